@@ -1,7 +1,7 @@
 """What the kernels need to know of a GPU."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -16,6 +16,11 @@ class Card(NamedTuple):
         return self.capability[0] == 9
 
     @property
+    def has_tensor_memory(self) -> bool:
+        """Whether sums can stay outside the registers, as on a B200."""
+        return self.capability[0] in (10, 11)
+
+    @property
     def shared_bytes(self) -> int:
         """The most shared memory that one block can have."""
         if self.capability[0] in (9, 10):
@@ -25,18 +30,39 @@ class Card(NamedTuple):
 
 H100 = Card("NVIDIA H100 80GB HBM3", (9, 0), 132)
 A100 = Card("NVIDIA A100-SXM4-80GB", (8, 0), 108)
+A10 = Card("NVIDIA A10", (8, 6), 72)
 L4 = Card("NVIDIA L4", (8, 9), 58)
+B200 = Card("NVIDIA B200", (10, 0), 148)
+RTX_PRO_6000 = Card("NVIDIA RTX PRO 6000 Blackwell Server Edition", (12, 0), 188)
 
-_CAPABILITIES = {r"\bG?H[12]00\b": (9, 0), r"\bA(100|30)\b": (8, 0), r"\bG?B[23]00\b": (10, 0), r"\bT4\b": (7, 5)}
+# For a card that is not in this machine, of which JAX has only the name.
+_CAPABILITIES = {
+    "G?H[12]00|H800|H20": (9, 0),
+    "A100|A800|A30": (8, 0),
+    "A10G?|A40|RTX A[0-9]+|RTX 30[0-9]0": (8, 6),
+    "L4|L40S?|RTX 40[6-9]0|Ada": (8, 9),
+    "G?B200": (10, 0),
+    "G?B300": (10, 3),
+    "RTX PRO|RTX 50[5-9]0": (12, 0),
+    "T4": (7, 5),
+    "V100S?": (7, 0),
+}
 
 
 def target_card() -> Card | None:
-    """The NVIDIA GPU that JAX compiles for: the abstract mesh's device if there is one, else the default device."""
-    if abstract := jax.sharding.get_abstract_mesh().abstract_device:
-        # An abstract device has only a name. An unknown one gets an L4's limits, which every later card meets.
-        known = (capability for name, capability in _CAPABILITIES.items() if re.search(name, abstract.device_kind))
-        if abstract.platform in ("gpu", "cuda"):
-            return Card(abstract.device_kind, next(known, L4.capability), abstract.num_cores or 1)
-    device = jax.local_devices()[0]
+    """The NVIDIA GPU that JAX compiles for: the kind that the mesh names if there is one, else the default device.
+
+    None stands for any other device, and for an absent card whose name says nothing.
+    """
+    abstract, devices = jax.sharding.get_abstract_mesh().abstract_device, jax.local_devices()
+    if abstract is None or abstract.platform not in ("gpu", "cuda"):
+        return _card_of(devices[0])
+    if present := [device for device in devices if device.device_kind == abstract.device_kind]:
+        return _card_of(present[0])
+    known = (x for names, x in _CAPABILITIES.items() if re.search(rf"\b({names})\b", abstract.device_kind))
+    return next((Card(abstract.device_kind, capability, abstract.num_cores or 1) for capability in known), None)
+
+
+def _card_of(device: Any) -> Card | None:
     version = re.fullmatch(r"(\d+)\.(\d+)\w*", getattr(device, "compute_capability", ""))
     return Card(device.device_kind, (int(version[1]), int(version[2])), device.core_count) if version else None

@@ -1,13 +1,11 @@
 """Compile for an NVIDIA GPU on a machine that has none, and read what the compiler made. Nothing runs.
 
-Needs jax 0.11.2 or later, `jax-cuda13-plugin` of the same version, and `ptxas`.
+Needs jax 0.11.2 or later, `jax-cuda13-plugin` of the same version, `ptxas` and `nvdisasm`.
 """
 
 import importlib.util
 import os
 import re
-import shutil
-import subprocess
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,30 +17,17 @@ import jax
 from jax.experimental import topologies
 
 from .cards import Card
-
-
-class Kernel(NamedTuple):
-    name: str
-    ptx: str
-    report: str  # of `ptxas -v`
-
-    @property
-    def registers(self) -> int:
-        return max(map(int, re.findall(r"Used (\d+) registers", self.report)))
-
-    @property
-    def spilled_bytes(self) -> int:
-        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.report)))
-
-    @property
-    def serialized(self) -> bool:
-        """Whether `ptxas` had to wait after each wgmma."""
-        return "serialized" in self.report
+from .machine_code import Kernel, assemble, find_tool
 
 
 class Program(NamedTuple):
     compiled: jax.stages.Compiled
-    kernels: list[Kernel]  # mixpert's own, without XLA's
+    modules: list[str]  # all of its PTX
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Mixpert's own, without XLA's."""
+        return [assemble(ptx) for ptx in self.modules if re.search(r"\.entry \w*mixpert", ptx)]
 
 
 def missing_tool() -> str | None:
@@ -51,7 +36,9 @@ def missing_tool() -> str | None:
         return "compiling without a GPU needs jax 0.11.2 or later"
     if importlib.util.find_spec("jax_cuda13_plugin") is None:
         return f"compiling without a GPU needs: pip install jax-cuda13-plugin=={jax.__version__}"
-    return None if _ptxas() else "compiling without a GPU needs ptxas: pip install nvidia-cuda-nvcc"
+    if not (find_tool("ptxas") and find_tool("nvdisasm")):
+        return "compiling without a GPU needs: pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm"
+    return None
 
 
 def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> Program:
@@ -70,14 +57,7 @@ def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> Pr
         compiled = lowered.compile(options)
         dumped = [path.read_text() for path in sorted(Path(folder).glob("*.ptx"))]
     modules = dict.fromkeys([*dumped, *_jax_triton_ptx(lowered.as_text())])
-    entries = ((re.search(r"\.entry (\w*mixpert\w*)", ptx), ptx) for ptx in modules)
-    return Program(compiled, [assemble(entry[1], ptx) for entry, ptx in entries if entry])
-
-
-def assemble(name: str, ptx: str) -> Kernel:
-    [target] = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)
-    command = [str(_ptxas()), "-v", f"-arch={target}", "-o", os.devnull, "-"]
-    return Kernel(name, ptx, subprocess.run(command, input=ptx, capture_output=True, text=True, check=True).stderr)
+    return Program(compiled, [ptx for ptx in modules if ".entry" in ptx])
 
 
 def _jax_triton_ptx(module: str) -> Iterator[str]:
@@ -85,12 +65,6 @@ def _jax_triton_ptx(module: str) -> Iterator[str]:
     for escaped in re.findall(r'@triton_kernel_call.*?backend_config = "([^"]*)"', module):
         raw = re.sub(rb"\\(\w\w|\\)", lambda x: x[1] if len(x[1]) == 1 else bytes([int(x[1], 16)]), escaped.encode())
         yield from re.findall(r"^\.version.*?^}$", zlib.decompress(raw).decode("latin-1"), re.MULTILINE | re.DOTALL)[:1]
-
-
-def _ptxas() -> str | None:
-    wheels = importlib.util.find_spec("nvidia")
-    folders = [f"{root}/cu13/bin" for root in (wheels and wheels.submodule_search_locations) or ()]
-    return shutil.which("ptxas", path=os.pathsep.join([*folders, *os.get_exec_path()]))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The kernels in Pallas, through its Triton lowering: for Ampere, Ada and Hopper."""
+"""The kernels in Pallas, through its Triton lowering: for Ampere and later."""
 
 import functools
 import importlib.util
@@ -11,9 +11,21 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 
-from .jobs import PackJob, ProductJob, Rounds, round_constants
+from .jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob, Rounds, each_round, round_constants
 from .layout import Tiled
-from .tiles import PackTiles, Tiles, divide, tile_position
+from .tiles import (
+    PASS_WARPS,
+    PackTiles,
+    Shape,
+    Tiles,
+    Window,
+    count_tiles,
+    divide,
+    tile_position,
+    triton_measuring_tile,
+    triton_rebuilding_tile,
+    window_at,
+)
 
 HAS_LOWERING = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 """jax 0.12.2 removed it. From there on these kernels run only in the interpreter."""
@@ -24,21 +36,36 @@ if HAS_LOWERING:
 Ref = Any
 
 
+def measure(job: MeasureJob, *, interpret: bool) -> list[Array]:
+    tile = triton_measuring_tile(job.arguments.matrix, job.axis)
+    grid = count_tiles(job.arguments.matrix, tile)
+
+    def block(window: Window, arguments: Arguments, *partials: Ref) -> None:
+        terms = job.terms(*_load_tile(arguments, window))
+        for ref, reduced in zip(partials, job.reduced(terms, job.axis), strict=True):
+            ref[window.position[job.axis], window.entry, window.span(1 - job.axis)] = reduced
+
+    results = job.partials(grid, tile)
+    return job.combined(_launch_pass("mixpert_measure", block, [job.arguments], results, grid, tile, interpret))
+
+
 def pack(job: PackJob, tiles: PackTiles, *, interpret: bool) -> Tiled:
-    shape = job.packed_shape
-    _, inner_tiles, _, padded_lines, _ = shape
-    lines = math.gcd(tiles.lines, padded_lines)
-    [data] = _launch(
-        functools.partial(_pack_kernel, job, lines, "evict_first" if tiles.evict_floats else None),
-        (job.values, job.offsets, tuple(job.line_data), job.rounds),
-        [ShapeDtypeStruct(shape, jnp.int8)],
-        blocks=job.batch * inner_tiles * (padded_lines // lines),
-        warps=tiles.warps,
-        stages=1,
-        name="mixpert_pack",
-        interpret=interpret,
-    )
-    return Tiled(data, job.batch, job.lines)
+    tile = job.tile(tiles.lines_of(job.arguments.stack))
+
+    def block(window: Window, arguments: Arguments, rounds: Rounds | None, packed: Ref) -> None:
+        loaded = _load_tile(arguments, window, "evict_first" if tiles.evict_floats else None)
+        loaded = [x.T for x in loaded] if job.transposed else loaded
+        place = window.entry, window.position[not job.transposed], window.span(job.transposed)
+
+        def write(round_: Array) -> None:
+            for index, plane in enumerate(job.encode(*loaded, *round_constants(rounds, round_))):
+                packed[round_ + index, *place] = plane
+
+        each_round(rounds, write)
+
+    operands, grid = [job.arguments, job.rounds], count_tiles(job.padded_matrix, tile)
+    [data] = _launch_pass("mixpert_pack", block, operands, [job.result], grid, tile, interpret, tiles.warps)
+    return Tiled(data, job.lines)
 
 
 def multiply(job: ProductJob, tiles: Tiles, *, interpret: bool) -> list[Array]:
@@ -55,40 +82,15 @@ def multiply(job: ProductJob, tiles: Tiles, *, interpret: bool) -> list[Array]:
     return [result[: job.matrices] for result in results]
 
 
-def _pack_kernel(
-    job: PackJob,
-    lines: int,
-    eviction: str | None,
-    values_ref: Ref,
-    offsets_ref: Ref,
-    line_refs: Sequence[Ref],
-    rounds: Rounds | None,
-    packed_ref: Ref,
-) -> None:
-    _, inner_tiles, _, padded_lines, width = packed_ref.shape
-    # Neighbouring blocks read neighbouring floats.
-    if job.transposed:
-        rest, line_tile = divide(pl.program_id(0), padded_lines // lines)
-        entry, inner_tile = divide(rest, inner_tiles)
-    else:
-        rest, inner_tile = divide(pl.program_id(0), inner_tiles)
-        entry, line_tile = divide(rest, padded_lines // lines)
-    line_span, inner_span = pl.ds(line_tile * lines, lines), pl.ds(inner_tile * width, width)
-    if job.transposed:
-        values = _load(values_ref, entry, inner_span, line_span, eviction=eviction).T
-    else:
-        values = _load(values_ref, entry, line_span, inner_span, eviction=eviction)
-    line_data = (_load(ref, entry, line_span)[:, None] for ref in line_refs)
-    arguments = values, _load(offsets_ref, entry, inner_span)[None, :], *line_data
+def rebuild(job: RebuildJob, *, interpret: bool) -> Array:
+    tile = triton_rebuilding_tile(job.arguments.matrix)
 
-    def write(round_: Array, _: None = None) -> None:
-        for limb, digits in enumerate(job.encode(*arguments, *round_constants(rounds, round_))):
-            packed_ref[round_ * job.batch + entry, inner_tile, limb, line_span, :] = digits
+    def block(window: Window, arguments: Arguments, result: Ref) -> None:
+        [entries] = job.finish(*_load_tile(arguments, window))
+        _store(result, window.entry, window.span(0), window.span(1), entries)
 
-    if rounds is None:
-        write(jnp.int32(0))
-    else:
-        lax.fori_loop(jnp.int32(0), rounds.active[0], write, None)
+    grid = count_tiles(job.arguments.matrix, tile)
+    return _launch_pass("mixpert_rebuild", block, [job.arguments], [job.result], grid, tile, interpret)[0]
 
 
 def _product_kernel(
@@ -109,8 +111,8 @@ def _product_kernel(
     def add_products(step: Array, sums: list[Array]) -> list[Array]:
         inner_tile, part = divide(step, job.left.width // tiles.depth)
         inner = pl.ds(part * tiles.depth, tiles.depth)
-        left = {i: left_ref[matrix, inner_tile, i, rows, inner] for i in job.left_limbs}
-        right = {j: right_ref[matrix, inner_tile, j, columns, inner] for j in job.right_limbs}
+        left = {i: left_ref[round_ + i, entry, inner_tile, rows, inner] for i in job.left_limbs}
+        right = {j: right_ref[round_ + j, entry, inner_tile, columns, inner] for j in job.right_limbs}
         sums = list(sums)
         for index, group in enumerate(job.groups):
             for i, j in group:
@@ -135,14 +137,28 @@ def _product_kernel(
         pl.when(round_ < rounds.active[0])(run)
 
 
-def _load(ref: Ref, entry: Array, *spans: pl.Slice, eviction: str | None = None) -> Array:
+def _load_tile(arguments: Any, window: Window, eviction: str | None = None) -> list[Array]:
+    """`arguments` holds references."""
+    entry, rows, columns = window.entry, window.span(0), window.span(1)
+    return [
+        *(
+            _load(arguments.stack, (jnp.int32(i), entry), rows, columns, eviction=eviction)
+            for i in range(arguments.stack.shape[0])
+        ),
+        *(_load(ref, (entry,), rows)[:, None] for ref in arguments.row_data),
+        *(_load(ref, (entry,), columns)[None, :] for ref in arguments.column_data),
+        *(arguments.constants[index] for index in range(arguments.constant_count)),
+    ]
+
+
+def _load(ref: Ref, leading: tuple[Array, ...], *spans: pl.Slice, eviction: str | None = None) -> Array:
     """Zero past the ends of `ref`."""
     block: Array
     if HAS_LOWERING:
         mask, zero = _inside(ref, spans), jnp.zeros((), ref.dtype)
-        block = plt.load(ref.at[entry, *spans], mask=mask, other=zero, eviction_policy=eviction)
+        block = plt.load(ref.at[*leading, *spans], mask=mask, other=zero, eviction_policy=eviction)
     else:
-        block = ref[entry].at[jnp.ix_(*map(_indices, spans))].get(mode="fill", fill_value=0)
+        block = ref[leading].at[jnp.ix_(*map(_indices, spans))].get(mode="fill", fill_value=0)
     return block
 
 
@@ -155,13 +171,32 @@ def _store(ref: Ref, matrix: Array, rows: pl.Slice, columns: pl.Slice, block: Ar
 
 def _inside(ref: Ref, spans: Sequence[pl.Slice]) -> Array:
     """Which entries of a block are in `ref`."""
-    masks = [_indices(span) < size for span, size in zip(spans, ref.shape[1:], strict=True)]
+    masks = [_indices(span) < size for span, size in zip(spans, ref.shape[-len(spans) :], strict=True)]
     inside: Array = masks[0] if len(masks) == 1 else masks[0][:, None] & masks[1][None, :]
     return inside
 
 
 def _indices(span: pl.Slice) -> Array:
     return jnp.arange(span.size, dtype=jnp.int32) + span.start
+
+
+def _launch_pass(
+    name: str,
+    block: Callable[..., None],
+    operands: Sequence[Any],
+    results: Sequence[ShapeDtypeStruct],
+    grid: Shape,
+    tile: Shape,
+    interpret: bool,
+    warps: int = PASS_WARPS,
+) -> list[Array]:
+    """The first operand is the job's arguments. `block` gets its window, and then the references."""
+
+    def kernel(*refs: Ref) -> None:
+        block(window_at(pl.program_id(0), grid, tile), *refs)
+
+    blocks = operands[0].batch * math.prod(grid)
+    return _launch(kernel, operands, results, blocks=blocks, warps=warps, stages=1, name=name, interpret=interpret)
 
 
 def _launch(
@@ -184,7 +219,7 @@ def _launch(
 
 
 def _addressable(array: ShapeDtypeStruct) -> ShapeDtypeStruct:
-    """Pallas has signed 32-bit offsets up to 4 GiB, which wrap for bytes past 2 GiB. Spare matrices get 64-bit ones."""
+    """Pallas has signed 32-bit offsets up to 4 GiB, which wrap for bytes past 2 GiB. Spare planes get 64-bit ones."""
     if array.dtype.itemsize > 1 or not 2**31 < array.size <= 2**32:
         return array
     return ShapeDtypeStruct((2**32 // math.prod(array.shape[1:]) + 1, *array.shape[1:]), array.dtype)

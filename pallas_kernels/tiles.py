@@ -2,18 +2,25 @@
 
 import dataclasses
 import math
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental import pallas as pl
 
 from .cards import Card
-from .layout import MIN_DEPTH
+from .layout import MIN_DEPTH, next_power_of_two
+
+Shape: TypeAlias = tuple[int, int]
 
 ACCUMULATOR_REGISTERS = 192
 """The most of a thread's 255 that can hold sums."""
 
 RESERVED_BYTES = 6 * 1024
 """Shared memory that the stages leave for the compiler: barriers, alignment, and scratch for the epilogue."""
+
+PASS_WARPS = 8
+"""Of a block that measures or rebuilds in Triton."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,23 +33,26 @@ class Tiles:
     warps: int
     stages: int  # steps held in shared memory at once
     band: int = 8  # row tiles that advance over the columns together, and so share them in the L2 cache
+    cluster: int = 1  # blocks that take neighbouring row tiles and load their columns once for all. Only in Mosaic
 
     def __post_init__(self) -> None:
-        _check(self, powers_of_two=("rows", "columns", "depth", "warps"), counts=("stages", "band"))
+        _check(self, powers_of_two=("rows", "columns", "depth", "warps", "cluster"), counts=("stages", "band"))
         if self.depth < MIN_DEPTH:
             raise ValueError(f"depth={self.depth} must be at least {MIN_DEPTH}.")
 
     def dividing(self, rows: int, columns: int, depth: int) -> "Tiles":
-        rows, columns = math.gcd(self.rows, rows), math.gcd(self.columns, columns)
-        return dataclasses.replace(self, rows=rows, columns=columns, depth=min(self.depth, depth))
+        sizes = {"rows": math.gcd(self.rows, rows), "columns": math.gcd(self.columns, columns)}
+        cluster = math.gcd(self.cluster, rows // sizes["rows"])
+        return dataclasses.replace(self, **sizes, depth=min(self.depth, depth), cluster=cluster)
 
-    def within(self, shared_bytes: int, left_limbs: int, right_limbs: int) -> "Tiles":
+    def within(self, shared_bytes: int, left_limbs: int, right_limbs: int, spare_stages: int) -> "Tiles":
         """Fit the stages into shared memory. Depth goes first, since under three stages a load is waited for."""
         lines = left_limbs * self.rows + right_limbs * self.columns
         depth = self.depth
-        while depth > MIN_DEPTH and min(self.stages, 3) * lines * depth > shared_bytes:
+        while depth > MIN_DEPTH and (min(self.stages, 3) + spare_stages) * lines * depth > shared_bytes:
             depth //= 2
-        return dataclasses.replace(self, depth=depth, stages=max(1, min(self.stages, shared_bytes // (lines * depth))))
+        stages = min(self.stages, shared_bytes // (lines * depth) - spare_stages)
+        return dataclasses.replace(self, depth=depth, stages=max(1, stages))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +66,10 @@ class PackTiles:
     def __post_init__(self) -> None:
         _check(self, powers_of_two=("lines", "warps"))
 
+    def lines_of(self, floats: Array) -> int:
+        """Float64 gets half, since it has twice the planes."""
+        return -(-self.lines // 2) if floats.dtype.itemsize == 8 else self.lines
+
 
 def _check(settings: object, powers_of_two: tuple[str, ...], counts: tuple[str, ...] = ()) -> None:
     for name in (*powers_of_two, *counts):
@@ -67,10 +81,49 @@ def _check(settings: object, powers_of_two: tuple[str, ...], counts: tuple[str, 
 def triton_tiles(card: Card, sums: int) -> Tiles:
     """The largest tile whose `sums` accumulators take at most half of a thread's registers. More made Triton spill."""
     warps = 8
-    entries = min(128 * 32 * warps // sums, 128 * 256 if card.is_hopper else 128 * 128)
+    # Several sums spilled on a B200 with more.
+    registers, depth = (64, 64) if card.has_tensor_memory and sums > 1 else (128, 128)
+    entries = min(registers * 32 * warps // sums, 128 * 256 if card.is_hopper else 128 * 128)
     exponent = entries.bit_length() - 1
     rows = min(1 << (exponent + 1) // 2, 128)
-    return Tiles(rows, (1 << exponent) // rows, 128, warps, 4)
+    return Tiles(rows, (1 << exponent) // rows, depth, warps, 4)
+
+
+def triton_measuring_tile(matrix: Shape, axis: int) -> Shape:
+    """Long on `axis`, so that reducing across the threads costs little, but at least a cache line wide."""
+    return _pass_tile(matrix, 64, 4096 if axis else 32)
+
+
+def triton_rebuilding_tile(matrix: Shape) -> Shape:
+    return _pass_tile(matrix, 8, 256)
+
+
+def _pass_tile(matrix: Shape, per_thread: int, widest: int) -> Shape:
+    rows, columns = map(next_power_of_two, matrix)
+    columns = min(columns, widest)
+    return min(rows, per_thread * 32 * PASS_WARPS // columns), columns
+
+
+def count_tiles(matrix: Shape, tile: Shape) -> Shape:
+    return -(-matrix[0] // tile[0]), -(-matrix[1] // tile[1])
+
+
+class Window(NamedTuple):
+    """The tile that one block of a pass takes."""
+
+    entry: Array  # of the batch
+    position: tuple[Array, Array]  # in tiles
+    tile: Shape
+
+    def span(self, axis: int) -> pl.Slice:
+        return pl.Slice(self.position[axis] * self.tile[axis], self.tile[axis])
+
+
+def window_at(block: Array, grid: Shape, tile: Shape) -> Window:
+    """Neighbouring blocks read neighbouring memory."""
+    rest, column = divide(block, grid[1])
+    entry, row = divide(rest, grid[0])
+    return Window(entry, (row, column), tile)
 
 
 def tile_position(index: Array, row_tiles: int, column_tiles: int, band: int) -> tuple[Array, Array, Array]:

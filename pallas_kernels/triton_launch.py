@@ -6,6 +6,7 @@ import linecache
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import triton
 import triton.language as tl
@@ -37,7 +38,7 @@ def launch(
 
     import jax_triton  # it cannot be imported without the CUDA plugin
 
-    written = jax_triton.triton_call(
+    written = jax.named_scope(name)(jax_triton.triton_call)(
         *operands.values(),
         kernel=_kernel(name, tuple(pointers), tuple(body), interpret=False),
         out_shape=list(results),

@@ -49,6 +49,11 @@ def real_parts(values: Array) -> tuple[Array, ...]:
     return (lax.real(values), lax.imag(values)) if jnp.iscomplexobj(values) else (values,)
 
 
+def exponent_bias(dtype: DTypeLike) -> int:
+    """That of `fields`."""
+    return max(int(jnp.finfo(dtype).maxexp) - 1, 127)
+
+
 def fields(values: Array) -> Fields:
     if values.dtype.itemsize < 4:
         values = values.astype(jnp.float32)
@@ -67,6 +72,11 @@ def decompose(values: Array) -> Decomposed:
 def shift_right(x: Array, amount: Array) -> Array:
     """Shift by `amount` clamped to the width. A negative amount does nothing."""
     return x >> _clamped(amount, x)
+
+
+def shift_far_right(x: Array, amount: Array) -> Array:
+    """One instruction shorter: a negative amount counts as the width."""
+    return x >> jnp.minimum(amount.astype(jnp.uint32), 8 * x.dtype.itemsize - 1).astype(x.dtype)
 
 
 def _clamped(amount: Array, x: Array) -> Array:
@@ -129,16 +139,22 @@ def compose(head: Array, exponent: Array, dtype: DTypeLike) -> Array:
     word = integer_type(dtype)
     implicit_bit, infinite_field = 1 << info.nmant, (1 << info.nexp) - 1
     magnitude = jnp.abs(head)
-    rounded = lax.bitcast_convert_type(magnitude.astype(dtype), word)
-    field = (rounded >> info.nmant).astype(jnp.int32) + exponent
-    fraction = rounded & (implicit_bit - 1)
+    rounded = _float64_bits(magnitude) if info.bits == 64 else lax.bitcast_convert_type(magnitude.astype(dtype), word)
+    lower_field = (rounded >> info.nmant).astype(jnp.int32) + (exponent - 1)  # the implicit bit adds the 1 back
+    significand = shift_right(rounded & (implicit_bit - 1) | implicit_bit, -lower_field)
+    bits = (jnp.minimum(jnp.maximum(lower_field, 0), infinite_field - 1).astype(word) << info.nmant) + significand
 
-    bits = (jnp.minimum(field, infinite_field).astype(word) << info.nmant) | fraction
-    bits = jnp.where(field > 0, bits, shift_right(fraction | implicit_bit, 1 - field))
-    saturates = bit_length(jnp.maximum(magnitude - 1, 0)) + exponent <= info.maxexp
-    bits = jnp.where(field < infinite_field, bits, (infinite_field << info.nmant) - saturates.astype(word))
-    bits = jnp.where(head < 0, bits | int(np.iinfo(word).min), bits)
-    return lax.bitcast_convert_type(jnp.where(head == 0, jnp.zeros_like(bits), bits), dtype)
+    saturates = bit_length(magnitude - 1) + exponent <= info.maxexp
+    bits = jnp.minimum(bits, (infinite_field << info.nmant) - saturates.astype(word))
+    sign = (head >> (8 * head.dtype.itemsize - 1)).astype(word) & int(np.iinfo(word).min)
+    return lax.bitcast_convert_type(jnp.where(head == 0, jnp.zeros_like(bits), bits | sign), dtype)
+
+
+def _float64_bits(magnitude: Array) -> Array:
+    """Of the float64 nearest a positive INT64, ties to even, without the conversion that most GPUs are slow at."""
+    length = bit_length(magnitude).astype(jnp.int64)
+    fraction = (magnitude << (63 - length)) - (1 << 62)
+    return ((length + 1022) << 52) + ((fraction + 511 + ((fraction >> 10) & 1)) >> 10)
 
 
 def narrow(values: Array, dtype: DTypeLike) -> Array:

@@ -1,19 +1,20 @@
-"""What is checked and timed: packing and multiplying as the schemes do it, once per number of accumulators."""
+"""What is checked and timed: the stages as the schemes run them, once per number of accumulators."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backends.interface import Backend, Operand, Side, line_axis
+from .._backends.interface import Backend, Operand, Side, apart, line_axis
 from .._backends.kernels import KernelBackend
 from .._backends.tuning import Settings
+from .._pipeline.measure import measure
 from .._schemes import Config, Limbs, Residues, scheme_of
-from ..pallas_kernels.tiles import PackTiles
+from ..pallas_kernels.tiles import PackTiles, Tiles
 
 CONFIGS: dict[int, Config] = {1: Residues(8), 2: Limbs(2, products=3), 3: Limbs(3, products=6), 4: Limbs(3, products=8)}
 """By the number of accumulators."""
@@ -32,15 +33,21 @@ def operands(rows: int, inner: int, columns: int) -> tuple[Array, Array]:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def workload(backend: Backend, sums: int, a: Array, b: Array) -> Array:
-    config, inner = CONFIGS[sums], a.shape[2]
-
+    """Square operands, which are timed, run as on the usual way. Others get offsets and a count at run time."""
+    config, inner, is_usual = CONFIGS[sums], a.shape[2], a.shape == b.shape
     scale = _TOP_LIMB_SCALE + 8 * (config.a - 1 if isinstance(config, Limbs) else 2)
-    recipe = scheme_of(config).recipe([config], 0, inner, jnp.float32)
+    recipe = scheme_of(config).recipe([config], 0 if is_usual else apart(jnp.int32(0)), inner, jnp.float32)
+
+    def pattern(length: int) -> Array:
+        """It differs between neighbours, which exposes a kernel that reads the wrong one."""
+        return -(jnp.arange(length, dtype=jnp.int32) % 3)[None]
 
     def packed(values: Array, side: Side) -> Operand:
-        # Scales that differ between neighbours expose a kernel that reads the wrong line's.
-        offsets, scales = (-(jnp.arange(x, dtype=jnp.int32) % 3)[None] for x in (inner, values.shape[line_axis(side)]))
-        return backend.pack(recipe, Operand(values, side, offsets, (scales + scale,)))
+        operand = backend.load(values, side, None if is_usual else pattern(inner))
+        scales = scale + pattern(values.shape[line_axis(side)])
+        if sums == MAIN:  # everything that is measured moves the scales, and so the result
+            scales -= jnp.int32(jnp.asarray(measure(backend, operand, True)).sum(0) % 7)
+        return backend.pack(recipe, operand.replace(line_data=(scales,)))
 
     return backend.multiply_and_rebuild(recipe, packed(a, "left"), packed(b, "right"))
 
@@ -49,17 +56,24 @@ def candidates(backend: KernelBackend) -> Iterator[tuple[int, Settings]]:
     """The defaults, and then other settings with the likeliest first, since time may run out."""
     defaults = {sums: backend.default_tiles(sums) for sums in CONFIGS}
     yield from ((sums, Settings()) for sums in CONFIGS)
-    yield MAIN, Settings(PackTiles(evict_floats=True))
+    policies = (False, True) if backend.has_cache_policy else (False,)
+    yield from ((MAIN, Settings(PackTiles(evict_floats=evict))) for evict in policies[1:])
     changed = ((sums, dataclasses.replace(x, **change(x))) for change in _CHANGES for sums, x in defaults.items())
     for sums, tiles in dict.fromkeys(changed):
         if tiles != defaults[sums] and backend.allows(tiles, sums):
             yield sums, Settings(tuned_tiles=((sums, tiles),))
     for lines, warps in ((64, 8), (16, 4)):
-        yield from ((MAIN, Settings(PackTiles(lines, warps, evict))) for evict in (False, True))
+        yield from ((MAIN, Settings(PackTiles(lines, warps, evict))) for evict in policies)
 
 
-_CHANGES = (
-    lambda x: {"rows": 128, "columns": min(x.rows * x.columns // 64, 256), "warps": 8},
+def _widened(x: Tiles) -> dict[str, int]:
+    return {"rows": 128, "columns": min(x.rows * x.columns // 64, 256), "warps": 8}
+
+
+_CHANGES: tuple[Callable[[Tiles], dict[str, int]], ...] = (
+    lambda x: {**_widened(x), "cluster": 2},
+    lambda x: {"cluster": 2},
+    _widened,
     lambda x: {"rows": 2 * x.rows, "warps": 8},
     lambda x: {"rows": x.rows // 2, "warps": 4, "stages": 3},
     lambda x: {"depth": 64, "stages": 8},

@@ -26,6 +26,9 @@ Planes: TypeAlias = Any
 Groups: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
 """Pairs of (left plane, right plane). The products of one group share an INT32 sum."""
 
+Sums: TypeAlias = Sequence[Array] | Array
+"""Arrays of (batch, rows, columns), apart or stacked on a leading axis."""
+
 ONE_PAIR: Groups = (((0, 0),),)
 
 _LONGEST_SUM = (2**31 - 1) // 128**2  # how many products of two INT8 values an INT32 holds
@@ -62,14 +65,9 @@ class Operand:
 
     values: Array  # (batch, rows, inner) on the left, (batch, inner, columns) on the right
     side: Side = dataclasses.field(metadata={"static": True})
-    offsets: Array  # INT32 (batch, inner): the operand stands for `values * 2**offsets`
+    offsets: Array | None = None  # INT32 (batch, inner): the operand stands for `values * 2**offsets`
     line_data: tuple[Array, ...] = ()  # each INT32 (batch, lines)
     planes: Planes | None = None
-
-    @classmethod
-    def of(cls, values: Array, side: Side, offsets: Array | None = None) -> Self:
-        shape = len(values), values.shape[inner_axis(side)]
-        return cls(values, side, jnp.zeros(shape, jnp.int32) if offsets is None else offsets)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -79,6 +77,10 @@ class Operand:
         return self.values.shape[inner_axis(self.side)]
 
     @property
+    def offsets_or_zeros(self) -> Array:
+        return jnp.zeros((len(self.values), self.inner), jnp.int32) if self.offsets is None else self.offsets
+
+    @property
     def spread_line_data(self) -> list[Array]:
         """Shaped to broadcast against `values`, and against the result."""
         return [jnp.expand_dims(x, inner_axis(self.side)) for x in self.line_data]
@@ -86,7 +88,7 @@ class Operand:
     @property
     def arguments(self) -> list[Array]:
         """Those of an elementwise function: `values, offsets, *line_data`."""
-        return [self.values, jnp.expand_dims(self.offsets, line_axis(self.side)), *self.spread_line_data]
+        return [self.values, jnp.expand_dims(self.offsets_or_zeros, line_axis(self.side)), *self.spread_line_data]
 
 
 class Terms(NamedTuple):
@@ -110,8 +112,9 @@ class Recipe(NamedTuple):
     encode_left: Callable[..., Sequence[Array]]  # (*operand.arguments, *constants) to INT8 planes; zero to zeros
     encode_right: Callable[..., Sequence[Array]]
     groups: Groups
-    rebuild: Callable[..., Array]  # (sums, *left.line_data, *right.line_data) to an entry
+    rebuild: Callable[..., Array]  # (sums, *left.line_data, *right.line_data, *weights) to an entry
     moduli: Moduli | None = None
+    weights: Array | None = None  # scalars that only run time knows, since a kernel cannot close over an array
 
     def encoder(self, side: Side) -> Callable[..., Sequence[Array]]:
         return self.encode_left if side == "left" else self.encode_right
@@ -125,7 +128,7 @@ class Recipe(NamedTuple):
         """Past this, an INT32 sum could overflow."""
         return _LONGEST_SUM // max(map(len, self.groups))
 
-    def widened(self, sums: Sequence[Array]) -> list[Array]:
+    def widened(self, sums: Sums) -> list[Array]:
         """With room to add those of other parts of the same product."""
         return [x.astype(jnp.int32 if self.moduli else jnp.int64) for x in sums]
 
@@ -158,15 +161,18 @@ class Backend(Protocol):
         """An operand, laid out for the passes that will read it."""
 
     def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
-        """Reduce `terms(*operand.arguments)` to one value per line, in one pass that does not store them."""
+        """Reduce `terms(*operand.arguments)` to one value per line, in one pass that does not store them.
+
+        The terms of a zero must change no result, since a kernel pads with zeros.
+        """
 
     def pack(self, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Operand:
         """Add the planes, if it has none. Unless they are to `keep`, a back end may leave that to `multiply`."""
 
-    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
-        """One (batch, rows, columns) array per group, or one reduced array per modulus."""
+    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> Sums:
+        """One array per group, or one reduced array per modulus."""
 
-    def rebuild(self, recipe: Recipe, sums: Sequence[Array], left: Operand, right: Operand) -> Array: ...
+    def rebuild(self, recipe: Recipe, sums: Sums, left: Operand, right: Operand) -> Array: ...
 
     def multiply_and_rebuild(self, recipe: Recipe, left: Operand, right: Operand) -> Array:
         """The last two stages, which a kernel may fuse."""

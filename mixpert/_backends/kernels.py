@@ -1,18 +1,21 @@
-"""What the kernel back ends share: packing and multiplying are kernels, and so is the rebuild of limbs."""
+"""What the kernel back ends share: each stage as a job for a kernel."""
 
 import abc
 import dataclasses
-from collections.abc import Sequence
-from typing import ClassVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..pallas_kernels.cards import H100, Card
-from ..pallas_kernels.jobs import PackJob, ProductJob, Rounds
+from ..pallas_kernels.jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob, Rounds
 from ..pallas_kernels.layout import MIN_LINES, Tiled
 from ..pallas_kernels.tiles import ACCUMULATOR_REGISTERS, RESERVED_BYTES, PackTiles, Tiles, triton_tiles
-from .interface import Moduli, Operand, Recipe, Scratch, Side
+from .interface import Moduli, Operand, Recipe, Scratch, Side, Sums, Terms, inner_axis
 from .xla import XlaBackend
 
 
@@ -23,6 +26,8 @@ class KernelBackend(XlaBackend, abc.ABC):
     tuned_tiles: tuple[tuple[int, Tiles], ...] = ()  # by the number of accumulators; other numbers get the default
 
     min_lines: ClassVar[int] = MIN_LINES
+    largest_cluster: ClassVar[int] = 1
+    has_cache_policy: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -37,56 +42,110 @@ class KernelBackend(XlaBackend, abc.ABC):
     def obstacle(card: Card | None) -> str | None: ...
 
     @abc.abstractmethod
+    def run_measure(self, job: MeasureJob) -> Sequence[Array]: ...
+
+    @abc.abstractmethod
     def run_pack(self, job: PackJob) -> Tiled: ...
 
     @abc.abstractmethod
     def run_product(self, job: ProductJob) -> Sequence[Array]: ...
+
+    @abc.abstractmethod
+    def run_rebuild(self, job: RebuildJob) -> Array: ...
 
     def default_tiles(self, sums: int) -> Tiles:
         return triton_tiles(self.card, sums)
 
     def allows(self, tiles: Tiles, sums: int) -> bool:
         """Whether `tiles` are worth compiling: the accumulators must leave a thread some registers."""
-        return sums * tiles.rows * tiles.columns <= ACCUMULATOR_REGISTERS * 32 * tiles.warps
+        return (
+            tiles.cluster <= self.largest_cluster
+            and sums * tiles.rows * tiles.columns <= ACCUMULATOR_REGISTERS * 32 * tiles.warps
+        )
 
     def tiles(self, sums: int) -> Tiles:
         return dict(self.tuned_tiles).get(sums) or self.default_tiles(sums)
 
     def fitted_tiles(self, job: ProductJob) -> Tiles:
-        return job.fitted(self.tiles(len(job.groups)), self.card.shared_bytes - RESERVED_BYTES)
+        spare_stages = int(self.card.has_tensor_memory)  # Triton keeps part of one more there
+        return job.fitted(self.tiles(len(job.groups)), self.card.shared_bytes - RESERVED_BYTES, spare_stages)
 
     def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
-        return Operand.of(values, side, offsets)  # the packing kernel reads either layout
+        return Operand(values, side, offsets)  # the kernels read either layout
+
+    def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
+        if jnp.iscomplexobj(operand.values):  # no kernel reads these, and XLA needs no copy to part them
+            return super().measure(operand, terms)
+        arguments, terms = _arguments(operand), _in_kernel_order(operand, terms)
+        names = jax.eval_shape(terms, *arguments.scalars)
+
+        def flat_terms(*arguments: Array) -> list[Array]:
+            return jax.tree.leaves(terms(*arguments))
+
+        found = self.run_measure(MeasureJob(arguments, flat_terms, inner_axis(operand.side) - 1, len(names.maxima)))
+        maxima, sums = jax.tree.unflatten(jax.tree.structure(names), found)
+        return {**maxima, **sums}
 
     def pack(self, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Operand:
         if operand.planes is not None:
             return operand
-        arrays, side = (operand.values, operand.offsets, operand.line_data), operand.side
-        rounds = _rounds(recipe.moduli) if recipe.moduli else None
-        job = PackJob(*arrays, side == "right", recipe.encoder(side), self.min_lines, rounds)
+        encode, moduli, rounds = _in_kernel_order(operand, recipe.encoder(operand.side)), recipe.moduli, None
+        if moduli is not None and isinstance(moduli.active, int):
+            encode = functools.partial(_for_each_row, encode, moduli.table.tolist())
+        elif moduli is not None:
+            rounds = _rounds(moduli)
+        job = PackJob(_arguments(operand), encode, operand.side == "right", self.min_lines, rounds)
         return operand.replace(planes=self.run_pack(job))
 
-    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
+    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> Sums:
         planes = _tiled(left), _tiled(right)
         if (moduli := recipe.moduli) is None:
             return list(self.run_product(ProductJob(*planes, recipe.groups, lambda *sums: sums)))
         job = ProductJob(*planes, recipe.groups, lambda *x: [moduli.reduce(*x)], rounds=_rounds(moduli))
         [reduced] = self.run_product(job)
-        return list(reduced.reshape(len(moduli.table), -1, *reduced.shape[1:]))
+        return reduced.reshape(len(moduli.table), -1, *reduced.shape[1:])
+
+    def rebuild(self, recipe: Recipe, sums: Sums, left: Operand, right: Operand) -> Array:
+        arguments = Arguments(jnp.asarray(sums), left.line_data, right.line_data, recipe.weights)
+        return self.run_rebuild(RebuildJob(arguments, functools.partial(_finish, recipe.rebuild, len(sums))))
 
     def multiply_and_rebuild(self, recipe: Recipe, left: Operand, right: Operand) -> Array:
         if recipe.moduli is not None:  # their sums finish at different times
             return super().multiply_and_rebuild(recipe, left, right)
-
-        def finish(*arguments: Array) -> Sequence[Array]:
-            return [recipe.rebuild(arguments[: len(recipe.groups)], *arguments[len(recipe.groups) :])]
-
+        finish = functools.partial(_finish, recipe.rebuild, len(recipe.groups))
         job = ProductJob(_tiled(left), _tiled(right), recipe.groups, finish, _padded(left), _padded(right))
         return self.run_product(job)[0]
 
     def scratch(self, recipe: Recipe, *, fused: bool) -> Scratch:
         sums = len(recipe.moduli.table) if recipe.moduli else 0 if fused else 4 * len(recipe.groups)
         return Scratch(recipe.planes("left"), recipe.planes("right"), sums)
+
+
+def _arguments(operand: Operand) -> Arguments:
+    offsets = () if operand.offsets is None else (operand.offsets,)
+    data = (operand.line_data, offsets) if operand.side == "left" else (offsets, operand.line_data)
+    return Arguments(operand.values[None], *data)
+
+
+def _in_kernel_order(operand: Operand, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, taking `_arguments(operand)` in place of `operand.arguments`."""
+    has_offsets, position = operand.offsets is not None, len(operand.line_data) if operand.side == "left" else 0
+
+    def reordered(values: Array, *arguments: Array) -> Any:
+        others = list(arguments)
+        offsets = others.pop(position) if has_offsets else np.int32(0)
+        return function(values, offsets, *others)
+
+    return reordered
+
+
+def _for_each_row(encode: Callable[..., Sequence[Array]], table: list[list[int]], *arguments: Array) -> list[Array]:
+    """In place of rounds, so that the compiler knows the constants."""
+    return [plane for row in table for plane in encode(*arguments, *row)]
+
+
+def _finish(rebuild: Callable[..., Array], sums: int, *arguments: Array) -> list[Array]:
+    return [rebuild(arguments[:sums], *arguments[sums:])]
 
 
 def _rounds(moduli: Moduli) -> Rounds:

@@ -7,9 +7,9 @@ from typing import ClassVar
 import jax
 from jax import Array
 
-from ..pallas_kernels import mosaic_route, pallas_route, plain_pack
+from ..pallas_kernels import mosaic_passes, mosaic_product
 from ..pallas_kernels.cards import Card
-from ..pallas_kernels.jobs import PackJob, ProductJob
+from ..pallas_kernels.jobs import MeasureJob, PackJob, ProductJob, RebuildJob
 from ..pallas_kernels.layout import Tiled
 from ..pallas_kernels.tiles import Tiles
 from .kernels import KernelBackend
@@ -17,7 +17,9 @@ from .kernels import KernelBackend
 
 @dataclasses.dataclass(frozen=True)
 class MosaicBackend(KernelBackend):
-    min_lines: ClassVar[int] = mosaic_route.WGMMA_ROWS
+    min_lines: ClassVar[int] = mosaic_product.WGMMA_ROWS
+    largest_cluster: ClassVar[int] = 2  # larger ones leave multiprocessors idle
+    has_cache_policy: ClassVar[bool] = False
 
     @staticmethod
     def obstacle(card: Card | None) -> str | None:
@@ -29,18 +31,22 @@ class MosaicBackend(KernelBackend):
         return None
 
     def default_tiles(self, sums: int) -> Tiles:
-        return mosaic_route.default_tiles(sums)
+        return mosaic_product.default_tiles(sums)
 
     def allows(self, tiles: Tiles, sums: int) -> bool:
-        return super().allows(tiles, sums) and tiles.rows >= mosaic_route.WGMMA_ROWS * tiles.warps // 4
+        return super().allows(tiles, sums) and tiles.rows >= mosaic_product.WGMMA_ROWS * tiles.warps // 4
+
+    def run_measure(self, job: MeasureJob) -> Sequence[Array]:
+        return mosaic_passes.measure(job, interpret=self.interpret)
 
     def run_pack(self, job: PackJob) -> Tiled:
-        if pallas_route.HAS_LOWERING:
-            return pallas_route.pack(job, self.pack_tiles, interpret=self.interpret)
-        return plain_pack.pack(job)
+        return mosaic_passes.pack(job, self.pack_tiles, interpret=self.interpret)
 
     def run_product(self, job: ProductJob) -> Sequence[Array]:
-        tiles = mosaic_route.fitted(job, self.fitted_tiles(job), self.card.shared_bytes)
+        tiles = mosaic_product.fitted(job, self.fitted_tiles(job), self.card.shared_bytes)
         if self.interpret:
-            return mosaic_route.interpret(job, tiles)
-        return mosaic_route.multiply(job, tiles, self.card.multiprocessors)
+            return mosaic_product.interpret(job, tiles)
+        return mosaic_product.multiply(job, tiles, self.card.multiprocessors)
+
+    def run_rebuild(self, job: RebuildJob) -> Array:
+        return mosaic_passes.rebuild(job, interpret=self.interpret)

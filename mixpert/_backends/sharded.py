@@ -1,5 +1,6 @@
-"""A kernel back end on a mesh: each device packs and multiplies its own part, and partial sums meet as integers."""
+"""A kernel back end on a mesh: each device runs the kernels on its own part, and partial sums meet as integers."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from .interface import Backend, Operand, Recipe, Side
+from .interface import Backend, Operand, Recipe, Side, Sums, Terms
 from .xla import XlaBackend
 
 MeshAxes: TypeAlias = tuple[str, ...]
@@ -27,11 +28,13 @@ class Placement(NamedTuple):
     def values(self, side: Side) -> PartitionSpec:
         return PartitionSpec(self.batch, *((self.rows, self.inner) if side == "left" else (self.inner, self.columns)))
 
+    def lines(self, side: Side) -> PartitionSpec:
+        return PartitionSpec(self.batch, self.rows if side == "left" else self.columns)
+
     def operand(self, operand: Operand) -> Operand:
         """The spec of each of its arrays."""
-        lines = PartitionSpec(self.batch, self.rows if operand.side == "left" else self.columns)
         offsets = PartitionSpec(self.batch, self.inner)
-        return operand.replace(values=self.values(operand.side), offsets=offsets, line_data=lines)
+        return operand.replace(values=self.values(operand.side), offsets=offsets, line_data=self.lines(operand.side))
 
     @property
     def result(self) -> PartitionSpec:
@@ -47,13 +50,23 @@ class ShardedBackend(XlaBackend):
     def name(self) -> str:
         return self.local.name
 
+    def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
+        return self.local.load(values, side, offsets)
+
+    def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
+        if self.placement.inner:  # no device holds a whole line
+            return super().measure(operand, terms)
+        specs, lines = (self.placement.operand(operand),), self.placement.lines(operand.side)
+        measure = functools.partial(self.local.measure, terms=terms)
+        return jax.shard_map(measure, in_specs=specs, out_specs=lines, check_vma=False)(operand)
+
     def pack(self, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Operand:
         """A kernel's planes have no global layout, so packing waits for the product's own `shard_map`."""
         return operand
 
-    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
+    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> Sums:
         def multiply(recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
-            sums = self.local.multiply(recipe, left, right)
+            sums = list(self.local.multiply(recipe, left, right))
             if not self.placement.inner:
                 return sums
             return recipe.reduced(lax.psum([x.astype(jnp.int32) for x in sums], self.placement.inner))
@@ -61,15 +74,17 @@ class ShardedBackend(XlaBackend):
         return list(self._on_each_device(multiply, recipe, left, right))
 
     def multiply_and_rebuild(self, recipe: Recipe, left: Operand, right: Operand) -> Array:
-        if self.placement.inner or recipe.moduli:
+        if self.placement.inner:
             return super().multiply_and_rebuild(recipe, left, right)
         return jnp.asarray(self._on_each_device(self.local.multiply_and_rebuild, recipe, left, right))
 
     def _on_each_device(self, stage: Callable[..., Any], recipe: Recipe, left: Operand, right: Operand) -> Any:
-        def pack_and_run(count: Array, *operands: Operand) -> Any:
-            own = recipe._replace(moduli=recipe.moduli and recipe.moduli._replace(active=count))
+        def pack_and_run(active: Array | None, weights: Array | None, *operands: Operand) -> Any:
+            moduli = recipe.moduli if active is None else recipe.moduli and recipe.moduli._replace(active=active)
+            own = recipe._replace(moduli=moduli, weights=weights)
             return stage(own, *(self.local.pack(own, x) for x in operands))
 
-        specs = PartitionSpec(), self.placement.operand(left), self.placement.operand(right)
+        specs = PartitionSpec(), PartitionSpec(), self.placement.operand(left), self.placement.operand(right)
         mapped = jax.shard_map(pack_and_run, in_specs=specs, out_specs=self.placement.result, check_vma=False)
-        return mapped(jnp.int32(recipe.moduli.active if recipe.moduli else 0), left, right)
+        active = recipe.moduli and recipe.moduli.active
+        return mapped(None if isinstance(active, int) else active, recipe.weights, left, right)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jax import Array
 
 from ..pallas_kernels.cards import Card
-from ..pallas_kernels.jobs import PackJob, ProductJob
+from ..pallas_kernels.jobs import MeasureJob, PackJob, ProductJob, RebuildJob
 from ..pallas_kernels.layout import Tiled
 from .kernels import KernelBackend
 
@@ -24,6 +24,11 @@ class TritonBackend(KernelBackend):
             return f"{error}. In mixpert's checkout, run pip install '.[triton]', beside a JAX that has CUDA."
         return None
 
+    def run_measure(self, job: MeasureJob) -> Sequence[Array]:
+        from ..pallas_kernels import triton_route
+
+        return triton_route.measure(job, self._capability)
+
     def run_pack(self, job: PackJob) -> Tiled:
         from ..pallas_kernels import triton_route
 
@@ -33,6 +38,11 @@ class TritonBackend(KernelBackend):
         from ..pallas_kernels import triton_route
 
         return triton_route.multiply(job, self.fitted_tiles(job), self._capability)
+
+    def run_rebuild(self, job: RebuildJob) -> Array:
+        from ..pallas_kernels import triton_route
+
+        return triton_route.rebuild(job, self._capability)
 
     @property
     def _capability(self) -> tuple[int, int] | None:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .interface import Moduli, Operand, Recipe, Scratch, Side, Terms, apart, inner_axis, pick
+from .interface import Moduli, Operand, Recipe, Scratch, Side, Sums, Terms, apart, inner_axis, pick
 from .reductions import Form, reduce
 
 _Result = TypeVar("_Result")
@@ -60,7 +60,8 @@ class XlaBackend:
         return habits if self.devices == 1 else habits._replace(reductions=Form())
 
     def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
-        return Operand.of(self._stored(values.mT).mT if self._transposes(side) else values, side, offsets)
+        operand = Operand(self._stored(values.mT).mT if self._transposes(side) else values, side, offsets)
+        return operand.replace(offsets=operand.offsets_or_zeros)  # so that both ways trace and compile the same passes
 
     def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
         read = apart(self._as_read(operand)) if self.habits.reuses_kernels else self._as_read(operand)
@@ -79,7 +80,7 @@ class XlaBackend:
             planes = [encode(row)[0] for row in recipe.moduli.table.tolist()]
         return operand.replace(planes=Planar(planes, self._transposes(operand.side)))
 
-    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
+    def multiply(self, recipe: Recipe, left: Operand, right: Operand) -> Sums:
         if recipe.moduli is not None and self._loops(recipe):
             return self._multiply_in_a_loop(recipe, recipe.moduli, left, right)
 
@@ -92,8 +93,9 @@ class XlaBackend:
         rows = enumerate(recipe.moduli.table.tolist())
         return [self._stored(recipe.moduli.reduce(product(i, i), *row)) for i, row in rows]
 
-    def rebuild(self, recipe: Recipe, sums: Sequence[Array], left: Operand, right: Operand) -> Array:
-        return _quickly(recipe.rebuild)(sums, *left.spread_line_data, *right.spread_line_data)
+    def rebuild(self, recipe: Recipe, sums: Sums, left: Operand, right: Operand) -> Array:
+        weights = () if recipe.weights is None else recipe.weights
+        return _quickly(recipe.rebuild)(sums, *left.spread_line_data, *right.spread_line_data, *weights)
 
     def multiply_and_rebuild(self, recipe: Recipe, left: Operand, right: Operand) -> Array:
         return self.rebuild(recipe, self.multiply(recipe, left, right), left, right)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.floats import ABSENT, decompose, last_place, real_parts
-from .._backends.interface import Backend, Operand, Side, Terms, apart, line_axis
+from .._backends.interface import Backend, Side, Terms, apart, line_axis
 from .._schemes.common import NON_FINITE
 from .measure import measure, summable
 
@@ -82,7 +82,7 @@ def _profile(backend: Backend, values: Array, side: Side, tops: Array | None = N
         sums = {"total": jnp.where(counts, exponent - tops, 0), "count": counts}
         return Terms({"weight": weight, "depth": depth}, {name: summable([x], lines, 12) for name, x in sums.items()})
 
-    tops = measure(backend, Operand.of(values, side), True).top if tops is None else tops
+    tops = measure(backend, backend.load(values, side), True).top if tops is None else tops
     found = backend.reduce(terms, apart([values, jnp.expand_dims(tops, 3 - axis)]), axis)
     typical = lax.div(found["total"], jnp.maximum(found["count"], 1)).astype(jnp.int32)
     return tops, _Profile(found["weight"], typical, found["depth"])

@@ -32,7 +32,7 @@ class Fallback(NamedTuple):
         # One real product fits the memory limit whole. The others hold several arrays for each one.
         copies = (3, 3, 7) if is_compensated else (1, 1, 2) if problem.parts == 2 else (0, 0, 0)
         panels = plan_panels(backend, a, b, Scratch(*(size * count for count in copies)))
-        return in_panels(panel, Operand.of(a, "left"), Operand.of(b, "right"), panels)
+        return in_panels(panel, Operand(a, "left"), Operand(b, "right"), panels)
 
 
 def _float_product(a: Array, b: Array) -> Array:

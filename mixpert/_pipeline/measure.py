@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import ABSENT, fields, real_parts, shift_right
+from .._arithmetic.floats import ABSENT, exponent_bias, fields, real_parts, shift_far_right, shift_right
 from .._arithmetic.levels import BINADE, log2_above, root_above
 from .._backends.interface import Backend, Operand, Side, Terms
 from .._schemes import Config, scheme_of
@@ -16,6 +16,7 @@ from .._schemes.common import NON_FINITE, NORM_BITS, POISONED, Lines
 from .problem import Problem
 
 _CLIP_BITS = 9
+_LEADING_BITS = 6  # of a fraction. If all are set, the value may be over 127/128 of the next power of two
 
 
 class Measured(NamedTuple):
@@ -43,10 +44,14 @@ def clip_unit(clip_depth: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def measure(backend: Backend, operand: Operand, clipped: bool) -> Measured:
     inner = operand.inner * (2 if jnp.iscomplexobj(operand.values) else 1)
-    first = backend.measure(operand, functools.partial(_exponent_terms, inner, clipped))
-    clip = {"clip_depth": _clip_depth(first.pop("exponents"), first["nonzeros"], inner)} if clipped else {}
-    operand = operand.replace(line_data=(first["top"], *clip.values()))
-    return Measured(**first, **clip, **backend.measure(operand, functools.partial(_size_terms, inner)))
+    zero_offset = 0 if operand.offsets is None else ABSENT
+    first = backend.measure(operand, functools.partial(_exponent_terms, inner, clipped, zero_offset))
+    bias, nonzeros = exponent_bias(operand.values.dtype), first["nonzeros"]
+    top = jnp.where(nonzeros == 0, ABSENT, ((first["top"] + 1) >> _LEADING_BITS) + (1 - bias))
+    top = jnp.where(first["largest"] >> _LEADING_BITS == 2 * bias + 1, NON_FINITE, top)
+    clip = {"clip_depth": _clip_depth(first["fields"], bias, nonzeros, inner)} if clipped else {}
+    operand = operand.replace(line_data=(top, *clip.values()))
+    return Measured(top, nonzeros, **clip, **backend.measure(operand, functools.partial(_size_terms, inner)))
 
 
 def scales_of(configs: Sequence[Config], problem: Problem, lines: Lines, side: Side) -> Array:
@@ -59,24 +64,27 @@ def summable(terms: Sequence[Array], count: int, bits: int) -> Array:
     return functools.reduce(lax.add, (x.astype(jnp.int32 if count << bits < 2**31 else jnp.int64) for x in terms))
 
 
-def _exponent_terms(inner: int, clipped: bool, values: Array, offsets: Array) -> Terms:
-    tops, counted, exponents = [], [], []
+def _exponent_terms(inner: int, clipped: bool, zero_offset: int, values: Array, offsets: Array) -> Terms:
+    """`zero_offset` keeps a zero under every other value. With no offsets it is 0, and half of this compiles away."""
+    sizes, tops, counted, shifted_fields = [], [], [], []
     for x in map(fields, real_parts(values)):
-        counted.append((x.field != 0) & (offsets != ABSENT))
-        exponents.append(jnp.where(counted[-1], x.field - x.bias + offsets, 0))
-        near_next_power = ((x.significand >> (x.fraction_bits - 6)).astype(jnp.int32) + 1) >> 7
-        top = jnp.where(counted[-1], x.field + (1 - x.bias) + offsets + near_next_power, ABSENT)
-        tops.append(jnp.where(x.field == 2 * x.bias + 1, NON_FINITE, top))
+        size = (x.bits >> (x.fraction_bits - _LEADING_BITS)).astype(jnp.int32) & ((2 * x.bias + 2 << _LEADING_BITS) - 1)
+        field = jnp.where(offsets != ABSENT, size >> _LEADING_BITS, 0)
+        sizes.append(size)
+        counted.append((field + (2**12 - 1)) >> 12)  # 0 or 1
+        tops.append(size + (jnp.where(field != 0, offsets, zero_offset) << _LEADING_BITS))
+        shifted_fields.append(field + counted[-1] * offsets)
     sums = {"nonzeros": summable(counted, inner, 0)}
-    sums |= {"exponents": summable(exponents, inner, 17)} if clipped else {}
-    return Terms({"top": functools.reduce(lax.max, tops)}, sums)
+    sums |= {"fields": summable(shifted_fields, inner, 17)} if clipped else {}
+    return Terms({"largest": functools.reduce(lax.max, sizes), "top": functools.reduce(lax.max, tops)}, sums)
 
 
-def _clip_depth(exponents: Array, count: Array, inner: int) -> Array:
+def _clip_depth(total: Array, bias: int, count: Array, inner: int) -> Array:
     """Any clip gives a true bound. Heavy tails do best about 1.7 binades above the mean exponent.
 
     A line with zeros is uneven already, so its clip is lower by the share of zeros.
     """
+    exponents = total - bias * count.astype(total.dtype)
     sixteenths = (count.astype(jnp.int64) * (2**36 // inner) >> 32).astype(exponents.dtype) + 11
     count = jnp.maximum(count, 1).astype(exponents.dtype)
     return lax.div(-16 * exponents - sixteenths * count, count).astype(jnp.int32)
@@ -89,14 +97,13 @@ def _size_terms(inner: int, values: Array, offsets: Array, top: Array, *depths: 
         significand, exponent = jnp.where((x.field != 0) & (offsets != ABSENT), x.significand, 0), x.field + offsets
         places = x.fraction_bits + x.bias
         # Shifting the negated significand rounds its magnitude up.
-        sizes.append(-shift_right(-significand, top - exponent + (places - NORM_BITS)).astype(jnp.int32))
+        sizes.append(-shift_far_right(-significand, top + (places - NORM_BITS) - exponent).astype(jnp.int32))
         for depth in depths:
             # A shift that is cut short only rounds down. The limit runs from 2**_CLIP_BITS down to just over half.
-            height = 16 * exponent + depth
-            scaled = shift_right(significand, places - _CLIP_BITS - (height >> 4))
-            clipped.append(jnp.minimum(scaled, (32 - (height & 15)) << (_CLIP_BITS - 5)).astype(jnp.int32))
+            scaled = shift_right(significand, places + clip_unit(depth) - exponent)
+            clipped.append(jnp.minimum(scaled, (32 - (depth & 15)) << (_CLIP_BITS - 5)).astype(jnp.int32))
     sums = {
-        "squares": summable([x * x for x in sizes], inner, 2 * NORM_BITS),
+        "squares": functools.reduce(lax.add, (x.astype(jnp.int64) * x.astype(jnp.int64) for x in sizes)),
         "total": summable(sizes, inner, NORM_BITS),
     }
     if clipped:

@@ -81,7 +81,7 @@ def _sliced_stretches(operand: Operand, count: int) -> Callable[[Array], Operand
 
     def stretch(index: Array) -> Operand:
         values = lax.dynamic_slice_in_dim(operand.values, index * length, length, inner_axis(operand.side))
-        offsets = lax.dynamic_slice_in_dim(operand.offsets, index * length, length, 1)
+        offsets = lax.dynamic_slice_in_dim(operand.offsets_or_zeros, index * length, length, 1)
         # The last slice is moved back to fit. Remove what it then shares with its neighbour.
         is_new = jnp.arange(length) >= (index + 1) * length - operand.inner
         return operand.replace(values=values, offsets=jnp.where(is_new, offsets, ABSENT))
@@ -91,7 +91,7 @@ def _sliced_stretches(operand: Operand, count: int) -> Callable[[Array], Operand
 
 def _dealt_stretches(operand: Operand, count: int, shards: int) -> Callable[[Array], Operand]:
     values = deal(operand.values, inner_axis(operand.side), count, shards)
-    offsets = deal(operand.offsets, 1, count, shards)
+    offsets = deal(operand.offsets_or_zeros, 1, count, shards)
     return lambda index: operand.replace(values=values(index), offsets=offsets(index))
 
 

@@ -65,7 +65,7 @@ def make_packing(
     operand = backend.load(values, side, evening_offsets(backend, values, side) if balanced else None)
     operand, own, _ = scaled(backend, problem, config, operand, needs_proof=True)
     planes = backend.pack(recipe_for(problem, [config], 0), as_real(operand), keep=True).planes
-    arrays = operand.offsets, operand.line_data[0], own, planes, _fingerprint(backend, values)
+    arrays = operand.offsets_or_zeros, operand.line_data[0], own, planes, _fingerprint(backend, values)
     return Packing(*arrays, side, config, backend.name, values.shape)
 
 

@@ -4,19 +4,19 @@ numbers. With P their product, the Chinese remainder theorem rebuilds it exactly
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from .._arithmetic.floats import nearest_integer, rounded_digits
+from .._arithmetic.floats import rounded_digits
 from .._arithmetic.levels import BINADE, FRACTION_BITS, LOG_OVERSHOOT, level_below
-from .._arithmetic.wide import DIGIT_BITS, DIGIT_MASK
 from .._backends.interface import ONE_PAIR, Moduli, Recipe, Side, pick
 from .._errors import checked_integer
 from .common import NORM_BITS, Bound, Lines, Rounding, per_config, rounding_error, unscale
@@ -26,14 +26,17 @@ MODULI = (
     211, 199, 197, 193, 191, 181, 179, 173, 167, 163, 157, 151,
 )  # fmt: skip
 
-# The rebuild finds how often P fits into its sum from fractions with this many bits. 24 residues times such a
-# fraction fit an INT32 and are off by under 2**-8 in all, so `|a b| / P` must stay that far from a half.
-_QUOTIENT_BITS = 19
+# A digit this wide times a 32-bit fraction is off by at most 2**-12. A value has at most five, and its residue stays
+# right while they are off by under 2**-9 in all.
+_DIGIT_BITS = 21
+
+# The rebuild finds how often P fits into its sum from fractions with this many bits. Each fits an INT32, and twelve
+# pairs times one are off by far under 2**-8 in all, which is how far `|a b| / P` stays from a half.
+_QUOTIENT_BITS = 38
 _LARGEST_FRACTION = 0.5 - 2.0**-8
 
-# The rebuild's digits are this wide, so that 24 residues times one each stay under 2**60. The top digit may be wider.
-# Its sum then wraps around on the way, but is right in the end, since the result fits.
-_WEIGHT_BITS = 48
+# The rebuild's weights come in signed digits this wide, since a GPU multiplies two words and adds in one instruction.
+_WEIGHT_BITS = 32
 
 # Among thousands of heavy-tailed lines, the worst 2-norm is about 5 sqrt(inner) times the mean magnitude. In a line
 # shorter than this, one outlier sets it instead, at about the same size.
@@ -67,62 +70,66 @@ def capacity(count: int, inner: int) -> float:
     return math.sqrt(math.prod(MODULI[:count]) * _LARGEST_FRACTION) - math.sqrt(inner) / 2
 
 
+def _centred(x: int, modulus: int) -> int:
+    return (x + modulus // 2) % modulus - modulus // 2
+
+
 def _table(count: int, inner: int) -> NDArray[np.int32]:
-    """For each modulus: itself, 2**31 over it, and the powers of 2**16 modulo it that a scaled value can need."""
-    digits = max(2, -(-int(capacity(count, inner) + 1).bit_length() // DIGIT_BITS))
-    powers = [1 << (DIGIT_BITS * index) for index in range(1, digits)]
-    rows = [[p, round(2**31 / p), *((x + p // 2) % p - p // 2 for x in powers)] for p in MODULI[:count]]
-    return np.array(rows, np.int32)
+    """For each modulus p: itself, and for each digit of a scaled value its weight over p, as a 32-bit fraction."""
+    digits = max(2, -(-int(capacity(count, inner) + 1).bit_length() // _DIGIT_BITS))
+    weights = [1 << (32 + _DIGIT_BITS * index) for index in range(digits)]
+    return np.array([[p, *(_centred((x + p // 2) // p, 2**32) for x in weights)] for p in MODULI[:count]], np.int32)
 
 
-def _small_residue(x: Array, modulus: Array | int, reciprocal: Array | int, *_: Array | int) -> Array:
-    """`x` modulo `modulus`, as the INT8 nearest zero. The other arguments are a row of the table.
-
-    `x` is under 2**22, where the float quotient is nearer the true one than any tie is, fused or not.
-    """
-    quotient = nearest_integer(x.astype(jnp.float32) * (jnp.float32(reciprocal) * 2.0**-31))
-    return (x - quotient * modulus).astype(jnp.int8)
-
-
-def _residue(x: Array, *constants: Array | int) -> Array:
-    """For any INT32. Modulo each modulus 2**16 is within 85, so one fold makes it small."""
-    return _small_residue((x >> DIGIT_BITS) * constants[2] + (x & DIGIT_MASK), *constants)
+def _residue_of_digits(digits: Sequence[Array], modulus: Array | int, *fractions: Array | int) -> Array:
+    """The INT8 nearest zero. An INT32 sum drops the whole part of `x / modulus` as it wraps around."""
+    fraction: Array = functools.reduce(operator.add, map(operator.mul, digits, fractions))
+    # Compilers make one instruction of a 64-bit product only with a constant. 24 bits of the fraction are enough.
+    bits, fraction = (32, fraction.astype(jnp.int64)) if isinstance(modulus, int) else (24, fraction >> 8)
+    return ((fraction * modulus + (1 << (bits - 1))) >> bits).astype(jnp.int8)
 
 
-def _encode(values: Array, offsets: Array, scale: Array, *constants: Array | int) -> list[Array]:
-    powers = constants[2:]
-    congruent, *digits = rounded_digits(values, scale + offsets, len(powers) + 1, DIGIT_BITS)
-    for digit, power in zip(digits, powers, strict=True):
-        congruent += digit * power
-    # Two digits serve up to 8 residues, whose capacity is under 2**31.4, so that sum is small already.
-    return [(_small_residue if len(powers) == 1 else _residue)(congruent, *constants)]
+def _residue(x: Array, *row: Array | int) -> Array:
+    return _residue_of_digits([x & (2**_DIGIT_BITS - 1), x >> _DIGIT_BITS], *row)
 
 
-def _weights(count: int, planes: int) -> tuple[list[int], list[list[int]]]:
-    """For each plane and then for P: its weight as a fraction of P, and that weight's digits."""
-    whole = math.prod(MODULI[:count])
-    weights = [whole // modulus * pow(whole // modulus, -1, modulus) for modulus in MODULI[:count]]
-    weights += [0] * (planes - count) + [whole]
-    bits = math.prod(MODULI[:planes]).bit_length()
-    *lower, top = range(0, 1 if bits <= 64 else max(bits - 12, _WEIGHT_BITS + 1), _WEIGHT_BITS)
-    digits = [
-        [*((x >> shift) % 2**_WEIGHT_BITS for shift in lower), ((x >> top) + 2**63) % 2**64 - 2**63] for x in weights
-    ]
-    return [((x << _QUOTIENT_BITS) + whole // 2) // whole for x in weights], digits
+def _encode(values: Array, offsets: Array, scale: Array, *row: Array | int) -> list[Array]:
+    return [_residue_of_digits(rounded_digits(values, scale + offsets, len(row) - 1, _DIGIT_BITS), *row)]
+
+
+def _weights(count: int, planes: int) -> list[int]:
+    """The constants of `_rebuild`, end to end, when only `count` of the planes ran."""
+    moduli, whole = [*MODULI[:count], *[1] * (planes - count)], math.prod(MODULI[:count])
+    pairs = [math.prod(moduli[index : index + 2]) for index in range(0, planes, 2)]
+    constants = [pairs[i // 2] // p * _centred(pow(whole // p, -1, p), p) for i, p in enumerate(moduli)]
+    constants += [round(2**_QUOTIENT_BITS / pair) * (pair > 1) for pair in pairs]
+    weights, bits = [*(whole // pair for pair in pairs), -whole], math.prod(MODULI[:planes]).bit_length()
+    for _ in range(2 if bits <= 2 * _WEIGHT_BITS else bits // _WEIGHT_BITS + 1):
+        digits = [_centred(x, 2**_WEIGHT_BITS) for x in weights]
+        constants += digits
+        weights = [(x - digit) >> _WEIGHT_BITS for x, digit in zip(weights, digits, strict=True)]
+    return constants
 
 
 def _rebuild(
-    fractions: Any, weights: Any, dtype: DTypeLike, residues: Sequence[Array], row_scale: Array, column_scale: Array
+    dtype: DTypeLike, residues: Sequence[Array], row_scale: Array, column_scale: Array, *weights: Array | int
 ) -> Array:
-    """`a b = sum(residue * weight) - quotient * P`, exactly."""
+    """`a b = sum(y * P / (p q)) - quotient * P`, exactly, over pairs of moduli p and q.
 
-    def weighted(terms: Sequence[Array], factors: Any) -> Array:
-        return jnp.asarray(functools.reduce(lax.add, map(lax.mul, terms, factors)))
+    A pair's y is its two residues, each times a constant. It is under 2**23.
+    """
+    constants = iter(weights)
 
-    fraction = weighted([x.astype(jnp.int32) for x in residues], fractions)
-    quotient = (fraction + (1 << (_QUOTIENT_BITS - 1))) >> _QUOTIENT_BITS
-    terms = [x.astype(jnp.int64) for x in (*residues, -quotient)]
-    return unscale([weighted(terms, place) for place in weights], -row_scale - column_scale, dtype, _WEIGHT_BITS)
+    def weighted(terms: Sequence[Array], dtype: DTypeLike) -> Array:
+        products = (x.astype(dtype) * jnp.int32(next(constants)).astype(dtype) for x in terms)
+        return jnp.asarray(functools.reduce(operator.add, products))
+
+    pairs = [weighted(residues[index : index + 2], jnp.int32) for index in range(0, len(residues), 2)]
+    quotient = ((weighted(pairs, jnp.int64) + (1 << (_QUOTIENT_BITS - 1))) >> _QUOTIENT_BITS).astype(jnp.int32)
+    places = (len(weights) - len(residues) - len(pairs)) // (len(pairs) + 1)
+    *digits, top = (weighted([*pairs, quotient], jnp.int64) for _ in range(places))
+    digits[-1] += top << _WEIGHT_BITS  # this may wrap around on the way, but is right in the end, since the result fits
+    return unscale(digits, -row_scale - column_scale, dtype, _WEIGHT_BITS)
 
 
 class ResidueScheme:
@@ -159,15 +166,13 @@ class ResidueScheme:
 
     def recipe(self, configs: Sequence[Residues], index: int | Array, inner: int, dtype: DTypeLike) -> Recipe:
         counts = [config.count for config in configs]
-        fractions, digits = zip(*(_weights(count, max(counts)) for count in counts), strict=True)
-
-        def chosen(table: NDArray[Any]) -> Any:
-            return table[index] if isinstance(index, int) else pick(table, index)
-
-        active = counts[index] if isinstance(index, int) else chosen(np.array(counts, np.int32))
-        weights = chosen(np.array(fractions, np.int32)), chosen(np.array(digits, np.int64).mT)
-        rebuild = functools.partial(_rebuild, *weights, dtype)
-        return Recipe(_encode, _encode, ONE_PAIR, rebuild, Moduli(_table(max(counts), inner), active, _residue))
+        weights = [_weights(count, max(counts)) for count in counts]
+        rebuild, table = functools.partial(_rebuild, dtype), _table(max(counts), inner)
+        if isinstance(index, int):
+            moduli = Moduli(table, counts[index], _residue)
+            return Recipe(_encode, _encode, ONE_PAIR, lambda *x: rebuild(*x, *weights[index]), moduli)
+        moduli = Moduli(table, pick(np.array(counts, np.int32), index), _residue)
+        return Recipe(_encode, _encode, ONE_PAIR, rebuild, moduli, pick(np.array(weights, np.int32), index))
 
     def _capacities(self, configs: Sequence[Residues], inner: int) -> Bound:
         return per_config([capacity(config.count, inner) for config in configs])

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+from types import SimpleNamespace
 
 import jax
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from mixpert._backends import choice, tuning
 from mixpert._backends.catalog import obstacle
 from mixpert._backends.tuning import Rates, Settings, Tuning
-from mixpert.pallas_kernels import pallas_route
+from mixpert.pallas_kernels import cards, pallas_route
 from mixpert.pallas_kernels.cards import A100, H100, Card, target_card
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
@@ -130,8 +131,32 @@ def test_a_jax_without_the_triton_lowering_says_what_to_use(monkeypatch):
     assert choice.resolve(None, "cuda").name == "xla"
 
 
-@pytest.mark.parametrize(("kind", "capability"), [("NVIDIA GH200 480GB", (9, 0)), ("NVIDIA A10", (8, 9))])
-def test_an_abstract_device_names_the_card(kind, capability):
+def card_under_a_mesh(kind):
     device = jax.sharding.AbstractDevice(device_kind=kind, num_cores=72, platform="gpu")
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
-        assert target_card() == Card(kind, capability, 72)
+        return target_card()
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability"),
+    [
+        *((card.kind, card.capability) for card in vars(cards).values() if isinstance(card, Card)),
+        ("NVIDIA GH200 480GB", (9, 0)),
+        ("NVIDIA H800", (9, 0)),
+        ("NVIDIA RTX A6000", (8, 6)),
+        ("NVIDIA RTX 5000 Ada Generation", (8, 9)),
+        ("Tesla V100-SXM2-32GB", (7, 0)),
+    ],
+)
+def test_an_absent_card_is_known_by_its_name(kind, capability):
+    assert card_under_a_mesh(kind) == Card(kind, capability, 72)
+
+
+def test_under_a_mesh_the_real_device_decides(monkeypatch):
+    assert card_under_a_mesh("NVIDIA Z9") is None
+    devices = [
+        SimpleNamespace(device_kind=x, compute_capability="13.1", core_count=5) for x in ("NVIDIA L4", "NVIDIA Z9")
+    ]
+    monkeypatch.setattr(jax, "local_devices", lambda: devices)
+    for device in devices:
+        assert card_under_a_mesh(device.device_kind) == Card(device.device_kind, (13, 1), 5)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,9 @@ from mixpert._backends import interface
 from mixpert._backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
 from mixpert._backends.interface import ONE_PAIR, Moduli, Recipe, Terms
 from mixpert._backends.xla import XlaBackend
+from mixpert._pipeline.measure import measure
+from mixpert._schemes import residues
+from mixpert._schemes.common import NON_FINITE, NORM_BITS
 from mixpert.pallas_kernels.cards import target_card
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
@@ -49,7 +54,7 @@ class Operand:
     integers: np.ndarray
 
     def limb(self, index):
-        return (self.integers >> (3 * index)).astype(np.int8).astype(np.int64)
+        return (self.integers >> (3 * index)).astype(np.int8).astype(np.float64)  # whose sums here are exact
 
 
 def scaled(values, offsets, factors):
@@ -123,6 +128,27 @@ def test_settings_change_no_result(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("inner", "changes"),
+    [
+        (20, {}),
+        (128, {"cluster": 2}),
+        (300, {"stages": 2}),
+        (300, {"columns": 256, "warps": 8, "stages": 2, "cluster": 2}),
+    ],
+    ids=["one-short-step", "one-step-in-clusters", "ring-wraps-in-a-tile", "128x256-in-clusters"],
+)
+def test_a_block_takes_many_tiles(backend, inner, changes):
+    """Both teams of each block take tiles again and again, and its ring of stages wraps around between them."""
+    if backend.name != "mosaic":
+        pytest.skip("only mosaic keeps its blocks")
+    tiles = dataclasses.replace(backend.default_tiles(1), **changes)
+    blocks = 2 if backend.interpret else backend.card.multiprocessors
+    batch = (tiles.stages + 2) * blocks * tiles.rows * tiles.columns // 256**2 + 1
+    check_sums(dataclasses.replace(backend, tuned_tiles=((1, tiles),)), (batch, 250, inner, 200), (1, 1), ONE_PAIR)
+
+
+@pytest.mark.slow
 def test_sums_are_exact_at_the_ends_of_int8(backend):
     inner = 4096
     extremes = np.array([-128, 127], np.float32)[None, :, None].repeat(inner, 2)
@@ -179,20 +205,76 @@ def test_the_schemes_arithmetic_rounds_the_exact_product_once(backend, dtype, re
     np.testing.assert_array_equal(narrow, (sums[0] - rows[:, :, None]).astype(np.int16), strict=True)
 
 
-@pytest.mark.parametrize("shape", [RAGGED, (1, 3, 1029, 70)], ids=str)
+@pytest.mark.parametrize("shape", [RAGGED, pytest.param((1, 3, 4200, 40), marks=pytest.mark.slow)], ids=str)
 def test_each_line_has_its_maxima_and_sums(backend, shape):
     """The second shape is large enough to be reduced in steps, and leaves a remainder."""
 
     def terms(*arguments):
         x = scaled(*arguments)
-        return Terms({"largest": x}, {"total": x, "squares": x.astype(jnp.int64) ** 2})
+        return Terms({"largest": abs(x)}, {"total": x, "squares": x.astype(jnp.int64) * x})
 
     for operand, axis in zip(operands(shape), (2, 1), strict=True):
         found, x = jax.jit(lambda source: backend.measure(source, terms))(operand.source), operand.integers
-        expected = {"largest": x.max(axis), "total": x.sum(axis), "squares": (x * x).sum(axis)}
+        expected = {"largest": abs(x).max(axis), "total": x.sum(axis), "squares": (x * x).sum(axis)}
         np.testing.assert_equal(jax.device_get(found), expected)
         alone = jax.jit(lambda source: backend.measure(source, lambda *y: Terms(sums={"total": scaled(*y)})))
         np.testing.assert_array_equal(alone(operand.source)["total"], expected["total"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "has_offsets"),
+    [
+        (np.float32, False),
+        pytest.param(np.float64, True, marks=pytest.mark.slow),
+        pytest.param(jnp.float16, False, marks=pytest.mark.slow),
+    ],
+)
+def test_lines_are_measured_as_defined(backend, dtype, has_offsets):
+    rng = np.random.default_rng(0)
+    values = (rng.standard_normal((1, 6, 140)) * np.exp2(rng.integers(-6, 6, (1, 6, 140)))).astype(dtype)
+    values[0, 0], values[0, 1, 9], values[0, 2, ::3], values[0, 3, 5], values[0, 4, 5] = 0, np.inf, 0, 1016, -1012
+    offsets = rng.integers(-30, 30, (1, 140), np.int32) * has_offsets
+    offsets[0, 7] = floats.ABSENT * has_offsets
+    sizes = np.ldexp(abs(values[0, 2:].astype(np.float64)), offsets)
+    tops = np.frexp(sizes.max(1) * 128 / 127)[1]
+    rounded = np.ceil(np.ldexp(sizes, NORM_BITS - tops[:, None]))
+
+    for side, x in ("left", values), ("right", values.mT):
+        found = measure(backend, backend.load(jnp.asarray(x), side, offsets if has_offsets else None), True)
+        assert found.top.tolist() == [[floats.ABSENT, NON_FINITE, *tops]]
+        nonzeros, total, squares, depth, clipped_total, clipped_squares = (np.asarray(x)[0, 2:] for x in found[1:])
+        np.testing.assert_array_equal([nonzeros, total, squares], np.sum([sizes > 0, rounded, rounded**2], 2))
+        mean = np.ma.masked_array(np.frexp(sizes)[1] - 1, sizes == 0).mean(1)
+        assert np.all(abs(depth + 16 * (mean + nonzeros / 140) + 11) < 2)
+        clipped = np.minimum(np.floor(np.ldexp(sizes, 9 + (depth[:, None] >> 4))), 16 * (32 - depth[:, None] % 16))
+        np.testing.assert_array_equal([clipped_total, clipped_squares], np.sum([clipped, clipped**2], 2))
+
+
+@pytest.mark.parametrize(
+    ("counts", "dtype"), [([8], np.float32), pytest.param([15, 17], np.float64, marks=pytest.mark.slow)], ids=str
+)
+def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
+    """With several counts, run time picks the first, and the other planes hold anything."""
+    shape, rng = (2, 21, 140), np.random.default_rng(0)
+    limit = math.prod(residues.MODULI[: counts[0]]) * 49 // 100
+    exact = limit * rng.integers(-(2**40), 2**40, shape).astype(object) >> rng.integers(40, 160, shape).astype(object)
+    exact[0, 0, :3] = limit, -limit, 0
+    planes = np.array([(exact + p // 2) % p - p // 2 for p in residues.MODULI[: counts[-1]]], np.int8)
+    planes[counts[0] :] = 77
+    rows, columns = (rng.integers(-20, 20, (shape[0], lines), np.int32) for lines in shape[1:])
+
+    def rebuild(planes, index):
+        configs = [residues.Residues(count) for count in counts]
+        recipe = residues.ResidueScheme().recipe(configs, index if len(counts) > 1 else 0, 1, dtype)
+        sides = ("left", rows), ("right", columns)
+        return backend.rebuild(recipe, planes, *(interface.Operand(None, side, None, (x,)) for side, x in sides))
+
+    def nearest(x):
+        unit = 2 ** max(abs(x).bit_length() - np.finfo(dtype).nmant - 1, 0)
+        return float(round(Fraction(x, unit)) * unit)
+
+    expected = np.ldexp(np.vectorize(nearest)(exact), -rows[:, :, None] - columns[:, None, :]).astype(dtype)
+    np.testing.assert_array_equal(jax.jit(rebuild)(planes, np.int32(0)), expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +294,7 @@ def test_each_plane_has_its_own_constants(backend, shape, count):
 
     def product(a, b, count):
         recipe = Recipe(encode, encode, ONE_PAIR, None, Moduli(MODULI, count, finish))
-        return jnp.stack(multiply(backend, recipe, a, b, keep=isinstance(count, int)))
+        return jnp.asarray(multiply(backend, recipe, a, b, keep=isinstance(count, int)))
 
     left, right = operands(shape)
     found = jax.jit(product, static_argnums=[2] * isinstance(count, int))(left.source, right.source, count)

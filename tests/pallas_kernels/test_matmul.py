@@ -14,7 +14,8 @@ CASES = {
     "normwise": (np.float32, {"bound": "normwise", "tol": 1e-6}),
     "limbs": (np.float32, {"config": mixpert.Limbs(3, products=8)}),
     "proven": (np.float32, {"tol": 1e-6}),
-    "float64": (np.float64, {"bound": "normwise"}),
+    "careful": (np.float32, {"tol": 1e-6}),
+    "float64": (np.float64, {}),
     "bfloat16": (jax.numpy.bfloat16, {"config": mixpert.Limbs(2, products=3)}),
     "complex": (np.complex64, {"config": mixpert.Residues(7)}),
 }
@@ -25,7 +26,12 @@ def product(case, backend):
     dtype, options = CASES[case]
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal((*shape, 2)) @ [1, 1j if case == "complex" else 0] for shape in [(35, 200), (200, 21)])
+    if case == "careful":
+        a, b = a * np.exp2(np.arange(200) % 40), b / np.exp2(np.arange(200) % 40)[:, None]
     with jax.enable_x64(dtype == np.float64):
+        explanation = mixpert.explain(a.astype(dtype), b.astype(dtype), backend=backend, **options)
+        assert (explanation.backend, explanation.int8_share) == (backend, 1)
+        assert (explanation.way == "careful") == (case == "careful")
         result = mixpert.matmul(a.astype(dtype), b.astype(dtype), backend=backend, fallback="raise", **options)
     np.testing.assert_allclose(np.asarray(result, a.dtype), a @ b, atol=0.5)
     return np.asarray(result)
@@ -35,6 +41,11 @@ def product(case, backend):
 INTERPRETED = [
     ("pallas", "proven"),
     ("pallas", "float64"),
+    ("mosaic", "proven"),
+    ("mosaic", "float64"),
+    ("mosaic", "careful"),
+    ("triton", "careful"),
+    ("triton", "float64"),
     ("mosaic", "complex"),
     ("mosaic", "limbs"),
     ("triton", "bfloat16"),

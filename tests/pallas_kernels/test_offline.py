@@ -6,16 +6,20 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import mixpert
-from mixpert._autotune.workloads import workload
+from mixpert._autotune.workloads import candidates, workload
 from mixpert._backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
-from mixpert._backends.interface import ONE_PAIR, Operand, Recipe
+from mixpert._backends.interface import ONE_PAIR, SIDES, Operand, Recipe
+from mixpert._backends.tuning import Settings
 from mixpert.pallas_kernels import offline
-from mixpert.pallas_kernels.cards import A100, H100, L4
+from mixpert.pallas_kernels.cards import A10, A100, B200, H100, L4, RTX_PRO_6000
+from mixpert.pallas_kernels.machine_code import assemble
 from mixpert.pallas_kernels.passes import cheapest_path, count_passes
 from mixpert.pallas_kernels.tiles import PackTiles
+from scripts.count_passes import instructions_per_entry, usual_way
 
 pytestmark = [
     pytest.mark.offline_gpu,
@@ -25,8 +29,9 @@ pytestmark = [
 ]
 
 SQUARE = jax.ShapeDtypeStruct((4096, 4096), jnp.float32)
-HOPPER_INT8 = r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k32\.s32\.s8\.s8"
+DOUBLES = jax.ShapeDtypeStruct(SQUARE.shape, np.float64)
 AMPERE_INT8 = r"mma\.sync\.aligned\.m16n8k32\.row\.col\.(satfinite\.)?s32\.s8\.s8\.s32"
+INT8 = {9: r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k32\.s32\.s8\.s8", 10: rf"tcgen05\.mma\S*kind::i8|{AMPERE_INT8}"}
 
 
 def available(name, card):
@@ -39,7 +44,7 @@ def checked_products(program, card):
     assert [kernel.name for kernel in program.kernels if kernel.spilled_bytes or kernel.serialized] == []
     products = [kernel for kernel in program.kernels if "product" in kernel.name]
     assert products
-    assert all(re.search(HOPPER_INT8 if card.is_hopper else AMPERE_INT8, kernel.ptx) for kernel in products)
+    assert all(re.search(INT8.get(card.capability[0], AMPERE_INT8), kernel.ptx) for kernel in products)
     return products
 
 
@@ -72,7 +77,7 @@ def compiled_matmul(card, name, a=SQUARE, b=SQUARE, **options):
         *(
             (name, card, sums)
             for name in ("pallas", "triton")
-            for card, sums in ((A100, 1), (A100, 3), (L4, 1), (L4, 4))
+            for card, sums in ((A100, 1), (A100, 3), (L4, 1), (L4, 4), (A10, 4), (B200, 4), (RTX_PRO_6000, 4))
         ),
     ],
     ids=lambda x: getattr(x, "kind", x),
@@ -94,14 +99,77 @@ def test_mosaic_keeps_a_step_of_limb_products_in_flight(products):
     assert count_passes(program.compiled.as_text(), 1).product_kernels == 1
 
 
-def test_the_whole_proven_product_compiles_for_an_h100():
-    program = compiled_matmul(H100, "mosaic", tol=1e-6)
+@pytest.mark.parametrize("changes", [{"cluster": 2}, {"columns": 256, "warps": 8, "cluster": 2}], ids=str)
+def test_a_cluster_shares_its_columns_and_frees_stages_together(changes):
+    backend = available("mosaic", H100)
+    tiles = dataclasses.replace(backend.default_tiles(1), **changes)
+    assert (1, Settings(tuned_tiles=((1, tiles),))) in candidates(backend)
+    backend = dataclasses.replace(backend, tuned_tiles=((1, tiles),))
+    recipe = Recipe(*[lambda x, _: [x.astype(jnp.int8)]] * 2, ONE_PAIR, None)
+
+    def product(values):
+        return backend.multiply(recipe, *(backend.pack(recipe, Operand(values[None], side)) for side in SIDES))
+
+    [kernel] = checked_products(offline.compile_for(H100, product, SQUARE), H100)
+    assert products_per_step(kernel.ptx) == 1
+    assert f"m64n{tiles.columns}k32" in kernel.ptx
+    assert {"multicast" in load for load in re.findall(r"cp\.async\.bulk\.tensor\S*complete_tx\S*", kernel.ptx)} == {
+        True,
+        False,
+    }
+    assert "mbarrier.arrive.shared::cluster" in kernel.ptx
+
+
+def check_short(program, operand):
     assert 1 in {products_per_step(kernel.ptx) for kernel in checked_products(program, H100)}
-    written = re.findall(r'= (.*) custom-call\(.*custom_call_target="mosaic', program.compiled.as_text())
+    hlo = program.compiled.as_text()
+    passes, path = count_passes(hlo, 1), cheapest_path(hlo, 1)
+    assert passes.launches <= 16
+    assert passes.bytes <= 6.5 * 3 * operand.size * operand.dtype.itemsize
+    assert [step.operation for step in path].count("conditional") == 1
+    stages = [re.search(r"mixpert_([a-z]+)", step.text) for step in path if step.bytes > operand.size]
+    assert [x and x[1] for x in stages] == [*["measure"] * 4, "pack", "pack", "product", "rebuild"]
+    assert "xla.gpu.triton" not in hlo
+
+
+def float64_instructions(program):
+    return set().union(*(assemble(ptx).float64_instructions for ptx in program.modules))
+
+
+def test_the_usual_way_is_short_on_mosaic():
+    program = compiled_matmul(H100, "mosaic", tol=1e-6)
+    check_short(program, SQUARE)
     # No INT32 sum reaches memory: the residues are reduced, and so are the careful way's overlaps.
-    assert not any("s32" in shape for shape in written)
-    assert any(shape.startswith("s8[") for shape in written)
-    assert any(shape.startswith("s16[") for shape in written)
+    written = re.findall(r"= (\w+)\[\S* custom-call\(.*mixpert_product", program.compiled.as_text())
+    assert set(written) == {"s8", "s16"}
+
+
+def test_float64_is_as_short_on_mosaic_and_needs_no_float64_arithmetic():
+    program = usual_way(H100, DOUBLES, backend="mosaic")
+    check_short(program, DOUBLES)
+    assert float64_instructions(program) == set()
+
+
+def test_the_passes_are_short_in_instructions():
+    stages = instructions_per_entry(usual_way(H100, SQUARE, backend="mosaic", tol=1e-6), SQUARE, 8)
+    assert set(stages) == {"measure", "pack", "rebuild"}
+    assert 100 < sum(stages.values()) < 245
+
+
+@pytest.mark.parametrize("card", [A10, B200, RTX_PRO_6000], ids=lambda x: "sm_{}{}".format(*x.capability))
+@pytest.mark.parametrize("name", ["xla", "pallas", "triton"])
+def test_other_cards_need_no_float64_arithmetic(name, card):
+    program = usual_way(card, DOUBLES, backend=name if name == "xla" else available(name, card).name)
+    assert all(".target sm_{}{}".format(*card.capability) in ptx for ptx in program.modules)
+    assert float64_instructions(program) == set()
+    if name != "xla":
+        checked_products(program, card)
+
+
+def test_float64_arithmetic_shows_in_the_machine_code():
+    with jax.enable_x64(True):
+        [ptx] = offline.compile_for(A10, lambda x: x * x + x.view(jnp.int64), DOUBLES).modules
+    assert {name[:3] for name in assemble(ptx).float64_instructions} >= {"I2F", "DMU"}
 
 
 def test_the_usual_way_is_short_on_xla():

@@ -1,14 +1,11 @@
 import itertools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from mixpert._backends.catalog import kernel_backend
 from mixpert._backends.interface import ONE_PAIR, Operand, Recipe
-from mixpert.pallas_kernels import plain_pack
-from mixpert.pallas_kernels.jobs import PackJob, Rounds
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles, tile_position
 
 
@@ -28,16 +25,13 @@ def test_impossible_settings_are_named(make):
 
 def test_the_packed_layout_is_as_documented():
     values = np.random.default_rng(0).integers(-60, 60, (2, 150, 5)).astype(np.float32)
-    operand = Operand.of(values, "right")
+    operand = Operand(values, "right")
     expected = np.zeros((2, 2, 2, 16, 128), np.int8)
     for (entry, inner, line), value in np.ndenumerate(values):
-        expected[entry, inner // 128, :, line, inner % 128] = value, 2 * value
+        expected[:, entry, inner // 128, line, inner % 128] = value, 2 * value
 
-    def encode(values, _offsets, factor=1):
-        return [(values * factor * limb).astype(jnp.int8) for limb in (1, 2)]
+    def encode(values, _offsets):
+        return [(values * limb).astype(jnp.int8) for limb in (1, 2)]
 
-    rounds = Rounds(jnp.int32([[-1], [1]]), jnp.int32([2]))
     packed = kernel_backend("pallas", None).pack(Recipe(encode, encode, ONE_PAIR, None), operand)
     np.testing.assert_array_equal(packed.planes.data, expected)
-    plain = jax.jit(lambda: plain_pack.pack(PackJob(values, operand.offsets, (), True, encode, 16, rounds)).data)()
-    np.testing.assert_array_equal(plain, np.concatenate([-expected, expected]))

@@ -3,6 +3,7 @@
 One block stays on each multiprocessor and works through its share of the tiles. One warpgroup feeds a ring of stages
 by TMA, running ahead across tile boundaries. Two others multiply. With `warps=4` they take tiles in turn, so that one's
 epilogue overlaps the other's products. With `warps=8` they split the rows of each tile, which loads fewer bytes.
+The blocks of a cluster move in step: each loads a part of the columns that they share, for all of them.
 """
 
 import dataclasses
@@ -82,24 +83,27 @@ def multiply(job: ProductJob, tiles: Tiles, blocks: int, interpreter: Any = None
     results = job.results
     whole_tiles = job.matrices * job.left.padded_lines, job.right.padded_lines
     teams = _teams(tiles)
+    cluster_barrier = functools.partial(plgpu.ClusterBarrier, collective_axes=("member",))
+    shared_barrier = cluster_barrier if tiles.cluster > 1 else plgpu.Barrier
     ring = _Ring(
         left=[_swizzled((tiles.stages, tiles.rows, tiles.depth), jnp.int8) for _ in job.left_limbs],
         right=[_swizzled((tiles.stages, tiles.columns, tiles.depth), jnp.int8) for _ in job.right_limbs],
         filled=plgpu.Barrier(num_arrivals=len(job.left_limbs + job.right_limbs), num_barriers=teams * tiles.stages),
-        freed=plgpu.Barrier(num_arrivals=_CONSUMERS // teams, num_barriers=tiles.stages),
+        freed=shared_barrier(num_arrivals=_CONSUMERS // teams, num_barriers=tiles.stages),
     )
     staging = {name: _swizzled(x.shape, x.dtype) for name, x in _staging(job, _share(tiles)).items()}
-    blocks = min(blocks, job.matrices * math.prod(job.grid(tiles)))
+    clusters = max(min(blocks, job.matrices * math.prod(job.grid(tiles))) // tiles.cluster, 1)
 
     def body(operands: _Operands, *refs: Any) -> None:
-        _Block(job, tiles, blocks, operands, refs[: len(results)], *refs[len(results) :]).run()
+        _Block(job, tiles, clusters, operands, refs[: len(results)], *refs[len(results) :]).run()
 
     kernel = plgpu.kernel(
         body,
         out_type=[ShapeDtypeStruct(whole_tiles, x.dtype) for x in results],
         scratch_types=[ring, staging],
-        grid=(blocks,),
-        grid_names=("block",),
+        grid=(clusters,),
+        grid_names=("cluster",),
+        **({"cluster": (tiles.cluster,), "cluster_names": ("member",)} if tiles.cluster > 1 else {}),
         num_threads=_CONSUMERS + 1,
         thread_name="warpgroup",
         kernel_name="mixpert_product",
@@ -123,7 +127,7 @@ class _Ring(NamedTuple):
     left: Sequence[Ref]  # per limb in use: (stages, rows, depth)
     right: Sequence[Ref]
     filled: Ref  # per team and stage, since a warpgroup must see every phase of a barrier that it waits on
-    freed: Ref  # per stage
+    freed: Ref  # per stage. It waits for the whole cluster, since a load fills the stage in each block
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +136,7 @@ class _Block:
 
     job: ProductJob
     tiles: Tiles
-    blocks: int
+    clusters: int
     operands: _Operands
     results: Sequence[Ref]
     ring: _Ring
@@ -143,19 +147,27 @@ class _Block:
         return self.job.left.padded_inner // self.tiles.depth
 
     @property
+    def grid(self) -> tuple[int, int]:
+        """Of one matrix, in the tiles of a whole cluster."""
+        row_tiles, column_tiles = self.job.grid(self.tiles)
+        return row_tiles // self.tiles.cluster, column_tiles
+
+    @property
     def consumer_registers(self) -> int:
         """The producer needs more for more limbs, and gets them unless the accumulators are at their largest."""
         return 240 if _is_crowded(self.job, _share(self.tiles)) else 224
 
     def run(self) -> None:
         rounds = jnp.int32(1) if self.operands.rounds is None else self.operands.rounds.active[0]
-        all_tiles = rounds * (self.job.left.batch * math.prod(self.job.grid(self.tiles)))
-        turns, _ = divide(all_tiles - lax.axis_index("block") + (self.blocks - 1), self.blocks)
+        all_tiles = rounds * (self.job.left.batch * math.prod(self.grid))
+        turns, _ = divide(all_tiles - lax.axis_index("cluster") + (self.clusters - 1), self.clusters)
         warpgroup = lax.axis_index("warpgroup")
         lax.cond(warpgroup == _CONSUMERS, lambda: self.produce(turns), lambda: self.consume(turns, warpgroup))
 
     def position(self, turn: Array) -> tuple[Array, Array, Array]:
-        return tile_position(turn * self.blocks + lax.axis_index("block"), *self.job.grid(self.tiles), self.tiles.band)
+        size, index = self.tiles.cluster, turn * self.clusters + lax.axis_index("cluster")
+        matrix, row, column = tile_position(index, *self.grid, max(self.tiles.band // size, 1))
+        return matrix, row * size + lax.axis_index("member") if size > 1 else row, column
 
     def produce(self, turns: Array) -> None:
         plgpu.set_max_registers(_BLOCK_REGISTERS - _CONSUMERS * self.consumer_registers, action="decrease")
@@ -170,19 +182,19 @@ class _Block:
                 _, stage = divide(tick, tiles.stages)
                 pl.when(tick >= tiles.stages)(lambda: plgpu.barrier_wait(ring.freed.at[stage]))
                 inner_tile, part = divide(step, job.left.width // tiles.depth)
+                filled = ring.filled.at[team * tiles.stages + stage]
 
-                def load(operand: Tiled, source: Ref, limbs: list[int], buffers: Sequence[Ref], tile: Array) -> None:
-                    _, inner_tiles, all_limbs, padded_lines, _ = operand.data.shape
-                    for limb, buffer in zip(limbs, buffers, strict=True):
-                        lines = buffer.shape[1]
-                        plane = (matrix * inner_tiles + inner_tile) * all_limbs + limb
-                        block = source.at[
-                            _span(plane * (padded_lines // lines) + tile, lines), _span(part, tiles.depth)
-                        ]
-                        plgpu.copy_gmem_to_smem(block, buffer.at[stage], ring.filled.at[team * tiles.stages + stage])
+                def load(operand: Tiled, source: Ref, limb: int, buffer: Ref, tile: Array, is_shared: bool) -> None:
+                    lines = buffer.shape[1]
+                    slab = (limb * operand.batch + matrix) * operand.inner_tiles + inner_tile
+                    rows = _span(slab * (operand.padded_lines // lines) + tile, lines)
+                    block, axes = source.at[rows, _span(part, tiles.depth)], "member" if is_shared else None
+                    plgpu.copy_gmem_to_smem(block, buffer.at[stage], filled, collective_axes=axes)
 
-                load(job.left, self.operands.left, job.left_limbs, ring.left, row_tile)
-                load(job.right, self.operands.right, job.right_limbs, ring.right, column_tile)
+                for limb, buffer in zip(job.left_limbs, ring.left, strict=True):
+                    load(job.left, self.operands.left, limb, buffer, row_tile, False)
+                for limb, buffer in zip(job.right_limbs, ring.right, strict=True):
+                    load(job.right, self.operands.right, limb, buffer, column_tile, tiles.cluster > 1)
 
             _repeat(self.steps, load_step)
 
