@@ -14,3 +14,9 @@ def mean_seconds(call: Callable[[], Any], calls: int = 1) -> float:
         result = call()
     jax.block_until_ready(result)
     return (time.perf_counter() - start) / calls
+
+
+def calls_to_fill(call: Callable[[], Any], seconds: float) -> int:
+    """Judged by a second call, since the first loads the kernels and may compile them."""
+    mean_seconds(call)
+    return 1 + int(seconds / mean_seconds(call))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backends.tuning import Rates
-from .._stopwatch import mean_seconds
+from .._stopwatch import calls_to_fill, mean_seconds
 
 _SAMPLES = 5
 _SAMPLE_SECONDS = 0.01
@@ -18,8 +18,7 @@ _CHAINED_LAUNCHES = 256
 
 def seconds_per_call(call: Callable[[], Any]) -> float:
     """The median over a few samples, after the call that compiles."""
-    mean_seconds(call)
-    calls = max(1, int(_SAMPLE_SECONDS / mean_seconds(call)))
+    calls = calls_to_fill(call, _SAMPLE_SECONDS)
     return statistics.median(mean_seconds(call, calls) for _ in range(_SAMPLES))
 
 

@@ -27,14 +27,18 @@ class Case(NamedTuple):
     size: int
     dtype: str
 
-    def operands(self, kind: str, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    @property
+    def operand_shapes(self) -> list[tuple[int, ...]]:
         batch, rows, inner, columns = SHAPES[self.shape](self.size)
+        return [(batch, *shape) if batch > 1 else shape for shape in ((rows, inner), (inner, columns))]
+
+    def operands(self, kind: str, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
         rng = np.random.default_rng(seed)
 
-        def operand(*shape: int) -> NDArray[Any]:
-            shape = (batch, *shape) if batch > 1 else shape
+        def operand(shape: tuple[int, ...]) -> NDArray[Any]:
             normal = rng.standard_normal(shape)
             values = normal if kind == "normal" else (rng.random(shape) - 0.5) * np.exp(_SPREADS[kind] * normal)
             return values.astype(self.dtype)
 
-        return operand(rows, inner), operand(inner, columns)
+        a, b = map(operand, self.operand_shapes)
+        return a, b

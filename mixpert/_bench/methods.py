@@ -9,25 +9,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._api import matmul
 from .._lowering import plan_call, platform_of
 from .._options import BackendName, Options, tightest_tol
 from .._prepare import prepare
 from .._primitive import contraction_of, with_dots_replaced
 from .._schemes import Limbs
+from ..pallas_kernels.cards import target_card
 
 BASELINE = "highest"
 CEILING = "int8"
 
 
 class Method(NamedTuple):
-    product: Callable[[Any, Any], Array]
+    product: Callable[[Any, Any], Array] | Options  # a peer's, or the options of mixpert's
     operands: Callable[[Array, Array], tuple[Any, Any]] = lambda a, b: (a, b)  # made once, outside the timing
-    options: dict[str, Any] | None = None  # mixpert's, or None for a peer
+    obstacle: str | None = None  # why this device does not have it
 
 
 def _native(precision: lax.PrecisionLike) -> Method:
     return Method(functools.partial(jnp.matmul, precision=precision))
+
+
+def _preset(preset: lax.DotAlgorithmPreset) -> Method:
+    """A device with no matrix units for a preset may accept it all the same, and multiply in plain float32."""
+    card = target_card()
+    lacks_units = jax.default_backend() == "cpu" or (card is not None and card.capability < (8, 0))
+    return _native(preset)._replace(obstacle=f"This device has no matrix units for {preset}." if lacks_units else None)
 
 
 def _through_float64(a: Array, b: Array) -> Array:
@@ -65,8 +72,7 @@ def _bare_int8() -> Method:
 
 def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
     def ours(**options: Any) -> Method:
-        options["backend"] = backend
-        return Method(functools.partial(matmul, **options), options=options)
+        return Method(Options(backend=backend, **options))
 
     tol = 1e-6 if dtype == "float32" else None
     common = {
@@ -84,9 +90,9 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         "limbs8": ours(config=Limbs(3, products=8)),
         "limbs6": ours(config=Limbs(3, products=6)),
         "limbs3": ours(config=Limbs(2, products=3)),
-        "tf32": _native(presets.TF32_TF32_F32),
-        "tf32x3": _native(presets.TF32_TF32_F32_X3),
-        "bf16x3": _native(presets.BF16_BF16_F32_X3),
-        "bf16x6": _native(presets.BF16_BF16_F32_X6),
+        "tf32": _preset(presets.TF32_TF32_F32),
+        "tf32x3": _preset(presets.TF32_TF32_F32_X3),
+        "bf16x3": _preset(presets.BF16_BF16_F32_X3),
+        "bf16x6": _preset(presets.BF16_BF16_F32_X6),
         "float64": Method(_through_float64),
     }

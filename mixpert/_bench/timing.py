@@ -2,21 +2,20 @@
 
 import functools
 import statistics
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from .._explain import explain
-from .._stopwatch import mean_seconds
+from .._explanation import Explanation
+from .._lowering import own_settings
+from .._stopwatch import calls_to_fill, mean_seconds
 from .cases import SHAPES, Case
 from .methods import BASELINE, CEILING, Method
+from .programs import Program, UnavailableError, lower
 
 _SAMPLED_LINES = 32
 _SHORTEST_TURN = 0.02  # seconds; a quicker product is repeated within its turn
@@ -25,6 +24,7 @@ _SHORTEST_TURN = 0.02  # seconds; a quicker product is repeated within its turn
 @dataclass(frozen=True)
 class Timing:
     method: str
+    backend: str | None  # None for a peer
     seconds: float  # the median turn
     spread: float  # the slowest turn less the quickest, over the median
     speedup: float  # over the baseline
@@ -53,80 +53,74 @@ class Comparison:
         return f"{self.shape}: {count}{rows} x {inner} by {inner} x {columns}, {self.input} {self.dtype}"
 
 
-class _Program(NamedTuple):
-    run: Any
-    compile_seconds: float
+class Entrant(NamedTuple):
+    """A program that has run on one input, and is ready to be timed."""
+
+    program: Program
+    call: Callable[[], tuple[Array, Array | None]]
+    calls: int  # in a turn
+    error: float
+    explanation: Explanation | None
+
+    def take_turn(self) -> float:
+        return mean_seconds(self.call, self.calls)
 
 
 def compare(
     case: Case, inputs: Sequence[str], methods: Mapping[str, Method], turns: int, seed: int
 ) -> Iterator[Comparison]:
     """One comparison per input. `methods` holds the baseline and the ceiling."""
-    programs: dict[str, _Program] = {}
+    programs: dict[str, Program] = {}
     unavailable: dict[str, str] = {}
+    for name, method in methods.items():
+        try:
+            programs[name] = lower(method, case)()
+        except UnavailableError as error:
+            if name in (BASELINE, CEILING):
+                raise
+            unavailable[name] = str(error)
     for kind in inputs:
-        with jax.enable_x64(case.dtype == "float64"):
-            a, b = case.operands(kind, seed)
-            floats = jnp.asarray(a), jnp.asarray(b)
-            operands = {name: method.operands(*floats) for name, method in methods.items()}
-            if not programs:
-                programs, unavailable = _compile(methods, operands)
-            results = {name: _first_run(program.run, operands[name], a, b) for name, program in programs.items()}
-            times: dict[str, list[float]] = {name: [] for name in programs}
-            for _ in range(turns):
-                for name, program in programs.items():
-                    times[name].append(mean_seconds(functools.partial(program.run, *operands[name]), results[name][0]))
-
-            medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-            timings = []
-            for name, program in programs.items():
-                options = methods[name].options
-                explanation = None if options is None else explain(*operands[name], **options)
-                timings.append(
-                    Timing(
-                        method=name,
-                        seconds=medians[name],
-                        spread=(max(times[name]) - min(times[name])) / medians[name],
-                        speedup=medians[BASELINE] / medians[name],
-                        int8_products=medians[name] / medians[CEILING],
-                        error=None if name == CEILING else results[name][1],
-                        temporary_bytes=program.run.memory_analysis().temp_size_in_bytes,
-                        compile_seconds=program.compile_seconds,
-                        config=None if explanation is None else str(explanation.config or explanation.fallback),
-                        int8_share=None if explanation is None else explanation.int8_share,
-                    )
-                )
+        with own_settings():
+            a, b = map(jnp.asarray, case.operands(kind, seed))
+            entrants = {name: warm_up(program, a, b) for name, program in programs.items()}
+            timings = take_turns(entrants, turns)
         dimensions = batch, rows, _, columns = SHAPES[case.shape](case.size)
         array_bytes = a.nbytes + b.nbytes + batch * rows * columns * a.itemsize
         yield Comparison(case.shape, dimensions, case.dtype, kind, array_bytes, timings, unavailable)
 
 
-def _compile(methods: Mapping[str, Method], operands: Mapping[str, Any]) -> tuple[dict[str, _Program], dict[str, str]]:
-    programs, unavailable = {}, {}
-    for name, method in methods.items():
-        start = time.perf_counter()
-        try:
-            programs[name] = _Program(
-                jax.jit(method.product).lower(*operands[name]).compile(), time.perf_counter() - start
-            )
-        except (ValueError, jax.errors.JaxRuntimeError) as error:
-            # Not every device has every peer's arithmetic.
-            if method.options is not None or name in (BASELINE, CEILING):
-                raise
-            unavailable[name] = str(error).splitlines()[0]
-    return programs, unavailable
+def warm_up(program: Program, a: Array, b: Array) -> Entrant:
+    call = functools.partial(program.run, *program.method.operands(a, b))
+    calls = calls_to_fill(call, _SHORTEST_TURN)
+    result, record = call()
+    return Entrant(program, call, calls, _sampled_error(result, a, b), program.explain(record))
 
 
-def _first_run(run: Any, operands: Any, a: NDArray[Any], b: NDArray[Any]) -> tuple[int, float]:
-    """How many calls fill a turn, and the error."""
-    start = time.perf_counter()
-    result = run(*operands).block_until_ready()
-    return 1 + int(_SHORTEST_TURN / (time.perf_counter() - start)), _sampled_error(result, a, b)
+def take_turns(entrants: Mapping[str, Entrant], turns: int) -> list[Timing]:
+    rounds = [{name: entrant.take_turn() for name, entrant in entrants.items()} for _ in range(turns)]
+    times = {name: [seconds[name] for seconds in rounds] for name in entrants}
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    return [
+        Timing(
+            method=name,
+            backend=None if explanation is None else explanation.backend,
+            seconds=medians[name],
+            spread=(max(times[name]) - min(times[name])) / medians[name],
+            speedup=medians[BASELINE] / medians[name],
+            int8_products=medians[name] / medians[CEILING],
+            error=None if name == CEILING else error,
+            temporary_bytes=program.run.memory_analysis().temp_size_in_bytes,
+            compile_seconds=program.compile_seconds,
+            config=None if explanation is None else str(explanation.config or explanation.fallback),
+            int8_share=None if explanation is None else explanation.int8_share,
+        )
+        for name, (program, _, _, error, explanation) in entrants.items()
+    ]
 
 
-def _sampled_error(result: Array, a: NDArray[Any], b: NDArray[Any]) -> float:
+def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
     """Against NumPy's extended precision, in the first matrix of a batch."""
-    c, a, b = (np.asarray(x[0] if x.ndim == 3 else x) for x in (result, a, b))
+    c, a, b = (np.asarray(x[0] if x.ndim == 3 else x) for x in (result, lhs, rhs))
     rows, columns = (slice(None, None, max(1, size // _SAMPLED_LINES)) for size in c.shape)
     left, right = a[rows].astype(np.longdouble), b[:, columns].astype(np.longdouble)
     return float(np.max(np.abs(c[rows, columns] - left @ right) / (np.abs(left) @ np.abs(right))))

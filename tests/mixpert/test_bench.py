@@ -1,7 +1,16 @@
+import itertools
 import json
 
+import jax
 import pytest
 
+import mixpert
+from mixpert import _stopwatch
+from mixpert._bench.cases import Case
+from mixpert._bench.methods import methods
+from mixpert._bench.profile import kernel_times
+from mixpert._bench.programs import lower
+from mixpert._bench.timing import warm_up
 from mixpert._cli import main
 
 SMALL = ["bench", "--size", "32", "--turns", "2"]
@@ -17,6 +26,7 @@ def test_json_holds_each_methods_time_error_and_memory(capsys):
     assert (timings["limbs3"]["config"], timings["limbs3"]["int8_share"]) == ("Limbs(2, products=3)", 1)
     assert timings["limbs3"]["speedup"] == timings["highest"]["seconds"] / timings["limbs3"]["seconds"]
     assert timings["limbs3"]["temporary_bytes"] > 0
+    assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == ("xla", None)
 
 
 def test_the_table_and_the_plot(capsys, tmp_path):
@@ -30,3 +40,45 @@ def test_the_table_and_the_plot(capsys, tmp_path):
 def test_bad_arguments(capsys, arguments, message):
     assert main(["bench", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_cpu_has_none_of_the_presets(capsys):
+    if jax.default_backend() != "cpu":
+        pytest.skip("a GPU has them")
+    assert main([*SMALL, "--input", "normal", "--method", "tf32", "tf32x3", "bf16x3", "bf16x6"]) == 0
+    *_, highest, int8, left_out = capsys.readouterr().out.splitlines()
+    assert (highest.split()[0], int8.split()[0]) == ("highest", "int8")
+    assert left_out == "Not on this device: tf32, tf32x3, bf16x3, bf16x6"
+
+
+def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
+    cold_and_then_warm = itertools.chain([5.0], itertools.repeat(0.003))
+    monkeypatch.setattr(_stopwatch, "mean_seconds", lambda call: next(cold_and_then_warm))
+    program = lower(methods("float32", None)["highest"], Case("square", 32, "float32"))()
+    assert warm_up(program, *Case("square", 32, "float32").operands("normal", 0)).calls == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("limbs3", "normal"), *(pytest.param(x, "unprovable", marks=pytest.mark.slow) for x in ("proven", "prepared"))],
+)
+def test_the_timed_program_is_matmul_and_explains_itself(name, kind):
+    case, method = Case("square", 32, "float32"), methods("float32", None)[name]
+    floats = [jax.numpy.asarray(x) for x in case.operands(kind, 0)]
+    entrant = warm_up(lower(method, case)(), *floats)
+    operands, options = method.operands(*floats), vars(method.product)
+    assert entrant.explanation == mixpert.explain(*operands, **options)
+    assert (entrant.call()[0] == mixpert.matmul(*operands, **options)).all()
+
+
+def test_a_profile_counts_a_gpus_streams_and_not_the_lines_that_repeat_them():
+    events = " ".join(f"events {{ metadata_id: {x} duration_ps: {x * 4000} }}" for x in (1, 2, 1, 2, 2, 2))
+    trace = jax.profiler.ProfileData.from_text_proto(f"""planes {{
+        name: "/device:GPU:0"
+        lines {{ name: "Stream #13(Compute)" {events} }}
+        lines {{ name: "XLA Ops" {events} }}
+        event_metadata {{ key: 1 value {{ id: 1 name: "mixpert_pack" }} }}
+        event_metadata {{ key: 2 value {{ id: 2 name: "mixpert_product" }} }}
+    }}""")
+    expected = [("mixpert_product", 2, pytest.approx(16e-9)), ("mixpert_pack", 1, pytest.approx(4e-9))]
+    assert kernel_times(trace, calls=2) == expected

@@ -1,0 +1,93 @@
+"""A method compiled for a case. mixpert's programs return their outcome too, so `explain` need not compile another."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from .._explanation import Explanation
+from .._lowering import _run, own_settings, plan_call, platform_of
+from .._options import Options
+from .._prepare import unwrap
+from .._primitive import contraction_of, with_dots_replaced
+from .cases import Case
+from .methods import Method
+
+
+class UnavailableError(ValueError):
+    """The device does not have a peer's arithmetic."""
+
+
+class Program(NamedTuple):
+    method: Method
+    run: Any  # from the method's operands to the result and a record
+    explain: Callable[[Any], Explanation | None]  # of that record; None for a peer
+    compile_seconds: float
+
+
+def lower(method: Method, case: Case) -> Callable[[], Program]:
+    """Returns the call that compiles, which can run in a thread beside others. Neither needs the case's arrays."""
+    if method.obstacle:
+        raise UnavailableError(method.obstacle)
+    product = _Ours(method.product) if isinstance(method.product, Options) else _Peer(method.product)
+    with own_settings(), product.refusals():
+        operands = jax.eval_shape(method.operands, *(jax.ShapeDtypeStruct(x, case.dtype) for x in case.operand_shapes))
+        start = time.perf_counter()
+        lowered = jax.jit(product.multiply).lower(*operands)
+    lowering_seconds = time.perf_counter() - start
+
+    def finish() -> Program:
+        start = time.perf_counter()
+        with product.refusals():
+            return Program(method, lowered.compile(), product.explain, lowering_seconds + time.perf_counter() - start)
+
+    return finish
+
+
+class _Peer(NamedTuple):
+    product: Callable[[Any, Any], Array]
+
+    def multiply(self, a: Any, b: Any) -> tuple[Array, None]:
+        return self.product(a, b), None
+
+    def explain(self, record: None) -> None:
+        return None
+
+    @contextlib.contextmanager
+    def refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, jax.errors.JaxRuntimeError) as error:
+            raise UnavailableError(str(error).splitlines()[0]) from error
+
+
+class _Ours:
+    """What `matmul` runs under `jit`, with the outcome as one more array, since each output costs a launch."""
+
+    refusals = contextlib.nullcontext
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    def multiply(self, a: Any, b: Any) -> tuple[Array, Array]:
+        lhs, rhs, packing = unwrap(a, b, self._options)
+        outcomes = []
+
+        def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
+            contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
+            self._call = call = plan_call(contraction, self._options, platform_of(), packing, 1)
+            result, outcome = _run(contraction, call.setup, lhs, rhs, packing, jnp.asarray(call._allowed))
+            outcomes.append(outcome)
+            return result
+
+        result = with_dots_replaced(jnp.matmul, dot, lhs, rhs)
+        record, self._unravel = ravel_pytree(outcomes[0])
+        return result, record
+
+    def explain(self, record: Array) -> Explanation:
+        return self._call.explain(self._unravel(record))
