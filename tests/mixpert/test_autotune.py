@@ -1,4 +1,4 @@
-"""`mixpert autotune`, and the script that runs it on a GPU."""
+"""`mixpert autotune`."""
 
 import json
 import sys
@@ -15,7 +15,6 @@ from mixpert._backends.tuning import Rates, Settings
 from mixpert._cli import main
 from mixpert._lowering import own_settings
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles
-from scripts.try_gpu import Runner, Step
 
 RATES = Rates(1e-15, 2e-14, 3e-14, 4e-13, 5e-6)
 XLA_SECONDS = dict.fromkeys(CONFIGS, 10.0)
@@ -114,17 +113,3 @@ def test_measured_rates_reach_the_cost_model(capsys, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     assert main(["autotune", "--size=64", "--json"]) == 0
     assert choice.rates("cpu")._asdict() == json.loads(capsys.readouterr().out)["tuning"]["rates"]
-
-
-def test_the_gpu_script_goes_on_after_a_failure_and_a_hang(tmp_path):
-    stages = [
-        [
-            Step("crash", ["-c", "print('before'); raise SystemExit(3)"], 1),
-            Step("hang", ["-c", "import time; time.sleep(99)"], 0.01),
-        ],
-        [Step("last", ["-c", "print('[1]')"], 1, prints_json=True)],
-    ]
-    assert not Runner(tmp_path, seconds=50).run_all(stages)
-    outcomes = {name: x["outcome"] for name, x in json.loads((tmp_path / "summary.json").read_text()).items()}
-    assert outcomes == {"crash": "failed with status 3", "hang": "ran out of time", "last": "finished"}
-    assert ((tmp_path / "log.txt").read_text(), (tmp_path / "last.json").read_text()) == ("before\n", "[1]\n")

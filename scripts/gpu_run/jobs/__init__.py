@@ -1,0 +1,1 @@
+"""What the steps do. A job is a function of a `Journal` and of arguments that JSON can hold."""

@@ -1,0 +1,15 @@
+"""One of the workloads, on the back end that the sweep chose."""
+
+import dataclasses
+
+from mixpert.apps import workloads
+
+from ..worker import PATIENCE, Journal
+from .sweep import use_tuning
+
+
+def measure(journal: Journal, name: str, size: int | None) -> None:
+    if name not in journal.earlier:
+        backend = use_tuning(journal)
+        journal.begin(name, 2 * PATIENCE)  # it compiles and runs three versions
+        journal.record(name, backend=backend, **dataclasses.asdict(workloads.run(name, size=size, backend=backend)))

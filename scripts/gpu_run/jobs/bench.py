@@ -1,0 +1,127 @@
+"""The benchmark's methods: compiled ahead, timed side by side, and profiled."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mixpert._bench.cases import Case
+from mixpert._bench.methods import BASELINE, methods
+from mixpert._bench.profile import profile
+from mixpert._bench.programs import Program, UnavailableError, lower
+from mixpert._bench.timing import Entrant, Timing, take_turns, warm_up
+
+from ..worker import Journal
+from .sweep import use_tuning
+
+SIDE_BY_SIDE = "side by side"
+_PEERS = {BASELINE: "cuBLAS", "tf32x3": "TF32x3", "bf16x6": "BF16x6", "int8": "one bare INT8 product"}
+_RIVALS = ("tf32x3", "bf16x6")
+
+
+class Entry(NamedTuple):
+    case: Case
+    method: str
+    backend: Any  # None for a peer
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} on {self.backend}" if self.backend else self.method
+
+    @property
+    def labels(self) -> dict[str, str]:
+        if self.backend:
+            return {"method": self.method, "backend": self.backend}
+        is_cpu_library = self.method == BASELINE and jax.default_backend() == "cpu"
+        return {"method": self.method, "peer": "the CPU's own" if is_cpu_library else _PEERS[self.method]}
+
+    def lower(self) -> Callable[[], Program]:
+        return lower(methods(self.case.dtype, self.backend)[self.method], self.case)
+
+
+def compile_all(journal: Journal, entries: Sequence[Any], tuned: bool) -> None:
+    _prepare(journal, tuned)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        compilations = []
+        for entry in _entries(entries):
+            journal.begin(None)
+            with contextlib.suppress(UnavailableError):
+                compilations.append(pool.submit(entry.lower()))
+        for compilation in as_completed(compilations):
+            journal.begin(None)
+            with contextlib.suppress(UnavailableError):
+                compilation.result()
+
+
+def compare(journal: Journal, entries: Sequence[Any], tuned: bool, turns: int, patience: float) -> None:
+    """Each method is timed alone as soon as it has run, in case a later one ends the process."""
+    if SIDE_BY_SIDE in journal.earlier:
+        return
+    _prepare(journal, tuned)
+    by_name = {entry.name: entry for entry in _entries(entries)}
+    entrants: dict[str, Entrant] = {}
+    for name, entry in by_name.items():
+        if name in journal.earlier and journal.earlier[name]["outcome"] != "done":
+            continue
+        try:
+            entrants[name] = entrant = _ready(journal, entry, patience)
+        except UnavailableError as error:
+            journal.record(name, "skipped", **entry.labels, detail=str(error))
+            continue
+        on_xla = entrants.get(entry._replace(backend="xla").name, entrant)
+        outcome = "done" if on_xla is entrant or _bits(on_xla) == _bits(entrant) else "differs"
+        journal.record(name, outcome, **entry.labels, seconds_alone=entrant.take_turn())
+    journal.begin(SIDE_BY_SIDE, patience)
+    labels = {name: entry.labels for name, entry in by_name.items()}
+    settings = journal.results["tuning"] if tuned else None
+    journal.record(SIDE_BY_SIDE, tuning=settings, figures=figures(take_turns(entrants, turns), labels))
+
+
+def figures(timings: Sequence[Timing], labels: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:
+    rival = min((x.seconds for x in timings if x.method in _RIVALS), default=None)
+    return [
+        {**dataclasses.asdict(x), **labels[x.method], "speedup_over_tf32x3_and_bf16x6": rival and rival / x.seconds}
+        for x in timings
+    ]
+
+
+def profile_each(journal: Journal, entries: Sequence[Any], calls: int, patience: float) -> None:
+    _prepare(journal, tuned=False)
+    for entry in _entries(entries):
+        if entry.name not in journal.earlier:
+            kernels = profile(_ready(journal, entry, patience).call, calls)
+            journal.record(entry.name, **entry.labels, kernels=[x._asdict() for x in kernels])
+
+
+def _entries(entries: Sequence[Any]) -> list[Entry]:
+    return [Entry(Case(*case), method, backend) for case, method, backend in entries]
+
+
+def _prepare(journal: Journal, tuned: bool) -> None:
+    jax.config.update("jax_enable_x64", True)  # Mosaic's interpreter has threads that see only the global setting
+    if tuned:
+        use_tuning(journal)
+
+
+def _ready(journal: Journal, entry: Entry, patience: float) -> Entrant:
+    journal.begin(entry.name)
+    program, floats = entry.lower()(), _floats(entry.case)
+    journal.begin(entry.name, patience)
+    return warm_up(program, *floats)
+
+
+@functools.lru_cache(maxsize=1)
+def _floats(case: Case) -> list[Array]:
+    return [jnp.asarray(x) for x in case.operands("normal", seed=0)]
+
+
+def _bits(entrant: Entrant) -> bytes:
+    return np.asarray(entrant.call()[0]).tobytes()
