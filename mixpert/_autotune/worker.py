@@ -21,7 +21,6 @@ import numpy as np
 from jax import Array
 
 from .._backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
-from .._backends.interface import Backend
 from .._backends.tuning import Settings
 from .._backends.xla import XlaBackend
 from .._lowering import own_settings
@@ -49,12 +48,12 @@ def _same_bits(first: Array, second: Array) -> Array:
 
 
 @functools.cache
-def _lowered(backend: Backend, sums: int, size: int, *, ragged: bool) -> jax.stages.Lowered:
+def _lowered(backend: XlaBackend, sums: int, size: int, *, ragged: bool) -> jax.stages.Lowered:
     """It keeps what it compiles to."""
     return workload.lower(backend, sums, *_operands(size, ragged=ragged))
 
 
-def _call(backend: Backend, sums: int, size: int, *, ragged: bool) -> Callable[[], Array]:
+def _call(backend: XlaBackend, sums: int, size: int, *, ragged: bool) -> Callable[[], Array]:
     return functools.partial(_lowered(backend, sums, size, ragged=ragged).compile(), *_operands(size, ragged=ragged))
 
 
@@ -88,7 +87,7 @@ def reference(size: int | None, interpret: bool) -> dict[str, Any]:
     }
 
 
-def compile_ahead(trials: Iterable[tuple[Backend, int]], size: int) -> None:
+def compile_ahead(trials: Iterable[tuple[XlaBackend, int]], size: int) -> None:
     """On all cores. What a compiler refuses here, it refuses again in that trial."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for backend, sums in trials:
@@ -96,7 +95,7 @@ def compile_ahead(trials: Iterable[tuple[Backend, int]], size: int) -> None:
                 pool.submit(_lowered(backend, sums, size, ragged=False).compile)
 
 
-def run_trial(backend: Backend, sums: int, size: int, repeats: int, digests: list[str], best: float) -> float | None:
+def run_trial(backend: XlaBackend, sums: int, size: int, repeats: int, digests: list[str], best: float) -> float | None:
     """The seconds of a call, or None if the bits are not those of xla."""
     call = functools.partial(_call, backend, sums, size)
     if _digest(call(ragged=False), repeats) != digests[0]:
