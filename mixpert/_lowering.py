@@ -57,13 +57,17 @@ class Call:
         problem = self.setup.problem
         return level_below(problem.before_rounding(self.options.tolerance(problem.result_type)))
 
+    def run_with_outcome(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
+        """Inside a program."""
+        return _run(self.contraction, self.setup, lhs, rhs, packing, jnp.asarray(self._allowed))
+
     def run_inside_program(self, lhs: Array, rhs: Array, packing: Packing | None) -> Array:
         arguments = self.contraction, self.setup, lhs, rhs, packing, jnp.asarray(self._allowed)
         if self.options.fallback == "allow" or self.setup.problem.is_empty:
             # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
             is_shared = self.platform == "cpu" and self.setup.backend.devices == 1 and self.setup.needs_proof
             return jnp.asarray(_shared_result(*arguments) if is_shared else _run(*arguments)[0])
-        result, outcome = _run(*arguments)
+        result, outcome = self.run_with_outcome(lhs, rhs, packing)
         tell = functools.partial(jax.debug.callback, self.complain, outcome)
         lax.cond(outcome.rows.any() | outcome.columns.any(), tell, lambda: None)
         return result

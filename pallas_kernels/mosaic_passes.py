@@ -17,7 +17,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from .host import call_on_host
 from .jobs import Arguments, MeasureJob, PackJob, RebuildJob, Rounds, each_round, round_constants
 from .layout import Tiled, next_power_of_two, padded_size
-from .tiles import PackTiles, Shape, Window, count_tiles, window_at
+from .tiles import PackTiles
+from .windows import Shape, Window, count_tiles, window_at
 
 Layout = Any
 

@@ -13,19 +13,8 @@ from jax.experimental import pallas as pl
 
 from .jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob, Rounds, each_round, round_constants
 from .layout import Tiled
-from .tiles import (
-    PASS_WARPS,
-    PackTiles,
-    Shape,
-    Tiles,
-    Window,
-    count_tiles,
-    divide,
-    tile_position,
-    triton_measuring_tile,
-    triton_rebuilding_tile,
-    window_at,
-)
+from .tiles import PackTiles, Tiles, divide, tile_position
+from .windows import PASS_WARPS, Shape, Window, count_tiles, triton_measuring_tile, triton_rebuilding_tile, window_at
 
 HAS_LOWERING = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 """jax 0.12.2 removed it. From there on these kernels run only in the interpreter."""

@@ -2,25 +2,18 @@
 
 import dataclasses
 import math
-from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental import pallas as pl
 
 from .cards import Card
-from .layout import MIN_DEPTH, next_power_of_two
-
-Shape: TypeAlias = tuple[int, int]
+from .layout import MIN_DEPTH
 
 ACCUMULATOR_REGISTERS = 192
 """The most of a thread's 255 that can hold sums."""
 
 RESERVED_BYTES = 6 * 1024
 """Shared memory that the stages leave for the compiler: barriers, alignment, and scratch for the epilogue."""
-
-PASS_WARPS = 8
-"""Of a block that measures or rebuilds in Triton."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,43 +80,6 @@ def triton_tiles(card: Card, sums: int) -> Tiles:
     exponent = entries.bit_length() - 1
     rows = min(1 << (exponent + 1) // 2, 128)
     return Tiles(rows, (1 << exponent) // rows, depth, warps, 4)
-
-
-def triton_measuring_tile(matrix: Shape, axis: int) -> Shape:
-    """Long on `axis`, so that reducing across the threads costs little, but at least a cache line wide."""
-    return _pass_tile(matrix, 64, 4096 if axis else 32)
-
-
-def triton_rebuilding_tile(matrix: Shape) -> Shape:
-    return _pass_tile(matrix, 8, 256)
-
-
-def _pass_tile(matrix: Shape, per_thread: int, widest: int) -> Shape:
-    rows, columns = map(next_power_of_two, matrix)
-    columns = min(columns, widest)
-    return min(rows, per_thread * 32 * PASS_WARPS // columns), columns
-
-
-def count_tiles(matrix: Shape, tile: Shape) -> Shape:
-    return -(-matrix[0] // tile[0]), -(-matrix[1] // tile[1])
-
-
-class Window(NamedTuple):
-    """The tile that one block of a pass takes."""
-
-    entry: Array  # of the batch
-    position: tuple[Array, Array]  # in tiles
-    tile: Shape
-
-    def span(self, axis: int) -> pl.Slice:
-        return pl.Slice(self.position[axis] * self.tile[axis], self.tile[axis])
-
-
-def window_at(block: Array, grid: Shape, tile: Shape) -> Window:
-    """Neighbouring blocks read neighbouring memory."""
-    rest, column = divide(block, grid[1])
-    entry, row = divide(rest, grid[0])
-    return Window(entry, (row, column), tile)
 
 
 def tile_position(index: Array, row_tiles: int, column_tiles: int, band: int) -> tuple[Array, Array, Array]:

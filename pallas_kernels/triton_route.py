@@ -13,9 +13,10 @@ from jax import Array, ShapeDtypeStruct
 
 from .jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob, Rounds
 from .layout import Tiled
-from .tiles import PASS_WARPS, PackTiles, Shape, Tiles, count_tiles, triton_measuring_tile, triton_rebuilding_tile
+from .tiles import PackTiles, Tiles
 from .triton_launch import launch
 from .triton_source import translate
+from .windows import PASS_WARPS, Shape, count_tiles, triton_measuring_tile, triton_rebuilding_tile
 
 
 def measure(job: MeasureJob, capability: tuple[int, int] | None) -> list[Array]:

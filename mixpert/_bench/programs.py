@@ -11,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from .._explanation import Explanation
-from .._lowering import _run, own_settings, plan_call, platform_of
+from .._lowering import own_settings, plan_call, platform_of
 from .._options import Options
 from .._prepare import unwrap
 from .._primitive import contraction_of, with_dots_replaced
@@ -81,7 +81,7 @@ class _Ours:
         def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
             contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
             self._call = call = plan_call(contraction, self._options, platform_of(), packing, 1)
-            result, outcome = _run(contraction, call.setup, lhs, rhs, packing, jnp.asarray(call._allowed))
+            result, outcome = call.run_with_outcome(lhs, rhs, packing)
             outcomes.append(outcome)
             return result
 

@@ -76,9 +76,14 @@ def test_the_best_packing_and_the_best_tiles_are_both_kept():
 
 
 @pytest.mark.parametrize("backend", [MosaicBackend(), PallasBackend()], ids=["mosaic", "pallas"])
-def test_the_sweep_starts_with_the_defaults_and_tries_the_cache_policy(backend):
+def test_the_sweep_starts_with_the_defaults_and_tries_what_each_back_end_has(backend):
     tried = list(candidates(backend))
-    assert tried[:5] == [*((sums, Settings()) for sums in CONFIGS), (1, Settings(PackTiles(evict_floats=True)))]
+    assert tried[:4] == [(sums, Settings()) for sums in CONFIGS]
+    clusters = {tiles.cluster for _, settings in tried for _, tiles in settings.tuned_tiles}
+    if backend.name == "mosaic":
+        assert tried[4] == (1, Settings(tuned_tiles=((1, Tiles(128, 256, 128, 8, 6, cluster=2)),)))
+    else:
+        assert (tried[4], clusters) == ((1, Settings(PackTiles(evict_floats=True))), {1})
     assert len(set(tried)) == len(tried)
 
 
