@@ -103,7 +103,11 @@ class _Memory(NamedTuple):
         return lax.bitcast_convert_type(plgpu.load(self.ref.at[place], layout=layout, optimized=False), self.dtype)
 
     def store(self, place: tuple[Any, ...], value: Array) -> None:
-        self.ref[place] = lax.bitcast_convert_type(value, self.ref.dtype)
+        value = lax.bitcast_convert_type(value, self.ref.dtype)
+        if hasattr(plgpu, "store"):  # from jax 0.12 on, a plain assignment takes only the patterns that it finds ideal
+            plgpu.store(self.ref.at[place], value, optimized=False)
+        else:
+            self.ref[place] = value
 
     @property
     def transposed(self) -> "_Memory":
