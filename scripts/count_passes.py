@@ -38,7 +38,7 @@ def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.
         contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
         call = plan_call(contraction, Options(**options), "cuda", None, 1)
         call = dataclasses.replace(call, setup=dataclasses.replace(call.setup, careful=None))
-        return call.run_with_outcome(lhs, rhs, None)[0]
+        return call.run_now(lhs, rhs, None)[0]
 
     with jax.enable_x64(operand.dtype == jnp.float64):
         return offline.compile_for(card, functools.partial(with_dots_replaced, jnp.matmul, dot), operand, operand)
