@@ -23,6 +23,8 @@ from .windows import Shape, Window, count_tiles, window_at
 Layout = Any
 
 MIN_LINES = 64  # the rows of one wgmma
+LONGEST_ROW = 2**23  # offsets within a tile, which has up to 256 rows, are INT32
+_FREE_PADDING = 2**22  # values
 _THREADS = 128
 _VECTOR = 4  # neighbours that one thread holds: 16 bytes of floats, and a word of INT8
 _MEASURED_PER_THREAD = 64  # enough that reducing across the threads costs little
@@ -32,8 +34,14 @@ _REBUILT_BYTES = 128  # that a thread reads. Much more would spill
 _PARAMETERS = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane, unsafe_no_auto_barriers=True)
 
 
+def can_measure(values: Array) -> bool:
+    """Unlike the later stages, measuring takes an operand whole, so padding a long vector could fill the card."""
+    padded = len(values) * math.prod(_padded_matrix(values))
+    return values.shape[-1] <= LONGEST_ROW and padded <= 2 * values.size + _FREE_PADDING
+
+
 def measure(job: MeasureJob, *, interpret: bool) -> list[Array]:
-    matrix = _padded_matrix(job.arguments)
+    matrix = _padded_matrix(job.arguments.stack)
     # Across the warps, Mosaic reduces at most 16 bytes of a thread at once.
     lines, layout = (16, _layout(32, _VECTOR)) if job.axis else (32, _layout(32, _VECTOR // 2))
     length = math.gcd(matrix[job.axis], _MEASURED_PER_THREAD * _THREADS // lines)
@@ -74,7 +82,7 @@ def pack(job: PackJob, tiles: PackTiles, *, interpret: bool) -> Tiled:
 
 
 def rebuild(job: RebuildJob, *, interpret: bool) -> Array:
-    matrix = _padded_matrix(job.arguments)
+    matrix = _padded_matrix(job.arguments.stack)
     columns = min(matrix[1], 32 * _VECTOR)
     entry_bytes = next_power_of_two(len(job.arguments.stack) * job.arguments.stack.dtype.itemsize)
     per_thread = min(max(_REBUILT_BYTES // entry_bytes, _VECTOR), 4 * _VECTOR)
@@ -158,8 +166,8 @@ def _spread(arguments: Any, window: Window, layout: Layout, axes: Shape) -> list
     return [*(spread(x, 0) for x in arguments.row_data), *(spread(x, 1) for x in arguments.column_data)]
 
 
-def _padded_matrix(arguments: Arguments) -> Shape:
-    rows, columns = (padded_size(size, MIN_LINES) for size in arguments.matrix)
+def _padded_matrix(values: Array) -> Shape:
+    rows, columns = (padded_size(size, MIN_LINES) for size in values.shape[-2:])
     return rows, columns
 
 
@@ -183,6 +191,11 @@ def _launch(
     scratch: Sequence[ShapeDtypeStruct] = (),
 ) -> list[Array]:
     """`block` gets its window, and then the arguments, `operands`, results and `scratch` with `_Memory` for arrays."""
+    if matrix[1] > LONGEST_ROW:
+        raise ValueError(
+            f"backend='mosaic' takes up to {LONGEST_ROW:,} columns at once, not {arguments.matrix[1]:,}. "
+            "Multiply by a part of the columns at a time, or use backend='triton' or 'xla'."
+        )
     grid, arrays = count_tiles(matrix, tile), (_padded(arguments, matrix), *operands)
     dtypes = jax.tree.map(lambda x: x.dtype, (*arrays, *results, *scratch))
     stored = _in_words if interpret else lambda x: x

@@ -30,7 +30,7 @@ def measure(job: MeasureJob, *, interpret: bool) -> list[Array]:
     grid = count_tiles(job.arguments.matrix, tile)
 
     def block(window: Window, arguments: Arguments, *partials: Ref) -> None:
-        terms = job.terms(*_load_tile(arguments, window))
+        terms = job.terms(*_load_tile(arguments, len(job.arguments.stack), window))
         for ref, reduced in zip(partials, job.reduced(terms, job.axis), strict=True):
             ref[window.position[job.axis], window.entry, window.span(1 - job.axis)] = reduced
 
@@ -42,7 +42,7 @@ def pack(job: PackJob, tiles: PackTiles, *, interpret: bool) -> Tiled:
     tile = job.tile(tiles.lines_of(job.arguments.stack))
 
     def block(window: Window, arguments: Arguments, rounds: Rounds | None, packed: Ref) -> None:
-        loaded = _load_tile(arguments, window, "evict_first" if tiles.evict_floats else None)
+        loaded = _load_tile(arguments, len(job.arguments.stack), window, "evict_first" if tiles.evict_floats else None)
         loaded = [x.T for x in loaded] if job.transposed else loaded
         place = window.entry, window.position[not job.transposed], window.span(job.transposed)
 
@@ -75,7 +75,7 @@ def rebuild(job: RebuildJob, *, interpret: bool) -> Array:
     tile = triton_rebuilding_tile(job.arguments.matrix)
 
     def block(window: Window, arguments: Arguments, result: Ref) -> None:
-        [entries] = job.finish(*_load_tile(arguments, window))
+        [entries] = job.finish(*_load_tile(arguments, len(job.arguments.stack), window))
         _store(result, window.entry, window.span(0), window.span(1), entries)
 
     grid = count_tiles(job.arguments.matrix, tile)
@@ -126,14 +126,11 @@ def _product_kernel(
         pl.when(round_ < rounds.active[0])(run)
 
 
-def _load_tile(arguments: Any, window: Window, eviction: str | None = None) -> list[Array]:
-    """`arguments` holds references."""
+def _load_tile(arguments: Any, stacked: int, window: Window, eviction: str | None = None) -> list[Array]:
+    """`arguments` holds references. Spare planes may follow the `stacked` arrays."""
     entry, rows, columns = window.entry, window.span(0), window.span(1)
     return [
-        *(
-            _load(arguments.stack, (jnp.int32(i), entry), rows, columns, eviction=eviction)
-            for i in range(arguments.stack.shape[0])
-        ),
+        *(_load(arguments.stack, (jnp.int32(i), entry), rows, columns, eviction=eviction) for i in range(stacked)),
         *(_load(ref, (entry,), rows)[:, None] for ref in arguments.row_data),
         *(_load(ref, (entry,), columns)[None, :] for ref in arguments.column_data),
         *(arguments.constants[index] for index in range(arguments.constant_count)),
@@ -201,14 +198,19 @@ def _launch(
 ) -> list[Array]:
     """Only the first dimension of a CUDA grid can pass 65,535, so the grid has no other."""
     # Inside a shard_map, Pallas takes an abstract value as it is, but asks of a ShapeDtypeStruct how it varies.
-    shapes = [jax.core.ShapedArray(x.shape, x.dtype) for x in map(_addressable, results)]
+    shapes = [jax.core.ShapedArray((len(x) + _spare_planes(x), *x.shape[1:]), x.dtype) for x in results]
     parameters = None if interpret else plt.CompilerParams(num_warps=warps, num_stages=stages)
     call = pl.pallas_call(kernel, shapes, grid=(blocks,), compiler_params=parameters, name=name, interpret=interpret)
-    return list(call(*operands))
+    return list(call(*jax.tree.map(_with_spare_planes, operands)))
 
 
-def _addressable(array: ShapeDtypeStruct) -> ShapeDtypeStruct:
+def _spare_planes(array: Array | ShapeDtypeStruct) -> int:
     """Pallas has signed 32-bit offsets up to 4 GiB, which wrap for bytes past 2 GiB. Spare planes get 64-bit ones."""
     if array.dtype.itemsize > 1 or not 2**31 < array.size <= 2**32:
-        return array
-    return ShapeDtypeStruct((2**32 // math.prod(array.shape[1:]) + 1, *array.shape[1:]), array.dtype)
+        return 0
+    return int(2**32 // math.prod(array.shape[1:]) + 1 - len(array))
+
+
+def _with_spare_planes(array: Array) -> Array:
+    spare = _spare_planes(array)
+    return jnp.pad(array, [(0, spare), *[(0, 0)] * (array.ndim - 1)]) if spare else array

@@ -73,8 +73,12 @@ class KernelBackend(XlaBackend, abc.ABC):
     def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
         return Operand(values, side, offsets)  # the kernels read either layout
 
+    def can_measure(self, values: Array) -> bool:
+        """No kernel reads complex values, and XLA needs no copy to part them."""
+        return not jnp.iscomplexobj(values)
+
     def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
-        if jnp.iscomplexobj(operand.values):  # no kernel reads these, and XLA needs no copy to part them
+        if not self.can_measure(operand.values):
             return super().measure(operand, terms)
         arguments, terms = _arguments(operand), _in_kernel_order(operand, terms)
         names = jax.eval_shape(terms, *arguments.scalars)

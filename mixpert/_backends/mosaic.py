@@ -36,6 +36,9 @@ class MosaicBackend(KernelBackend):
     def allows(self, tiles: Tiles, sums: int) -> bool:
         return super().allows(tiles, sums) and tiles.rows >= mosaic_product.WGMMA_ROWS * tiles.warps // 4
 
+    def can_measure(self, values: Array) -> bool:
+        return super().can_measure(values) and mosaic_passes.can_measure(values)
+
     def run_measure(self, job: MeasureJob) -> Sequence[Array]:
         return mosaic_passes.measure(job, interpret=self.interpret)
 

@@ -212,14 +212,30 @@ def test_xla_multiplies_s8_operands():
     assert {signature[:3] for signature in found} == {("s32", "s8", "s8")}
 
 
-def test_pallas_addresses_planes_between_2_and_4_gib_with_64_bits():
-    backend, n = available("pallas", H100), 16384
+def test_pallas_addresses_every_array_between_2_and_4_gib_with_64_bits():
+    operand = jax.ShapeDtypeStruct((1, 17000, 17000), jnp.float32)
+    with jax.enable_x64(True):
+        traced = str(jax.make_jaxpr(functools.partial(workload, available("pallas", H100), 1))(operand, operand))
+    sizes = [np.prod([int(x) for x in shape.split(",")]) for shape in re.findall(r"Ref\S*\{i8\[([\d,]+)\]", traced)]
+    assert 2**31 < 8 * operand.size <= 2**32
+    assert len(sizes) >= 6  # two packings write, the product reads two and writes one, and the rebuild reads that
+    assert min(sizes) > 2**32
 
-    def pack(values, offsets):
-        return planes(backend, Operand(values, "left", offsets), 9)
 
-    packed = jax.eval_shape(pack, jax.ShapeDtypeStruct((1, n, n), "float32"), jax.ShapeDtypeStruct((1, n), "int32"))
-    assert 2**31 < 9 * n * n <= 2**32 < packed.size
+def test_mosaic_does_not_pad_a_long_vector_whole():
+    a, b = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((1, 2**23), (2**23, 1)))
+    compiled = compiled_matmul(H100, "mosaic", a, b, config=mixpert.Residues(8)).compiled
+    assert compiled.memory_analysis().temp_size_in_bytes <= 3 * 4 * (a.size + b.size) + (64 << 20)
+
+
+def test_mosaic_refuses_rows_that_its_offsets_cannot_span():
+    def pack(columns):
+        values = jax.ShapeDtypeStruct((1, 128, columns), jnp.float32)
+        return offline.compile_for(H100, lambda x: planes(available("mosaic", H100), Operand(x, "right"), 1), values)
+
+    assert pack(2**23).kernels
+    with pytest.raises(ValueError, match=r"up to 8,388,608 columns at once, not 8,388,609\. .* backend='triton'"):
+        pack(2**23 + 1)
 
 
 @pytest.mark.parametrize("name", ["pallas", "triton"])
