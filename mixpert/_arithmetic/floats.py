@@ -153,8 +153,10 @@ def compose(head: Array, exponent: Array, dtype: DTypeLike) -> Array:
 def _float64_bits(magnitude: Array) -> Array:
     """Of the float64 nearest a positive INT64, ties to even, without the conversion that most GPUs are slow at."""
     length = bit_length(magnitude).astype(jnp.int64)
-    fraction = (magnitude << (63 - length)) - (1 << 62)
-    return ((length + 1022) << 52) + ((fraction + 511 + ((fraction >> 10) & 1)) >> 10)
+    fraction = (magnitude << (63 - length)) - (1 << 62)  # the 62 bits under the leading one, of which 52 stay
+    # Just under half of the last place, or half if that is odd. A carry goes on into the exponent, whose bias is 1023.
+    rounding = (1 << 9) - 1 + ((fraction >> 10) & 1)
+    return ((length - 1 + 1023) << 52) + ((fraction + rounding) >> 10)
 
 
 def narrow(values: Array, dtype: DTypeLike) -> Array:

@@ -50,7 +50,7 @@ def _same_bits(first: Array, second: Array) -> Array:
 @functools.cache
 def _lowered(backend: XlaBackend, sums: int, size: int, *, ragged: bool) -> jax.stages.Lowered:
     """It keeps what it compiles to."""
-    return workload.lower(backend, sums, *_operands(size, ragged=ragged))
+    return workload.lower(backend, sums, *_operands(size, ragged=ragged), is_usual=not ragged)
 
 
 def _call(backend: XlaBackend, sums: int, size: int, *, ragged: bool) -> Callable[[], Array]:
@@ -129,4 +129,7 @@ def _sweep(name: str, size: int, repeats: int, deadline: float, digests: dict[st
 if __name__ == "__main__":
     request = json.loads(sys.argv[1])
     with own_settings():
-        _sweep(**request) if "name" in request else _report(**reference(**request))
+        if "name" in request:
+            _sweep(**request)
+        else:
+            _report(**reference(**request))

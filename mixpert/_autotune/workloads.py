@@ -31,10 +31,10 @@ def operands(rows: int, inner: int, columns: int) -> tuple[Array, Array]:
     return a, b
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def workload(backend: Backend, sums: int, a: Array, b: Array) -> Array:
-    """Square operands, which are timed, run as on the usual way. Others get offsets and a count at run time."""
-    config, inner, is_usual = CONFIGS[sums], a.shape[2], a.shape == b.shape
+@functools.partial(jax.jit, static_argnames=("backend", "sums", "is_usual"))
+def workload(backend: Backend, sums: int, a: Array, b: Array, *, is_usual: bool = True) -> Array:
+    """As on the usual way, or else as on the careful one: with offsets, and a count that only run time knows."""
+    config, inner = CONFIGS[sums], a.shape[2]
     scale = _TOP_LIMB_SCALE + 8 * (config.a - 1 if isinstance(config, Limbs) else 2)
     recipe = scheme_of(config).recipe([config], 0 if is_usual else apart(jnp.int32(0)), inner, jnp.float32)
 

@@ -65,7 +65,7 @@ def summable(terms: Sequence[Array], count: int, bits: int) -> Array:
 
 
 def _exponent_terms(inner: int, clipped: bool, zero_offset: int, values: Array, offsets: Array) -> Terms:
-    """`zero_offset` keeps a zero under every other value. With no offsets it is 0, and half of this compiles away."""
+    """`zero_offset` keeps a zero under every other value. Without offsets it is 0, which halves a kernel's work."""
     sizes, tops, counted, shifted_fields = [], [], [], []
     for x in map(fields, real_parts(values)):
         size = (x.bits >> (x.fraction_bits - _LEADING_BITS)).astype(jnp.int32) & ((2 * x.bias + 2 << _LEADING_BITS) - 1)

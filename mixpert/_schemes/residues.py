@@ -98,7 +98,12 @@ def _encode(values: Array, offsets: Array, scale: Array, *row: Array | int) -> l
 
 
 def _weights(count: int, planes: int) -> list[int]:
-    """The constants of `_rebuild`, end to end, when only `count` of the planes ran."""
+    """The constants of `_rebuild`, in the order in which it takes them, when only `count` of the planes ran.
+
+    1. For each plane, its factor in its pair's y.
+    2. For each pair, `1 / (p q)` in fixed point.
+    3. For each place of `_WEIGHT_BITS`, that digit of each pair's `P / (p q)`, and of `-P`.
+    """
     moduli, whole = [*MODULI[:count], *[1] * (planes - count)], math.prod(MODULI[:count])
     pairs = [math.prod(moduli[index : index + 2]) for index in range(0, planes, 2)]
     constants = [pairs[i // 2] // p * _centred(pow(whole // p, -1, p), p) for i, p in enumerate(moduli)]
