@@ -5,19 +5,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from .._arithmetic.floats import integer_type, real_parts
-from .._backends.interface import Backend, Operand, Planes, Side, Terms
+from .._backends.interface import Backend, Operand, Planes, Side
 from .._schemes import Config
 from .angle import Extremes, extremes
 from .balance import evening_offsets
+from .fingerprint import fingerprint
 from .measure import measure, scales_of
 from .multiply import as_real, recipe_for
 from .problem import Problem
-
-_MIXER = np.uint32(0x9E3779B1)  # odd, and near 2**32 over the golden ratio, so it spreads every bit upward
 
 
 class Scaled(NamedTuple):
@@ -53,7 +50,7 @@ class Packing:
         return self.shape == (problem.batch, *sizes) and problem.pieces == 1
 
     def is_current(self, backend: Backend, a: Array, b: Array) -> Array:
-        return jnp.all(_fingerprint(backend, a if self.side == "left" else b) == self.fingerprint)
+        return jnp.all(fingerprint(backend, a if self.side == "left" else b) == self.fingerprint)
 
     def applied_to(self, values: Array) -> Scaled:
         return Scaled(Operand(values, self.side, self.offsets, (self.scales,), self.planes), self.extremes, None)
@@ -65,31 +62,5 @@ def make_packing(
     operand = backend.load(values, side, evening_offsets(backend, values, side) if balanced else None)
     operand, own, _ = scaled(backend, problem, config, operand, needs_proof=True)
     planes = backend.pack(recipe_for(problem, [config], 0), as_real(operand), keep=True).planes
-    arrays = operand.offsets_or_zeros, operand.line_data[0], own, planes, _fingerprint(backend, values)
+    arrays = operand.offsets_or_zeros, operand.line_data[0], own, planes, fingerprint(backend, values)
     return Packing(*arrays, side, config, backend.name, values.shape)
-
-
-def _fingerprint(backend: Backend, values: Array) -> Array:
-    """Two 32-bit checksums of the values and their places.
-
-    An optimizer can replace a pytree's floats and leave its integers.
-    """
-
-    def hashes(values: Array) -> Terms:
-        batch, row, column = (lax.broadcasted_iota(jnp.uint32, values.shape, axis) for axis in range(3))
-        state = _scrambled(_scrambled(_scrambled(batch) + row) + column)
-        for part in real_parts(values):
-            part = part.astype(jnp.float32) if part.dtype.itemsize < 4 else part  # as a product may widen it
-            bits = lax.bitcast_convert_type(part, integer_type(part.dtype))
-            for shift in range(0, 8 * part.dtype.itemsize, 32):
-                state = _scrambled(state ^ (bits >> shift).astype(jnp.uint32))
-        return Terms(sums={"first": state, "second": _scrambled(state)})
-
-    return jnp.stack([x.sum(dtype=jnp.uint32) for x in backend.reduce(hashes, [values], 2).values()])
-
-
-def _scrambled(x: Array) -> Array:
-    """One to one, and each bit of `x` reaches every bit. After a single round, two flipped signs often cancel."""
-    for shift in (16, 15):
-        x = (x ^ (x >> shift)) * _MIXER
-    return x ^ (x >> 16)

@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -10,13 +11,19 @@ from reference import entrywise_error, random
 import mixpert
 from mixpert import Limbs, Residues
 from mixpert._backends.xla import XlaBackend
-from mixpert._pipeline import packing
+from mixpert._pipeline.fingerprint import fingerprint
 
 X, W = random(0, (12, 300)), random(1, (300, 20))
 
 
 def size_in_bytes(tree):
     return sum(x.nbytes for x in jax.tree.leaves(tree))
+
+
+def distinct_checksums(operands):
+    with jax.enable_x64(True):
+        checksums = jax.jit(jax.vmap(functools.partial(fingerprint, XlaBackend())))(np.array(operands))
+    return len(np.unique(np.asarray(checksums), axis=0))
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +59,27 @@ def test_floats_that_changed_after_packing_are_noticed(weight):
 
 
 def test_no_two_flipped_signs_cancel_in_the_checksum():
-    checksum = jax.jit(jax.vmap(functools.partial(packing._fingerprint, XlaBackend())))
-    w = W[None, :32]
+    w = W[None, :8, :8]
     flips = 1 - 2 * np.eye(w.size, dtype=np.float32).reshape(-1, *w.shape)
-    with jax.enable_x64(True):
-        changes = np.asarray(checksum(w * flips)) - np.asarray(checksum(w[None]))
-    for lane in changes.T:
-        assert not np.isin(-lane, lane).any()
+    changed = [w * x * y for x, y in itertools.combinations(flips, 2)]
+    assert distinct_checksums([w, *changed]) == 1 + len(changed)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_the_checksum_sees_swaps_of_values_and_of_rows(dtype):
+    w = random(0, (2, 4, 5), dtype)
+    changed = [w[::-1], w[:, ::-1], w[:, :, ::-1], 2 * w]
+    for places in itertools.combinations(range(w.view(np.uint32).size), 2):
+        changed.append(w.copy())
+        changed[-1].view(np.uint32).flat[list(places)] = w.view(np.uint32).flat[list(places[::-1])]
+    assert distinct_checksums([w, *changed]) == 1 + len(changed)
+
+
+def test_two_far_places_of_a_large_weight_do_not_share_a_hash():
+    w = random(0, (1, 4096, 1024))
+    swapped = w.copy()
+    swapped[0, [2586, 276], [74, 0]] = w[0, [276, 2586], [0, 74]]
+    assert distinct_checksums([w, swapped]) == 2
 
 
 def test_a_16_bit_packing_serves_a_float32_result():
