@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from .._options import Options
-from .._pipeline.configs import check_config
+from .._pipeline.configs import check_config, choose_configs
 from .._schemes import SCHEMES, Config, Limbs
 from .grades import Grades, grade_together, shape_for
 from .progress import Progress, in_threads, silent
@@ -69,7 +69,10 @@ def bound_map(
         check_config(config, problem_of(dtype, inner))
     natives = native_subjects(dtype)
     # The automatic choice is first, since it compiles longest.
-    subjects = [Subject.of_mixpert(tol=tol), *(Subject.of_mixpert(config=config) for config in configs), *natives]
+    # Its scheme is named, or these few lines would take the direct way and say nothing of larger matrices.
+    usual, _ = choose_configs(problem_of(dtype, inner), Options(tol=tolerance))
+    proven = Subject.of_mixpert(tol=tol, scheme=usual and usual.scheme)
+    subjects = [proven, *(Subject.of_mixpert(config=config) for config in configs), *natives]
     title = f"{np.dtype(dtype).name}, K={inner}"
 
     a, b = np.ones(shape[:3], dtype), np.ones((shape[0], *shape[2:]), dtype)

@@ -1,4 +1,4 @@
-"""The search turned on mixpert itself: both schemes, every type, with a proof and without."""
+"""The search turned on mixpert itself: both schemes with a proof and without, and the sums in trees, in every type."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._schemes import SCHEMES
+from .._schemes import SCHEMES, Residues
 from .progress import Progress, silent
 from .searching import SHAPES, STRATEGIES, Finding, search_together
 from .strategies import (
@@ -31,6 +31,9 @@ TYPES = ("float32", "float64", "complex64", "complex128", "bfloat16", "float16")
 _SHORT_PER_LARGE = 20
 _SHORT_PER_LONG = 100
 
+_TREE_SHAPES = (16, 4, 75, 1), (8, 2, 300, 2)  # with trees that are not full: wide on two levels, and narrow on three
+_FALLBACK_TOL = 2.0**-49  # the default of 64-bit types
+
 _AIMED = (opposed_magnitudes,)
 _LIKELY_TO_FALL_BACK = (operands, range_ends, exponent_spread)
 
@@ -50,7 +53,7 @@ def attack_mixpert(
 ) -> Campaign:
     """Share at least `examples` operand pairs among the subjects and the pool of shapes. No two get the same pairs.
 
-    A third of them are aimed at the angle bound.
+    A third of them are aimed at the angle bound. A third as many again go to the direct way and the fallback on trees.
     """
     searches, findings, aimed = _searches(examples, dtypes), [], 0
     for index, (dtype, subject, shape, count, pool) in enumerate(searches):
@@ -91,7 +94,17 @@ def _searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
         subject = Subject.of_mixpert(scheme=scheme)
         searches.append(_Search(dtype, subject, LARGE_SHAPE, math.ceil(each / _SHORT_PER_LARGE), _LIKELY_TO_FALL_BACK))
         searches.append(_Search(dtype, subject, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG), [long_inner]))
-    return searches
+    return searches + _searches_of_trees(math.ceil(examples / 3), dtypes)
+
+
+def _searches_of_trees(examples: int, dtypes: Sequence[str]) -> list[_Search]:
+    direct, hopeless = Subject.of_mixpert(), Subject.of_mixpert(config=Residues(4), tol=_FALLBACK_TOL)
+    short = [(dtype, direct, shape) for dtype in dtypes for shape in (SHAPES[0], *_TREE_SHAPES)]
+    short += [(dtype, Subject.of_mixpert(bound="normwise"), _TREE_SHAPES[0]) for dtype in dtypes]
+    short += [(dtype, hopeless, shape) for dtype in dtypes if jnp.finfo(dtype).bits == 64 for shape in _TREE_SHAPES]
+    each = math.ceil(examples / len(short))
+    long = [_Search(x, direct, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG), [long_inner]) for x in dtypes]
+    return [*(_Search(*x, each, STRATEGIES) for x in short), *long]
 
 
 def _subjects(dtype: str) -> list[Subject]:

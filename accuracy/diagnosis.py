@@ -223,7 +223,7 @@ def _share(trial: Trial) -> float:
 
 def _lost(explanation: Explanation, trials: Sequence[Trial]) -> list[Floats]:
     """When the whole product falls back its record blames every row, so the best trial names the culprits."""
-    if explanation.int8_share == 0 and trials and _share(best := max(trials, key=_share)) < 1:
+    if explanation.fallback and explanation.int8_share == 0 and trials and _share(best := max(trials, key=_share)) < 1:
         return [np.flatnonzero(best.lost_rows), np.flatnonzero(best.lost_columns)]
     rows = explanation.unproven_rows + explanation.non_finite_rows
     columns = explanation.unproven_columns + explanation.non_finite_columns
@@ -253,6 +253,8 @@ def _explained(side: Literal["row", "column"], lines: Floats, others: Floats, lo
 
 def _alternatives(explanation: Explanation, results: Sequence[ConfigResult], options: dict[str, Any]) -> dict[str, str]:
     """Other calls worth trying, by what they give."""
+    if explanation.way == "direct":
+        return {}
     if explanation.int8_share == 1:
         return {"To learn if other data falls back": call_text(**options, fallback="warn")}
     if explanation.non_finite_rows or explanation.non_finite_columns:

@@ -112,7 +112,7 @@ def _answer(options: dict[str, Any], a: Floats, b: Floats) -> Answer:
         left, right = jnp.asarray(a), jnp.asarray(b)
         results, record = np.asarray(_compiled_matmul(left, right, **options)), explain(left, right, **options)
     lost = record.unproven_rows + record.unproven_columns + record.non_finite_rows + record.non_finite_columns
-    on_int8 = ~np.isin(np.arange(len(a)), [batch for batch, _ in lost])
+    on_int8 = ~np.isin(np.arange(len(a)), [batch for batch, _ in lost]) & (record.way != "direct")
     return Answer(
         results,
         min(record.error_bound, record.tol or np.inf),

@@ -12,6 +12,7 @@ from ._arithmetic.levels import value_at
 from ._errors import FallbackError, FallbackWarning
 from ._options import BoundName, FallbackName, Options
 from ._pipeline.configs import normwise_error
+from ._pipeline.direct import direct_error
 from ._pipeline.outcome import NO_RUNG, USUAL_RUNG, Outcome
 from ._pipeline.overlap import PROOF_PRODUCTS
 from ._pipeline.setup import Setup
@@ -24,22 +25,22 @@ Line: TypeAlias = tuple[int, int]
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation:
     """Attributes:
-    config: What ran on INT8, or None.
-    way: "usual" or "careful", or None if INT8 was never in question.
+    config: What ran on INT8, or None. On the direct way, the one whose bits a normwise result has.
+    way: "usual" or "careful" on INT8, "direct" without it, or None if the product is empty or known to fall back.
     products: All INT8 products, with the careful way's two for its proof. A complex product counts as four real ones.
-    int8_share: The fraction of entries that no fallback recomputed.
+    int8_share: The fraction of entries that INT8 served. On the direct way it is 0, though nothing falls back.
     error_bound: Proven for every entry, in the unit that `bound` names.
     bound: "entrywise", relative to `|a| @ |b|`, or "normwise", relative to `norm2(row) * norm2(column)`.
     tol: The tolerance in force, or None under `config=` alone.
     backend: The back end of the INT8 products.
-    fallback: "native", "float64" or "compensated", or None if INT8 served everything.
+    fallback: "native", "float64", "trees" or "compensated", or None if nothing fell back.
     reason: Why, and what to try if INT8 did not serve.
     unproven_rows, unproven_columns: The lines that fell back for want of a proof.
     non_finite_rows, non_finite_columns: The lines that fell back because they hold Inf or NaN.
     """
 
     config: Config | None
-    way: Literal["usual", "careful"] | None = None
+    way: Literal["usual", "careful", "direct"] | None = None
     products: int
     int8_share: float
     error_bound: float
@@ -86,16 +87,19 @@ def summarize(setup: Setup, options: Options, outcome: Outcome) -> Explanation:
     rung = int(outcome.rung)
     config = None if rung == NO_RUNG else setup.usual if rung == USUAL_RUNG else ladder[rung]
     served = int(((~outcome.rows).sum(1) * (~outcome.columns).sum(1)).sum())
-    share = 1.0 if problem.is_empty else served / problem.entries
+    share = 1.0 if problem.is_empty else 0.0 if setup.is_direct else served / problem.entries
 
     bounds = [fallback.error] if fallback and share < 1 else []
     if config is not None:
         proven = problem.with_rounding(value_at(int(outcome.error)))
         bounds.append(proven if setup.needs_proof else normwise_error(config, problem))
+    elif setup.is_direct:
+        bounds.append(direct_error(problem))
+    int8_products = config.products * problem.parts**2 if config and not setup.is_direct else 0
     return Explanation(
         config=config,
-        way="careful" if outcome.is_careful else "usual" if config else None,
-        products=PROOF_PRODUCTS * (rung >= 0) + (config.products * problem.parts**2 if config else 0),
+        way="direct" if setup.is_direct else "careful" if outcome.is_careful else "usual" if config else None,
+        products=PROOF_PRODUCTS * (rung >= 0) + int8_products,
         int8_share=share,
         error_bound=max(bounds, default=0.0),
         bound="entrywise" if setup.needs_proof else "normwise",
@@ -113,6 +117,9 @@ def summarize(setup: Setup, options: Options, outcome: Outcome) -> Explanation:
 def _reason(setup: Setup, options: Options, outcome: Outcome, config: Config | None, share: float) -> str:
     if setup.problem.is_empty:
         return "The product has no terms."
+    if setup.is_direct:
+        terms = f"the integers of {config} were multiplied whole" if config else "float64 products were summed in trees"
+        return f"Packing cannot pay at this shape, so {terms}. To run it on INT8, name a scheme."
     if setup.careful is None:
         return f"{config} ran with no check of the data. Its normwise bound holds for any finite input."
     ladder, fallback = setup.careful.ladder, f"the {setup.careful.fallback.name} product"
@@ -154,7 +161,7 @@ def _counted(rows: Array, columns: Array) -> str:
 
 
 def complain(explanation: Explanation, fallback: FallbackName) -> None:
-    if explanation.int8_share == 1 or fallback == "allow":
+    if explanation.fallback is None or fallback == "allow":
         return
     message = f"mixpert fell back from INT8. {explanation.reason}"
     if fallback == "raise":

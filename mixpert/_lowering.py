@@ -32,7 +32,9 @@ def _run(
     contraction: Contraction, setup: Setup, lhs: Array, rhs: Array, packing: Packing | None, allowed: Array
 ) -> Product:
     if contraction.layout is not None:
-        return on_mesh(contraction, contraction.layout, functools.partial(product, setup), lhs, rhs, packing, allowed)
+        multiply = functools.partial(product, setup)
+        keeps_order = setup.is_direct and setup.needs_proof
+        return on_mesh(contraction, contraction.layout, multiply, lhs, rhs, packing, allowed, keeps_order=keeps_order)
     result, outcome = product(setup, *contraction.matrices(lhs, rhs), packing, allowed)
     return result.reshape(contraction.result_shape), outcome
 
@@ -63,9 +65,9 @@ class Call:
 
     def run_inside_program(self, lhs: Array, rhs: Array, packing: Packing | None) -> Array:
         arguments = self.contraction, self.setup, lhs, rhs, packing, jnp.asarray(self._allowed)
-        if self.options.fallback == "allow" or self.setup.problem.is_empty:
+        if self.options.fallback == "allow" or self.setup.problem.is_empty or self.setup.is_direct:
             # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
-            is_shared = self.platform == "cpu" and self.setup.backend.devices == 1 and self.setup.needs_proof
+            is_shared = self.platform == "cpu" and self.setup.backend.devices == 1 and self.setup.careful
             return jnp.asarray(_shared_result(*arguments) if is_shared else _run(*arguments)[0])
         result, outcome = self.run_with_outcome(lhs, rhs, packing)
         tell = functools.partial(jax.debug.callback, self.complain, outcome)

@@ -58,15 +58,23 @@ def layout_of(contraction: Contraction, lhs: Any, rhs: Any, result: Any) -> Layo
 
 
 def on_mesh(
-    contraction: Contraction, layout: Layout, multiply: Callable[..., Product], lhs: Array, rhs: Array, *more: Any
+    contraction: Contraction,
+    layout: Layout,
+    multiply: Callable[..., Product],
+    lhs: Array,
+    rhs: Array,
+    *more: Any,
+    keeps_order: bool,
 ) -> Product:
     """Return `multiply(a, b, *more)` on batches of matrices, with the result in its own shape and sharding."""
     placement = layout.placement
 
     # Each device merges its own dimensions. That may reorder lines or terms, which changes no bit unless it
-    # would move a line to another piece.
+    # would move a line to another piece, or the sum `keeps_order`.
+    would_reorder = keeps_order and placement.inner and len(contraction.lhs_axes[2]) > 1
+
     def run(lhs: Array, rhs: Array, *more: Any) -> Product:
-        if contraction.problem.is_empty or contraction.problem.pieces > 1:
+        if contraction.problem.is_empty or contraction.problem.pieces > 1 or would_reorder:
             result, outcome = multiply(*contraction.matrices(lhs, rhs), *more)
             return result.reshape(contraction.result_shape), outcome
         matrix_specs = placement.values("left"), placement.values("right")

@@ -1,5 +1,6 @@
 """Exact products in Python integers, and the promise checked against them. Nothing here comes from mixpert's code."""
 
+import hashlib
 from fractions import Fraction
 from pathlib import Path
 
@@ -91,3 +92,10 @@ def random(seed, shape, dtype=np.float32):
     rng = np.random.default_rng(seed)
     values = rng.standard_normal(shape)
     return (values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def fixed_operand(name, dtype):
+    """48 x 48 values over 8 binades, from a hash, so that no library's generator or rounding has a say."""
+    words = np.frombuffer(hashlib.shake_128(name.encode()).digest(48 * 48 * 16), "<i8").reshape(2, 48, 48)
+    real, imaginary = np.ldexp((words >> 11).astype(np.float64), (words & 7).astype(np.int32) - 56)
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)

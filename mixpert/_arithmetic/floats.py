@@ -95,8 +95,9 @@ def last_place(x: Decomposed) -> Array:
 
 
 def nearest_integer(x: Array) -> Array:
-    """Of a float32 within 2**22, as INT32, ties to even. Adding 1.5 * 2**23 rounds it into the low bits."""
-    return lax.bitcast_convert_type(x + 1.5 * 2**23, jnp.int32) - 0x4B400000
+    """Ties go to even. Adding 1.5 * 2**23 rounds a float32 within 2**22 into its low bits, and likewise a float64."""
+    shifter, word = 1.5 * 2 ** int(jnp.finfo(x.dtype).nmant), integer_type(x.dtype)
+    return lax.bitcast_convert_type(x + shifter, word) - int(np.array(shifter, x.dtype).view(word))
 
 
 def rounded_digits(values: Array, scale: Array, count: int, bits: int) -> list[Array]:
@@ -106,15 +107,26 @@ def rounded_digits(values: Array, scale: Array, count: int, bits: int) -> list[A
     """
     if values.dtype.itemsize == 8:
         return _integer_digits(decompose(values), scale, count, bits)
-    # In float32 this takes half the instructions. Each step is exact, fused or not, and an underflow is far under 1/2.
-    word, field, *_ = fields(values)
-    moved = jnp.maximum(field + scale, 0) << 23 | word & ~(255 << 23)
-    rest = lax.bitcast_convert_type(jnp.where(field == 0, 0, moved), jnp.float32)
+    return digits_by_floats(values, scale, count, bits)
+
+
+def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list[Array]:
+    """Such digits in half the instructions. Each step is exact, fused or not, and an underflow is far under 1/2."""
+    x, dtype = fields(values), jnp.float64 if values.dtype.itemsize == 8 else jnp.float32
+    field = jnp.maximum(x.field + scale, 0).astype(x.bits.dtype)
+    moved = field << x.fraction_bits | x.bits & ~(2 * x.bias + 1 << x.fraction_bits)
+    rest = lax.bitcast_convert_type(jnp.where(x.field == 0, 0, moved), dtype)
     digits = []
     for index in range(count - 1, 0, -1):
-        digits.append(nearest_integer(rest * 2.0 ** (-bits * index)))
-        rest -= digits[-1].astype(jnp.float32) * 2.0 ** (bits * index)
-    return [nearest_integer(rest), *reversed(digits)]
+        digits.append(nearest_integer(rest * 2.0 ** (-bits * index)).astype(jnp.int32))
+        rest -= digits[-1].astype(dtype) * 2.0 ** (bits * index)
+    return [nearest_integer(rest).astype(jnp.int32), *reversed(digits)]
+
+
+def rounded_word(values: Array, scale: Array) -> Array:
+    """The same integer as one INT64, for floats of up to 32 bits and a magnitude under 2**51. It uses float64."""
+    power = lax.bitcast_convert_type((scale.astype(jnp.int64) + 1023) << 52, jnp.float64)
+    return nearest_integer(_flushed(values.astype(jnp.float32)).astype(jnp.float64) * power)
 
 
 def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[Array]:

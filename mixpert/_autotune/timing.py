@@ -9,11 +9,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backends.tuning import Rates
+from .._backends.xla import XlaBackend
+from .._lowering import platform_of
+from .._pipeline.costs import int8_bytes
+from .._pipeline.problem import Problem
 from .._stopwatch import calls_to_fill, mean_seconds
+from .workloads import CONFIGS, MAIN, workload
 
 _SAMPLES = 5
 _SAMPLE_SECONDS = 0.01
 _CHAINED_LAUNCHES = 256
+_THINNESS = 32  # with this many times fewer rows, the products take little of the time
 
 
 def seconds_per_call(call: Callable[[], Any]) -> float:
@@ -35,6 +41,13 @@ def measure_rates(values: Array) -> Rates:
         operand = (16 * values).astype(dtype)
         return seconds(lambda x: lax.dot_general(x, x, contracted, "highest", result_type), operand) / len(values) ** 3
 
+    # The passes do arithmetic and touch fresh memory, so on a CPU they move bytes far more slowly than a copy does.
+    thin = Problem(1, -(-len(values) // _THINNESS), len(values), len(values), values.dtype, values.dtype)
+
+    def few_rows(x: Array) -> Array:
+        result: Array = workload(XlaBackend(platform_of(values)), MAIN, x[:, : thin.rows], x)
+        return result
+
     def chain(x: Array) -> Array:
         chained: Array = lax.fori_loop(0, _CHAINED_LAUNCHES, lambda _, y: jnp.roll(y, 1), x)
         return chained
@@ -43,6 +56,6 @@ def measure_rates(values: Array) -> Rates:
         int8=per_term(jnp.int8, jnp.int32),
         float32=per_term(jnp.float32, jnp.float32),
         float64=per_term(jnp.float64, jnp.float64),
-        byte=seconds(lambda x: x + 1, values) / (2 * values.nbytes),
+        byte=seconds(few_rows, values[None]) / int8_bytes(CONFIGS[MAIN], thin),
         launch=seconds(chain, values[0]) / _CHAINED_LAUNCHES,
     )

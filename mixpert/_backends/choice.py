@@ -4,6 +4,9 @@ import dataclasses
 import functools
 import logging
 
+import jax
+import numpy as np
+
 from ..pallas_kernels.cards import Card, target_card
 from . import tuning
 from .catalog import kernel_backend, obstacle
@@ -17,8 +20,12 @@ __all__ = ["Rates", "rates", "resolve"]
 VERIFIED: dict[str, Tuning] = {}
 """By device kind, what `mixpert autotune` found on real hardware. No kernel has run on a GPU yet."""
 
-# Rough guesses that lean toward the fallback: a CPU with no INT8 instructions, and a GPU with fast float64.
-_CPU_RATES = Rates(int8=1.2e-11, float32=1.3e-11, float64=2.7e-11, byte=3e-10, launch=1e-6)
+# VNNI is a CPU's INT8 dot product, which XLA uses well from jax 0.11 on. NumPy finds it among Ice Lake's extensions.
+_HAS_VNNI = "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
+_CPU_INT8 = 3.5e-12 if _HAS_VNNI and jax.__version_info__ >= (0, 11) else 1.2e-11
+
+# Guesses, until `mixpert autotune` has run: two cores of a CPU, and a GPU with fast float64.
+_CPU_RATES = Rates(int8=_CPU_INT8, float32=1.3e-11, float64=2.7e-11, byte=4e-10, launch=1e-6)
 _GPU_RATES = Rates(int8=1.4e-15, float32=3.9e-14, float64=3.3e-14, byte=4e-13, launch=6e-6)
 
 

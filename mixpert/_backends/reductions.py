@@ -10,6 +10,7 @@ from jax import Array, lax
 from .interface import Terms, apart
 
 _FEWEST_IN_STRETCHES = 1 << 16  # with fewer elements, the extra steps cost more to compile than they save
+_LONGEST_PLAIN = 8  # up to this length, a CPU does not store the input of a plain reduction
 
 _Combine: TypeAlias = Callable[[Array, Array], Array]
 
@@ -31,9 +32,7 @@ def reduce(form: Form, terms: Callable[..., Terms], arrays: Sequence[Array], axi
     def flat_terms(*arrays: Array) -> list[Array]:
         maxima, sums = terms(*arrays)
         names[:], combines[:] = [*maxima, *sums], [lax.max] * len(maxima) + [lax.add] * len(sums)
-        if variadic and len(names) == 1:  # a second copy keeps it variadic
-            combines.append(combines[0])
-        return [*maxima.values(), *sums.values()] * (len(combines) // len(names))
+        return [*maxima.values(), *sums.values()]
 
     def reduced(terms: Sequence[Array], axis: int) -> list[Array]:
         return _reduced(terms, combines, axis, variadic)
@@ -52,7 +51,7 @@ def reduce(form: Form, terms: Callable[..., Terms], arrays: Sequence[Array], axi
 
     stretches = form.stretches if is_across and arrays[0].size >= _FEWEST_IN_STRETCHES else ()
     results = in_steps(flat_terms, arrays, stretches)
-    return dict(zip(names, results if len(results) == len(names) else [lax.max(*results)], strict=True))
+    return dict(zip(names, results, strict=True))
 
 
 def _part(x: Array, start: int, stop: int, axis: int) -> Array:
@@ -67,6 +66,8 @@ def _reduced(terms: Sequence[Array], combines: Sequence[_Combine], axis: int, va
     starts = [np.array(jnp.iinfo(x.dtype).min * (f is lax.max), x.dtype) for x, f in zip(terms, combines, strict=True)]
     if not variadic:
         return [lax.reduce(*each, (axis,)) for each in zip(terms, starts, combines, strict=True)]
+    if len(terms) == 1 and terms[0].shape[axis] > _LONGEST_PLAIN:  # a second copy keeps it variadic
+        return [lax.max(*_reduced([*terms] * 2, [*combines] * 2, axis, variadic))]
 
     def combine(xs: Sequence[Array], ys: Sequence[Array]) -> list[Array]:
         return [f(x, y) for f, x, y in zip(combines, xs, ys, strict=True)]

@@ -14,12 +14,17 @@ SHAPES: dict[str, Callable[[int], tuple[int, int, int, int]]] = {
     "deep": lambda n: (1, n // 8, 16 * n, n // 8),
     "batched": lambda n: (64, n // 8, n // 8, n // 8),
     "few-rows": lambda n: (1, n // 16, n, n),
+    "matrix-vector": lambda n: (1, n, n, 1),
+    "vector-matrix": lambda n: (1, 1, n, n),
+    "tiny-batch": lambda n: (5 * n, 4, 4, 4),
 }
 """(batch, rows, inner, columns) for a size n."""
 
 # The spread phi of `(rand - 0.5) * exp(phi * randn)`. At the second, nothing can be proven and everything falls back.
 _SPREADS = {"heavy-tailed": 1.0, "unprovable": 8.0}
-INPUTS = ("normal", *_SPREADS)
+INPUTS = ("normal", *_SPREADS, "sparse")
+
+_SPARSE_SHARE = 0.01
 
 
 class Case(NamedTuple):
@@ -37,8 +42,9 @@ class Case(NamedTuple):
 
         def operand(shape: tuple[int, ...]) -> NDArray[Any]:
             normal = rng.standard_normal(shape)
-            values = normal if kind == "normal" else (rng.random(shape) - 0.5) * np.exp(_SPREADS[kind] * normal)
-            return values.astype(self.dtype)
+            if kind in _SPREADS:
+                return (rng.random(shape) - 0.5) * np.exp(_SPREADS[kind] * normal)
+            return normal * (rng.random(shape) < _SPARSE_SHARE) if kind == "sparse" else normal
 
-        a, b = map(operand, self.operand_shapes)
+        a, b = (operand(shape).astype(self.dtype) for shape in self.operand_shapes)
         return a, b

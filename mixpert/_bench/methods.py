@@ -45,7 +45,7 @@ def _through_float64(a: Array, b: Array) -> Array:
 def proven_in_floats(a: Array, b: Array, tol: float) -> tuple[str, Callable[[], Array]]:
     """The name of the fallback that `matmul` has for `tol`, and a call that runs it on the whole product."""
     tightest = tightest_tol(jnp.result_type(a, b))
-    options, names = Options(tol=min(max(tol, tightest), 0.5), backend="xla"), []
+    options, names = Options(tol=min(max(tol, tightest), 0.5), scheme="residues", backend="xla"), []
 
     def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
         contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
@@ -74,10 +74,14 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
     def ours(**options: Any) -> Method:
         return Method(Options(backend=backend, **options))
 
+    def prepared(**options: Any) -> Method:
+        return ours(**options)._replace(operands=lambda a, b: (a, prepare(b, backend=backend, **options)))
+
     tol = 1e-6 if dtype == "float32" else None
     common = {
         "proven": ours(tol=tol),
         "normwise": ours(tol=tol, bound="normwise"),
+        "fastest": ours(tol=tol, scheme="fastest"),
         BASELINE: _native(lax.Precision.HIGHEST),
         CEILING: _bare_int8(),
     }
@@ -85,8 +89,8 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         return common
     presets = lax.DotAlgorithmPreset
     return common | {
-        "prepared": ours(tol=tol)._replace(operands=lambda a, b: (a, prepare(b, tol=tol, backend=backend))),
-        "fastest": ours(tol=tol, scheme="fastest"),
+        "prepared": prepared(tol=tol),
+        "prepared-normwise": prepared(tol=tol, bound="normwise"),
         "limbs8": ours(config=Limbs(3, products=8)),
         "limbs6": ours(config=Limbs(3, products=6)),
         "limbs3": ours(config=Limbs(2, products=3)),

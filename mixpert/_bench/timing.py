@@ -111,11 +111,15 @@ def take_turns(entrants: Mapping[str, Entrant], turns: int) -> list[Timing]:
             error=None if name == CEILING else error,
             temporary_bytes=program.run.memory_analysis().temp_size_in_bytes,
             compile_seconds=program.compile_seconds,
-            config=None if explanation is None else str(explanation.config or explanation.fallback),
+            config=None if explanation is None else _route(explanation),
             int8_share=None if explanation is None else explanation.int8_share,
         )
         for name, (program, _, _, error, explanation) in entrants.items()
     ]
+
+
+def _route(explanation: Explanation) -> str:
+    return "direct" if explanation.way == "direct" else str(explanation.config or explanation.fallback)
 
 
 def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
@@ -123,4 +127,5 @@ def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
     c, a, b = (np.asarray(x[0] if x.ndim == 3 else x) for x in (result, lhs, rhs))
     rows, columns = (slice(None, None, max(1, size // _SAMPLED_LINES)) for size in c.shape)
     left, right = a[rows].astype(np.longdouble), b[:, columns].astype(np.longdouble)
-    return float(np.max(np.abs(c[rows, columns] - left @ right) / (np.abs(left) @ np.abs(right))))
+    unit = np.maximum(np.abs(left) @ np.abs(right), np.finfo(a.dtype).smallest_normal)  # for an entry with no terms
+    return float(np.max(np.abs(c[rows, columns] - left @ right) / unit))

@@ -84,7 +84,7 @@ def _fields(sweep: Sweep, names: list[str]) -> dict[str, object]:
     return {
         "device": f"{sweep.device}, at n={sweep.size}",
         "GOP/s": ", ".join(products),
-        "memory": f"{1e-9 / rates.byte:,.1f} GB/s, and {1e6 * rates.launch:.2g} us a launch",
+        "memory": f"{1e-9 / rates.byte:,.1f} GB/s through the passes, and {1e6 * rates.launch:.2g} us a launch",
         **{name: verdict(name) for name in names},
         "default": sweep.tuning.default,
         "saved in": sweep.cache or "nothing was saved",

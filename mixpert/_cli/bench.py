@@ -18,14 +18,14 @@ _PLOT_FORMATS = (".png", ".svg", ".pdf")
 _LARGEST_SIZE = 32768
 
 # Off the square, the fixed configurations add compile time and say little that is new.
-_ONLY_WHEN_SQUARE = ("prepared", "limbs8", "limbs6", "limbs3")
+_ONLY_WHEN_SQUARE = ("prepared", "prepared-normwise", "limbs8", "limbs6", "limbs3")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size", type=positive_number, nargs="+", help="n (default: 4096 and 8192 on a GPU, else 1024)"
     )
-    parser.add_argument("--shape", choices=SHAPES, nargs="+", help="default: all but few-rows, at the first size")
+    parser.add_argument("--shape", choices=SHAPES, nargs="+", help="default: the first four")
     parser.add_argument("--input", choices=INPUTS, nargs="+", default=INPUTS[:2], help="default: the first two")
     parser.add_argument("--dtype", choices=("float32", "float64"), nargs="+", help="default: float64 only when square")
     parser.add_argument("--method", choices=methods("float32", None), nargs="+", help="besides highest and int8")

@@ -90,9 +90,9 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
     options = matmul_options(args)
     options.pop("fallback", None)  # applied once here, not on each timed call
     explanation = explain(a, b, **options)
-    if explanation.int8_share < 1 and args.fallback == "raise":
+    if explanation.fallback and args.fallback == "raise":
         raise FallbackError(explanation.reason)
-    if explanation.int8_share < 1 and args.fallback == "warn":
+    if explanation.fallback and args.fallback == "warn":
         print(f"mixpert: warning: {explanation.reason}", file=sys.stderr)
 
     product, seconds = _timed(lambda: matmul(a, b, **options))

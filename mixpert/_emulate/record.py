@@ -26,7 +26,8 @@ class _Tally:
     worst: Explanation | None = None
 
     def add(self, explanation: Explanation) -> None:
-        self.configs[explanation.config if explanation.int8_share else None] += 1
+        ran = "direct" if explanation.way == "direct" else explanation.config if explanation.int8_share else None
+        self.configs[ran] += 1
         self.shares.append(explanation.int8_share)
         if self.worst is None or explanation.int8_share < self.worst.int8_share:
             self.worst = explanation

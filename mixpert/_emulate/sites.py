@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 from .._explanation import percentage
 from .._primitive import product_p
@@ -35,7 +35,7 @@ class Site:
         is_unreached: Whether `strict=True` would refuse it.
         is_open: Whether `emulate` or a plan can still choose how it runs.
         calls: How often it ran. This and the rest are None or empty except from `explain`.
-        configs: How often each configuration ran, with None for a call that INT8 did not serve at all.
+        configs: How often each configuration ran, with "direct" for that way and None for any other call off INT8.
         int8_share: The worst of its calls'.
         int8_shares: Each call's, in order.
         reason: `Explanation.reason` of the worst call.
@@ -53,7 +53,7 @@ class Site:
     is_unreached: bool
     is_open: bool
     calls: int | None = None
-    configs: dict[Config | None, int] = dataclasses.field(default_factory=dict, hash=False)
+    configs: dict[Config | Literal["direct"] | None, int] = dataclasses.field(default_factory=dict, hash=False)
     int8_share: float | None = None
     int8_shares: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     reason: str | None = None
@@ -112,7 +112,8 @@ class Sites(Sequence[Site]):
             }
             for site in self
         ]
-        notes = [f"{numbers[site.name]}: {site.reason}" for site in self if site.reason and site.int8_share != 1]
+        reasons = dict.fromkeys(site.reason for site in self if site.reason and site.int8_share != 1)
+        notes = [f"{', '.join(numbers[x.name] for x in self if x.reason == reason)}: {reason}" for reason in reasons]
         if self.int8_share is not None:
             notes.append(f"INT8 served {percentage(self.int8_share)} of the work.")
         return "\n".join([table(rows), *notes])

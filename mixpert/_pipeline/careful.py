@@ -56,7 +56,7 @@ def careful_way(setup: Setup, careful: Careful, a: Array, b: Array, allowed: Arr
 def _looks_hopeless(problem: Problem, finest: Config, spread: Array, allowed: Array) -> Array:
     """A guess that most entries are too small for the finest step. It proves nothing, and can only cost time."""
     step = level_below(scheme_of(finest).widest_step([finest], problem.real_inner, "left").item())
-    is_hopeless = spread * BINADE > jnp.maximum(allowed - step, _NARROW_SPREAD * BINADE)
+    is_hopeless = spread * BINADE > jnp.maximum(allowed - step - BINADE, _NARROW_SPREAD * BINADE)
     return 2 * is_hopeless.sum() > problem.batch
 
 

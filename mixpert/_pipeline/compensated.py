@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.floats import ABSENT, decompose, real_parts
+from .trees import two_sum
 
 _TERMS_PER_STEP = 4
 _LOW_BITS = 27
@@ -43,12 +44,6 @@ def _split(values: Array, is_new: Array) -> tuple[Array, Array, Array]:
     return high * unit, (significand - high) * unit, jnp.where(significand == 0, ABSENT, x.exponent)
 
 
-def _two_sum(x: Array, y: Array) -> tuple[Array, Array]:
-    total = x + y
-    from_y = total - x
-    return total, (x - (total - from_y)) + (y - from_y)
-
-
 def _real_product(a: Array, b: Array) -> Array:
     inner = a.shape[2]
     width = min(_TERMS_PER_STEP, inner)
@@ -65,9 +60,9 @@ def _real_product(a: Array, b: Array) -> Array:
         for k in range(width):
             x, dx, y, dy = a_high[:, :, k, None], a_low[:, :, k, None], b_high[:, None, k], b_low[:, None, k]
             weight = _power_of_two(exponents[k] - exponent)
-            high, error = _two_sum(high, x * y * weight)
+            high, error = two_sum(high, x * y * weight)
             low += error + (x * dy + dx * (y + dy)) * weight
-        return *_two_sum(high, low), exponent
+        return *two_sum(high, low), exponent
 
     zeros = jnp.zeros((*a.shape[:2], b.shape[2]), jnp.float64)
     start = zeros, zeros, jnp.full(zeros.shape, 2 * ABSENT, jnp.int32)

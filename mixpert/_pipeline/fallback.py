@@ -9,9 +9,13 @@ from jax import Array, lax
 
 from .._arithmetic.floats import narrow, real_parts, unit_roundoff
 from .._backends.interface import Backend, Operand, Scratch
+from . import trees
 from .compensated import COMPENSATED_ERROR, compensated_product
 from .panels import in_panels, plan_panels
 from .problem import Problem
+
+# With the copies of a, b and c that each holds. One real product of the device's own fits the memory limit whole.
+_KINDS = {"trees": (trees.fallback_product, (0, 0, 5)), "compensated": (compensated_product, (3, 3, 7))}
 
 
 class Fallback(NamedTuple):
@@ -21,17 +25,14 @@ class Fallback(NamedTuple):
 
     def product(self, backend: Backend, problem: Problem, a: Array, b: Array) -> Array:
         """In the problem's working type."""
-        is_compensated, size = self.name == "compensated", self.dtype.itemsize
+        multiply, copies = _KINDS.get(self.name, (_float_product, (1, 1, 2) if problem.parts == 2 else (0, 0, 0)))
 
         def panel(left: Operand, right: Operand) -> Array:
-            multiply = compensated_product if is_compensated else _float_product
             return narrow(
                 multiply(left.values.astype(self.dtype), right.values.astype(self.dtype)), problem.working_type
             )
 
-        # One real product fits the memory limit whole. The others hold several arrays for each one.
-        copies = (3, 3, 7) if is_compensated else (1, 1, 2) if problem.parts == 2 else (0, 0, 0)
-        panels = plan_panels(backend, a, b, Scratch(*(size * count for count in copies)))
+        panels = plan_panels(backend, a, b, Scratch(*(self.dtype.itemsize * count for count in copies)))
         return in_panels(panel, Operand(a, "left"), Operand(b, "right"), panels)
 
 
@@ -54,6 +55,8 @@ def choose_fallback(problem: Problem, tol: float) -> Fallback:
         error = error if dtype == problem.result_type else problem.with_rounding(error)
         if error <= tol:
             return Fallback("native" if dtype == problem.working_type else "float64", dtype, error)
-    return Fallback(
-        "compensated", wide, problem.with_rounding(COMPENSATED_ERROR + (wide != problem.working_type) * 2.0**-53)
-    )
+    twice_rounded = (wide != problem.working_type) * 2.0**-53
+    error = problem.with_rounding(trees.fallback_error(problem.parts) + twice_rounded)
+    if error <= tol:
+        return Fallback("trees", wide, error)
+    return Fallback("compensated", wide, problem.with_rounding(COMPENSATED_ERROR + twice_rounded))

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from .._arithmetic.floats import narrow
 from .careful import careful_way
+from .direct import in_floats
 from .outcome import NO_RUNG, Product, blank_result, plain_outcome
 from .packing import Packing
 from .panels import deal, undeal
@@ -19,6 +20,8 @@ def product(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: 
     problem = setup.problem
     if problem.is_empty:
         result, outcome = blank_result(problem), plain_outcome(problem, NO_RUNG)
+    elif setup.is_direct and setup.needs_proof:
+        result, outcome = in_floats(problem, a, b), plain_outcome(problem, NO_RUNG)
     elif setup.careful and not setup.careful.ladder:
         result = setup.careful.fallback.product(setup.backend, problem, a, b)
         outcome = plain_outcome(problem, NO_RUNG)._replace(unproven_rows=jnp.ones((problem.batch, problem.rows), bool))

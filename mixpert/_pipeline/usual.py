@@ -9,6 +9,7 @@ from .._backends.interface import Side
 from .._schemes import Config
 from .angle import proven_error
 from .balance import opposite
+from .direct import in_integers
 from .multiply import multiply, recipe_for
 from .outcome import USUAL_RUNG, Product, plain_outcome
 from .packing import Packing, Scaled, scaled
@@ -44,6 +45,8 @@ def usual_way(
         conditions.append(outcome.error <= allowed)
 
     def product() -> Product:
+        if setup.is_direct:
+            return in_integers(backend, problem, config, left.operand, right.operand), outcome
         return multiply(backend, recipe_for(problem, [config], 0), left.operand, right.operand), outcome
 
     tops = (left.tops, right.tops) if packing is None else ()

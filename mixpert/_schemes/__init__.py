@@ -47,6 +47,9 @@ class Scheme(Protocol):
     def recipe(self, configs: Sequence[Any], index: int | Array, inner: int, dtype: DTypeLike) -> Recipe:
         """The product in `configs[index]`, rounded to the real `dtype`. Its line data is the scale."""
 
+    def direct_recipe(self, config: Any, inner: int, dtype: DTypeLike) -> Recipe:
+        """For the same bits without INT8 units. Its planes may be wider, it has no moduli, and its sums are INT64."""
+
 
 SCHEMES: dict[str, Scheme] = {Limbs.scheme: LimbScheme(), Residues.scheme: ResidueScheme()}
 

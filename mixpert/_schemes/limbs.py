@@ -152,3 +152,6 @@ class LimbScheme:
             tuple(groups.values()),
             functools.partial(_rebuild, tuple(groups), dtype),
         )
+
+    def direct_recipe(self, config: Limbs, inner: int, dtype: DTypeLike) -> Recipe:
+        return self.recipe([config], 0, inner, dtype)

@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from .._arithmetic.floats import rounded_digits
+from .._arithmetic.floats import digits_by_floats, rounded_digits, rounded_word
 from .._arithmetic.levels import BINADE, FRACTION_BITS, LOG_OVERSHOOT, level_below
 from .._backends.interface import ONE_PAIR, Moduli, Recipe, Side, pick
 from .._errors import checked_integer
@@ -178,6 +178,25 @@ class ResidueScheme:
             return Recipe(_encode, _encode, ONE_PAIR, lambda *x: rebuild(*x, *weights[index]), moduli)
         moduli = Moduli(table, pick(np.array(counts, np.int32), index), _residue)
         return Recipe(_encode, _encode, ONE_PAIR, rebuild, moduli, pick(np.array(weights, np.int32), index))
+
+    def direct_recipe(self, config: Residues, inner: int, dtype: DTypeLike) -> Recipe:
+        """The residues only stand for the product of the rounded lines. Here that is summed itself, digit by digit."""
+        value_bits = int(capacity(config.count, inner) + 1).bit_length()
+        is_one_word = np.dtype(dtype).itemsize == 4 and math.prod(MODULI[: config.count]) <= 2**64
+        # A sum has at most 8 pairs of digits for each k, and leaves the top two bits of its INT64 free.
+        bits = min(_DIGIT_BITS, (61 - (8 * inner).bit_length()) // 2)
+        places = range(1 if is_one_word else -(-value_bits // bits))
+
+        def encode(values: Array, offsets: Array, scale: Array) -> list[Array]:
+            if not is_one_word:
+                return digits_by_floats(values, scale + offsets, len(places), bits)
+            return [rounded_word(values, scale + offsets).astype(jnp.int32 if value_bits < 32 else jnp.int64)]
+
+        def rebuild(sums: Sequence[Array], row_scale: Array, column_scale: Array) -> Array:
+            return unscale(sums, -row_scale - column_scale, dtype, bits)
+
+        groups = tuple(tuple((i, w - i) for i in places if w - i in places) for w in range(2 * len(places) - 1))
+        return Recipe(encode, encode, groups, rebuild)
 
     def _capacities(self, configs: Sequence[Residues], inner: int) -> Bound:
         return per_config([capacity(config.count, inner) for config in configs])

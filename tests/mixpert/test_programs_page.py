@@ -8,6 +8,8 @@ from programs import in_float64, relative_error
 
 import mixpert
 
+pytestmark = pytest.mark.direct
+
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "programs.md"
 
 

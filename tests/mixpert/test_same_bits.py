@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 from checks import check_promise, run, slow
-from reference import entrywise_error, random
+from reference import entrywise_error, fixed_operand, random
 
 import mixpert
 from mixpert import Limbs, Residues, _lowering
@@ -23,14 +23,6 @@ from mixpert._pipeline import balance, panels, product
 from mixpert._pipeline.problem import Problem
 from mixpert._pipeline.setup import set_up
 from mixpert.pallas_kernels.cards import target_card
-
-
-def fixed_operand(name, dtype):
-    """48 x 48 values over 8 binades, from a hash, so that no library's generator or rounding has a say."""
-    words = np.frombuffer(hashlib.shake_128(name.encode()).digest(48 * 48 * 16), "<i8").reshape(2, 48, 48)
-    real, imaginary = np.ldexp((words >> 11).astype(np.float64), (words & 7).astype(np.int32) - 56)
-    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
-
 
 PINNED = {
     "residues": (np.float32, {"scheme": "residues"}, "50000f8c74cb50e9"),

@@ -1,0 +1,150 @@
+"""The direct way, for shapes at which packing cannot pay: each term is made where it is summed, and no plane is stored.
+
+Under the entrywise bound the terms are float64 products, summed in an order that the shape fixes. Narrower floats have
+exact products. Those of 64-bit types are rounded, and then cut to multiples of the smallest normal number. Either way
+fusing a product with its addition changes nothing, and no sum is subnormal, so devices agree.
+
+Under the normwise bound the terms are products of the integers that INT8 would multiply, so the bits are INT8's.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._arithmetic.floats import narrow, real_parts
+from .._backends.interface import Backend, Operand, Side, Terms, apart
+from .._schemes import Config, scheme_of
+from .problem import Problem
+from .trees import Compensated, joined, pairwise, terms_by_part, tree_error
+
+# The leaves of a tree. Far apart in memory they often share a set of a CPU's first cache, which has about 8 ways.
+_WIDTH = 8
+_WIDEST = 32
+
+# The most multiply-adds per value of a, b and c. docs/performance.md has the times at each limit.
+_FLOAT_REUSE = 5  # with more, the partial sums of 16-bit operands would pass the memory limit
+_FLOAT_REUSE_IN_ONE_TREE = 16  # it stores none, but most GPUs are slow at float64
+_INTEGER_REUSE = 1.5  # a value is rounded anew for each use, so with two rows a prepared operand's INT8 is quicker
+
+_VECTOR = 4  # trees that a CPU sums side by side
+_USES_TO_STORE = 64
+_SHORTEST_BLOCK = 128  # of k. A tree stays within its block, and so on one device if K is sharded
+
+
+def suits_floats(problem: Problem, tol: float) -> bool:
+    limit = _FLOAT_REUSE_IN_ONE_TREE if problem.inner <= _WIDEST else _FLOAT_REUSE
+    return _reuse(problem) <= limit and direct_error(problem) <= tol
+
+
+def suits_integers(problem: Problem) -> bool:
+    return _reuse(problem) <= _INTEGER_REUSE
+
+
+def _reuse(problem: Problem) -> float:
+    rows, inner, columns = problem.rows, problem.inner, problem.columns
+    return rows * inner * columns / (inner * (rows + columns) + rows * columns)
+
+
+def direct_error(problem: Problem) -> float:
+    """Of `in_floats` after the final rounding, over `|a| |b|`."""
+    width = _first_width(problem) if _is_wide(problem) else 2**48  # narrower types are one tree, well under this
+    return float(problem.with_rounding(tree_error(width, problem.parts)))
+
+
+@jax.disable_jit()  # each of JAX's operators is a `jit` of its own, which takes longer to trace than the operation
+def in_floats(problem: Problem, a: Array, b: Array) -> Array:
+    """In the working type."""
+    is_wide, smallest = _is_wide(problem), float(jnp.finfo(problem.working_type).smallest_normal)
+    multiply, width = _cut_product if is_wide else jnp.multiply, _first_width(problem)
+
+    def widened(values: Array) -> list[Array]:
+        parts = (part.astype(problem.working_real_type) for part in real_parts(values))
+        return [jnp.where(lax.abs(part) < smallest, 0, part).astype(jnp.float64) for part in parts]
+
+    def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
+        """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""
+        if uses < _USES_TO_STORE:
+            return map(widened, _dealt(values, width))
+        return zip(*(_dealt(part, width) for part in apart(widened(values))), strict=True)
+
+    pairs = zip(leaves(a[:, :, :, None], problem.columns), leaves(b[:, None], problem.rows), strict=True)
+    terms = [terms_by_part(multiply, x, y) for x, y in pairs]
+    totals = [_total(pairwise(lax.add, part), is_wide) for part in zip(*terms, strict=True)]
+    totals = [narrow(x, problem.working_real_type) for x in totals]
+    # Devices differ in the bits of a NaN, and compilers in the sign of a sum of zeros.
+    return joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals])
+
+
+def in_integers(backend: Backend, problem: Problem, config: Config, left: Operand, right: Operand) -> Array:
+    """In the working type. The operands have their scales, and no offsets but zeros."""
+    recipe = scheme_of(config).direct_recipe(config, problem.real_inner, problem.working_real_type)
+    names = [[f"{group} {part}" for group in range(len(recipe.groups))] for part in range(problem.parts)]
+    [row_scales], [column_scales] = left.spread_line_data, right.spread_line_data
+
+    def planes(side: Side, values: Array, scales: Array) -> list[Sequence[Array]]:
+        """Each as its parts."""
+        parts = (recipe.encoder(side)(x, np.int32(0), scales) for x in real_parts(values))
+        return list(zip(*([x.astype(jnp.int64) for x in part] for part in parts), strict=True))
+
+    def terms(_: Array, x: Array, x_scales: Array, y: Array, y_scales: Array) -> Terms:
+        xs, ys = planes("left", x, x_scales), planes("right", y, y_scales)
+        sums: dict[str, Array] = {}
+        for index, group in enumerate(recipe.groups):
+            by_part = zip(*(terms_by_part(jnp.multiply, xs[i], ys[j]) for i, j in group), strict=True)
+            sums |= {own[index]: functools.reduce(lax.add, part) for own, part in zip(names, by_part, strict=True)}
+        return Terms(sums=sums)
+
+    everywhere = jnp.zeros((problem.batch, problem.rows, problem.inner, problem.columns), bool)
+    arrays = left.values[..., None], row_scales[..., None], right.values[:, None], column_scales[:, None]
+    sums = backend.reduce(terms, [everywhere, *arrays], 2)
+    return joined([recipe.rebuild([sums[name] for name in own], row_scales, column_scales) for own in names])
+
+
+def _is_wide(problem: Problem) -> bool:
+    return problem.working_real_type.itemsize == 8
+
+
+def _first_width(problem: Problem) -> int:
+    return _WIDEST if problem.columns == 1 or problem.inner <= _WIDEST else _WIDTH
+
+
+def _cut_product(x: Array, y: Array) -> Array:
+    """Toward zero, so by less than the smallest normal number. Only some devices round up to that, so it goes too."""
+    product = x * y
+    bits = lax.bitcast_convert_type(product, jnp.int64)
+    dropped = jnp.maximum(53 - ((bits >> 52) & 2047).astype(jnp.int32), 0).astype(jnp.int64)
+    cut = lax.bitcast_convert_type(bits & (-1 << dropped), jnp.float64)
+    return jnp.where(lax.abs(product) <= 2.0**-1022, 0, cut)
+
+
+def _dealt(x: Array, width: int) -> list[Array]:
+    """Axis 2 as the leaves of as few trees as will do. Each is (batch, rows, blocks, lanes, columns)."""
+    blocks = math.gcd(x.shape[2], 1 << (x.shape[2] // (2 * _SHORTEST_BLOCK)).bit_length())
+    x = x.reshape(*x.shape[:2], blocks, -1, x.shape[3])
+    length = x.shape[3]
+    lanes = math.ceil(length / width)
+    if width == _WIDEST and lanes > _VECTOR // 2:
+        lanes += -lanes % _VECTOR
+    *leaves, _ = (x[:, :, :, start : start + lanes] for start in range(0, length, lanes))
+    # The last leaf is moved back to fit, less what it then shares with its neighbour. A CPU is slow to pad.
+    is_new = np.arange(lanes)[:, None] >= -length % lanes
+    return [*leaves, x[:, :, :, -lanes:] if is_new.all() else jnp.where(is_new, x[:, :, :, -lanes:], 0)]
+
+
+def _total(trees: Array, is_compensated: bool) -> Array:
+    """The sum of the first trees, as (batch, rows, columns)."""
+    sums: Any = Compensated(trees, jnp.zeros_like(trees)) if is_compensated else trees
+    add: Any = Compensated.plus if is_compensated else lax.add
+    while math.prod(jax.tree.leaves(sums)[0].shape[2:4]) > 1:
+        (first, *others), structure = jax.tree.flatten(sums)
+        # Stored before its axes merge, or a CPU would find each leaf's place by a division.
+        dealt = zip(*(_dealt(lax.collapse(x, 2, 4), _WIDTH) for x in (apart(first), *others)), strict=True)
+        sums = pairwise(add, [jax.tree.unflatten(structure, x) for x in dealt])
+    total: Array = sums.value if is_compensated else sums
+    return total[:, :, 0, 0]
