@@ -1,16 +1,17 @@
 """`matmul`, `dot_general` and `einsum`. JAX's own functions supply the shapes and types; only the products differ."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from ._contraction import DimensionNumbers
 from ._options import BackendName, BoundName, FallbackName, Options, SchemeName
-from ._prepare import Prepared, unwrap
+from ._prepare import Prepared, dense, unwrap
 from ._primitive import emulated, emulated_matmul
 from ._schemes import Config
 
@@ -91,7 +92,7 @@ def dot_general(
 
 
 def einsum(
-    subscripts: str,
+    subscripts: str | ArrayLike,
     /,
     *operands: ArrayLike | list[Any],
     optimize: str | bool | list[tuple[int, ...]] = "auto",
@@ -107,18 +108,29 @@ def einsum(
 ) -> Array:
     """`jnp.einsum` with `matmul`'s options. The promise holds for each pairwise contraction; `precision` is ignored."""
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
-    if not isinstance(subscripts, str):
-        raise TypeError(
-            f"einsum takes its subscripts as a string such as 'ij,jk->ik', not {type(subscripts).__name__}."
-        )
-    if any(isinstance(x, Prepared) for x in operands):
+    arguments: list[Any] = [subscripts, *operands]
+    # The other form is an operand and its axes' labels, in turns, and then perhaps those of the result.
+    places = range(1, len(arguments)) if isinstance(subscripts, str) else range(0, len(arguments) - 1, 2)
+    if any(isinstance(x, Prepared) for x in arguments):
         raise TypeError("einsum may reorder its operands, so it cannot use a packing. Use matmul, or pass x.values.")
-    native: Callable[..., Array] = functools.partial(
-        jnp.einsum,
-        subscripts,
-        optimize=optimize,
-        preferred_element_type=preferred_element_type,
-        out_sharding=out_sharding,
-    )
-    result: Array = emulated(native, options, *map(jnp.asarray, operands))
+    if not isinstance(subscripts, str) and not (places and all(map(_are_labels, operands[::2]))):
+        raise TypeError(
+            "einsum takes a string and then the operands, as in einsum('ij,j', a, b), or each operand and then a list "
+            "of labels for its axes, as in einsum(a, [0, 1], b, [1])."
+        )
+
+    def native(*arrays: Array) -> Array:
+        traced = dict(zip(places, arrays, strict=True))
+        return jnp.einsum(
+            *(traced.get(index, x) for index, x in enumerate(arguments)),
+            optimize=optimize,
+            preferred_element_type=preferred_element_type,
+            out_sharding=out_sharding,
+        )
+
+    result: Array = emulated(native, options, *(dense(arguments[index]) for index in places))
     return result
+
+
+def _are_labels(x: object) -> bool:
+    return isinstance(x, Sequence) or (isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind in "iu")

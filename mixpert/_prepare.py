@@ -74,7 +74,7 @@ def prepare(
     """
     check_choice("side", side, ("left", "right"))
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend)
-    values = jnp.asarray(x)
+    values = dense(x)
     if values.ndim == 0 or not jnp.issubdtype(values.dtype, jnp.inexact):
         raise TypeError(
             f"prepare takes a floating-point vector, matrix or stack of matrices, not {jax.typeof(values)}."
@@ -116,9 +116,15 @@ def _packing(values: Array, side: Side, options: Options) -> Packing | None:
         return pack(values) if fits else None
 
 
+def dense(x: Any) -> Array:
+    if hasattr(x, "todense"):
+        raise TypeError(f"mixpert multiplies dense arrays, not a {type(x).__name__}. Pass x.todense() or x.toarray().")
+    return jnp.asarray(x)
+
+
 def unwrap(a: Any, b: Any, options: Options) -> tuple[Array, Array, Packing | None]:
     """Return two arrays, and the packing to use. If both operands are prepared, it is the right one's."""
-    lhs, rhs = (x.values if isinstance(x, Prepared) else jnp.asarray(x) for x in (a, b))
+    lhs, rhs = (x.values if isinstance(x, Prepared) else dense(x) for x in (a, b))
     packing = None
     for operand, side in ((a, "left"), (b, "right")):
         if isinstance(operand, Prepared):

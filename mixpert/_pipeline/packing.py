@@ -1,10 +1,11 @@
 """What the usual way knows of one operand before it meets the other, and what `prepare` keeps of that."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._backends.interface import Backend, Operand, Planes, Side
@@ -43,11 +44,15 @@ class Packing:
     config: Config = field(metadata={"static": True})
     backend: str = field(metadata={"static": True})
     shape: tuple[int, ...] = field(metadata={"static": True})
+    working_type: np.dtype[Any] = field(metadata={"static": True})
 
     def fits(self, problem: Problem) -> bool:
-        """Broadcasting or merging axes may have changed the operand that was packed."""
+        """Broadcasting, merging axes or a wider result may have changed the operand that was packed."""
         sizes = (problem.rows, problem.inner) if self.side == "left" else (problem.inner, problem.columns)
-        return self.shape == (problem.batch, *sizes) and problem.pieces == 1
+        return (self.shape, self.working_type) == (
+            (problem.batch, *sizes),
+            problem.working_type,
+        ) and problem.pieces == 1
 
     def is_current(self, backend: Backend, a: Array, b: Array) -> Array:
         return jnp.all(fingerprint(backend, a if self.side == "left" else b) == self.fingerprint)
@@ -63,4 +68,4 @@ def make_packing(
     operand, own, _ = scaled(backend, problem, config, operand, needs_proof=True)
     planes = backend.pack(recipe_for(problem, [config], 0), as_real(operand), keep=True).planes
     arrays = operand.offsets_or_zeros, operand.line_data[0], own, planes, fingerprint(backend, values)
-    return Packing(*arrays, side, config, backend.name, values.shape)
+    return Packing(*arrays, side, config, backend.name, values.shape, problem.working_type)

@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 
 import mixpert
 from mixpert import Limbs, Residues
@@ -37,6 +39,7 @@ def test_bad_options(options, error, message):
         (lambda: Limbs(3, products=10), ValueError, "3 x 3 limbs must be an integer from 1 to 9"),
         (lambda: Residues(25), ValueError, "from 1 to 24, not 25"),
         (lambda: mixpert.matmul(A, A), TypeError, r"\(2, 4096\) and \(2, 4096\) do not match"),
+        (lambda: mixpert.einsum(A, B), TypeError, "list of labels"),
         (lambda: mixpert.matmul(A, 2.0), ValueError, "at least one axis"),
         (lambda: jax.jit(lambda tol: mixpert.matmul(A, B, tol=tol))(1e-6), TypeError, "cannot be traced"),
         (lambda: jax.jit(mixpert.explain)(A, B), TypeError, "outside jit"),
@@ -46,6 +49,25 @@ def test_bad_options(options, error, message):
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        mixpert.matmul,
+        mixpert.explain,
+        jax.jit(mixpert.matmul),
+        lambda a, b: mixpert.matmul(b.T, a),
+        lambda a, b: mixpert.dot_general(a, b, (((1,), (0,)), ((), ()))),
+        lambda a, b: mixpert.einsum("ij,jk", a, b),
+        lambda a, b: mixpert.prepare(a),
+    ],
+)
+def test_a_sparse_operand_is_refused_with_the_remedy(call):
+    sparse = [BCOO((np.ones(1), np.zeros((1, 2), int)), shape=(4096, 4096)), scipy.sparse.eye_array(4096)]
+    for a in sparse[:1] if hasattr(call, "lower") else sparse:  # JAX itself refuses SciPy's as an argument of jit
+        with pytest.raises(TypeError, match=r"dense arrays, not a .*todense"):
+            call(a, B)
 
 
 def test_configurations_are_values():

@@ -128,6 +128,16 @@ def test_a_narrower_result_does_not_use_a_packing_that_has_no_room_for_its_round
     np.testing.assert_array_equal(*(narrow(X, w, (((1,), (0,)), ((), ()))) for w in (prepared, W)))
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, pytest.param(np.float64, marks=slow)])
+def test_a_result_of_a_wider_type_uses_the_floats(dtype):
+    options = {"config": Limbs(2), "preferred_element_type": dtype}
+    with x64_for(dtype):
+        weights = mixpert.prepare(W, config=Limbs(2)), W
+        results = [np.asarray(mixpert.dot_general(X, w, (((1,), (0,)), ((), ())), **options)) for w in weights]
+    np.testing.assert_array_equal(*results, strict=True)
+    assert results[0].dtype == dtype
+
+
 def test_an_operand_too_thin_to_pack_within_the_size_limit_keeps_only_its_floats():
     prepared = mixpert.prepare(W[:1], config=Residues(7))
     assert prepared.config is None

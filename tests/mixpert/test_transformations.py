@@ -38,6 +38,19 @@ def test_jvp():
     assert_coarse(tangent, da @ B + A @ db)
 
 
+def test_a_tangent_from_both_operands_has_one_more_rounding():
+    a, b, da, db = (random(i, shape).astype(jnp.bfloat16) for i, shape in enumerate([(40, 1), (1, 40)] * 2))
+    _, tangent = jax.jvp(mixpert.matmul, (a, b), (da, db))
+    tol, u = 2.0**-7, 2.0**-8
+    assert entrywise_error(tangent, np.hstack([da, a]), np.vstack([b, db])) <= tol + u * (1 + tol)
+
+
+def test_einsum_takes_labels_in_place_of_a_string():
+    einsum = functools.partial(mixpert.einsum, config=Limbs(2))
+    assert_coarse(einsum(A, [0, 1], B[:, 0], [1]), A @ B[:, 0])
+    assert_coarse(jax.jit(lambda a, b: einsum(a, (..., 1), b, (1, 2), (2, ...)))(A, B), (A @ B).T)
+
+
 def test_second_derivative():
     hessian = jax.jit(jax.hessian(lambda x: (coarse(A, x) ** 2).sum() / 2))(B[:, 0])
     assert_coarse(hessian, A.T @ A)
