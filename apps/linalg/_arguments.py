@@ -1,11 +1,13 @@
 """The checks that the solvers share."""
 
+import functools
 import numbers
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from .._input import dense, rounded
 from .._products import roundoff
 
 # Rounding the exact answer costs one roundoff or two, and checking it costs another.
@@ -14,9 +16,9 @@ _LEAST_ROUNDOFFS = 4
 
 def floats(*arrays: ArrayLike) -> list[Array]:
     """In one type of at least 32 bits. Integers become JAX's default float."""
-    converted = [jnp.asarray(x) for x in arrays]
-    dtype = jnp.promote_types(jnp.result_type(*converted, float), jnp.float32)
-    return [x.astype(dtype) for x in converted]
+    given = list(map(dense, arrays))
+    dtype = jnp.promote_types(jnp.result_type(*given, float), jnp.float32)
+    return list(map(functools.partial(rounded, dtype=dtype, stacklevel=3), given))
 
 
 def check_matrix(a: Array, *, square: bool) -> None:

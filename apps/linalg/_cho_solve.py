@@ -9,10 +9,10 @@ from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from .._products import THIN, Backend, Product, Products, Scheme, full_precision, native
-from .._scaling import line_scales
+from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
 from ._arguments import check_matrix, check_right_side, floats
 from ._ladder import status_of
-from ._refine import random_column, ratio
+from ._refine import is_loss, random_column, ratio, right_side
 from ._result import Result, Status, reported, settled
 from ._tiles import adjoint, padded_with_identity, put, rows_from, take, tiling
 
@@ -59,8 +59,8 @@ def _forward(lower: Array, b: Array, product: Product) -> Array:
 @functools.partial(jax.jit, static_argnames="products")
 def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products) -> Result:
     lower, tiles = jnp.tril(lower), tiling(len(lower))
-    scales = line_scales(lower, 1)
-    scaled, rhs = lower * scales, (b if b.ndim == 2 else b[:, None]) * scales
+    rows = -top_exponents(exponents(lower), 1)
+    scaled, (rhs, excess) = shifted(lower, rows), right_side(b if b.ndim == 2 else b[:, None], rows)
     is_thin = tiles.panels == 1 or rhs.shape[1] < THIN
     product = (Products("native") if is_thin else products).within(full_precision(b.dtype), tiles.block, b.dtype)
     fixed = lax.stop_gradient(scaled)
@@ -76,18 +76,20 @@ def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products)
         transpose_solve=lambda _, rhs: invert(rhs.conj()).conj(),
     )
 
+    kept = surviving(x, rows + excess)
     mix = random_column(rhs.shape[1], b.dtype) * line_scales(x, 0).T
-    one_x, one_b = lax.stop_gradient((native(x, mix), native(rhs, mix)))
+    one_x, one_b = lax.stop_gradient((native(kept, mix), native(rhs, mix)))
     residual = jnp.linalg.norm(one_b - native(fixed, native(adjoint(fixed), one_x)))
     own_status = status_of(
         (~(jnp.isfinite(lower).all() & jnp.isfinite(b).all()), Status.NON_FINITE),
-        ((lower.diagonal() == 0).any(), Status.SINGULAR),
+        ((scaled.diagonal() == 0).any(), Status.SINGULAR),
+        (is_loss(x, kept), Status.UNDERFLOW),
         otherwise=Status.CONVERGED,
     )
     updates = sum(tiles.remainders) * tiles.block if product.config else 0
     return settled(
         Result(
-            value=(x * scales).reshape(b.shape),
+            value=shifted(x, rows + excess).reshape(b.shape),
             status=jnp.maximum(factor_status, own_status),
             error=ratio(residual, jnp.linalg.norm(fixed) ** 2 * jnp.linalg.norm(one_x) + jnp.linalg.norm(one_b)),
             iterations=jnp.int32(1),

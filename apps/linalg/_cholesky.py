@@ -14,7 +14,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
 from .._products import Backend, Product, Products, Scheme, native, roundoff
-from .._scaling import unit_scale
+from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, floats, tolerance
 from ._ladder import Attempt, Rung, climb, int8_share, make_ladder, status_of
 from ._refine import MOST_PROBE_STEPS, is_regular, smallest_singular_value
@@ -116,8 +116,8 @@ def _factor_jvp(products: Products, primals: Any, tangents: Any) -> tuple[Array,
 @functools.partial(jax.jit, static_argnames=("tol", "products"))
 def _cholesky(a: Array, tol: float, products: Products) -> Result:
     n, tiles = len(a), tiling(len(a))
-    scales = unit_scale(jnp.sqrt(jnp.abs(a.diagonal())))[:, None]
-    given = a * scales * scales.T
+    shifts = -(top_exponents(exponents(a.diagonal())[:, None], 1) >> 1)
+    given = shifted(a, shifts + shifts.T)
     symmetric = (given + adjoint(given)) / 2
     given, matrix = lax.stop_gradient((given, symmetric))
     diagonal = matrix.diagonal().real
@@ -145,7 +145,7 @@ def _cholesky(a: Array, tol: float, products: Products) -> Result:
     panels = (tiles.panels * tiles.block / 3 + sum(tiles.remainders)) * tiles.block**2 / 2
     return settled(
         Result(
-            value=_as_factor(products, symmetric, factor) / scales,
+            value=shifted(_as_factor(products, symmetric, factor), -shifts),
             status=last.status,
             error=last.error,
             iterations=last.iterations,

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._products import Backend, Products, Scheme
-from .._scaling import line_scales, unit_scale
+from .._scaling import exponents, shifted, top_exponents, unit_scale
 from ._arguments import check_matrix, check_right_side, floats, tolerance
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._qr import QR, factor_qr, qr_work
@@ -24,6 +24,7 @@ from ._refine import (
     ratio,
     refine,
     residual_product,
+    right_side,
     smallest_singular_value,
 )
 from ._result import Result, reported, settled
@@ -88,15 +89,18 @@ def _system(products: Products, a: Array, factors: QR, is_adjoint: bool = False)
 def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products) -> Result:
     is_wide = a.shape[0] < a.shape[1]
     tall, sides = adjoint(a) if is_wide else a, b if b.ndim == 2 else b[:, None]
-    (rows, columns), scales = tall.shape, line_scales(tall, 0)
-    padding = (rows, 0) if is_wide else (0, columns)
-    scaled = tall * scales, jnp.pad(sides * scales.T if is_wide else sides, (padding, (0, 0)))
+    (rows, columns), column_shifts = tall.shape, -top_exponents(exponents(tall), 0)
+    sides, excess = right_side(sides, column_shifts.T if is_wide else jnp.int32(0))
+    scaled = shifted(tall, column_shifts), jnp.pad(sides, ((rows, 0) if is_wide else (0, columns), (0, 0)))
+    # The answer is r or x. The other is left as it is.
+    answer_shifts = jnp.broadcast_to(excess if is_wide else column_shifts.T + excess, (a.shape[1], sides.shape[1]))
+    shifts = jnp.pad(answer_shifts, ((0, columns) if is_wide else (rows, 0), (0, 0)))
     matrix, rhs = lax.stop_gradient(scaled)
 
     def attempt(factors: QR) -> Attempt:
         system = _system(products, matrix, factors)
         regular = is_regular(system.apply, system.invert, rows + columns, matrix, _smallest(factors), system.weights)
-        return refine(system, rhs, tol, least_rounds=least_rounds, is_worth_it=regular)
+        return refine(system, rhs, tol, shifts=shifts, least_rounds=least_rounds, is_worth_it=regular)
 
     tiles = tiling(columns)
     ladder = make_ladder(products, tiles, [rows, tiles.block], a.dtype, refinable_bound(columns))
@@ -108,7 +112,7 @@ def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products
     sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
     return settled(
         Result(
-            value=(r if is_wide else x * scales.T).reshape(a.shape[1], *b.shape[1:]),
+            value=shifted(r if is_wide else x, answer_shifts).reshape(a.shape[1], *b.shape[1:]),
             status=last.status,
             error=last.error,
             iterations=last.iterations,

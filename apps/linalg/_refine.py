@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._products import Product, Products, roundoff
-from .._scaling import line_scales
+from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
 from ._ladder import Attempt, status_of
 from ._result import Status
 
@@ -102,10 +102,37 @@ class _Round(NamedTuple):
     is_gaining: Array
     rounds: Array
     iterations: Array
+    underflows: Array
 
 
-def refine(system: System, f: Array, tol: float, *, least_rounds: int = 1, is_worth_it: Array | bool = True) -> Attempt:
-    """Each round corrects z with cheap residuals, and ends with an accurate one that gives the error."""
+def right_side(b: Array, row_shifts: Array) -> tuple[Array, Array]:
+    """`b * 2**(row_shifts - excess)`, and each column's `excess`, which keeps it far from both ends of the range.
+
+    That is 0 for a column of ordinary size, so that its derivatives, which may have any size, are not scaled.
+    """
+    top, room = top_exponents(exponents(b) + row_shifts, 0), jnp.finfo(b.dtype).maxexp // 4
+    excess = top - jnp.clip(top, -room, room)
+    return shifted(b, row_shifts - excess), excess
+
+
+def is_loss(z: Array, kept: Array) -> Array:
+    """Whether the two differ in some column by more than a rounding of its largest entry."""
+    return (jnp.abs(z - kept).max(0) > roundoff(z.dtype) * jnp.abs(z).max(0)).any()
+
+
+def refine(
+    system: System,
+    f: Array,
+    tol: float,
+    *,
+    shifts: Array | int = 0,
+    least_rounds: int = 1,
+    is_worth_it: Array | bool = True,
+) -> Attempt:
+    """Each round corrects z with cheap residuals, and ends with an accurate one that gives the error.
+
+    The caller's answer is `z * 2**shifts`. What would underflow in that is dropped before the error is taken.
+    """
     scales = line_scales(f, 0)
     f = f * scales
 
@@ -114,12 +141,19 @@ def refine(system: System, f: Array, tol: float, *, least_rounds: int = 1, is_wo
 
     def step(state: _Round) -> _Round:
         d, count = _correction(system, state.residual, state.z, tol)
-        residual, error = system.check(f, state.z + d)
-        return _Round(state.z + d, residual, error, error < state.error / 2, state.rounds + 1, state.iterations + count)
+        z = surviving(state.z + d, jnp.minimum(shifts, 0) - exponents(scales))
+        residual, error = system.check(f, z)
+        counts = state.rounds + 1, state.iterations + count
+        return _Round(z, residual, error, error < state.error / 2, *counts, is_loss(state.z + d, z))
 
     unknown = jnp.full((), jnp.inf, f.real.dtype)
-    last = lax.while_loop(goes_on, step, _Round(jnp.zeros_like(f), f, unknown, jnp.bool(True), *jnp.zeros(2, "int32")))
-    status = status_of((~jnp.asarray(is_worth_it), Status.SINGULAR), (last.error <= tol, Status.CONVERGED))
+    start = _Round(jnp.zeros_like(f), f, unknown, jnp.bool(True), jnp.int32(0), jnp.int32(0), jnp.bool(False))
+    last = lax.while_loop(goes_on, step, start)
+    status = status_of(
+        (~jnp.asarray(is_worth_it), Status.SINGULAR),
+        (last.error <= tol, Status.CONVERGED),
+        (last.underflows, Status.UNDERFLOW),
+    )
     return Attempt(last.z / scales, status, last.error, last.iterations)
 
 
@@ -149,7 +183,8 @@ def _solution_jvp(equation: Equation, primals: Any, tangents: Any) -> tuple[Arra
 
     def solved(rhs: Array, adjoint: bool) -> Array:
         attempt = refine(equation.system(lax.stop_gradient(a), factors, adjoint), rhs, equation.tol)
-        return jnp.where(attempt.status == int(Status.CONVERGED), attempt.value, jnp.nan)
+        has_value = (attempt.status == int(Status.CONVERGED)) | (attempt.status == int(Status.UNDERFLOW))
+        return jnp.where(has_value, attempt.value, jnp.nan)
 
     # K is affine in a.
     _, moved = jax.jvp(lambda a: equation.apply(a, z), (a,), (tangents[0],))

@@ -20,6 +20,7 @@ class Status(enum.IntEnum):
     INDEFINITE = 4
     ASYMMETRIC = 5
     OVERFLOW = 6
+    UNDERFLOW = 7
 
 
 _CAUSES = {
@@ -30,6 +31,7 @@ _CAUSES = {
     "Add a multiple of the identity, or use solve.",
     Status.ASYMMETRIC: "The matrix is not symmetric (Hermitian) to within tol. Fill both triangles, or use solve.",
     Status.OVERFLOW: "The answer overflows {dtype}. Rescale the problem.",
+    Status.UNDERFLOW: "The answer underflows {dtype}. Rescale the problem.",
 }
 
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._products import Backend, Products, Scheme, roundoff
-from .._scaling import line_scales
+from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, check_right_side, floats, tolerance
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._lu import LU, factor_lu, lu_work
@@ -21,6 +21,7 @@ from ._refine import (
     ratio,
     refine,
     residual_product,
+    right_side,
     smallest_singular_value,
 )
 from ._result import Result, reported, settled
@@ -46,23 +47,24 @@ def solve(
     return reported(_solve(a, b, tolerance(tol, a.dtype, 16), Products(scheme, backend)))
 
 
-def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_scales: Array | None = None) -> System:
-    """`a` is equilibrated. Given its `column_scales`, the error also holds for the unknowns without them."""
+def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_shifts: Array | None = None) -> System:
+    """`a` is equilibrated. Given its `column_shifts`, the error also holds for the unknowns without them."""
     a = adjoint(a) if is_adjoint else a
     n, u = len(a), roundoff(a.dtype)
     product = residual_product(products, n, a.dtype)
+    row_sums = jnp.abs(a).sum(1, keepdims=True)
+    given_row_sums = row_sums if column_shifts is None else shifted(jnp.abs(a), -column_shifts).sum(1, keepdims=True)
 
     def check(b: Array, x: Array) -> tuple[Array, Array]:
-        def reach(scales: Array | float) -> Array:
-            return (jnp.abs(a) / scales).sum(1, keepdims=True) * jnp.abs(x.T * scales).max(1)
-
+        reach = row_sums * jnp.abs(x).max(0)
+        if column_shifts is not None:
+            reach = jnp.minimum(reach, given_row_sums * shifted(jnp.abs(x), column_shifts.T).max(0))
         image = product(a, x)
         residual = b - image
         norms = jnp.linalg.norm(a, axis=1, keepdims=True) * jnp.linalg.norm(x, axis=0)
         largest = jnp.abs(residual) + u * jnp.abs(image) + product.bound * norms
-        unit = jnp.abs(b) + (reach(1.0) if column_scales is None else jnp.minimum(reach(1.0), reach(column_scales)))
         # The last factor covers the rounding in these few lines.
-        return residual, ratio(largest, unit).max(initial=0) * (1 + 2 * (n + 8) * u)
+        return residual, ratio(largest, jnp.abs(b) + reach).max(initial=0) * (1 + 2 * (n + 8) * u)
 
     return System(
         functools.partial(products.working, a), factors.invert_adjoint if is_adjoint else factors.invert, check
@@ -73,15 +75,17 @@ def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_
 def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
     n, tiles = len(a), tiling(len(a))
     input_status = finite_status(a, b)
-    rows = line_scales(a, 1)
-    columns = line_scales(a * rows, 0)
-    scaled = a * columns * rows, (b if b.ndim == 2 else b[:, None]) * rows
+    rows = -top_exponents(exponents(a), 1)
+    columns = -top_exponents(exponents(a) + rows, 0)
+    sides, excess = right_side(b if b.ndim == 2 else b[:, None], rows)
+    scaled, shifts = (shifted(a, rows + columns), sides), columns.T + excess
     matrix, rhs = lax.stop_gradient(scaled)
 
     def attempt(factors: LU) -> Attempt:
         system = _system(products, matrix, factors, False, columns)
         smallest = smallest_singular_value(factors.invert, factors.invert_adjoint, matrix)
-        return refine(system, rhs, tol, is_worth_it=is_regular(system.apply, system.invert, n, matrix, smallest))
+        regular = is_regular(system.apply, system.invert, n, matrix, smallest)
+        return refine(system, rhs, tol, shifts=shifts, is_worth_it=regular)
 
     ladder = make_ladder(products, tiles, [tiles.block], a.dtype, refinable_bound(n))
     factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, input_status)
@@ -91,7 +95,7 @@ def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
     sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
     return settled(
         Result(
-            value=(x * columns.T).reshape(b.shape),
+            value=shifted(x, shifts).reshape(b.shape),
             status=last.status,
             error=last.error,
             iterations=last.iterations,

@@ -4,13 +4,20 @@ import numbers
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from .._input import dense, rounded
 
 
 def vectors(name: str, x: ArrayLike, features: int | None = None) -> Array:
     """One vector per row."""
-    x = jnp.asarray(x)
+    given = dense(x)
+    own = jax.dtypes.canonicalize_dtype(given.dtype)
+    # Integers that JAX would wrap around become floats.
+    wraps = own != given.dtype and own.kind in "iu" and not np.array_equal(given, given.astype(own))
+    x = rounded(given, np.float32 if wraps else own, stacklevel=3)
     if jnp.iscomplexobj(x):
         raise TypeError(f"{name} must be real. Put the real and imaginary parts side by side.")
     if x.ndim != 2 or x.size == 0:

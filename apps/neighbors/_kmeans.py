@@ -12,9 +12,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._products import Backend, Config, Products, Scheme, native
-from .._scaling import unit_scale
+from .._scaling import line_scales, shifted
 from ._arguments import count, vectors
-from ._search import Screen, configs_of, nearest, screens_for, squared_distances
+from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
 
 @jax.tree_util.register_dataclass
@@ -71,33 +71,46 @@ def kmeans(
 
 def _plus_plus(points: Array, k: int, draws: Array) -> Array:
     """Each centre is the best of a few points drawn in proportion to their squared distance from those before it."""
-    norms = jnp.square(points).sum(1)
+    scale = line_scales(points - points.mean(0), None)
+    centred = (points - points.mean(0)) * scale
+    norms = jnp.square(centred).sum(1)
+
+    def squares_from(index: Array) -> Array:
+        """From differences, since the product that ranks the trials cannot tell near points apart beside far ones."""
+        return jnp.square((points - points[index]) * scale).sum(1)
 
     def add(squares: Array, draw: Array) -> tuple[Array, Array]:
         totals = jnp.cumsum(squares)
-        trials = points[(totals[:-1] < draw[:, None] * totals[-1]).sum(1)]
-        to_trials = jnp.square(trials).sum(1)[:, None] + norms - 2 * native(trials, points.T)
-        nearer = jnp.clip(to_trials, 0, squares)
-        best = lax.top_k(-nearer.sum(1), 1)[1][0]  # argmin cannot lower float64 where the caller has x64 off
-        return nearer[best], trials[best]
+        trials = (totals[:-1] < draw[:, None] * totals[-1]).sum(1, dtype=jnp.int32)
+        to_trials = norms[trials][:, None] + norms - 2 * native(centred[trials], centred.T)
+        # argmin cannot lower float64 where the caller has x64 off.
+        best = trials[lax.top_k(-jnp.clip(to_trials, 0, squares).sum(1), 1)[1][0]]
+        return jnp.minimum(squares, squares_from(best)), best
 
-    first = points[(draws[0, 0] * len(points)).astype(jnp.int32)]
-    return jnp.concatenate([first[None], lax.scan(add, squared_distances(points, first), draws[1:])[1]])
+    first = (draws[0, 0] * len(points)).astype(jnp.int32)
+    _, others = lax.scan(add, squares_from(first), draws[1:])
+    return points[jnp.append(first, others)]
 
 
-def _means(points: Array, labels: Array, squares: Array, k: int) -> Array:
+def _means(points: Array, labels: Array, distances: Array, k: int) -> Array:
     def counts(labels: Array) -> Array:
         return jnp.zeros(k, jnp.int32).at[labels].add(1)
 
     def refilled() -> Array:
         is_empty = counts(labels) == 0
-        farthest = lax.top_k(squares, k)[1][jnp.cumsum(is_empty) - 1]
+        farthest = lax.top_k(distances, k)[1][jnp.cumsum(is_empty) - 1]
         return labels.at[jnp.where(is_empty, farthest, len(labels))].set(jnp.arange(k, dtype=jnp.int32), mode="drop")
 
-    labels = lax.cond((counts(labels) == 0).any() & (squares.max() > 0), refilled, lambda: labels)
+    labels = lax.cond((counts(labels) == 0).any() & (distances.max() > 0), refilled, lambda: labels)
     sizes = counts(labels)
-    means = jax.ops.segment_sum(points, labels, k) / jnp.maximum(sizes, 1)[:, None]
+    # About one of its own points, a cluster's sum loses nothing to the others or to the origin.
+    origins = points.at[jax.ops.segment_min(jnp.arange(len(points), dtype=jnp.int32), labels, k)].get(mode="clip")
+    means = origins + jax.ops.segment_sum(points - origins[labels], labels, k) / jnp.maximum(sizes, 1)[:, None]
     return jnp.where(sizes[:, None] > 0, means, means[lax.argmax(sizes, 0, jnp.int32)])
+
+
+def _frobenius_distance(x: Array, y: Array) -> Array:
+    return distances_between(distances_between(x, y), jnp.zeros(()))
 
 
 class _State(NamedTuple):
@@ -105,7 +118,7 @@ class _State(NamedTuple):
 
     centers: Array
     labels: Array
-    squares: Array
+    distances: Array
     iterations: Array
     converged: Array
     is_still: Array  # no label changed in this step
@@ -119,25 +132,24 @@ def _kmeans(
     draws = jax.random.uniform(jax.random.key(seed), (k, 2 + int(math.log(k))), jnp.float32)
     is_finite = jnp.isfinite(points).all() & (init is None or jnp.isfinite(init).all())
     with jax.enable_x64(True):
-        given = [jnp.where(is_finite, x, 0).astype(jnp.float64) for x in (points, init) if x is not None]
-        origin = given[0].mean(0)
-        scale = unit_scale(functools.reduce(jnp.maximum, (jnp.abs(x - origin).max() for x in given)))
-        points, *initial = ((x - origin) * scale for x in given)
-        small_move = tol * jnp.square(points).mean()
+        (points, *initial), shift = in_range(*(jnp.where(is_finite, x, 0) for x in (points, init) if x is not None))
+        small_move = jnp.sqrt(jnp.float64(tol) / points.size) * _frobenius_distance(points, points.mean(0))
 
         def step(state: _State) -> _State:
             """The first step only assigns, so that the search is compiled once."""
             is_first = state.iterations < 0
-            centers = lax.cond(is_first, lambda: state.centers, lambda: _means(points, state.labels, state.squares, k))
-            squares, labels, _ = nearest(centers, points, 1, screens)
-            converged = state.is_still | (~is_first & (jnp.square(centers - state.centers).sum() <= small_move))
+            means = functools.partial(_means, points, state.labels, state.distances, k)
+            centers = lax.cond(is_first, lambda: state.centers, means)
+            distances, labels, _ = nearest(centers, points, 1, screens)
+            converged = state.is_still | (~is_first & (_frobenius_distance(centers, state.centers) <= small_move))
             is_still = ~is_first & (labels[:, 0] == state.labels).all()
-            return _State(centers, labels[:, 0], squares[:, 0], state.iterations + 1, converged, is_still)
+            return _State(centers, labels[:, 0], distances[:, 0], state.iterations + 1, converged, is_still)
 
         start = initial[0] if initial else _plus_plus(points, k, draws.astype(jnp.float64))
         blank = jnp.zeros(len(points), jnp.int32), jnp.zeros(len(points)), jnp.int32(-1), *jnp.zeros(2, bool)
         last = lax.while_loop(lambda x: ~x.converged & (x.iterations < max_iter), step, _State(start, *blank))
-        centers, inertia = (last.centers / scale + origin).astype(dtype), (last.squares.sum() / scale**2).astype(dtype)
+        centers = shifted(last.centers, -shift).astype(dtype)
+        inertia = jnp.square(shifted(points - last.centers[last.labels], -shift)).sum().astype(dtype)
     return Clustering(
         jnp.where(is_finite, centers, jnp.nan),
         jnp.where(is_finite, last.labels, -1),

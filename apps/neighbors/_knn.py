@@ -10,9 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._products import Backend, Config, Products, Scheme
-from .._scaling import unit_scale
+from .._scaling import shifted
 from ._arguments import count, vectors
-from ._search import Screen, configs_of, nearest, screens_for
+from ._search import Screen, configs_of, in_range, nearest, screens_for
 
 
 @jax.tree_util.register_pytree_node_class
@@ -72,10 +72,9 @@ def knn(
 def _knn(points: Array, queries: Array, k: int, screens: tuple[Screen, ...], dtype: Any) -> tuple[Array, Array, Array]:
     is_sound = jnp.isfinite(queries).all(1, keepdims=True) & jnp.isfinite(points).all()
     with jax.enable_x64(True):
-        points, queries = (jnp.where(jnp.isfinite(x), x, 0).astype(jnp.float64) for x in (points, queries))
-        scale = unit_scale(jnp.maximum(jnp.abs(points).max(), jnp.abs(queries).max()))
-        squares, indices, doubtful = nearest(points * scale, queries * scale, k, screens)
-        distances = (jnp.sqrt(squares) / scale).astype(dtype)
+        (points, queries), shift = in_range(*(jnp.where(jnp.isfinite(x), x, 0) for x in (points, queries)))
+        distances, indices, doubtful = nearest(points, queries, k, screens)
+        distances = shifted(distances, -shift).astype(dtype)
     return jnp.where(is_sound, distances, jnp.nan), jnp.where(is_sound, indices, -1), doubtful
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._products import Config, Product, Products, full_precision, roundoff
+from .._scaling import exponents, line_scales, shifted, top_exponents, unit_scale
 
 # The fine screen separates points whose distance is a millionth of the data's spread.
 _FINE_BOUND = 2.0**-44
@@ -21,8 +22,10 @@ _FINE_BOUND = 2.0**-44
 _GROUPS = 16
 # Differences of coordinates may take this many times the room of a tile of distances.
 _COORDINATES_PER_ENTRY = 4
-# Beside the data's largest value, which is near 1, this covers everything that float32 flushes to zero.
+# Beside the data's largest value, which a screen brings near 1, this covers everything that float32 flushes to zero.
 _UNDERFLOW = 2.0**-100
+# The exponent of the largest coordinate. Sums of 2**40 differences stay finite, and the small ones have the most room.
+_TOP = 980
 
 
 class Screen(NamedTuple):
@@ -31,7 +34,7 @@ class Screen(NamedTuple):
 
 
 class Found(NamedTuple):
-    squares: Array  # (queries, k), ascending
+    distances: Array  # (queries, k), ascending
     indices: Array
     is_settled: Array
 
@@ -50,9 +53,20 @@ def configs_of(screens: tuple[Screen, ...]) -> tuple[Config, ...]:
     return tuple(screen.product.config for screen in screens if screen.product.config)
 
 
-def squared_distances(queries: Array, points: Array) -> Array:
-    """Along the last axis, from differences, which lose nothing far from the origin."""
-    return jnp.square(queries - points).sum(-1)
+def in_range(*arrays: Array) -> tuple[list[Array], Array]:
+    """Finite arrays as `nearest` takes them: in float64 and times `2**shift`. Then that shift."""
+    wide = [x.astype(jnp.float64) for x in arrays]
+    shift = _TOP - top_exponents(jnp.stack([exponents(x).max() for x in wide]), 0)[0]
+    return [shifted(x, shift) for x in wide], shift
+
+
+def distances_between(queries: Array, points: Array) -> Array:
+    """Along the last axis, from differences, which lose nothing far from the origin.
+
+    Each pair is scaled on its own, since no one scale keeps the squares of all distances in range.
+    """
+    scales = line_scales(queries - points, -1)
+    return jnp.sqrt(jnp.square((queries - points) * scales).sum(-1)) / scales[..., 0]
 
 
 def _tile_entries() -> int:
@@ -89,7 +103,7 @@ def _least(count: int, score: Callable[[Array], Array], points: Array, width: in
     return lax.scan(merge, start, (tiles, jnp.arange(len(tiles), dtype=jnp.int32) * rows))[0]
 
 
-def _screened(screen: Screen, points: Array, centre: Array, k: int, width: int, queries: Array) -> Found:
+def _screened(screen: Screen, points: Array, centre: Array, scale: Array, k: int, width: int, queries: Array) -> Found:
     """About the `centre`, a squared distance is `|q|^2 + |p|^2 - 2 q.p`, and `2 |q| |p| <= |q|^2 + |p|^2`."""
     features, u = points.shape[1], roundoff(screen.dtype)
     product_error = screen.product.bound if screen.product.config else 2 * features * u
@@ -97,23 +111,24 @@ def _screened(screen: Screen, points: Array, centre: Array, k: int, width: int, 
     kept = 1 - product_error - 16 * u - 4 * features * roundoff(np.float64)
 
     def centred(x: Array) -> tuple[Array, Array]:
-        return (x - centre).astype(screen.dtype), (kept * squared_distances(x, centre)).astype(screen.dtype)
+        x = (x - centre) * scale
+        return x.astype(screen.dtype), (kept * jnp.square(x).sum(-1)).astype(screen.dtype)
 
     def lower_bounds(tile: Array) -> Array:
         (q, q_squares), (p, p_squares) = centred(queries), centred(tile)
         return (q_squares[:, None] + p_squares - 2 * screen.product(q, p.T)).astype(jnp.float32)
 
     bounds, candidates = _least(2 * k + 1, lower_bounds, points, width)
-    squares = squared_distances(queries[:, None], points[candidates[:, :-1]])
-    squares, indices = lax.sort((squares, candidates[:, :-1]), num_keys=2)
+    distances = distances_between(queries[:, None], points[candidates[:, :-1]])
+    distances, indices = lax.sort((distances, candidates[:, :-1]), num_keys=2)
     unseen = bounds[:, -1].astype(jnp.float64) * (1 - 2 * roundoff(np.float32)) - _UNDERFLOW
-    return Found(squares[:, :k], indices[:, :k], squares[:, k - 1] < unseen)
+    return Found(distances[:, :k], indices[:, :k], jnp.square(distances[:, k - 1] * scale) < unseen)
 
 
 def _direct(points: Array, k: int, queries: Array) -> Found:
     width = _COORDINATES_PER_ENTRY * _tile_entries() // queries.size
-    squares, indices = _least(k, functools.partial(squared_distances, queries[:, None]), points, width)
-    return Found(squares, indices, jnp.ones(len(queries), bool))
+    distances, indices = _least(k, functools.partial(distances_between, queries[:, None]), points, width)
+    return Found(distances, indices, jnp.ones(len(queries), bool))
 
 
 def _settle(found: Found, queries: Array, search: Callable[[Array], Found], group: int) -> Found:
@@ -133,12 +148,13 @@ def _settle(found: Found, queries: Array, search: Callable[[Array], Found], grou
 
 
 def nearest(points: Array, queries: Array, k: int, screens: tuple[Screen, ...]) -> tuple[Array, Array, Array]:
-    """Squared distances, indices, and how many queries each screen left in doubt. Magnitudes must be at most 2."""
+    """Distances, indices, and how many queries each screen left in doubt. The arrays come from `in_range`."""
     entries, features = _tile_entries(), points.shape[1]
     width = min(len(points), 2 * int(entries**0.5))
     # A tile of queries holds its distances to a tile of points, and its candidates' coordinates.
     tiles = _split(queries, min(entries // width, _COORDINATES_PER_ENTRY * entries // (k * features)))
-    searches = [functools.partial(_screened, screen, points, points.mean(0), k, width) for screen in screens]
+    scale = unit_scale(jnp.maximum(jnp.abs(points).max(), jnp.abs(queries).max()))
+    searches = [functools.partial(_screened, screen, points, points.mean(0), scale, k, width) for screen in screens]
     searches.append(functools.partial(_direct, points, k))
 
     found = Found(*(x.reshape(-1, *x.shape[2:])[: len(queries)] for x in lax.map(searches[0], tiles)))
@@ -146,4 +162,4 @@ def nearest(points: Array, queries: Array, k: int, screens: tuple[Screen, ...]) 
     for search in searches[1:]:
         doubtful.append((~found.is_settled).sum(dtype=jnp.int32))
         found = _settle(found, queries, search, -(-tiles.shape[1] // _GROUPS))
-    return found.squares, found.indices, jnp.array(doubtful, jnp.int32)
+    return found.distances, found.indices, jnp.array(doubtful, jnp.int32)

@@ -13,7 +13,9 @@ from jax.typing import ArrayLike
 
 import mixpert
 
+from .._input import dense
 from .._products import Backend, Config, Product, Products, Scheme
+from .._scaling import ZERO, exponents
 from ._arguments import vectors
 
 _LONGEST_BYTE_SUM = (2**31 - 1) // 128**2
@@ -51,8 +53,8 @@ def similarity(
     integer type. The result is int32, or int64 if the bounds need that.
     """
     products = Products(scheme, backend)
-    a = vectors("a", _unwrapped(a))
-    b = a if b is None else vectors("b", _unwrapped(b), a.shape[1])
+    a = vectors("a", _unchanged(a))
+    b = a if b is None else vectors("b", _unchanged(b), a.shape[1])
     ranges = [_range(x, bounds) for x in (a, b)]
     inner = a.shape[1]
     largest = inner * operator.mul(*(max(-low, high) for low, high in ranges))
@@ -67,12 +69,17 @@ def similarity(
     return Similarity(value, exact, plan.product.config)
 
 
-def _unwrapped(x: ArrayLike) -> Array:
-    """With x64 off, JAX narrows NumPy's 64-bit values silently."""
-    converted = jnp.asarray(x)
-    if isinstance(x, np.ndarray) and x.dtype != converted.dtype and not np.array_equal(x, converted, equal_nan=True):
-        raise ValueError(f"The input must be whole numbers that {converted.dtype} holds. Enable jax_enable_x64.")
-    return converted
+def _unchanged(x: ArrayLike) -> Array:
+    """With x64 off, JAX narrows 64-bit values silently, and in a list NumPy rounds an integer beside a float."""
+    given = dense(x)
+    if isinstance(given, np.ndarray):
+        with np.errstate(over="ignore"):
+            kept = given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
+        exact = np.asarray(x, object) if isinstance(x, list | tuple) else given
+        if ((kept != exact) & (given == given)).any():
+            remedy = "Pass an integer array" if jax.enable_x64.value else "Enable jax_enable_x64"
+            raise ValueError(f"The input must be whole numbers that {kept.dtype} holds. {remedy}.")
+    return jnp.asarray(given)
 
 
 def _range(x: Array, bounds: tuple[int, int] | None) -> tuple[int, int]:
@@ -124,6 +131,9 @@ def _multiply(a: Array, b: Array, plan: _Plan, ranges: tuple[tuple[int, int], ..
         for x, (low, high) in zip((a, b), ranges, strict=True):
             wide = x.astype(jnp.float64)
             exact &= ((wide >= low) & (wide <= high) & (wide == jnp.round(wide))).all()
+            if jnp.issubdtype(x.dtype, jnp.floating):  # a subnormal number would pass for zero
+                sizes = exponents(x.astype(jnp.float32) if x.dtype.itemsize < 4 else x)
+                exact &= ((sizes == ZERO) | (sizes >= 0)).all()
         p, q = plan.offsets
         a, b = a.astype(jnp.int64) - p, b.astype(jnp.int64) - q
         left, right = a.astype(plan.dtype), b.astype(plan.dtype).T

@@ -113,6 +113,7 @@ def test_k_may_be_all_the_points_and_distances_have_gradients():
         (lambda: kmeans(WINE, 3, tol=-1), "tol"),
     ],
 )
+@pytest.mark.usefixtures("x64")
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
