@@ -1,32 +1,22 @@
-"""The one reader of arrays: `FILE` or `FILE:NAME`, in NumPy's, safetensors', MATLAB's and Matrix Market's formats."""
+"""The one reader of arrays: `FILE` or `FILE:NAME`, in the format that the file's ending names."""
 
 import contextlib
 import functools
 import math
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.io
 import scipy.sparse
 from numpy.typing import NDArray
 
-from . import matrix_market
-from .matrix_market import Unreadable
+from . import delimited, matlab, matrix_market, numpy_files
+from .stored import Stored, Unreadable
 
 DEFAULT_MEMORY_LIMIT = 2**31
 _MOST_NAMES_LISTED = 40
-
-
-class Stored(NamedTuple):
-    """An array of which only the header has been read."""
-
-    shape: tuple[int, ...]
-    itemsize: int
-    load: Callable[[], Any]
 
 
 def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> NDArray[Any]:
@@ -39,9 +29,10 @@ def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> NDArray[A
         loaded = stored.load()
     if not jnp.issubdtype(loaded.dtype, jnp.number) and loaded.dtype != bool:
         raise ValueError(f"{spec} holds {loaded.dtype} values, not numbers.")
-    # A MATLAB header does not say whether an array is complex.
+    # A MATLAB 4 header does not say whether an array is complex.
     _check_size(spec, loaded.shape, loaded.dtype.itemsize, memory_limit)
-    dense = loaded.toarray() if scipy.sparse.issparse(loaded) else loaded
+    with _reading(spec):
+        dense = loaded.toarray() if scipy.sparse.issparse(loaded) else loaded
     return np.asarray(dense, dense.dtype.newbyteorder("="), order="C")
 
 
@@ -109,47 +100,6 @@ def _contents(path: Path) -> dict[str, Stored]:
         return _FORMATS[suffix](path)
 
 
-def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (
-        np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    )(file)
-    return shape, dtype
-
-
-def _stored_npy(open_file: Callable[[], IO[bytes]]) -> Stored:
-    with open_file() as file:
-        shape, dtype = _npy_header(file)
-
-    def load() -> NDArray[Any]:
-        if dtype.hasobject:
-            raise Unreadable("it holds pickled Python objects, which are never loaded. Save a numeric array")
-        if dtype == np.dtype("V2"):
-            raise Unreadable("NumPy saved it without its type, as it does bfloat16. Save it as float32 or .safetensors")
-        with open_file() as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-
-    return Stored(shape, dtype.itemsize, load)
-
-
-def _npy(path: Path) -> dict[str, Stored]:
-    return {"": _stored_npy(lambda: path.open("rb"))}
-
-
-def _npz(path: Path) -> dict[str, Stored]:
-    def open_member(member: str) -> IO[bytes]:
-        with zipfile.ZipFile(path) as archive:
-            return archive.open(member)  # which keeps the file open until it is closed itself
-
-    with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.namelist() if member.endswith(".npy")]
-    contents = {member[: -len(".npy")]: _stored_npy(functools.partial(open_member, member)) for member in members}
-    if {"format", "shape", "data"} <= contents.keys():  # from scipy.sparse.save_npz
-        shape = tuple(contents["shape"].load().tolist())
-        return {"": Stored(shape, contents["data"].itemsize, lambda: scipy.sparse.load_npz(path))}
-    return contents
-
-
 def _safetensors(path: Path) -> dict[str, Stored]:
     from safetensors import safe_open
 
@@ -170,46 +120,20 @@ def _safetensors(path: Path) -> dict[str, Stored]:
     return {name: stored(name) for name in file.keys()}  # noqa: SIM118
 
 
-_MATLAB_ITEMSIZES = {"double": 8, "sparse": 8, "single": 4, "logical": 1} | {
-    f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)
-}
-
-
-def _matlab(path: Path) -> dict[str, Stored]:
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
-        raise Unreadable("it is in MATLAB's version 7.3 format. Save it again with -v7")
-
-    def load(name: str, kind: str) -> Any:
-        values = scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name]
-        # MATLAB stores whole-numbered doubles in the narrowest integers that hold them.
-        is_narrowed = kind in ("double", "single") and values.dtype.kind in "iu"
-        return values.astype(kind) if is_narrowed else values
-
-    variables = scipy.io.whosmat(path)
-    contents = {
-        name: Stored(shape, _MATLAB_ITEMSIZES[kind], functools.partial(load, name, kind))
-        for name, shape, kind in variables
-        if kind in _MATLAB_ITEMSIZES
-    }
-    if variables and not contents:
-        found = ", ".join(f"{name!r} is a {kind}" for name, _, kind in variables)
-        raise Unreadable(f"{found}. Save the matrix as a variable of its own")
-    return contents
-
-
 def _matrix_market(path: Path) -> dict[str, Stored]:
     header = matrix_market.read_header(path)
     itemsize = 16 if header.field == "complex" else 8
     return {"": Stored((header.rows, header.columns), itemsize, lambda: matrix_market.read(path, header))}
 
 
-_FORMATS = {
-    ".npy": _npy,
-    ".npz": _npz,
+_FORMATS: dict[str, Callable[[Path], dict[str, Stored]]] = {
+    ".npy": numpy_files.npy_contents,
+    ".npz": numpy_files.npz_contents,
     ".safetensors": _safetensors,
-    ".mat": _matlab,
+    ".mat": matlab.contents,
     ".mtx": _matrix_market,
     ".mtx.gz": _matrix_market,
     ".mm": _matrix_market,
     ".mm.gz": _matrix_market,
+    **{suffix: functools.partial(delimited.contents, x) for suffix, x in delimited.SEPARATORS.items()},
 }

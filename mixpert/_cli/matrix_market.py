@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.io
 
+from .stored import Unreadable
+
 _LONGEST_LINE = 2**16
 _REAL = r"-?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
 _VALUES = {
@@ -25,10 +27,6 @@ _VALUES = {
     "complex": ([_REAL, _REAL], "two numbers"),
     "pattern": ([], "no value"),
 }
-
-
-class Unreadable(ValueError):
-    """A fault in a file whose cause is known."""
 
 
 class Header(NamedTuple):
@@ -67,7 +65,13 @@ def read_header(path: Path) -> Header:
         )
     if not re.fullmatch(r"\d+ \d+( \d+)?", size):
         raise Unreadable(f"the banner is followed by {size[:40]!r}, not by the matrix's size")
-    return Header(*scipy.io.mminfo(io.StringIO(f"%%MatrixMarket {banner.partition(' ')[2]}\n{size}\n")))
+    header = Header(*scipy.io.mminfo(io.StringIO(f"%%MatrixMarket {banner.partition(' ')[2]}\n{size}\n")))
+    shape = f"{header.rows} x {header.columns}"
+    if header.layout == "array" and 0 in (header.rows, header.columns):  # SciPy's reader would divide by zero
+        raise Unreadable(f"its size is {shape}, so it holds no values. Correct the size")
+    if header.symmetry != "general" and header.rows != header.columns:
+        raise Unreadable(f"it is marked {header.symmetry} but is {shape}. Correct the size, or mark it general")
+    return header
 
 
 def read(path: Path, header: Header) -> Any:

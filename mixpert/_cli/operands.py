@@ -45,7 +45,10 @@ def add_memory_limit(parser: argparse.ArgumentParser) -> None:
 
 def add_operand_arguments(parser: argparse.ArgumentParser, several_types: bool = False) -> None:
     parser.add_argument(
-        "a", nargs="?", metavar="A", help="FILE or FILE:NAME, in .npy, .npz, .safetensors, .mat, .mtx or .mtx.gz"
+        "a",
+        nargs="?",
+        metavar="A",
+        help="FILE or FILE:NAME, in .npy, .npz, .safetensors, .mat, .mtx, .mtx.gz, .csv, .tsv or .txt",
     )
     parser.add_argument("b", nargs="?", metavar="B", help="leave it out if A holds arrays named a and b")
     parser.add_argument(

@@ -140,6 +140,8 @@ def test_gzipped_matrix_market(tmp_path):
         (MTX.replace("2 2 3", "2 2 2"), "past the 2 entries"),
         (MTX.replace("2 2 3", "2 2 999999999999"), "truncated, with 3 of"),
         (MTX.replace("general", "symmetric").replace("1 1 1234", "1 2 1234"), r"both \(2, 1\) and \(1, 2\)"),
+        (f"{BANNER} coordinate real symmetric\n2 3 1\n2 1 5", "marked symmetric but is 2 x 3"),
+        (f"{BANNER} array real general\n0 4\n", "0 x 4, so it holds no values"),
         (MTX.partition("\n")[2], "not a banner"),
         (MTX.partition("\n")[0], "not by the matrix's size"),
     ],
@@ -196,12 +198,12 @@ def test_the_limit_is_adjustable(tmp_path, file):
 
 
 def test_other_files(tmp_path):
-    (tmp_path / "x.csv").write_text("1,2")
+    (tmp_path / "x.xlsx").write_text("1,2")
     np.save(tmp_path / "text.npy", np.array(["1"]))
     header = json.dumps({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}}).encode()
     (tmp_path / "f8.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + b"\0")
     causes = {
-        "x.csv": "unknown kind",
+        "x.xlsx": "unknown kind",
         "gone.npy": "no such file",
         "": "folder",
         "text.npy": "not numbers",
