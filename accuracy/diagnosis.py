@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from .. import Explanation, explain, matmul
 from .._api import check_shapes
 from .._options import Options
-from .._pipeline.configs import check_config
+from .._pipeline.configs import check_config, choose_configs
+from .._pipeline.overlap import PROOF_PRODUCTS
 from .._schemes import Config
 from .progress import Progress, in_threads, silent
 from .reference import Errors, Floats, Reference, is_violation
@@ -45,6 +46,7 @@ class ConfigResult:
 
     Attributes:
         products: The INT8 products, without the careful way's two for its proof.
+        total_products: With those two, as `Explanation.products` counts them.
         proven: The entrywise bound over all finite entries, or None if it is not under 1.
         provable_share: The fraction of entries that it proves within `tol`.
         errors: Those of INT8 alone, before any fallback.
@@ -56,6 +58,10 @@ class ConfigResult:
     provable_share: float
     errors: Errors
     violated: bool
+    total_products: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "total_products", self.products + PROOF_PRODUCTS)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,10 @@ class LostLine:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`lost_rows` and `lost_columns` caused the fallback, and `lost_lines` explains the worst of them."""
+    """`lost_rows` and `lost_columns` caused the fallback, and `lost_lines` explains the worst of them.
+
+    `ladder` is what the careful way chooses from.
+    """
 
     dtype: str
     tol: float
@@ -97,6 +106,7 @@ class Diagnosis:
     violated: bool
     entry_errors: dict[str, Floats] = field(repr=False, metadata={"json": False})
     row_spans: Floats = field(repr=False, metadata={"json": False})  # of the checked rows
+    ladder: tuple[Config, ...] = ()
 
 
 def diagnose(
@@ -160,6 +170,7 @@ def diagnose(
         violated=ours.violates(min(explanation.error_bound, tolerance)) or any(x.violated for x in results),
         entry_errors={name: x.relative_errors()[0] for name, x in ({call_text(**options): ours} | natives).items()},
         row_spans=_spans(a[reference.rows]),
+        ladder=choose_configs(problem_of(a.dtype, len(b), len(a), b.shape[1]), Options(tol=tol))[1],
     )
 
 
@@ -251,18 +262,26 @@ def _explained(side: Literal["row", "column"], lines: Floats, others: Floats, lo
     ]
 
 
+def cheapest_proving(results: Sequence[ConfigResult]) -> ConfigResult | None:
+    """Of those that prove `tol` on every entry."""
+    return min((x for x in results if x.provable_share == 1), key=lambda x: x.products, default=None)
+
+
 def _alternatives(explanation: Explanation, results: Sequence[ConfigResult], options: dict[str, Any]) -> dict[str, str]:
     """Other calls worth trying, by what they give."""
     if explanation.way == "direct":
         return {}
+    cheapest = cheapest_proving(results)
     if explanation.int8_share == 1:
-        return {"To learn if other data falls back": call_text(**options, fallback="warn")}
+        alternatives = {"To learn if other data falls back": call_text(**options, fallback="warn")}
+        if cheapest and cheapest.total_products < explanation.products:
+            alternatives["Fewer products on these matrices"] = call_text(tol=explanation.tol, config=cheapest.config)
+        return alternatives
     if explanation.non_finite_rows or explanation.non_finite_columns:
         return {}  # only the fallback gets their entries right
     alternatives = {"All on INT8, with the weaker normwise promise": call_text(**options, bound="normwise")}
-    if proving := [result for result in results if result.provable_share == 1]:
-        config = min(proving, key=lambda result: result.products).config
-        alternatives["All on INT8, with more products"] = call_text(tol=explanation.tol, config=config)
+    if cheapest:
+        alternatives["All on INT8, with more products"] = call_text(tol=explanation.tol, config=cheapest.config)
     elif bounds := [(result.proven, result.config) for result in results if result.proven is not None]:
         bound, config = min(bounds, key=lambda pair: pair[0])
         if (tol := 10.0 ** math.ceil(math.log10(2 * bound))) < 1:

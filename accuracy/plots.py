@@ -96,7 +96,7 @@ def diagnosis_plots(found: Diagnosis) -> list[Plot]:
         "proven": [x.proven for x in results],
         "measured": [x.errors.entrywise for x in results],
     }
-    names, products = [str(x.config) for x in results], [x.products for x in results]
+    names, products = [str(x.config) for x in results], [x.total_products for x in results]
     by_products, axes = _against_products("entrywise error", names, products, series)
     axes.axhline(found.tol, color="black", linewidth=1, label="tol")
     axes.plot(
@@ -116,7 +116,10 @@ def diagnosis_plots(found: Diagnosis) -> list[Plot]:
         panel.set(title=short_name(name), xlabel=f"{kind}column", ylabel="" if index else f"{kind}row")
     heat.colorbar(image, ax=list(panels), label="error over |a| @ |b|")
     return [
-        _finished("Error against products. Exact results and missing bounds are left out.", by_products),
+        _finished(
+            "Error against products, with those of the proof. Exact results and missing bounds are left out.",
+            by_products,
+        ),
         _finished("Error against spread, a point for each checked row that is not exact.", by_spread),
         Plot("Heat map of each checked entry's error. Exact entries are grey.", heat),
     ]

@@ -1,12 +1,13 @@
 """A report in words and tables, as plain text that the terminal and the page both lay out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._explanation import percentage
+from .._explanation import Explanation, percentage
+from .._pipeline.overlap import PROOF_PRODUCTS
 from .bounds import BoundMap, MapRow
 from .campaign import Campaign
-from .diagnosis import Diagnosis, DynamicRange, LostLine
+from .diagnosis import Diagnosis, DynamicRange, LostLine, cheapest_proving
 from .grades import BLAS_THRESHOLD
 from .reference import Errors
 from .searching import Finding
@@ -135,10 +136,16 @@ def diagnosis_sections(found: Diagnosis, names: Sequence[str] = ("a", "b"), note
         else f"on a sample of {found.checked_entries:,} of the {found.entries:,} entries (seed {found.seed})"
     )
     rows = [
-        (str(x.config), str(x.products), percentage(x.provable_share), number(x.proven), *measured(x.errors))
+        (
+            str(x.config),
+            _with_proof(x.total_products),
+            percentage(x.provable_share),
+            number(x.proven),
+            *measured(x.errors),
+        )
         for x in found.configs
     ]
-    ours = str(record.products), percentage(record.int8_share), number(record.error_bound), *measured(found.errors)
+    ours = _products(record), percentage(record.int8_share), number(record.error_bound), *measured(found.errors)
     rows.append(("mixpert.matmul", *ours))
     rows += [(short_name(name), "", "", "", *measured(errors)) for name, errors in found.native_errors.items()]
     return [
@@ -152,19 +159,51 @@ def diagnosis_sections(found: Diagnosis, names: Sequence[str] = ("a", "b"), note
         Section(
             f"Configurations at tol = {found.tol:.3g}",
             f"Errors are measured in exact arithmetic {checked}. The proven and entrywise errors are over |a| @ |b|. "
-            "A configuration's row is for INT8 alone, on balanced operands. That of mixpert.matmul includes the "
-            "proof's products and any fallback.",
+            "A configuration's row is for INT8 alone, on the careful way, which balances the operands and spends "
+            f"{PROOF_PRODUCTS} more products on its proof. The row of mixpert.matmul includes any fallback.",
             ("", "INT8 products", "proves tol on", "proven", "entrywise", "normwise", "Frobenius", "BLAS ratio"),
             rows,
         ),
         Section(
             "The call",
-            record.reason,
+            " ".join([record.reason, *_why_these_products(found)]),
             code="\n\n".join([found.call, *(f"# {gain}:\n{call}" for gain, call in found.alternatives.items())]),
         ),
         *([_lost_section(found)] if found.lost_lines else []),
         _verdict(found.violated),
     ]
+
+
+def _with_proof(total: int) -> str:
+    return f"{total - PROOF_PRODUCTS} + {PROOF_PRODUCTS} = {total}"
+
+
+def _products(record: Explanation) -> str:
+    return _with_proof(record.products) if record.way == "careful" and record.config else str(record.products)
+
+
+def _why_these_products(found: Diagnosis) -> Iterator[str]:
+    record, cheapest = found.explanation, cheapest_proving(found.configs)
+    if record.way == "usual":
+        yield f"That is the usual way, whose proof takes no product, so the call runs {record.products} INT8 products."
+    elif record.way == "careful" and record.config:
+        yield (
+            f"The angle bound could not prove tol, so the call takes the careful way and runs {_products(record)} INT8 "
+            f"products: those of {record.config}, and {PROOF_PRODUCTS} for the proof."
+        )
+        if len(found.ladder) > 1:
+            yield (
+                f"That way picks a rung from {found.ladder[0]} to {found.ladder[-1]} before it multiplies: the first "
+                "that the proof's products alone prove on every row, else the first that leaves little to repair, "
+                "else the last."
+            )
+        if cheapest and cheapest.config in found.ladder and cheapest.total_products < record.products:
+            yield "The table's proofs also draw on the finished product, so they can pass on a lower rung."
+    if cheapest and (record.fallback or cheapest.total_products < record.products):
+        yield (
+            f"The cheapest row that proves tol on every entry is {cheapest.config}, "
+            f"at {_with_proof(cheapest.total_products)} products."
+        )
 
 
 def _range_cells(x: DynamicRange) -> list[str]:

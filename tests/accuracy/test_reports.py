@@ -11,7 +11,8 @@ from reference import SHARED_DATA, entrywise_error, needs_data, random
 
 import mixpert
 from mixpert._cli import main
-from mixpert.accuracy import bounds, diagnose, diagnosis, subjects
+from mixpert._cli.files import read_array
+from mixpert.accuracy import bounds, diagnose, diagnosis, subjects, tables
 
 A, B = random(0, (24, 32)), random(1, (32, 20))
 CONFIGS = [mixpert.Limbs(2), mixpert.Residues(4), mixpert.Residues(5)]
@@ -66,6 +67,7 @@ def test_a_configurations_row_is_what_the_real_call_does():
     for row in diagnose(a, b, 1e-3, configs=CONFIGS).configs[::2]:
         result, explanation = run(a, b, config=row.config, tol=1e-3)
         assert explanation.int8_share == row.provable_share == 1
+        assert explanation.products == row.total_products
         assert row.proven == pytest.approx(explanation.error_bound, rel=0.03)
         assert row.errors.entrywise == pytest.approx(entrywise_error(result, a, b), rel=1e-6)
 
@@ -94,6 +96,31 @@ def test_the_calls_to_paste_do_what_they_say():
         gain: eval(call.replace("matmul", "explain"), names).int8_share for gain, call in found.alternatives.items()
     }
     assert explained == {"All on INT8, with the weaker normwise promise": 1, "All on INT8, with more products": 1}
+
+
+def test_the_table_and_the_advice_count_the_proofs_products():
+    found = diagnose(*awkward(), 1e-3, configs=CONFIGS)
+    _, table, call, *_ = tables.diagnosis_sections(found)
+    ran = found.explanation.config.products
+    counted = f"{ran} + 2 = {found.explanation.products}"
+    assert [row[1] for row in table.rows[:4]] == ["4 + 2 = 6", "4 + 2 = 6", "5 + 2 = 7", counted]
+    assert f"careful way and runs {counted} INT8 products" in call.text
+    assert f"picks a rung from {found.ladder[0]} to {found.ladder[-1]}" in call.text
+    assert found.explanation.config in found.ladder
+
+
+@needs_data
+@pytest.mark.slow
+def test_it_says_why_the_call_runs_more_products_than_a_row_that_passes():
+    a = read_array(str(SHARED_DATA / "mtx" / "bcsstk03.mtx"))
+    found = diagnose(a, a, configs=[mixpert.Residues(16), mixpert.Residues(17)])
+    text = tables.diagnosis_sections(found)[2].text
+    for expected in ("runs 20 + 2 = 22 INT8", "can pass on a lower rung", "is Residues(17), at 17 + 2 = 19 products"):
+        assert expected in text
+    call = found.alternatives["Fewer products on these matrices"]
+    with jax.enable_x64(True):
+        cheaper = eval(call.replace("matmul", "explain"), {"mixpert": mixpert, "a": a, "b": a})
+    assert (cheaper.products, cheaper.int8_share) == (19, 1)
 
 
 def test_names_stay_text_in_the_terminal_and_the_page(capsys, tmp_path):
