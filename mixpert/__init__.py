@@ -1,19 +1,20 @@
 """Floating-point matrix products on INT8 matrix units, with a proven error."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from ._api import dot_general, einsum, matmul
-from ._choose import exact_config, normwise_bound, normwise_config
-from ._emulate.api import emulate, sites
-from ._emulate.plan import Plan
-from ._emulate.sites import Site, Sites
-from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError
-from ._explain import explain
-from ._explanation import Explanation
-from ._prepare import Prepared, prepare
-from ._schemes import Limbs, Residues
-from ._tune.api import tune
+if TYPE_CHECKING:
+    from ._api import dot_general, einsum, matmul
+    from ._choose import exact_config, normwise_bound, normwise_config
+    from ._emulate.api import emulate, sites
+    from ._emulate.plan import Plan
+    from ._emulate.sites import Site, Sites
+    from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError
+    from ._explain import explain
+    from ._explanation import Explanation
+    from ._prepare import Prepared, prepare
+    from ._schemes import Limbs, Residues
+    from ._tune.api import tune
 
 __all__ = [
     "Explanation",
@@ -41,8 +42,31 @@ __all__ = [
     "tune",
 ]
 
+# Each is imported on first use, so that the command is ready for Ctrl-C before JAX loads.
+_EXPORTS = {
+    "._api": ("dot_general", "einsum", "matmul"),
+    "._choose": ("exact_config", "normwise_bound", "normwise_config"),
+    "._emulate.api": ("emulate", "sites"),
+    "._emulate.plan": ("Plan",),
+    "._emulate.sites": ("Site", "Sites"),
+    "._errors": ("FallbackError", "FallbackWarning", "PlanError", "ToleranceError", "UnreachedError"),
+    "._explain": ("explain",),
+    "._explanation": ("Explanation",),
+    "._prepare": ("Prepared", "prepare"),
+    "._schemes": ("Limbs", "Residues"),
+    "._tune.api": ("tune",),
+}
 
-def __getattr__(name: str) -> ModuleType:
+
+def __getattr__(name: str) -> Any:
     if name in ("accuracy", "apps", "pallas_kernels"):
         return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(module, __name__), name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__} - {"TYPE_CHECKING", "Any"})

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import mixpert
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -20,7 +22,7 @@ def test_importing_changes_no_setting_and_loads_nothing_heavy():
     script = """
 import sys, jax
 before = dict(jax.config.values)
-import mixpert
+from mixpert import *
 assert before == jax.config.values
 print(*sys.modules)
 """
@@ -28,6 +30,29 @@ print(*sys.modules)
     heavy = {"flax", "flint", "hypothesis", "matplotlib", "rich", "scipy", "jax.experimental.pallas", "triton"}
     assert "mixpert" in loaded
     assert not loaded & {*heavy, "mixpert.accuracy", "mixpert.apps"}
+
+
+def test_every_public_name_is_listed_and_loads():
+    assert sorted(name for names in mixpert._EXPORTS.values() for name in names) == sorted(mixpert.__all__)
+    assert set(mixpert.__all__) <= set(dir(mixpert))
+    assert [getattr(mixpert, name).__name__ for name in mixpert.__all__] == mixpert.__all__
+    assert not hasattr(mixpert, "multiply")
+
+
+@pytest.mark.slow
+def test_the_first_use_may_be_inside_a_trace():
+    script = """
+import jax, mixpert, numpy as np
+def square(x):
+    for name in mixpert.__all__:
+        getattr(mixpert, name)
+    return mixpert.matmul(x, x)
+x = np.full((2, 2), 3, np.float32)
+with jax.checking_leaks():
+    jax.eval_shape(square, x)
+print(mixpert.matmul(x, x)[0, 0])
+"""
+    assert output_of(sys.executable, "-c", script, cwd=ROOT) == "18.0\n"
 
 
 @pytest.mark.slow

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
+from numpy.typing import NDArray
 
 from .._products import Backend, Scheme
 from . import _linalg, _neighbors, _networks
 from ._measure import Measurement, Request, Run, Workload, measure
 
-__all__ = ["WORKLOADS", "Measurement", "Run", "Workload", "geometric_mean", "run"]
+__all__ = ["WORKLOADS", "Measurement", "Run", "Workload", "geometric_mean", "run", "run_with_answer"]
 
 # The sizes are for a CPU, and to fill an H100.
 WORKLOADS = {
@@ -22,7 +23,7 @@ WORKLOADS = {
     "kmeans": Workload(_neighbors.kmeans, "POINTS", ("k",), 512, 8192),
     "similarity": Workload(_neighbors.similarity, "A [B]", (), 2048, 16384),
     "mlp": Workload(_networks.mlp, "X KERNEL...", ("tol",), 1024, 8192),
-    "train": Workload(_networks.train, "X LABELS", ("tol",), 256, 8192),
+    "train": Workload(_networks.train, "X LABELS", ("tol",), 256, 8192, has_answer=False),
     "bert": Workload(_networks.bert, "SENTENCES", ("tol", "model", "tune"), 8, 1024),
 }
 
@@ -41,6 +42,20 @@ def run(
 
     `mlp`, `train` and `bert` raise ModuleNotFoundError without Flax, and `bert` raises OSError without its model.
     """
+    return run_with_answer(name, inputs, size=size, seed=seed, scheme=scheme, backend=backend, **settings)[0]
+
+
+def run_with_answer(
+    name: str,
+    inputs: Sequence[Any] = (),
+    *,
+    size: int | None = None,
+    seed: int = 0,
+    scheme: Scheme | None = None,
+    backend: Backend | None = None,
+    **settings: Any,
+) -> tuple[Measurement, dict[str, NDArray[Any]]]:
+    """As `run`, with the arrays that mixpert's version computed, the main one first. See `Measurement.converged`."""
     if name not in WORKLOADS:
         raise ValueError(f"No workload is named {name!r}. Use one of {', '.join(WORKLOADS)}.")
     workload = WORKLOADS[name]

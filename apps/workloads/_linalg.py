@@ -12,16 +12,17 @@ import scipy.linalg
 from .. import linalg
 from .._products import roundoff
 from ..linalg._arguments import floats
-from ._measure import Case, Compute, Request, described, listed, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
 
 
 def _on_device(function: Callable[..., Any], *arrays: Any, **settings: Any) -> Callable[..., Compute]:
     return lambda **options: functools.partial(function, *floats(*arrays), **settings, **options)
 
 
-def _read(result: linalg.Result) -> tuple[Any, str]:
+def _read(name: str, result: linalg.Result) -> Reading:
     stalled = "" if result.converged else ", NOT CONVERGED"
-    return result.value, f"{listed(result.configs)}; {float(result.int8_share):.0%} on INT8{stalled}"
+    picked = f"{listed(result.configs)}; {float(result.int8_share):.0%} on INT8{stalled}"
+    return Reading({name: result.value}, picked, bool(result.converged))
 
 
 def solve(request: Request, tol: float | None = None) -> Case:
@@ -36,7 +37,7 @@ def solve(request: Request, tol: float | None = None) -> Case:
     return Case(
         described(a),
         _on_device(linalg.solve, a, b, tol=tol),
-        _read,
+        functools.partial(_read, "x"),
         "jnp.linalg.solve",
         _on_device(jnp.linalg.solve, a, b),
         "HPL's scaled residual",
@@ -61,7 +62,7 @@ def cholesky(request: Request, tol: float | None = None) -> Case:
     return Case(
         described(a),
         _on_device(linalg.cholesky, a, tol=tol),
-        _read,
+        functools.partial(_read, "factor"),
         "jnp.linalg.cholesky",
         _on_device(jax.jit(jnp.linalg.cholesky), a),
         "backward error",
@@ -84,7 +85,7 @@ def lstsq(request: Request, tol: float | None = None) -> Case:
     return Case(
         described(a),
         _on_device(linalg.lstsq, a, b, tol=tol),
-        _read,
+        functools.partial(_read, "x"),
         "scipy.linalg.lstsq",
         lambda: lambda: scipy.linalg.lstsq(a, b)[0],
         "residual of the normal equations",

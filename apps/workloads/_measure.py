@@ -2,12 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from .._products import Backend, Scheme
 
@@ -27,12 +29,20 @@ class Request(NamedTuple):
         return np.random.default_rng(self.seed)
 
 
+class Reading(NamedTuple):
+    """Of a computation's result."""
+
+    arrays: Mapping[str, Any]  # by name. The first is the answer whose error is measured
+    picked: str  # the settings that it chose
+    converged: bool | None = None  # None if it does not iterate to a goal
+
+
 class Case(NamedTuple):
     """One workload on one input. Setting up is not timed; the `Compute` that it returns is."""
 
     description: str
     set_up: Callable[..., Compute]  # from `scheme=` and `backend=`
-    read: Callable[[Any], tuple[Any, str]]  # from that computation's result, the answer and the settings that it picked
+    read: Callable[[Any], Reading]  # that computation's result
     library_name: str
     set_up_library: Callable[[], Compute | None]  # its result is the answer itself
     error_name: str
@@ -45,6 +55,7 @@ class Workload(NamedTuple):
     settings: tuple[str, ...]
     cpu_size: int
     gpu_size: int
+    has_answer: bool = True  # False if it gives only a figure
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,7 @@ class Measurement:
     speedup: float  # over the same algorithm on native products
     library_speedup: float | None
     device: str
+    converged: bool | None = None  # of mixpert's version; None if it does not iterate to a goal
 
 
 def described(x: Any) -> str:
@@ -86,23 +98,30 @@ def _timed(compute: Compute) -> tuple[Any, float, float]:
     return result, min(times[1:]), times[0]
 
 
-def measure(name: str, case: Case, scheme: Scheme | None, backend: Backend | None) -> Measurement:
-    def run(compute: Compute, read: Callable[[Any], tuple[Any, str]]) -> tuple[Run, str]:
-        result, seconds, first_seconds = _timed(compute)
-        answer, picked = read(result)
-        return Run(seconds, first_seconds, float(case.error(np.asarray(answer)))), picked
+def measure(
+    name: str, case: Case, scheme: Scheme | None, backend: Backend | None
+) -> tuple[Measurement, dict[str, NDArray[Any]]]:
+    """With the answer of mixpert's version."""
 
-    ours, picked = run(case.set_up(scheme=scheme, backend=backend), case.read)
-    native, _ = run(case.set_up(scheme="native", backend=None), case.read)
-    try:
-        routine = case.set_up_library()
-    except ModuleNotFoundError:
-        routine = None
-    library = run(routine, lambda answer: (answer, ""))[0] if routine else None
-    return Measurement(
+    def run(compute: Compute, read: Callable[[Any], Reading]) -> tuple[Run, Reading]:
+        result, seconds, first_seconds = _timed(compute)
+        reading = read(result)
+        answer, *_ = reading.arrays.values()
+        return Run(seconds, first_seconds, float(case.error(np.asarray(answer)))), reading
+
+    ours, reading = run(case.set_up(scheme=scheme, backend=backend), case.read)
+    # A rival's warning that it stalled would pass for mixpert's.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        native, _ = run(case.set_up(scheme="native", backend=None), case.read)
+        try:
+            routine = case.set_up_library()
+        except ModuleNotFoundError:
+            routine = None
+        library = run(routine, lambda answer: Reading({"answer": answer}, ""))[0] if routine else None
+    measurement = Measurement(
         name=name,
         input=case.description,
-        picked=picked,
+        picked=reading.picked,
         error_name=case.error_name,
         mixpert=ours,
         native=native,
@@ -111,7 +130,9 @@ def measure(name: str, case: Case, scheme: Scheme | None, backend: Backend | Non
         speedup=native.seconds / ours.seconds,
         library_speedup=library.seconds / ours.seconds if library else None,
         device=jax.devices()[0].device_kind,
+        converged=reading.converged,
     )
+    return measurement, {key: np.asarray(x) for key, x in reading.arrays.items()}
 
 
 def sample_rows(request: Request, count: int, most: int = 256) -> Any:

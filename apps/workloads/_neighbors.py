@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from .. import neighbors
 from ..neighbors._arguments import count, vectors
-from ._measure import Case, Compute, Request, described, listed, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
 
 _FEATURES = 256
 _LLOYD_STEPS = 10
@@ -39,7 +39,10 @@ def knn(request: Request, k: int = 10) -> Case:
     return Case(
         f"{described(points)}, {len(queries)} queries, k={k}",
         lambda **options: functools.partial(neighbors.knn, jnp.asarray(points), jnp.asarray(queries), k, **options),
-        lambda found: (found.indices, f"{listed(found.configs[:1])}; {found.doubtful[:1].sum()} doubtful queries"),
+        lambda found: Reading(
+            {"indices": found.indices, "distances": found.distances},
+            f"{listed(found.configs[:1])}; {found.doubtful[:1].sum()} doubtful queries",
+        ),
         "sklearn NearestNeighbors",
         library,
         "share of wrong neighbours",
@@ -67,7 +70,11 @@ def kmeans(request: Request, k: int | None = None) -> Case:
     return Case(
         f"{described(points)}, k={k}",
         lambda **options: functools.partial(neighbors.kmeans, on_device, k, init=init, max_iter=steps, **options),
-        lambda result: (result.labels, f"{listed(result.configs[:1])}; {result.iterations} steps"),
+        lambda result: Reading(
+            {"labels": result.labels, "centers": result.centers},
+            f"{listed(result.configs[:1])}; {result.iterations} steps",
+            bool(result.converged) if request.inputs else None,  # made-up input gets a fixed number of steps
+        ),
         "sklearn KMeans",
         library,
         "share of the variance left",
@@ -94,7 +101,7 @@ def similarity(request: Request) -> Case:
     return Case(
         described(a),
         lambda **options: functools.partial(neighbors.similarity, *map(jnp.asarray, given), **options),
-        lambda result: (result.value, str(result.config or "native")),
+        lambda result: Reading({"similarity": result.value}, str(result.config or "native")),
         "jnp.matmul on integers",
         library,
         "largest error",

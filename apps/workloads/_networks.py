@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ._measure import Case, Compute, Request, described, relative_error, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, relative_error, sample_rows, widened
 
 _TRAINING_STEPS = 20
 _LEARNING_RATE = 0.2
@@ -66,7 +66,7 @@ def mlp(request: Request, tol: float | None = None) -> Case:
     return Case(
         f"{len(x)} rows through {' > '.join(map(str, sizes))}",
         lambda **options: forward(ours(**options)),
-        lambda y: (y, _normwise(tol) + ", prepared"),
+        lambda y: Reading({"outputs": y}, _normwise(tol) + ", prepared"),
         "nnx.Linear",
         lambda: forward(plain()),
         "relative error",
@@ -105,7 +105,7 @@ def train(request: Request, tol: float | None = 1e-3) -> Case:
     return Case(
         f"{_TRAINING_STEPS} steps on {len(x)} rows, {' > '.join(map(str, sizes))}",
         lambda **options: descent(ours(**options)),
-        lambda loss: (loss, _normwise(tol)),
+        lambda loss: Reading({"loss": loss}, _normwise(tol)),
         "nnx.Linear",
         lambda: descent(plain()),
         "last loss",
@@ -162,7 +162,7 @@ def bert(request: Request, tol: float | None = None, model: str | None = None, t
     return Case(
         f"{model or 'all-MiniLM-L6-v2'}, {described(plain.tokenize(sentences)[0]).partition(' ')[2]} tokens",
         set_up,
-        lambda embeddings: (embeddings, ", ".join(picked) or _normwise(tol) + ", prepared"),
+        lambda embeddings: Reading({"embeddings": embeddings}, ", ".join(picked) or _normwise(tol) + ", prepared"),
         "ONNX Runtime",
         library,
         "relative error",

@@ -5,13 +5,17 @@ Only the one that runs is imported. It reports bad input by raising ValueError, 
 """
 
 import argparse
+import contextlib
 import importlib
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .._errors import FallbackError
-from .output import printable
+from .terminal import complain
 
 SUBCOMMANDS = {
     "matmul": "Multiply two matrices, and show the proven bound, the measured error and the time beside native.",
@@ -45,13 +49,30 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _stop(message: object, status: int) -> int:
-    print(f"mixpert: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
+    complain(message)
     return status
+
+
+@contextlib.contextmanager
+def _exiting_at_once_on_interrupt() -> Iterator[None]:
+    """For start-up, which leaves nothing to clean up. A KeyboardInterrupt inside a compiled module's import can come
+    out as an ImportError, be printed and ignored, or abort the process.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: os._exit(_stop("Interrupted.", INTERRUPTED)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        args = _parse(sys.argv[1:] if arguments is None else arguments)
+        with _exiting_at_once_on_interrupt():
+            args = _parse(sys.argv[1:] if arguments is None else arguments)
         status: int = args.run(args) or 0
     except FallbackError as error:
         return _stop(error, FAILED)

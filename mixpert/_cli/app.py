@@ -1,17 +1,23 @@
 """`mixpert app`: a workload beside the same algorithm on native products, and beside the usual library routine."""
 
 import argparse
+import contextlib
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from ..apps import workloads
 from ..apps.workloads import WORKLOADS, Measurement, Run
+from . import FAILED
 from .files import read_array
 from .operands import add_memory_limit
 from .options import add_backend, positive_number, whole_number
-from .output import print_fields, print_json, printable
+from .output import json_fields, output_file, print_json
+from .terminal import complain, print_fields, printable
 
 _SETTINGS = ("tol", "k", "model", "tune")
 
@@ -20,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     usages = "; ".join(f"{name} {workload.inputs}" for name, workload in WORKLOADS.items())
     parser.add_argument("name", choices=[*WORKLOADS, "all"], metavar="NAME", help=f"{usages}; or all, for one table")
     parser.add_argument("files", nargs="*", metavar="FILE", help="arrays as for matmul, or for bert a sentence a line")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="X.npy",
+        help="save the answer; a .npz also gets the distances of knn or the centres of kmeans",
+    )
     parser.add_argument("--size", type=positive_number, help="with no files, the scale of the made-up input")
     parser.add_argument("--seed", type=whole_number, default=0, help="for that input")
     parser.add_argument("--tol", type=float, metavar="T", help="the error to reach, for the solvers and the networks")
@@ -36,11 +49,69 @@ def run(args: argparse.Namespace) -> int:
     common = {"size": args.size, "seed": args.seed, "scheme": args.scheme, "backend": args.backend}
     if args.size is not None and 8 * args.size**2 > args.memory_limit:
         raise ValueError(f"--size {args.size} is over the memory limit. Raise --memory-limit if it fits.")
-    if args.name != "all":
-        inputs = [_sentences(x) if args.name == "bert" else read_array(x, args.memory_limit) for x in args.files]
-        measurement = workloads.run(args.name, inputs, **common, **settings)
-        print_json(measurement) if args.json else _print_one(measurement)
-        return 0
+    if args.output is not None:
+        _check_can_save(args.name, args.output)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_once(set())
+        return _run_all(args, common, settings) if args.name == "all" else _run_one(args, common | settings)
+
+
+def _show_once(shown: set[str]) -> Callable[..., None]:
+    """A workload runs several times, and would repeat each warning."""
+
+    def show(message: object, *_: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            complain(f"warning: {message}")
+
+    return show
+
+
+def _check_can_save(name: str, output: Path) -> None:
+    if name == "all" or not WORKLOADS[name].has_answer:
+        savers = ", ".join(key for key, workload in WORKLOADS.items() if workload.has_answer)
+        raise ValueError(f"{name} has no answer to save. Leave out -o, or run one of {savers}.")
+    if output.suffix not in (".npy", ".npz"):
+        raise ValueError(f"The answer is saved in NumPy's format, so end the name {output} in .npy or .npz.")
+
+
+class _NotConverged(Exception):
+    """Leaves the block that writes the answer, so that an old file stays."""
+
+
+def _run_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
+    sources = [*args.files, *(map(str, Path(args.model).rglob("*")) if args.model else ())]
+    saved: dict[str, Any] = {}
+    try:
+        with contextlib.nullcontext() if args.output is None else output_file(args.output, sources) as file:
+            inputs = [_sentences(x) if args.name == "bert" else read_array(x, args.memory_limit) for x in args.files]
+            measurement, answer = workloads.run_with_answer(args.name, inputs, **options)
+            if file is not None:
+                if measurement.converged is False:
+                    raise _NotConverged
+                saved = _save(file, args.output.suffix, answer)
+    except _NotConverged:
+        remedy = "another --seed or -k" if args.name == "kmeans" else "a larger --tol, or input in float64"
+        complain(f"{args.name} did not converge, so {args.output} was not written. Try {remedy}.")
+    if args.json:
+        print_json({**json_fields(measurement), "output": args.output if saved else None})
+    else:
+        arrays = "; ".join(f"{name}, {x.dtype} {' x '.join(map(str, x.shape))}" for name, x in saved.items())
+        print_fields(_fields(measurement) | ({"saved": f"{args.output}: {arrays}"} if saved else {}))
+    return FAILED if args.output is not None and not saved else 0
+
+
+def _save(file: BinaryIO, suffix: str, answer: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arrays that were saved."""
+    if suffix == ".npz":
+        np.savez(file, **answer)
+        return answer
+    name, array = next(iter(answer.items()))
+    np.save(file, array)
+    return {name: array}
+
+
+def _run_all(args: argparse.Namespace, common: dict[str, Any], settings: dict[str, Any]) -> int:
     if args.files:
         raise ValueError("all runs on made-up input. Name one workload to run it on your files.")
     skipped: dict[str, str] = {}
@@ -74,28 +145,29 @@ def _each(common: dict[str, Any], settings: dict[str, Any], skipped: dict[str, s
             print(f"Skipped {name}: {printable(error)}", file=sys.stderr)
 
 
-def _cell(run: Run | None) -> str:
-    return f"{run.seconds * 1e3:,.1f} ms, {run.error:.3g}" if run else "not available"
+def _cell(run: Run | None, error_name: str = "error") -> str:
+    return f"{run.seconds * 1e3:,.1f} ms, {error_name} {run.error:.3g}" if run else "not available"
 
 
-def _print_one(x: Measurement) -> None:
+def _fields(x: Measurement) -> dict[str, object]:
+    def figures(run: Run | None) -> str:
+        return "time " * (run is not None) + _cell(run, x.error_name)
+
     library_ratio = f", {x.library_speedup:.2f} times the library" if x.library_speedup else ""
-    print_fields(
-        {
-            "workload": f"{x.name}, {x.input}, on {x.device}",
-            "picked": x.picked,
-            "figures": f"time, {x.error_name}",
-            "mixpert": f"{_cell(x.mixpert)} (first call {x.mixpert.first_seconds:.1f} s)",
-            "native products": _cell(x.native),
-            x.library_name: _cell(x.library),
-            "speed": f"{x.speedup:.2f} times native{library_ratio}",
-        }
-    )
+    return {
+        "workload": f"{x.name}, {x.input}, on {x.device}",
+        "picked": x.picked,
+        **({} if x.converged is None else {"converged": "yes" if x.converged else "NO"}),
+        "mixpert": f"{figures(x.mixpert)}, first call {x.mixpert.first_seconds:.1f} s",
+        "native products": figures(x.native),
+        x.library_name: figures(x.library),
+        "speed": f"{x.speedup:.2f} times native{library_ratio}",
+    }
 
 
 def _print_table(measurements: list[Measurement], mean: float) -> None:
-    """In Markdown. Each version's cell holds its time and its error."""
-    print("| Workload | Picked | Error | mixpert | Native products | Library | Speed over native | Over library |")
+    """In Markdown."""
+    print("| Workload | Picked | Error is | mixpert | Native products | Library | Speed over native | Over library |")
     print("|---" * 8 + "|")
     for x in measurements:
         cells = (f"`{x.name}`, {x.input}", x.picked, x.error_name, _cell(x.mixpert), _cell(x.native))

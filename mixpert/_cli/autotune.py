@@ -12,7 +12,8 @@ from .._autotune.workloads import CONFIGS
 from .._backends.catalog import KERNEL_NAMES
 from . import FAILED
 from .options import positive_number, whole_number
-from .output import print_fields, print_json, printable
+from .output import print_json
+from .terminal import complain, print_fields, printable
 
 _LARGEST_SIZE = 16384
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught, _progress(args.seconds) as tell:
         sweep = autotune(names, args.seconds, args.size, args.repeats, args.interpret, tell)
     for warning in caught:
-        print(f"mixpert: warning: {printable(warning.message)}", file=sys.stderr)
+        complain(f"warning: {warning.message}")
     if args.json:
         trials = [{**vars(trial), "settings": trial.settings.to_json()} for trial in sweep.trials]
         print_json({**vars(sweep), "tuning": sweep.tuning.to_json(), "trials": trials})

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,8 @@ from ..accuracy.reference import Errors, Reference
 from . import FAILED
 from .operands import Operands, add_operand_arguments, read_operands
 from .options import add_matmul_options, matmul_options, positive_number, whole_number
-from .output import output_file, print_fields, print_json
+from .output import output_file, print_json
+from .terminal import complain, print_fields
 
 _TIMED_RUNS = 5
 _TIMING_SECONDS = 1.0
@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output is not None and args.output.suffix != ".npy":
         raise ValueError(f"The product is saved in NumPy's format, so name it {args.output.with_suffix('.npy')}.")
+    # The product may replace an operand, as in a = a @ b.
     with contextlib.nullcontext() if args.output is None else output_file(args.output) as file:
         operands = _operands(args)
         with jax.enable_x64(True):
@@ -93,7 +94,7 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
     if explanation.fallback and args.fallback == "raise":
         raise FallbackError(explanation.reason)
     if explanation.fallback and args.fallback == "warn":
-        print(f"mixpert: warning: {explanation.reason}", file=sys.stderr)
+        complain(f"warning: {explanation.reason}")
 
     product, seconds = _timed(lambda: matmul(a, b, **options))
     native, native_seconds = _timed(lambda: jnp.matmul(a, b))

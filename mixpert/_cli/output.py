@@ -1,10 +1,10 @@
-"""What every subcommand needs to print and to write files."""
+"""What every subcommand needs to print JSON and to write files."""
 
 import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,17 +12,7 @@ import numpy as np
 
 from .._atomic import replacing
 from .._schemes import Config
-
-
-def printable(text: object) -> str:
-    """With control characters spelled out, so that a name from a file cannot drive the terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
-
-
-def print_fields(fields: Mapping[str, object]) -> None:
-    width = max(map(len, fields))
-    for name, value in fields.items():
-        print(f"{printable(name):<{width}}  {printable(value)}")
+from .files import split_spec
 
 
 def print_json(record: object) -> None:
@@ -50,8 +40,14 @@ def _plain(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def output_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only if the block succeeds. Enter it before the work, so a bad path fails at once."""
+def output_file(path: Path, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only if the block succeeds. Enter it before the work, so a bad path fails at once.
+
+    It must be none of `inputs`, which are `FILE` or `FILE:NAME`.
+    """
+    for spec in inputs:
+        if _is_same_file(str(path), spec):
+            raise ValueError(f"Cannot write {path}: it is the input {spec}. Name another file.")
     if path.exists() and not path.is_file():
         raise ValueError(f"Cannot write {path}: it is not an ordinary file. Name a file.")
     with contextlib.ExitStack() as stack:
@@ -60,3 +56,11 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
         except OSError as error:
             raise ValueError(f"Cannot write {path}: {error.strerror}.") from error
         yield file
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    """Each may be `FILE:NAME`, since a new file of that name would hide the array from the reader."""
+    try:
+        return split_spec(first)[0].samefile(split_spec(second)[0])
+    except ValueError:  # one is no file
+        return False

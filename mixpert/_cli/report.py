@@ -23,7 +23,8 @@ from ..accuracy.tables import Section
 from . import FAILED
 from .operands import add_operand_arguments, read_operands
 from .options import add_tolerance, config, positive_number, whole_number
-from .output import json_fields, output_file, print_json, printable
+from .output import json_fields, output_file, print_json
+from .terminal import printable
 
 _PIPED_WIDTH = 120
 
@@ -49,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     set_hypothesis_home_dir(platformdirs.user_cache_path("mixpert") / "hypothesis")  # not the working directory
     make = _diagnosis if args.a is not None else _campaign if args.search is not None else _maps
-    with contextlib.nullcontext() if args.html is None else output_file(args.html) as file:
+    inputs = [spec for spec in (args.a, args.b) if spec is not None]
+    with contextlib.nullcontext() if args.html is None else output_file(args.html, inputs) as file:
         with _progress() as progress:
             record, parts = make(args, progress)
         if file is not None:

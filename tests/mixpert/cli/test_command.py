@@ -1,6 +1,9 @@
 import json
+import os
+import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -86,6 +89,9 @@ def test_matmul_makes_its_own_operands(capsys):
         ("matmul ab.npz --memory-limit 100", "--memory-limit"),
         ("matmul ab.npz -o missing/c.npy", "Cannot write missing/c.npy"),
         ("matmul ab.npz -o c.csv", "name it c.npy"),
+        ("app solve ab.npz:a -o x.csv", "in .npy or .npz"),
+        ("app train -o x.npy", "no answer to save"),
+        ("app all -o x.npy", "no answer to save"),
         ("matmul --size 1000000", "memory limit"),
         ("report ab.npz:b ab.npz:b", "do not match"),
         ("report ab.npz --search 5", "--search does not apply"),
@@ -120,6 +126,61 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.parametrize("command", ["report ab.npz --html", "report x.npy ab.npz:b --html", "app knn ab.npz:a -o"])
+@pytest.mark.parametrize("name", ["ab.npz", "folder/../ab.npz", "soft.npz", "hard.npz", "ab.npz:a.npz"])
+def test_no_report_or_answer_replaces_an_input(capsys, command, name):
+    Path("folder").mkdir()
+    Path("soft.npz").symlink_to("ab.npz")
+    Path("hard.npz").hardlink_to("ab.npz")
+    before = Path("ab.npz").read_bytes()
+    assert main([*command.split(), name]) == 2
+    assert "it is the input ab.npz" in capsys.readouterr().err
+    assert Path("ab.npz").read_bytes() == before
+
+
+def test_a_product_may_replace_its_operand_and_keeps_its_permissions():
+    np.save("a.npy", A)
+    os.chmod("a.npy", 0o640)
+    assert main(["matmul", "a.npy", "ab.npz:b", *QUICK, "-o", "a.npy"]) == 0
+    np.testing.assert_array_equal(np.load("a.npy"), mixpert.matmul(A, B, config=mixpert.Limbs(2)))
+    assert stat.S_IMODE(os.stat("a.npy").st_mode) == 0o640
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o444])
+def test_a_file_replaced_through_a_link_keeps_its_permissions(mode):
+    os.chmod("ab.npz", mode)
+    Path("link").symlink_to("ab.npz")
+    with output_file(Path("link")) as file:
+        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == mode  # before anything private is in it
+        file.write(b"new")
+    assert (Path("ab.npz").read_bytes(), stat.S_IMODE(os.stat("ab.npz").st_mode)) == (b"new", mode)
+
+
+@pytest.mark.parametrize(
+    "command", ["matmul ab.npz -o loop.npy", "report ab.npz --html loop.npy/r.html", "app knn ab.npz:a -o loop.npy"]
+)
+def test_a_loop_of_links_is_one_line(capsys, command):
+    Path("loop.npy").symlink_to("loop.npy")
+    assert main(command.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("mixpert: Cannot write loop.npy")
+
+
+@pytest.mark.parametrize(
+    "start", ["runpy.run_module('mixpert', run_name='__main__')", "from mixpert._cli import main; sys.exit(main())"]
+)
+def test_ctrl_c_during_start_up_is_one_line(start):
+    script = f"""
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+sys.addaudithook(lambda event, args: event == "import" and args[0] in ("numpy", "jax") and signal.raise_signal(2))
+{start}
+"""
+    root = Path(mixpert.__file__).parents[1]
+    run = subprocess.run([sys.executable, "-c", script, "matmul"], cwd=root, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "mixpert: Interrupted.\n")
+
+
 def test_names_cannot_drive_the_terminal(capsys):
     name = "\x1b[2J\nw"
     safetensors.numpy.save_file({name: A, "b": B}, "w.safetensors")
@@ -145,7 +206,7 @@ def test_the_frame_imports_nothing_heavy():
     )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "mixpert._cli" in imported
-    assert not imported & {"rich", "matplotlib", "hypothesis", "flint", "mixpert.accuracy", "mixpert.apps"}
+    assert not imported & {"jax", "rich", "matplotlib", "hypothesis", "flint", "mixpert.accuracy", "mixpert.apps"}
     assert "report" in run.stdout
 
 
