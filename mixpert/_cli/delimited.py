@@ -20,6 +20,7 @@ _LEADING_ZERO = re.compile(r"0\d")
 # Where any white space separates, these would pass for one separator: an empty cell between tabs, a no-break space.
 _UNCLEAR_SPACE = re.compile(r"(?:^|\t) *\t|[^\S \t\n]")
 _FORM = "Use a decimal point and no thousands separator, between commas in .csv, tabs in .tsv or spaces in .txt"
+_PLAIN = "Leave out headers, labels and units, and write each value in ASCII like -1.5e3, or nan if it is missing"
 
 
 def contents(separator: str | None, path: Path) -> dict[str, Stored]:
@@ -64,8 +65,8 @@ def _read(path: Path, separator: str | None, columns: int) -> NDArray[Any]:
         if isinstance(fault := error.__cause__ or error, Unreadable):
             raise Unreadable(f"line {number} {fault}") from None
         raise Unreadable(
-            f"line {number} has {len(line.split(separator))} cells, but the first row has {columns}. "
-            f"Give every row the same number. {_FORM}"
+            f"line {number} is a row of {len(line.split(separator))}, but the first is a row of {columns}. "
+            f"Give all rows the same length. {_FORM}"
         ) from None
     _check_no_numbered_header(path, separator, values)
     return values
@@ -75,7 +76,7 @@ def _value(cell: str) -> float:
     if (match := _NUMBER.fullmatch(cell := cell.strip())) is None:
         if not cell:
             raise Unreadable("has an empty cell. Fill it, or remove the separator that is too many")
-        remedy = _FORM if re.fullmatch(r"[-+\d\s.,;|'_eE]+", cell) else "Leave out headers, labels and units"
+        remedy = _FORM if re.fullmatch(r"[-+\d\s.,;|'_eE]+", cell) else _PLAIN
         raise Unreadable(f"has {cell[:40]!r}, which is not a real number. {remedy}")
     value, digits = float(cell), match["digits"]
     if digits is None:
