@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,6 @@ def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> NDArray[A
         loaded = stored.load()
     if not jnp.issubdtype(loaded.dtype, jnp.number) and loaded.dtype != bool:
         raise ValueError(f"{spec} holds {loaded.dtype} values, not numbers.")
-    # A MATLAB 4 header does not say whether an array is complex.
-    _check_size(spec, loaded.shape, loaded.dtype.itemsize, memory_limit)
     with _reading(spec):
         dense = loaded.toarray() if scipy.sparse.issparse(loaded) else loaded
     return np.asarray(dense, dense.dtype.newbyteorder("="), order="C")
@@ -71,7 +70,9 @@ def _chosen_name(path: Path, name: str | None, names: list[str]) -> str:
 
 
 def _check_size(spec: str, shape: tuple[int, ...], itemsize: int, limit: int) -> None:
-    if (size := math.prod(shape) * itemsize) > limit:
+    if (size := math.prod(shape) * itemsize) > sys.float_info.max:
+        raise ValueError(f"{spec} has an impossible shape, so it is damaged. Save or copy it again.")
+    if size > limit:
         raise ValueError(
             f"{spec} is {' x '.join(map(str, shape))} and would take {size / 2**20:,.1f} MiB dense, "
             f"over the limit of {limit / 2**20:,.1f} MiB. Raise --memory-limit if that fits."

@@ -1,13 +1,12 @@
 """The numeric variables of MATLAB files.
 
-SciPy reads version 4, in Python. Its compiled reader of versions 5 to 7 trusts the file: one wrong byte can crash it,
-or make it drop values. So those are read here. They are a tree of *elements*, each a type, a size and that many bytes.
+SciPy's reader trusts the file: one wrong byte can crash it, or make it drop values. So they are read here, with every
+size checked. Versions 5 to 7 are a tree of *elements*, each a type, a size and that many bytes.
 """
 
 import functools
 import math
 import struct
-import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +16,9 @@ import numpy as np
 import scipy.io
 from numpy.typing import NDArray
 
+from . import matlab4
 from .sparse import checked_sparse
-from .stored import Damaged, Stored, Unreadable
+from .stored import Damaged, Stored, Unreadable, joined
 
 _FILE_HEADER_SIZE = 128
 _TAG_SIZE = 8
@@ -60,7 +60,8 @@ def contents(path: Path) -> dict[str, Stored]:
     version = scipy.io.matlab.matfile_version(path)[0]
     if version == 2:
         raise Unreadable("it is in MATLAB's version 7.3 format. Save it again with -v7")
-    variables = dict(_version_4(path) if version == 0 else _version_5(path))
+    file = memoryview(np.memmap(path, mode="r").data)
+    variables = dict(matlab4.variables(file) if version == 0 else _variables(file))
     numeric = {name: x for name, x in variables.items() if isinstance(x, Stored)}
     if variables and not numeric:
         found = ", ".join(f"{name!r} is a {kind}" for name, kind in variables.items())
@@ -68,22 +69,8 @@ def contents(path: Path) -> dict[str, Stored]:
     return numeric
 
 
-def _version_4(path: Path) -> Iterator[tuple[str, Stored | str]]:
-    def load(name: str) -> Any:
-        # SciPy only warns of a number format that it cannot read.
-        with warnings.catch_warnings(action="error"):
-            values = scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name]
-        return values.astype(np.float64) if values.dtype.kind in "iu" else values
-
-    with warnings.catch_warnings(action="error"):
-        variables = scipy.io.whosmat(path)
-    for name, shape, kind in variables:
-        yield name, kind if kind == "char" else Stored(shape, 8, functools.partial(load, name))
-
-
-def _version_5(path: Path) -> Iterator[tuple[str, Stored | str]]:
+def _variables(file: memoryview) -> Iterator[tuple[str, Stored | str]]:
     """Each variable's name, with the variable if it is numeric, and else with its class."""
-    file = memoryview(np.memmap(path, mode="r").data)
     if (order := _BYTE_ORDERS.get(bytes(file[_FILE_HEADER_SIZE - 2 : _FILE_HEADER_SIZE]))) is None:
         raise Damaged("its header names no byte order")
     for variable in _elements(file[_FILE_HEADER_SIZE:], order):
@@ -165,7 +152,7 @@ def _dense(header: _Header, *parts: _Element) -> NDArray[Any]:
             raise Damaged(f"its class is {dtype}, but its values are {stored.dtype}")
         return values
 
-    return _joined(*(in_own_class(part.numbers()) for part in parts)).reshape(header.shape, order="F")
+    return joined(*(in_own_class(part.numbers()) for part in parts)).reshape(header.shape, order="F")
 
 
 def _sparse(header: _Header, rows: _Element, column_starts: _Element, *parts: _Element) -> Any:
@@ -175,12 +162,7 @@ def _sparse(header: _Header, rows: _Element, column_starts: _Element, *parts: _E
     values = [np.frombuffer(part.content, np.uint8) != 0 if is_bytes else part.numbers() for part in parts]
     if any(len(x) not in (starts[-1], header.capacity) for x in (indices, *values)):
         raise Damaged(f"it counts {starts[-1]:,} entries, but has {len(indices):,} rows and {len(values[0]):,} values")
-    return checked_sparse("csc", header.shape, {"data": _joined(*values), "indices": indices, "indptr": starts})
-
-
-def _joined(real: NDArray[Any], imaginary: NDArray[Any] | None = None) -> NDArray[Any]:
-    if imaginary is None:
-        return real
-    values = real.astype(np.complex64 if real.dtype == np.float32 else np.complex128)
-    values.imag = imaginary  # multiplying by 1j would turn an infinite part into NaN
-    return values
+    # Its values are doubles, which SciPy may store as integers. A double's own bits would read as a huge one.
+    if any(x.dtype.kind != "f" and (np.abs(x.astype(np.float64)) > 2**53).any() for x in values):
+        raise Damaged("its sparse matrix of doubles holds integers past 2**53")
+    return checked_sparse("csc", header.shape, {"data": joined(*values), "indices": indices, "indptr": starts})

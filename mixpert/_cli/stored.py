@@ -1,7 +1,10 @@
-"""What the reader of each format gives back."""
+"""What the reader of each format gives back: arrays or faults."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 class Stored(NamedTuple):
@@ -10,6 +13,15 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     itemsize: int
     load: Callable[[], Any]
+
+
+def joined(real: NDArray[Any], imaginary: NDArray[Any] | None = None) -> NDArray[Any]:
+    """The values of a file that stores their parts apart."""
+    if imaginary is None:
+        return real
+    values = real.astype(np.complex64 if real.dtype == np.float32 else np.complex128)
+    values.imag = imaginary  # multiplying by 1j would turn an infinite part into NaN
+    return values
 
 
 class Unreadable(ValueError):

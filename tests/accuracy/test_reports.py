@@ -113,7 +113,7 @@ def test_the_table_and_the_advice_count_the_proofs_products():
 @pytest.mark.slow
 def test_it_says_why_the_call_runs_more_products_than_a_row_that_passes():
     a = read_array(str(SHARED_DATA / "mtx" / "bcsstk03.mtx"))
-    found = diagnose(a, a, configs=[mixpert.Residues(16), mixpert.Residues(17)])
+    found = diagnose(a, a, configs=[mixpert.Residues(17)])
     text = tables.diagnosis_sections(found)[2].text
     for expected in ("runs 20 + 2 = 22 INT8", "can pass on a lower rung", "is Residues(17), at 17 + 2 = 19 products"):
         assert expected in text

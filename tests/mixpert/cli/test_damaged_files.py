@@ -73,10 +73,27 @@ def test_matlab_classes(compressed):
         np.testing.assert_array_equal(read_array(f"x.mat:{name}"), dense(x), strict=True)
 
 
-@pytest.mark.parametrize("matrix", [X, SPARSE])
+@pytest.mark.parametrize("matrix", [X[:3], SPARSE[:3], 1j * X, 1j * SPARSE])
 def test_matlab_version_4(matrix):
     scipy.io.savemat("x.mat", {"x": matrix, "text": "skipped"}, format="4")
-    np.testing.assert_array_equal(read_array("x.mat"), X, strict=True)
+    np.testing.assert_array_equal(read_array("x.mat"), dense(matrix), strict=True)
+    Path("x.mat").write_bytes(Path("x.mat").read_bytes()[:60])
+    with pytest.raises(ValueError, match="runs past its end"):
+        read_array("x.mat")
+
+
+def test_a_fractional_index_in_matlab_version_4():
+    scipy.io.savemat("x.mat", {"x": SPARSE}, format="4")
+    Path("x.mat").write_bytes(Path("x.mat").read_bytes().replace(struct.pack("d", 3), struct.pack("d", 2.5), 1))
+    with pytest.raises(ValueError, match="no list of positions"):
+        read_array("x.mat")
+
+
+def test_a_shape_past_any_number():
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**400,)})
+    with pytest.raises(ValueError, match="impossible shape"):
+        read_array("x.npy")
 
 
 def test_big_endian_doubles_that_matlab_narrowed():
@@ -94,6 +111,7 @@ def test_big_endian_doubles_that_matlab_narrowed():
         (1j * X, 145, 0, "flags call for 1 arrays .* has 2"),
         (SPARSE, 187, 127, "sparse index 2,130,706,432"),
         (SPARSE, 240, 6, "count 6 entries, but it holds 7"),
+        (SPARSE, 248, 12, r"integers past 2\*\*53"),
         (SPARSE, 248, 7, "7 rows and 14 values"),
     ],
 )
