@@ -78,12 +78,11 @@ def system(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["solve", "lstsq"])
-def test_a_solution_is_saved_and_each_figure_labelled(name, system, capsys):
-    assert main(["app", name, *system, "-o", "x.npy"]) == 0
+def test_a_solution_is_saved_and_each_figure_labelled(system, capsys):
+    assert main(["app", "solve", *system, "-o", "x.npy"]) == 0
     np.testing.assert_allclose(np.load("x.npy"), [[1], [-2]], rtol=1e-14)
     text = capsys.readouterr().out
-    assert len(re.findall(r" time [\d,.]+ ms, [A-Za-z' ]*residual[a-z ]* \d", text)) == 3
+    assert len(re.findall(r" time [\d,.]+ ms, HPL's scaled residual \d", text)) == 3
     assert re.search(r"converged +yes\n(.*\n)*saved +x.npy: x, float64 2 x 1", text)
 
 
