@@ -33,7 +33,7 @@ def _run(
 ) -> Product:
     if contraction.layout is not None:
         multiply = functools.partial(product, setup)
-        keeps_order = setup.is_direct and setup.needs_proof
+        keeps_order = setup.sums_floats
         return on_mesh(contraction, contraction.layout, multiply, lhs, rhs, packing, allowed, keeps_order=keeps_order)
     result, outcome = product(setup, *contraction.matrices(lhs, rhs), packing, allowed)
     return result.reshape(contraction.result_shape), outcome

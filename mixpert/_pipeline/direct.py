@@ -9,7 +9,7 @@ Under the normwise bound the terms are products of the integers that INT8 would 
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ _WIDTH = 8
 _WIDEST = 32
 
 # The most multiply-adds per value of a, b and c. docs/performance.md has the times at each limit.
-_FLOAT_REUSE = 5  # with more, the partial sums of 16-bit operands would pass the memory limit
+_FLOAT_REUSE = 5  # from about 8 on, storing the partial sums takes a CPU as long as INT8 does
 _FLOAT_REUSE_IN_ONE_TREE = 16  # it stores none, but most GPUs are slow at float64
 _INTEGER_REUSE = 1.5  # a value is rounded anew for each use, so with two rows a prepared operand's INT8 is quicker
 
@@ -62,6 +62,7 @@ def in_floats(problem: Problem, a: Array, b: Array) -> Array:
     """In the working type."""
     is_wide, smallest = _is_wide(problem), float(jnp.finfo(problem.working_type).smallest_normal)
     multiply, width = _cut_product if is_wide else jnp.multiply, _first_width(problem)
+    blocks = math.gcd(problem.inner, 1 << (problem.inner // (2 * _SHORTEST_BLOCK)).bit_length())
 
     def widened(values: Array) -> list[Array]:
         parts = (part.astype(problem.working_real_type) for part in real_parts(values))
@@ -70,8 +71,8 @@ def in_floats(problem: Problem, a: Array, b: Array) -> Array:
     def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
         """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""
         if uses < _USES_TO_STORE:
-            return map(widened, _dealt(values, width))
-        return zip(*(_dealt(part, width) for part in apart(widened(values))), strict=True)
+            return _dealt(values, blocks, width, widened)
+        return zip(*(_dealt(part, blocks, width) for part in apart(widened(values))), strict=True)
 
     pairs = zip(leaves(a[:, :, :, None], problem.columns), leaves(b[:, None], problem.rows), strict=True)
     terms = [terms_by_part(multiply, x, y) for x, y in pairs]
@@ -111,7 +112,9 @@ def _is_wide(problem: Problem) -> bool:
 
 
 def _first_width(problem: Problem) -> int:
-    return _WIDEST if problem.columns == 1 or problem.inner <= _WIDEST else _WIDTH
+    """Beside values of 16 bits or fewer, the sums of narrow trees would pass the memory limit."""
+    is_widest = problem.columns == 1 or problem.inner <= _WIDEST or problem.operand_type.itemsize < 4
+    return _WIDEST if is_widest else _WIDTH
 
 
 def _cut_product(x: Array, y: Array) -> Array:
@@ -123,28 +126,32 @@ def _cut_product(x: Array, y: Array) -> Array:
     return jnp.where(lax.abs(product) <= 2.0**-1022, 0, cut)
 
 
-def _dealt(x: Array, width: int) -> list[Array]:
-    """Axis 2 as the leaves of as few trees as will do. Each is (batch, rows, blocks, lanes, columns)."""
-    blocks = math.gcd(x.shape[2], 1 << (x.shape[2] // (2 * _SHORTEST_BLOCK)).bit_length())
-    x = x.reshape(*x.shape[:2], blocks, -1, x.shape[3])
+def _dealt(x: Array, blocks: int, width: int, convert: Callable[[Array], Any] = lambda x: x) -> list[Any]:
+    """The axes between rows and columns, as the leaves of as few trees as will do, with none across two `blocks`.
+
+    Each leaf is (batch, rows, blocks, lanes, columns), and is converted before it gets zeros, which a type may lack.
+    """
+    x = x.reshape(*x.shape[:2], blocks, -1, x.shape[-1])
     length = x.shape[3]
     lanes = math.ceil(length / width)
     if width == _WIDEST and lanes > _VECTOR // 2:
         lanes += -lanes % _VECTOR
-    *leaves, _ = (x[:, :, :, start : start + lanes] for start in range(0, length, lanes))
     # The last leaf is moved back to fit, less what it then shares with its neighbour. A CPU is slow to pad.
+    starts = [*range(0, length - lanes, lanes), length - lanes]
+    *leaves, last = (convert(x[:, :, :, start : start + lanes]) for start in starts)
     is_new = np.arange(lanes)[:, None] >= -length % lanes
-    return [*leaves, x[:, :, :, -lanes:] if is_new.all() else jnp.where(is_new, x[:, :, :, -lanes:], 0)]
+    return [*leaves, last if is_new.all() else jax.tree.map(lambda x: jnp.where(is_new, x, 0), last)]
 
 
 def _total(trees: Array, is_compensated: bool) -> Array:
-    """The sum of the first trees, as (batch, rows, columns)."""
+    """The sum of the first trees, as (batch, rows, columns). Only the last tree spans the shards of K."""
     sums: Any = Compensated(trees, jnp.zeros_like(trees)) if is_compensated else trees
     add: Any = Compensated.plus if is_compensated else lax.add
-    while math.prod(jax.tree.leaves(sums)[0].shape[2:4]) > 1:
-        (first, *others), structure = jax.tree.flatten(sums)
-        # Stored before its axes merge, or a CPU would find each leaf's place by a division.
-        dealt = zip(*(_dealt(lax.collapse(x, 2, 4), _WIDTH) for x in (apart(first), *others)), strict=True)
-        sums = pairwise(add, [jax.tree.unflatten(structure, x) for x in dealt])
+    for blocks in (min(trees.shape[2], _WIDTH), 1):
+        while math.prod(jax.tree.leaves(sums)[0].shape[2:4]) > blocks:
+            (first, *others), structure = jax.tree.flatten(sums)
+            # Stored before its axes merge, or a CPU would find each leaf's place by a division.
+            dealt = zip(*(_dealt(x, blocks, _WIDTH) for x in (apart(first), *others)), strict=True)
+            sums = pairwise(add, [jax.tree.unflatten(structure, x) for x in dealt])
     total: Array = sums.value if is_compensated else sums
     return total[:, :, 0, 0]

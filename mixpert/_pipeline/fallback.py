@@ -1,6 +1,8 @@
 """The cheapest float product that keeps the promise, for what INT8 does not serve."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,8 +16,8 @@ from .compensated import COMPENSATED_ERROR, compensated_product
 from .panels import in_panels, plan_panels
 from .problem import Problem
 
-# With the copies of a, b and c that each holds. One real product of the device's own fits the memory limit whole.
-_KINDS = {"trees": (trees.fallback_product, (0, 0, 5)), "compensated": (compensated_product, (3, 3, 7))}
+# The copies of a, b and c that each holds. One real product of the device's own fits the memory limit whole.
+_COPIES = {"trees": (0, 0, 5), "compensated": (3, 3, 7)}
 
 
 class Fallback(NamedTuple):
@@ -25,7 +27,10 @@ class Fallback(NamedTuple):
 
     def product(self, backend: Backend, problem: Problem, a: Array, b: Array) -> Array:
         """In the problem's working type."""
-        multiply, copies = _KINDS.get(self.name, (_float_product, (1, 1, 2) if problem.parts == 2 else (0, 0, 0)))
+        by_trees = functools.partial(trees.fallback_product, is_sharded=backend.devices > 1)
+        products: dict[str, Callable[[Array, Array], Array]] = {"trees": by_trees, "compensated": compensated_product}
+        multiply = products.get(self.name, _float_product)
+        copies = _COPIES.get(self.name, (1, 1, 2) if problem.parts == 2 else (0, 0, 0))
 
         def panel(left: Operand, right: Operand) -> Array:
             return narrow(

@@ -20,7 +20,7 @@ def product(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: 
     problem = setup.problem
     if problem.is_empty:
         result, outcome = blank_result(problem), plain_outcome(problem, NO_RUNG)
-    elif setup.is_direct and setup.needs_proof:
+    elif setup.sums_floats:
         result, outcome = in_floats(problem, a, b), plain_outcome(problem, NO_RUNG)
     elif setup.careful and not setup.careful.ladder:
         result = setup.careful.fallback.product(setup.backend, problem, a, b)

@@ -32,7 +32,12 @@ class Setup:
     usual: Config | None
     careful: Careful | None
     uses_packing: bool = False
-    is_direct: bool = False  # in floats if it `needs_proof`, and else in the integers of `usual`
+    is_direct: bool = False
+
+    @property
+    def sums_floats(self) -> bool:
+        """Whether it is direct and entrywise. A normwise direct product sums the integers of `usual`."""
+        return self.is_direct and self.usual is None
 
 
 def set_up(

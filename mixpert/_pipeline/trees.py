@@ -66,22 +66,24 @@ def fallback_error(parts: int) -> float:
     return tree_error(_FALLBACK_WIDTH, parts)
 
 
-def fallback_product(a: Array, b: Array) -> Array:
+def fallback_product(a: Array, b: Array, *, is_sharded: bool = False) -> Array:
     """For any shape, one tree after another. The compiler may fuse a product with its addition, which only helps."""
     (batch, rows, inner), columns = a.shape, b.shape[2]
-    strips = math.ceil(columns / _STRIP)
+    strips = 1 if is_sharded else math.ceil(columns / _STRIP)  # cutting would move columns between devices
     strip = math.ceil(columns / strips)
+
+    def in_strips(part: Array) -> Array:
+        """Stored flat, a strip is contiguous whatever layout XLA would like."""
+        if is_sharded:
+            return part[:, None]
+        padded = jnp.pad(part, ((0, 0), (0, 0), (0, strips * strip - columns))).reshape(batch, -1, strips, strip)
+        return apart(lax.collapse(padded.swapaxes(1, 2), 2)).reshape(batch, strips, -1, strip)
 
     def add_tree(sums: list[Compensated], start: Array | int, width: int) -> list[Compensated]:
         left = lax.dynamic_slice_in_dim(a, start, width, 2, allow_negative_indices=False)
         right = lax.dynamic_slice_in_dim(b, start, width, 1, allow_negative_indices=False)
-        right = jnp.pad(right, ((0, 0), (0, 0), (0, strips * strip - columns))).reshape(batch, width, strips, strip)
-        # Stored flat, a strip is contiguous whatever layout XLA would like.
-        xs, ys = apart((real_parts(left[:, None]), real_parts(lax.collapse(right.swapaxes(1, 2), 2))))
-        leaves = (
-            ([x[..., k : k + 1] for x in xs], [y[:, :, None, k * strip : (k + 1) * strip] for y in ys])
-            for k in range(width)
-        )
+        xs, ys = apart(real_parts(left[:, None])), list(map(in_strips, real_parts(right)))
+        leaves = (([x[..., k : k + 1] for x in xs], [y[:, :, k : k + 1] for y in ys]) for k in range(width))
         terms = [terms_by_part(jnp.multiply, x, y) for x, y in leaves]
         trees = apart([pairwise(lax.add, part) for part in zip(*terms, strict=True)])  # or each is computed twice
         return [total.plus(Compensated(tree, jnp.zeros(()))) for total, tree in zip(sums, trees, strict=True)]

@@ -171,6 +171,12 @@ def test_a_product_with_its_own_adjoint_is_hermitian(dtype):
     np.testing.assert_array_equal(result, result.conj().T)
 
 
+@slow
+def test_a_type_with_no_zero():
+    a = jnp.ones((1, 35), jnp.float8_e8m0fnu)
+    assert mixpert.dot_general(a, a, (((1,), (1,)), ((), ())), preferred_element_type=np.float32) == 35
+
+
 def test_it_is_no_fallback_and_no_int8_work():
     a, b = pair((70, 75, 1), np.float32, 50)
     a[0, 0] = np.nan
@@ -203,7 +209,7 @@ def test_derivatives_and_vmap_keep_the_promise():
     ],
 )
 def test_sharding_changes_no_bit_and_gathers_no_operand(kind, dtype, left, right, bound):
-    a, b = pair((64, 2048, 1), dtype, 4)
+    a, b = pair((64, 2048, 3 if bound == "entrywise" else 1), dtype, 4)
     mesh = jax.make_mesh((8,), ("x",), (kind,), devices=jax.devices("cpu"))
     expected, stated = check_direct(a, b, bound=bound), NamedSharding(mesh, P()) if kind == AxisType.Explicit else None
     with x64_for(dtype), jax.set_mesh(mesh):
@@ -213,7 +219,7 @@ def test_sharding_changes_no_bit_and_gathers_no_operand(kind, dtype, left, right
         np.testing.assert_array_equal(compiled(*operands), expected)
     moved = re.findall(r"= (.*?) (?:all-\w+|all-to-all|collective-permute)(?:-start)?\(", compiled.as_text())
     sizes = [np.prod([int(x) for x in shape.split(",") if x]) for shape in re.findall(r"\[([\d,]*)\]", " ".join(moved))]
-    assert 0 < max(sizes) <= a.size / 32
+    assert 0 < sum(sizes) <= 100 * expected.size
 
 
 @slow

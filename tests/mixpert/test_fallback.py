@@ -1,5 +1,8 @@
 """Which float product serves what INT8 cannot, and the one that sums trees."""
 
+import functools
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -54,6 +57,17 @@ def test_trees_keep_small_terms_and_non_finite_ones():
         result = np.asarray(jax.jit(trees.fallback_product)(a, b))
     assert entrywise_error(result[:, :1], a[:, :1], b) <= 2 * U
     np.testing.assert_array_equal(result[0, 1:, 0], [np.inf, np.nan])
+
+
+@slow
+def test_trees_leave_sharded_columns_where_they_are():
+    a, b = random(0, (1, 8, 70), np.float64), random(1, (1, 70, 1600), np.float64)
+    mesh = jax.make_mesh((8,), ("x",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
+    with jax.enable_x64(True), jax.set_mesh(mesh):
+        spread = jax.device_put(b, jax.P(None, None, "x"))
+        compiled = jax.jit(functools.partial(trees.fallback_product, is_sharded=True)).lower(a, spread).compile()
+        assert entrywise_error(compiled(a, spread), a, b) <= 8 * U
+    assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
 
 
 @slow
