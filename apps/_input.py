@@ -17,9 +17,13 @@ def dense(x: Any) -> Array | NDArray[Any]:
         raise TypeError(
             f"A {type(x).__name__} is sparse, and this takes dense arrays. Pass x.todense() or x.toarray()."
         )
-    if isinstance(x, Array) or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
+    leaves = jax.tree.leaves(x)
+    if any(isinstance(leaf, np.ma.MaskedArray) for leaf in leaves):
+        raise TypeError("A masked array's mask would be ignored. Drop the masked rows, or pass x.filled(value).")
+    if isinstance(x, Array) or hasattr(x, "__jax_array__") or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return jnp.asarray(x)
-    return np.asarray(x)
+    given = np.asarray(x)
+    return jnp.asarray(x) if given.dtype.kind in "OSUMm" else given  # JAX converts or refuses what is no NumPy number
 
 
 def rounded(x: Array | NDArray[Any], dtype: DTypeLike, stacklevel: int) -> Array:
@@ -40,4 +44,4 @@ def rounded(x: Array | NDArray[Any], dtype: DTypeLike, stacklevel: int) -> Array
             RuntimeWarning,
             stacklevel=stacklevel + 1,
         )
-    return jnp.asarray(kept)
+    return x.astype(dtype) if isinstance(x, Array) else jnp.asarray(kept)

@@ -50,13 +50,16 @@ def shifted(x: Array, shift: Array) -> Array:
 
 @shifted.defjvp
 def _shifted_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """A tangent must be multiplied, to stay linear. Three factors reach across the whole range."""
-    (x, shift), tangent = primals, tangents[0]
-    info, rest = jnp.finfo(x.dtype), shift
+    return shifted(*primals), times_power(tangents[0], primals[1])
+
+
+def times_power(x: Array, shift: Array) -> Array:
+    """`shifted` by multiplication, which JAX can transpose. Three factors reach across the whole range."""
+    info = jnp.finfo(x.dtype)
     for _ in range(3):
-        step = jnp.clip(rest, info.minexp, -info.minexp)
-        tangent, rest = tangent * _shifted_real(jnp.ones((), info.dtype), step), rest - step
-    return shifted(x, shift), tangent
+        step = jnp.clip(shift, info.minexp, -info.minexp)
+        x, shift = x * _shifted_real(jnp.ones((), info.dtype), step), shift - step
+    return x
 
 
 def surviving(x: Array, shift: Array) -> Array:

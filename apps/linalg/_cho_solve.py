@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from .._products import THIN, Backend, Product, Products, Scheme, full_precision, native
 from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
 from ._arguments import check_matrix, check_right_side, floats
+from ._derivatives import Equation, Units, as_solution
 from ._ladder import status_of
 from ._refine import is_loss, random_column, ratio, right_side
 from ._result import Result, Status, reported, settled
@@ -56,29 +57,31 @@ def _forward(lower: Array, b: Array, product: Product) -> Array:
     return x[: tiles.size]
 
 
+def _invert(lower: Array, b: Array, product: Product) -> tuple[Array, Array]:
+    """The solution over `2**growth`, and that growth, which is taken out half way lest the second half overflow."""
+    half, growth = right_side(_forward(lower, b, product), jnp.int32(0))
+    # With its rows and columns reversed, L^H is lower triangular too.
+    return _forward(jnp.flip(adjoint(lower)), half[::-1], product)[::-1], growth
+
+
 @functools.partial(jax.jit, static_argnames="products")
 def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products) -> Result:
     lower, tiles = jnp.tril(lower), tiling(len(lower))
     rows = -top_exponents(exponents(lower), 1)
-    scaled, (rhs, excess) = shifted(lower, rows), right_side(b if b.ndim == 2 else b[:, None], rows)
+    scaled, sides = shifted(lower, rows), b if b.ndim == 2 else b[:, None]
+    fixed, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
     is_thin = tiles.panels == 1 or rhs.shape[1] < THIN
     product = (Products("native") if is_thin else products).within(full_precision(b.dtype), tiles.block, b.dtype)
-    fixed = lax.stop_gradient(scaled)
-
-    def invert(rhs: Array) -> Array:
-        # With its rows and columns reversed, L^H is lower triangular too.
-        return _forward(jnp.flip(adjoint(fixed)), _forward(fixed, rhs, product)[::-1], product)[::-1]
-
-    x = lax.custom_linear_solve(
-        lambda x: products.working(scaled, products.working(adjoint(scaled), x)),
-        rhs,
-        solve=lambda _, rhs: invert(rhs),
-        transpose_solve=lambda _, rhs: invert(rhs.conj()).conj(),
+    equation = Equation(
+        lambda lower, x: products.working(lower, products.working(adjoint(lower), x)),
+        lambda lower, _factors, _is_adjoint, rhs: _invert(lower, rhs, product),
     )
+    x, growth = _invert(fixed, rhs, product)
+    rhs, excess = shifted(rhs, -growth), excess + growth
 
     kept = surviving(x, rows + excess)
     mix = random_column(rhs.shape[1], b.dtype) * line_scales(x, 0).T
-    one_x, one_b = lax.stop_gradient((native(kept, mix), native(rhs, mix)))
+    one_x, one_b = native(kept, mix), native(rhs, mix)
     residual = jnp.linalg.norm(one_b - native(fixed, native(adjoint(fixed), one_x)))
     own_status = status_of(
         (~(jnp.isfinite(lower).all() & jnp.isfinite(b).all()), Status.NON_FINITE),
@@ -89,7 +92,7 @@ def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products)
     updates = sum(tiles.remainders) * tiles.block if product.config else 0
     return settled(
         Result(
-            value=shifted(x, rows + excess).reshape(b.shape),
+            value=as_solution(equation, scaled, sides, None, x, Units(rows, rows, excess)).reshape(b.shape),
             status=jnp.maximum(factor_status, own_status),
             error=ratio(residual, jnp.linalg.norm(fixed) ** 2 * jnp.linalg.norm(one_x) + jnp.linalg.norm(one_b)),
             iterations=jnp.int32(1),

@@ -13,13 +13,12 @@ from jax.typing import ArrayLike
 from .._products import Backend, Products, Scheme
 from .._scaling import exponents, shifted, top_exponents, unit_scale
 from ._arguments import check_matrix, check_right_side, floats, tolerance
+from ._derivatives import Equation, Units, as_solution, by_refinement
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._qr import QR, factor_qr, qr_work
 from ._refine import (
     MOST_PROBE_STEPS,
-    Equation,
     System,
-    as_solution,
     is_regular,
     ratio,
     refine,
@@ -90,12 +89,13 @@ def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products
     is_wide = a.shape[0] < a.shape[1]
     tall, sides = adjoint(a) if is_wide else a, b if b.ndim == 2 else b[:, None]
     (rows, columns), column_shifts = tall.shape, -top_exponents(exponents(tall), 0)
-    sides, excess = right_side(sides, column_shifts.T if is_wide else jnp.int32(0))
-    scaled = shifted(tall, column_shifts), jnp.pad(sides, ((rows, 0) if is_wide else (0, columns), (0, 0)))
-    # The answer is r or x. The other is left as it is.
-    answer_shifts = jnp.broadcast_to(excess if is_wide else column_shifts.T + excess, (a.shape[1], sides.shape[1]))
-    shifts = jnp.pad(answer_shifts, ((0, columns) if is_wide else (rows, 0), (0, 0)))
-    matrix, rhs = lax.stop_gradient(scaled)
+    scaled, sides = shifted(tall, column_shifts), jnp.pad(sides, ((rows, 0) if is_wide else (0, columns), (0, 0)))
+    # The columns' shifts act on g where it is given, and on x where it is the answer.
+    on_lower = jnp.pad(column_shifts.T, ((rows, 0), (0, 0)))
+    before, after = (on_lower, 0 * on_lower) if is_wide else (0 * on_lower, on_lower)
+    matrix, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), before)
+    # The answer is r or x. An underflow in the other loses nothing.
+    shifts = jnp.where((jnp.arange(rows + columns)[:, None] < rows) == is_wide, after + excess, 0)
 
     def attempt(factors: QR) -> Attempt:
         system = _system(products, matrix, factors)
@@ -105,14 +105,15 @@ def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products
     tiles = tiling(columns)
     ladder = make_ladder(products, tiles, [rows, tiles.block], a.dtype, refinable_bound(columns))
     factors, last, attempts = climb(ladder, matrix, factor_qr, attempt, finite_status(a, b))
-    equation = Equation(functools.partial(_apply, products), functools.partial(_system, products), tol)
-    r, x = jnp.split(as_solution(equation, *scaled, factors, last.value), [rows])
+    solve = functools.partial(by_refinement, functools.partial(_system, products), tol)
+    equation, units = Equation(functools.partial(_apply, products), solve), Units(before, after, excess)
+    r, x = jnp.split(as_solution(equation, scaled, sides, factors, last.value, units), [rows])
 
     updates, panels = qr_work(rows, tiles)
     sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
     return settled(
         Result(
-            value=shifted(r if is_wide else x, answer_shifts).reshape(a.shape[1], *b.shape[1:]),
+            value=(r if is_wide else x).reshape(a.shape[1], *b.shape[1:]),
             status=last.status,
             error=last.error,
             iterations=last.iterations,

@@ -1,11 +1,9 @@
 """Iterative refinement of `K z = f` with an approximate inverse M of K, and the test that K is not singular."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -106,12 +104,8 @@ class _Round(NamedTuple):
 
 
 def right_side(b: Array, row_shifts: Array) -> tuple[Array, Array]:
-    """`b * 2**(row_shifts - excess)`, and each column's `excess`, which keeps it far from both ends of the range.
-
-    That is 0 for a column of ordinary size, so that its derivatives, which may have any size, are not scaled.
-    """
-    top, room = top_exponents(exponents(b) + row_shifts, 0), jnp.finfo(b.dtype).maxexp // 4
-    excess = top - jnp.clip(top, -room, room)
+    """`b * 2**(row_shifts - excess)`, and each column's `excess`, which brings its largest entry into [1, 2)."""
+    excess = top_exponents(exponents(b) + row_shifts, 0)
     return shifted(b, row_shifts - excess), excess
 
 
@@ -131,17 +125,16 @@ def refine(
 ) -> Attempt:
     """Each round corrects z with cheap residuals, and ends with an accurate one that gives the error.
 
-    The caller's answer is `z * 2**shifts`. What would underflow in that is dropped before the error is taken.
+    `f` comes from `right_side`. The caller's answer is `z * 2**shifts`, and what would underflow in that is dropped
+    before the error is taken.
     """
-    scales = line_scales(f, 0)
-    f = f * scales
 
     def goes_on(state: _Round) -> Array:
         return is_worth_it & (((state.error > tol) & state.is_gaining) | (state.rounds < least_rounds))
 
     def step(state: _Round) -> _Round:
         d, count = _correction(system, state.residual, state.z, tol)
-        z = surviving(state.z + d, jnp.minimum(shifts, 0) - exponents(scales))
+        z = surviving(state.z + d, jnp.asarray(shifts))
         residual, error = system.check(f, z)
         counts = state.rounds + 1, state.iterations + count
         return _Round(z, residual, error, error < state.error / 2, *counts, is_loss(state.z + d, z))
@@ -154,43 +147,9 @@ def refine(
         (last.error <= tol, Status.CONVERGED),
         (last.underflows, Status.UNDERFLOW),
     )
-    return Attempt(last.z / scales, status, last.error, last.iterations)
+    return Attempt(last.z, status, last.error, last.iterations)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
     """With 0 / 0 as 0."""
     return jnp.where(numerator == 0, 0, numerator / denominator)
-
-
-class Equation(NamedTuple):
-    """What differentiation needs to know of `K(a) z = f`. The callables close over no arrays."""
-
-    apply: Callable[[Array, Array], Array]  # (a, z) to K z
-    system: Callable[[Array, Any, bool], System]  # from a, its factors, and whether K's adjoint is meant
-    tol: float
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def as_solution(equation: Equation, a: Array, f: Array, factors: Any, z: Array) -> Array:
-    """`z`, with the derivatives of the exact solution. They are refined with the factors that gave `z`."""
-    return z
-
-
-@as_solution.defjvp
-def _solution_jvp(equation: Equation, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    a, _, factors, _ = primals
-    z = as_solution(equation, *primals)
-
-    def solved(rhs: Array, adjoint: bool) -> Array:
-        attempt = refine(equation.system(lax.stop_gradient(a), factors, adjoint), rhs, equation.tol)
-        has_value = (attempt.status == int(Status.CONVERGED)) | (attempt.status == int(Status.UNDERFLOW))
-        return jnp.where(has_value, attempt.value, jnp.nan)
-
-    # K is affine in a.
-    _, moved = jax.jvp(lambda a: equation.apply(a, z), (a,), (tangents[0],))
-    return z, lax.custom_linear_solve(
-        lambda x: equation.apply(a, x),
-        tangents[1] - moved,
-        solve=lambda _, rhs: solved(rhs, False),
-        transpose_solve=lambda _, rhs: solved(rhs.conj(), True).conj(),
-    )

@@ -10,13 +10,12 @@ from jax.typing import ArrayLike
 from .._products import Backend, Products, Scheme, roundoff
 from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, check_right_side, floats, tolerance
+from ._derivatives import Equation, Units, as_solution, by_refinement
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._lu import LU, factor_lu, lu_work
 from ._refine import (
     MOST_PROBE_STEPS,
-    Equation,
     System,
-    as_solution,
     is_regular,
     ratio,
     refine,
@@ -77,25 +76,25 @@ def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
     input_status = finite_status(a, b)
     rows = -top_exponents(exponents(a), 1)
     columns = -top_exponents(exponents(a) + rows, 0)
-    sides, excess = right_side(b if b.ndim == 2 else b[:, None], rows)
-    scaled, shifts = (shifted(a, rows + columns), sides), columns.T + excess
-    matrix, rhs = lax.stop_gradient(scaled)
+    scaled, sides = shifted(a, rows + columns), b if b.ndim == 2 else b[:, None]
+    matrix, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
 
     def attempt(factors: LU) -> Attempt:
         system = _system(products, matrix, factors, False, columns)
         smallest = smallest_singular_value(factors.invert, factors.invert_adjoint, matrix)
         regular = is_regular(system.apply, system.invert, n, matrix, smallest)
-        return refine(system, rhs, tol, shifts=shifts, is_worth_it=regular)
+        return refine(system, rhs, tol, shifts=columns.T + excess, is_worth_it=regular)
 
     ladder = make_ladder(products, tiles, [tiles.block], a.dtype, refinable_bound(n))
     factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, input_status)
-    x = as_solution(Equation(products.working, functools.partial(_system, products), tol), *scaled, factors, last.value)
+    equation = Equation(products.working, functools.partial(by_refinement, functools.partial(_system, products), tol))
+    x = as_solution(equation, scaled, sides, factors, last.value, Units(rows, columns.T, excess))
 
     updates, panels = lu_work(tiles)
     sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
     return settled(
         Result(
-            value=shifted(x, shifts).reshape(b.shape),
+            value=x.reshape(b.shape),
             status=last.status,
             error=last.error,
             iterations=last.iterations,

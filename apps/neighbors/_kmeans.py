@@ -113,6 +113,12 @@ def _frobenius_distance(x: Array, y: Array) -> Array:
     return distances_between(distances_between(x, y), jnp.zeros(()))
 
 
+def _with_tangent_of(x: Array, value: Array) -> Array:
+    """A mean is linear, so its tangents need none of the points' scaling, which could overflow them."""
+    x = x.astype(value.dtype)
+    return lax.stop_gradient(value) + (x - lax.stop_gradient(x))
+
+
 class _State(NamedTuple):
     """The labels are those of the centres."""
 
@@ -132,7 +138,9 @@ def _kmeans(
     draws = jax.random.uniform(jax.random.key(seed), (k, 2 + int(math.log(k))), jnp.float32)
     is_finite = jnp.isfinite(points).all() & (init is None or jnp.isfinite(init).all())
     with jax.enable_x64(True):
-        (points, *initial), shift = in_range(*(jnp.where(is_finite, x, 0) for x in (points, init) if x is not None))
+        given = [jnp.where(is_finite, x, 0) for x in (points, init) if x is not None]
+        scaled, shift = in_range(*given)
+        points, *initial = map(_with_tangent_of, given, scaled)
         small_move = jnp.sqrt(jnp.float64(tol) / points.size) * _frobenius_distance(points, points.mean(0))
 
         def step(state: _State) -> _State:
@@ -148,8 +156,9 @@ def _kmeans(
         start = initial[0] if initial else _plus_plus(points, k, draws.astype(jnp.float64))
         blank = jnp.zeros(len(points), jnp.int32), jnp.zeros(len(points)), jnp.int32(-1), *jnp.zeros(2, bool)
         last = lax.while_loop(lambda x: ~x.converged & (x.iterations < max_iter), step, _State(start, *blank))
-        centers = shifted(last.centers, -shift).astype(dtype)
-        inertia = jnp.square(shifted(points - last.centers[last.labels], -shift)).sum().astype(dtype)
+        offsets = points - last.centers[last.labels]
+        centers, offsets = (_with_tangent_of(x, shifted(x, -shift)) for x in (last.centers, offsets))
+        centers, inertia = centers.astype(dtype), jnp.square(offsets).sum().astype(dtype)
     return Clustering(
         jnp.where(is_finite, centers, jnp.nan),
         jnp.where(is_finite, last.labels, -1),

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
 
 from mixpert.apps import _scaling
+from mixpert.apps._input import rounded
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
@@ -107,6 +108,7 @@ def test_lstsq_meets_the_normal_equations_of_the_given_problem(dtype, shape):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_cho_solve_is_backward_stable_for_the_given_factor(dtype):
     def check(lower, b):
+        np.fill_diagonal(lower, np.where(lower.diagonal() == 0, abs(lower).max(), lower.diagonal()))
         result = compiled(lower, b)
         if result.converged:
             lower, b, x = exact(np.tril(lower)), exact(b), exact(result.value)
@@ -145,9 +147,10 @@ def test_a_right_side_that_scaling_by_rows_would_flush(dtype, size):
     np.testing.assert_array_equal(result.value, dtype([[0], [1 / size]]))
 
 
-def test_cho_solve_of_such_a_right_side():
-    result = cho_solve(F32([[1e10, 0], [1e10, 1e-10]]), F32([0, 1e-30]))
-    np.testing.assert_allclose(result.value, [-1e-10, 1e-10], rtol=1e-6)
+@pytest.mark.parametrize("size", [1e-30, 1e10])
+def test_cho_solve_of_such_a_right_side_and_of_one_that_it_would_overflow(size):
+    result = cho_solve(F32([[1e10, 0], [1e10, 1e-10]]), F32([0, size]))
+    np.testing.assert_allclose(result.value, [-1e20 * size, 1e20 * size], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -164,10 +167,52 @@ def test_an_answer_that_underflows_is_named(call):
 
 
 @slow
-def test_gradients_at_a_right_side_near_the_end_of_the_range():
-    a, b = F32([[2, 1], [0, 4]]), F32([3e-37, 4e-37])
-    gradient = jax.jit(jax.grad(lambda b: solve(a, b, scheme="native").value.sum()))(b)
-    np.testing.assert_allclose(gradient, [0.5, 0.125], rtol=1e-6)
+@pytest.mark.parametrize(
+    ("solver", "a"),
+    [
+        (solve, [[2, 1], [1, 3]]),
+        (lstsq, [[2, 1], [1, 3], [1, -1]]),
+        (lstsq, [[2, 1, 1], [1, 3, -1]]),
+        (cho_solve, [[2, 0], [1, 3]]),
+    ],
+)
+def test_derivatives_do_not_depend_on_the_size_of_the_right_side(solver, a):
+    @jax.jit
+    def derivatives(a, b, tangent, cotangent):
+        def answer(b):
+            return solver(a, b, scheme="native").value
+
+        return jax.jvp(answer, (b,), (tangent,))[1], jax.vjp(answer, b)[1](cotangent)[0]
+
+    for size, b_size, change in [
+        (1, 1e-25, 1e-25),
+        (1, 3e-37, 1),
+        (1, 1e30, 1e20),
+        (1e8, 1e-10, 1e25),
+        (1e-8, 1, 1e-36),
+    ]:
+        given = F32(a) * F32(size)
+        inverse = np.linalg.pinv(np.float64(given) @ np.float64(given).T if solver is cho_solve else np.float64(given))
+        tangent, cotangent = (F32(change * np.arange(1, n + 1)) for n in given.shape)
+        forward, reverse = derivatives(given, np.full(len(a), b_size, F32), tangent, cotangent)
+        np.testing.assert_allclose(forward, inverse @ tangent, atol=1e-5 * abs(inverse @ tangent).max())
+        np.testing.assert_allclose(reverse, cotangent @ inverse, atol=1e-5 * abs(cotangent @ inverse).max())
+
+
+@slow
+def test_a_tangent_that_scaling_by_rows_would_flush():
+    a, b = F32([[1e20, 1], [1e20, -1]]), F32([1e-20, -1e-20])
+    np.testing.assert_array_equal(jax.jvp(lambda b: solve(a, b, scheme="native").value, (b,), (b,))[1], F32([0, 1e-20]))
+
+
+@slow
+@pytest.mark.usefixtures("x64")
+def test_tangents_of_kmeans_may_be_far_larger_than_the_points():
+    points = column(0, 1, 10, 11) * 1e-30
+    result = functools.partial(kmeans, k=2, init=points[::2])
+    change = jax.jvp(result, (points,), (column(1, 2, 3, 5),))[1]
+    np.testing.assert_allclose(change.centers, column(1.5, 4), rtol=1e-15)
+    np.testing.assert_allclose(change.inertia, 3e-30, rtol=1e-14)
 
 
 def squared_distances(queries, points):
@@ -281,6 +326,26 @@ def test_sparse_input_is_refused_with_the_remedy(app):
     for sparse in (scipy.sparse.eye_array(2), BCOO((np.ones(1), np.zeros((1, 2), int)), shape=(2, 2))):
         with pytest.raises(TypeError, match=r"sparse.*todense"):
             app(sparse)
+
+
+@pytest.mark.parametrize("app", [*APPS.values(), similarity], ids=[*APPS, "similarity"])
+def test_a_mask_is_not_dropped(app):
+    masked = np.ma.masked_equal(F32([[2, 0], [-999, 2]]), -999)
+    for x in (masked, list(masked)):
+        with pytest.raises(TypeError, match=r"mask.*filled"):
+            app(x)
+
+
+def test_what_jax_converts_is_taken_and_stays_on_its_device():
+    class Wrapped:
+        def __jax_array__(self):
+            return jax.numpy.eye(2)
+
+    assert cho_solve(Wrapped(), [1, 2]).value.tolist() == [1, 2]
+    device = jax.devices()[1]
+    assert rounded(jax.device_put(np.eye(2, dtype=np.int32), device), F32, 1).devices() == {device}
+    with pytest.raises(TypeError, match="not a valid JAX array type"):
+        solve([["a"]], [1])
 
 
 @pytest.mark.parametrize("app", APPS.values(), ids=APPS)
