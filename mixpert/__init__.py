@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._api import dot_general, einsum, matmul
     from ._choose import exact_config, normwise_bound, normwise_config
+    from ._double_word import DoubleWord
     from ._emulate.api import emulate, sites
     from ._emulate.plan import Plan
     from ._emulate.sites import Site, Sites
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ._tune.api import tune
 
 __all__ = [
+    "DoubleWord",
     "Explanation",
     "FallbackError",
     "FallbackWarning",
@@ -46,6 +48,7 @@ __all__ = [
 _EXPORTS = {
     "._api": ("dot_general", "einsum", "matmul"),
     "._choose": ("exact_config", "normwise_bound", "normwise_config"),
+    "._double_word": ("DoubleWord",),
     "._emulate.api": ("emulate", "sites"),
     "._emulate.plan": ("Plan",),
     "._emulate.sites": ("Site", "Sites"),

@@ -2,25 +2,35 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from ._contraction import DimensionNumbers
+from ._double_word import DoubleWord
+from ._exact_einsum import as_one_contraction
 from ._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from ._prepare import Prepared, dense, unwrap
 from ._primitive import emulated, emulated_matmul
 from ._schemes import Config
+from ._word_product import has_words, word_matmul, word_operands, word_options
 
 Operand: TypeAlias = ArrayLike | Prepared | list[Any]
 
 
-def matmul(
-    a: Operand,
-    b: Operand,
+@overload
+def matmul(a: DoubleWord, b: DoubleWord | Operand, **options: Any) -> DoubleWord: ...
+@overload
+def matmul(a: Operand, b: DoubleWord, **options: Any) -> DoubleWord: ...
+@overload
+def matmul(a: Operand, b: Operand, **options: Any) -> Array: ...
+def matmul(  # type: ignore[misc]
+    a: DoubleWord | Operand,
+    b: DoubleWord | Operand,
     *,
     tol: float | None = None,
     bound: BoundName = "entrywise",
@@ -28,12 +38,14 @@ def matmul(
     config: Config | None = None,
     backend: BackendName | None = None,
     fallback: FallbackName = "allow",
-) -> Array:
+) -> DoubleWord | Array:
     """`jnp.matmul` on INT8 matrix units, with `|c - a @ b| <= tol * (|a| @ |b|)` proven on every entry.
 
     Args:
         a, b: As for `jnp.matmul`, or from `prepare`. Two integer arrays go to `jnp.matmul`.
+            If either is a `DoubleWord`, so is the result.
         tol: At least twice the result's unit roundoff, and under 1. By default 16 roundoffs, or 2 for 16-bit floats.
+            0 gives the nearest float to each exact entry. For a `DoubleWord` it is at least `4 u**2`, by default 16.
         bound: "normwise" promises `tol * norm2(row) * norm2(column)` instead, and needs no proof.
         scheme: "limbs", "residues", or None for the cheaper. "fastest" may also pick the fallback, by device.
         config: A `Limbs` or `Residues` to run. Alone, it has only its normwise bound. With `tol`, it runs where proven.
@@ -41,6 +53,10 @@ def matmul(
         fallback: Whether to "allow", "warn" or "raise" when floats recompute entries that INT8 cannot prove.
     """
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
+    if has_words(a, b):
+        x, y = word_operands(a, b)
+        check_shapes(x[0], y[0])
+        return word_matmul(x, y, word_options(options))
     lhs, rhs, packing = unwrap(a, b, options)
     check_shapes(lhs, rhs)
     return emulated_matmul(lhs, rhs, options, packing)
@@ -121,12 +137,14 @@ def einsum(
 
     def native(*arrays: Array) -> Array:
         traced = dict(zip(places, arrays, strict=True))
-        return jnp.einsum(
-            *(traced.get(index, x) for index, x in enumerate(arguments)),
-            optimize=optimize,
-            preferred_element_type=preferred_element_type,
-            out_sharding=out_sharding,
+        own = [traced.get(index, x) for index, x in enumerate(arguments)]
+        einsum = functools.partial(
+            jnp.einsum, optimize=optimize, preferred_element_type=preferred_element_type, out_sharding=out_sharding
         )
+        if options.tol == 0:
+            jax.eval_shape(lambda: einsum(*own))  # for JAX's own refusals
+            own = as_one_contraction(own)
+        return einsum(*own)
 
     result: Array = emulated(native, options, *(dense(arguments[index]) for index in places))
     return result

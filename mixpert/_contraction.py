@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ._arithmetic.floats import widen
+from ._arithmetic.floats import real_type, widen
 from ._backends.sharded import Placement
 from ._pipeline.problem import Problem
 
@@ -33,12 +33,19 @@ class Contraction:
     result_shape: tuple[int, ...]
     problem: Problem
     layout: Layout | None = None
+    widens: bool = True  # to the problem's operand type. Else floats keep their own, and so their subnormal numbers
+
+    def of_words(self) -> "Contraction":
+        """Where complex values stand for double words."""
+        word = real_type(self.problem.result_type)
+        return replace(self, problem=replace(self.problem, operand_type=word, result_type=word, words=2))
 
     def matrices(self, lhs: Array, rhs: Array) -> tuple[Array, Array]:
         def merged(x: Array, groups: Sequence[Axes]) -> Array:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
             ordered = x.transpose([axis for group in groups for axis in group])
-            return widen(ordered.reshape(shape), self.problem.operand_type)
+            keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
+            return widen(ordered.reshape(shape), x.dtype if keeps_type else self.problem.operand_type)
 
         return merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ._api import Operand, check_shapes
+from ._double_word import DoubleWord
 from ._emulate.api import emulate
 from ._emulate.program import trace
 from ._emulate.record import record
@@ -17,12 +18,13 @@ from ._explanation import Explanation
 from ._options import Options
 from ._prepare import unwrap
 from ._primitive import with_dots_replaced
+from ._word_product import carrier, has_words, word_operands, word_options
 
 
 @overload
 def explain(a: Callable[..., Any], /, *args: Any, **options: Any) -> Sites: ...
 @overload
-def explain(a: Operand, b: Operand, **options: Any) -> Explanation: ...
+def explain(a: DoubleWord | Operand, b: DoubleWord | Operand, **options: Any) -> Explanation: ...
 def explain(*args: Any, **options: Any) -> Explanation | Sites:
     """Run a product or a function, and return what happened and why. It never warns or raises for a fallback.
 
@@ -38,9 +40,12 @@ def explain(*args: Any, **options: Any) -> Explanation | Sites:
     return _explain_product(*args, **options)
 
 
-def _explain_product(a: Operand, b: Operand, **options: Any) -> Explanation:
+def _explain_product(a: DoubleWord | Operand, b: DoubleWord | Operand, **options: Any) -> Explanation:
     checked = Options(**options)
-    lhs, rhs, packing = unwrap(a, b, checked)
+    if has_words(a, b):
+        checked, packing, (lhs, rhs) = word_options(checked), None, map(carrier, word_operands(a, b))
+    else:
+        lhs, rhs, packing = unwrap(a, b, checked)
     check_shapes(lhs, rhs)
     if any(isinstance(x, jax.core.Tracer) for x in (lhs, rhs)):
         raise TypeError('explain needs concrete arrays. Call it outside jit, or pass fallback="warn" to matmul.')

@@ -11,12 +11,13 @@ from jax import Array
 from ._arithmetic.levels import value_at
 from ._errors import FallbackError, FallbackWarning
 from ._options import BoundName, FallbackName, Options
+from ._pipeline.bands import Bands
 from ._pipeline.configs import normwise_error
 from ._pipeline.direct import direct_error
 from ._pipeline.outcome import NO_RUNG, USUAL_RUNG, Outcome
 from ._pipeline.overlap import PROOF_PRODUCTS
 from ._pipeline.setup import Setup
-from ._schemes import Config
+from ._schemes import Config, Residues
 
 Line: TypeAlias = tuple[int, int]
 """A flat batch index, and the index of a row or column."""
@@ -26,7 +27,7 @@ Line: TypeAlias = tuple[int, int]
 class Explanation:
     """Attributes:
     config: What ran on INT8, or None. On the direct way, the one whose bits a normwise result has.
-    way: "usual" or "careful" on INT8, "direct" without it, or None if the product is empty or known to fall back.
+    way: "usual", "careful" or "exact" on INT8, or "direct" without it. None if it is empty or known to fall back.
     products: All INT8 products, with the careful way's two for its proof. A complex product counts as four real ones.
     int8_share: The fraction of entries that INT8 served. On the direct way it is 0, though nothing falls back.
     error_bound: Proven for every entry, in the unit that `bound` names.
@@ -40,7 +41,7 @@ class Explanation:
     """
 
     config: Config | None
-    way: Literal["usual", "careful", "direct"] | None = None
+    way: Literal["usual", "careful", "exact", "direct"] | None = None
     products: int
     int8_share: float
     error_bound: float
@@ -69,6 +70,8 @@ class Explanation:
 
 def describe_bound(explanation: Explanation) -> str:
     unit = "|a| @ |b|" if explanation.bound == "entrywise" else "norm2(row) * norm2(column)"
+    if explanation.tol == 0:
+        return "correctly rounded (tol 0)"
     return f"{explanation.error_bound:.3g} of {unit}" + (f" (tol {explanation.tol:.3g})" if explanation.tol else "")
 
 
@@ -84,6 +87,8 @@ def _lines(mask: Array) -> tuple[Line, ...]:
 def summarize(setup: Setup, options: Options, outcome: Outcome) -> Explanation:
     problem, (ladder, fallback) = setup.problem, setup.careful or ((), None)
     outcome = Outcome(*map(np.asarray, outcome))  # type: ignore[arg-type]
+    if setup.bands is not None and not problem.is_empty:
+        return _summarize_exact(setup, setup.bands, options, outcome)
     rung = int(outcome.rung)
     config = None if rung == NO_RUNG else setup.usual if rung == USUAL_RUNG else ladder[rung]
     served = int(((~outcome.rows).sum(1) * (~outcome.columns).sum(1)).sum())
@@ -111,6 +116,43 @@ def summarize(setup: Setup, options: Options, outcome: Outcome) -> Explanation:
         unproven_columns=_lines(outcome.unproven_columns & ~outcome.non_finite_columns),
         non_finite_rows=_lines(outcome.non_finite_rows),
         non_finite_columns=_lines(outcome.non_finite_columns),
+    )
+
+
+def _summarize_exact(setup: Setup, bands: Bands, options: Options, outcome: Outcome) -> Explanation:
+    problem, products, is_rounded = setup.problem, int(outcome.rung), not outcome.is_careful
+    config = Residues(min(products, bands.counts[-1])) if bands.counts else setup.usual
+    pairs = products // config.products if config and bands.counts else products
+    bound = problem.with_rounding(value_at(int(outcome.error)))
+    if setup.usual is not None and not setup.needs_proof:
+        bound = normwise_error(setup.usual, problem)
+
+    if not is_rounded:
+        reason = "The product was found exactly, and rounded once."
+        reason = "The angle bound could not prove tol. " * (setup.usual is not None) + reason
+    elif setup.needs_proof:
+        reason = f"{setup.usual} is proven on every entry by the angle bound."
+    else:
+        reason = f"The lines were rounded as for {setup.usual}, whose normwise bound holds for any finite input."
+    if setup.is_direct:
+        reason += " Packing cannot pay at this shape, so digits were multiplied. To run it on INT8, name a scheme."
+    elif pairs > 1:
+        reason += f" The lines span so many bits that it took {pairs} pairs of bands, each in {config}."
+    return Explanation(
+        config=config,
+        way="direct" if setup.is_direct else "usual" if is_rounded else "exact",
+        products=0 if setup.is_direct else products * problem.parts**2,
+        int8_share=float(not setup.is_direct),
+        error_bound=bound,
+        bound="entrywise" if setup.needs_proof else "normwise",
+        tol=None if options.config and options.tol is None else options.tolerance(problem.result_type),
+        backend=setup.backend.name,
+        fallback=None,
+        reason=reason,
+        unproven_rows=(),
+        unproven_columns=(),
+        non_finite_rows=(),
+        non_finite_columns=(),
     )
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ._arithmetic.levels import level_below
+from ._arithmetic.levels import ZERO, level_below
 from ._contraction import Contraction
 from ._explanation import Explanation, complain, summarize
 from ._options import Options
@@ -57,7 +57,8 @@ class Call:
     def _allowed(self) -> np.ndarray:
         """The level of the error, before the final rounding, that keeps `tol`."""
         problem = self.setup.problem
-        return level_below(problem.before_rounding(self.options.tolerance(problem.result_type)))
+        tol = self.options.tolerance(problem.result_type)
+        return level_below(problem.before_rounding(tol)) if tol else np.array(ZERO, np.int32)
 
     def run_with_outcome(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
         """Inside a program."""
@@ -65,9 +66,10 @@ class Call:
 
     def run_inside_program(self, lhs: Array, rhs: Array, packing: Packing | None) -> Array:
         arguments = self.contraction, self.setup, lhs, rhs, packing, jnp.asarray(self._allowed)
-        if self.options.fallback == "allow" or self.setup.problem.is_empty or self.setup.is_direct:
+        setup = self.setup
+        if self.options.fallback == "allow" or setup.problem.is_empty or setup.is_direct or setup.bands:
             # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
-            is_shared = self.platform == "cpu" and self.setup.backend.devices == 1 and self.setup.careful
+            is_shared = self.platform == "cpu" and setup.backend.devices == 1 and (setup.careful or setup.bands)
             return jnp.asarray(_shared_result(*arguments) if is_shared else _run(*arguments)[0])
         result, outcome = self.run_with_outcome(lhs, rhs, packing)
         tell = functools.partial(jax.debug.callback, self.complain, outcome)
@@ -101,7 +103,7 @@ class Call:
 def plan_call(contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int) -> Call:
     placement = contraction.layout.placement if contraction.layout else None
     setup = set_up(contraction.problem, options, platform, packing, devices, placement)
-    return Call(contraction, setup, options, platform)
+    return Call(dataclasses.replace(contraction, widens=setup.bands is None), setup, options, platform)
 
 
 def platform_of(*arrays: Array) -> str:

@@ -33,11 +33,19 @@ class Options:
         check_choice("fallback", self.fallback, get_args(FallbackName))
         if self.tol is not None:
             object.__setattr__(self, "tol", _checked_tolerance(self.tol))
-        if self.config is None:
-            return
-        check_is_config(self.config)
-        if self.scheme not in (None, self.config.scheme):
-            raise ValueError(f"config={self.config} contradicts scheme={self.scheme!r}. Leave one of them out.")
+        if self.config is not None:
+            check_is_config(self.config)
+            if self.scheme not in (None, self.config.scheme):
+                raise ValueError(f"config={self.config} contradicts scheme={self.scheme!r}. Leave one of them out.")
+        if self.tol == 0:
+            self._refuse_limbs("tol=0")
+            if self.bound == "normwise":
+                raise ValueError('tol=0 rounds each entry correctly, which no bound loosens. Leave bound="normwise" out.')
+
+    def _refuse_limbs(self, request: str) -> None:
+        if "limbs" in (self.scheme, self.config and self.config.scheme):
+            given = f"config={self.config}" if self.config else 'scheme="limbs"'
+            raise ValueError(f"{request} needs residues, so {given} cannot serve. Leave that out.")
 
     @property
     def needs_proof(self) -> bool:
@@ -49,15 +57,33 @@ class Options:
         tightest = tightest_tol(dtype)
         if self.tol is None:
             return 16 * unit_roundoff(dtype) if jnp.finfo(dtype).bits >= 32 else tightest
-        if self.tol < tightest:
+        if 0 < self.tol < tightest:
             remedy = "use operands of a wider type"
             if jnp.finfo(dtype).bits == 32 and not jax.enable_x64.value:
                 remedy = 'enable x64, with jax.config.update("jax_enable_x64", True), and use float64 operands'
             raise ValueError(
                 f"tol={self.tol:g} is more than a {jnp.dtype(dtype).name} result can hold. "
-                f"Use tol >= {tightest!r}, or {remedy}."
+                f"Use tol >= {tightest!r}, or tol=0 for the nearest {jnp.dtype(dtype).name}. For more digits, "
+                f"pass a mixpert.DoubleWord to matmul, or {remedy}."
             )
         return self.tol
+
+
+class WordOptions(Options):
+    """Those of a product of double words. Each travels as `high + 1j * low`, and a real operand has one word."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._refuse_limbs("A DoubleWord")
+
+    def tolerance(self, dtype: DTypeLike) -> float:
+        squared = unit_roundoff(dtype) ** 2
+        if self.tol is not None and self.tol < 4 * squared:
+            raise ValueError(
+                f"tol={self.tol:g} is more than a DoubleWord of {jnp.finfo(dtype).dtype} can hold. "
+                f"Use tol >= {4 * squared!r}, or tol=0 on plain floats."
+            )
+        return self.tol or 16 * squared
 
 
 def tightest_tol(dtype: DTypeLike) -> float:
@@ -70,6 +96,6 @@ def _checked_tolerance(tol: object) -> float:
         raise TypeError("tol decides what is compiled, so it cannot be traced. Pass a Python float, static under jit.")
     if isinstance(tol, bool) or not isinstance(tol, SupportsFloat):
         raise TypeError(f"tol must be a number between 0 and 1, such as 1e-6, not {tol!r}.")
-    if not 0 < float(tol) < 1:
-        raise ValueError(f"tol must lie strictly between 0 and 1, as 1e-6 does, not {tol!r}.")
-    return float(tol)
+    if not 0 <= float(tol) < 1:
+        raise ValueError(f"tol must lie between 0 and 1, as 1e-6 does, or be 0 for correct rounding, not {tol!r}.")
+    return abs(float(tol))

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from ._backends import choice
 from ._backends.interface import Backend, Side
+from ._double_word import DoubleWord, refusal
 from ._errors import check_choice
 from ._lowering import own_settings, platform_of
 from ._options import BackendName, BoundName, Options, SchemeName
@@ -20,6 +21,7 @@ from ._pipeline.configs import choose_configs, normwise_error
 from ._pipeline.multiply import recipe_for
 from ._pipeline.packing import Packing, make_packing
 from ._pipeline.problem import Problem
+from ._pipeline.setup import takes_exact_way
 from ._schemes import Config
 from ._sharding import devices_of, packed_in_place
 
@@ -50,7 +52,7 @@ class Prepared:
 
     @property
     def config(self) -> Config | None:
-        """That of the packing, or None for an operand too thin or too long to keep one."""
+        """That of the packing, or None for an operand too thin or too long to keep one, or on the exact way."""
         return None if self.packing is None else self.packing.config
 
     def __repr__(self) -> str:
@@ -103,6 +105,8 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
 
 def _packing(values: Array, side: Side, options: Options) -> Packing | None:
     problem = _problem(values, side)
+    if takes_exact_way(problem, options):
+        return None
     if options.needs_proof and options.config is None and options.scheme != "limbs":
         options = replace(options, scheme="residues")  # which allow for heavy tails in the other operand
     config, _ = choose_configs(problem, options)
@@ -117,6 +121,8 @@ def _packing(values: Array, side: Side, options: Options) -> Packing | None:
 
 
 def dense(x: Any) -> Array:
+    if isinstance(x, DoubleWord):
+        raise refusal()
     if hasattr(x, "todense"):
         raise TypeError(f"mixpert multiplies dense arrays, not a {type(x).__name__}. Pass x.todense() or x.toarray().")
     return jnp.asarray(x)
@@ -143,7 +149,7 @@ def _check_usable(prepared: Prepared, side: str, dtype: np.dtype[Any], options: 
         raise TypeError(f"The operand was prepared as {prepared.dtype}, but this product is {dtype}. Convert it first.")
     if prepared.options.needs_proof and not options.needs_proof:
         raise refuse('for the entrywise bound, so it is balanced and cannot serve bound="normwise" or config= alone')
-    if (packing := prepared.packing) is None:
+    if (packing := prepared.packing) is None or options.tol == 0:
         return
     if options.backend not in (None, packing.backend):
         raise refuse(f"for backend={packing.backend!r}, not {options.backend!r}")

@@ -17,9 +17,9 @@ from jax.interpreters import ad, batching, mlir
 
 from ._contraction import Contraction, contraction
 from ._lowering import own_settings, plan_call, platform_of
-from ._options import Options
-from ._pipeline.configs import check_config
+from ._options import Options, WordOptions
 from ._pipeline.packing import Packing
+from ._pipeline.setup import check_options
 from ._sharding import devices_of, devices_of_program, layout_of
 
 product_p = core.Primitive("mixpert_dot_general")
@@ -76,9 +76,10 @@ def emulated_matmul(lhs: Array, rhs: Array, options: Options, packing: Packing |
 _native_matmul = jax.jit(jnp.matmul)
 
 
-def contraction_of(lhs: Any, rhs: Any, dot_params: dict[str, Any]) -> Contraction:
+def contraction_of(lhs: Any, rhs: Any, options: Options, dot_params: dict[str, Any]) -> Contraction:
     """`lhs` and `rhs` are abstract values."""
-    return _contraction_of(lhs, rhs, jax.sharding.get_abstract_mesh(), **dot_params)
+    own = _contraction_of(lhs, rhs, jax.sharding.get_abstract_mesh(), **dot_params)
+    return own.of_words() if isinstance(options, WordOptions) else own
 
 
 @functools.lru_cache(maxsize=1024)
@@ -97,13 +98,14 @@ def _abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: 
     # Bad options are reported here, where the caller is still on the stack. A symbolic size is reported when lowered.
     options.tolerance(result.dtype)
     if options.config is not None or result.sharding.spec.unreduced:  # which `contraction_of` refuses
-        check_config(options.config, contraction_of(lhs, rhs, dot_params).problem)
+        check_options(contraction_of(lhs, rhs, options, dot_params).problem, options)
     return result
 
 
 def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packing: Any, **dot_params: Any) -> Array:
     """Outside `jit`, a fallback is reported by an ordinary warning or exception."""
-    own, unflattened = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params), jax.tree.unflatten(packing, leaves)
+    own = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
+    unflattened = jax.tree.unflatten(packing, leaves)
     call = plan_call(own, options, platform_of(lhs, rhs), unflattened, devices_of(lhs, rhs))
     result, outcome = call.run_now(lhs, rhs, unflattened)
     if options.fallback != "allow":
@@ -115,7 +117,7 @@ def _lower(platform: str, ctx: Any, *operands: Any, options: Options, packing: A
     lhs, rhs, *leaves = ctx.avals_in
     devices = devices_of_program(ctx.module_context.axis_context)
     call = plan_call(
-        contraction_of(lhs, rhs, dot_params), options, platform, jax.tree.unflatten(packing, leaves), devices
+        contraction_of(lhs, rhs, options, dot_params), options, platform, jax.tree.unflatten(packing, leaves), devices
     )
     # Inside shard_map each device's product is its own, so the pipeline need not track which values vary.
     ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])

@@ -35,7 +35,7 @@ def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.
     """A square product compiled without the careful way, as an eager call first is."""
 
     def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
-        contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
+        contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), Options(**options), dot_params)
         call = plan_call(contraction, Options(**options), "cuda", None, 1)
         call = dataclasses.replace(call, setup=dataclasses.replace(call.setup, careful=None))
         return call.run_now(lhs, rhs, None)[0]

@@ -1,1 +1,1 @@
-"""Exact integer arithmetic on arrays, in operations that every back end has."""
+"""Exact arithmetic on arrays, in operations that every back end has."""

@@ -74,6 +74,10 @@ def shift_right(x: Array, amount: Array) -> Array:
     return x >> _clamped(amount, x)
 
 
+def shift_left(x: Array, amount: Array) -> Array:
+    return x << _clamped(amount, x)
+
+
 def shift_far_right(x: Array, amount: Array) -> Array:
     """One instruction shorter: a negative amount counts as the width."""
     return x >> jnp.minimum(amount.astype(jnp.uint32), 8 * x.dtype.itemsize - 1).astype(x.dtype)
@@ -126,7 +130,7 @@ def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list
 def rounded_word(values: Array, scale: Array) -> Array:
     """The same integer as one INT64, for floats of up to 32 bits and a magnitude under 2**51. It uses float64."""
     power = lax.bitcast_convert_type((scale.astype(jnp.int64) + 1023) << 52, jnp.float64)
-    return nearest_integer(_flushed(values.astype(jnp.float32)).astype(jnp.float64) * power)
+    return nearest_integer(_as_float32_holds(values.astype(jnp.float32)).astype(jnp.float64) * power)
 
 
 def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[Array]:
@@ -137,7 +141,7 @@ def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[
     odd = (x.significand >> width) & 1
     head, zeros = (x.significand + (((jnp.ones_like(width) << width) - 1 + odd) >> 1)) >> width, jnp.maximum(place, 0)
     positions = (jnp.minimum(zeros - index * bits, bits) for index in range(count))
-    digits = (shift_right(head << _clamped(at, head), -at).astype(jnp.int32) & ((1 << bits) - 1) for at in positions)
+    digits = (shift_right(shift_left(head, at), -at).astype(jnp.int32) & ((1 << bits) - 1) for at in positions)
     return [jnp.where(x.negative, -digit, digit) for digit in digits]
 
 
@@ -180,7 +184,7 @@ def narrow(values: Array, dtype: DTypeLike) -> Array:
     info = jnp.finfo(dtype)
     largest = float(info.max)
     next_power = min(largest / (1 - unit_roundoff(dtype)), float(jnp.finfo(values.dtype).max))
-    values = _flushed(values)
+    values = _as_float32_holds(values)
     return jnp.where(jnp.abs(values) <= next_power, jnp.clip(values, -largest, largest), values).astype(dtype)
 
 
@@ -189,11 +193,18 @@ def widen(values: Array, dtype: DTypeLike) -> Array:
     # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with a widening one that follows it.
     values = lax.optimization_barrier(values)
     if jnp.issubdtype(values.dtype, jnp.inexact) and jnp.finfo(values.dtype).nexp == 8 < jnp.finfo(dtype).nexp:
-        parts = [_flushed(part) for part in real_parts(values)]
+        parts = [_as_float32_holds(part) for part in real_parts(values)]
         values = lax.complex(*parts) if len(parts) == 2 else parts[0]
     return values.astype(dtype)
 
 
-def _flushed(values: Array) -> Array:
+def flushed(values: Array) -> Array:
+    """Without its subnormal numbers."""
+    if jnp.iscomplexobj(values):
+        return lax.complex(*map(flushed, real_parts(values)))
+    return jnp.where(fields(values).field == 0, jnp.zeros_like(values), values)
+
+
+def _as_float32_holds(values: Array) -> Array:
     """Without what is subnormal in float32, which only some devices keep in a conversion."""
     return jnp.where(jnp.abs(values) < 2.0**-126, 0, values)

@@ -28,6 +28,11 @@ def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: i
 
     If there are several, each digit leaves the top two bits of its word free.
     """
+    return compose(*leading_word(digits, exponent, bits, is_long=np.dtype(dtype).itemsize == 8), dtype)
+
+
+def leading_word(digits: Sequence[Array], exponent: Array, bits: int, *, is_long: bool = True) -> tuple[Array, Array]:
+    """That sum as one word and an exponent, which round to the same float. The word is an INT64 if `is_long`."""
     carried = []
     head = digits[0]
     for digit in digits[1:]:
@@ -36,7 +41,7 @@ def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: i
 
     # Shift digits into `head` until it is full, then keep only whether any bit was left out. That rounds to odd at a
     # few bits more than the float has, which makes the final rounding that of the exact value.
-    if np.dtype(dtype).itemsize == 8:
+    if is_long:
         head = head.astype(jnp.int64)
     sign_bit = 8 * head.dtype.itemsize - 1
     left_out = jnp.zeros_like(head)
@@ -48,4 +53,4 @@ def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: i
         kept = digit >> unused
         head = (head << (bits - unused)) | kept
         left_out |= digit - (kept << unused)
-    return compose(head | jnp.minimum(left_out, 1), exponent, dtype)
+    return head | jnp.minimum(left_out, 1), exponent

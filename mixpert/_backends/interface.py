@@ -31,7 +31,7 @@ Sums: TypeAlias = Sequence[Array] | Array
 
 ONE_PAIR: Groups = (((0, 0),),)
 
-_LONGEST_SUM = (2**31 - 1) // 128**2  # how many products of two INT8 values an INT32 holds
+LONGEST_SUM = (2**31 - 1) // 128**2  # how many products of two INT8 values an INT32 holds
 
 _Tree = TypeVar("_Tree")
 
@@ -68,6 +68,7 @@ class Operand:
     offsets: Array | None = None  # INT32 (batch, inner): the operand stands for `values * 2**offsets`
     line_data: tuple[Array, ...] = ()  # each INT32 (batch, lines)
     planes: Planes | None = None
+    more: tuple[Array, ...] = ()  # for packing values that no one word holds: the others, each like `values`
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -75,6 +76,13 @@ class Operand:
     @property
     def inner(self) -> int:
         return self.values.shape[inner_axis(self.side)]
+
+    @property
+    def words(self) -> tuple[Array, ...]:
+        return self.values, *self.more
+
+    def with_words(self, words: Sequence[Any]) -> Self:
+        return self.replace(values=words[0], more=tuple(words[1:]))
 
     @property
     def offsets_or_zeros(self) -> Array:
@@ -87,8 +95,8 @@ class Operand:
 
     @property
     def arguments(self) -> list[Array]:
-        """Those of an elementwise function: `values, offsets, *line_data`."""
-        return [self.values, jnp.expand_dims(self.offsets_or_zeros, line_axis(self.side)), *self.spread_line_data]
+        """Those of an elementwise function: `*words, offsets, *line_data`."""
+        return [*self.words, jnp.expand_dims(self.offsets_or_zeros, line_axis(self.side)), *self.spread_line_data]
 
 
 class Terms(NamedTuple):
@@ -126,7 +134,7 @@ class Recipe(NamedTuple):
     @property
     def longest_inner(self) -> int:
         """Past this, an INT32 sum could overflow."""
-        return _LONGEST_SUM // max(map(len, self.groups))
+        return LONGEST_SUM // max(map(len, self.groups))
 
     def widened(self, sums: Sums) -> list[Array]:
         """With room to add those of other parts of the same product."""

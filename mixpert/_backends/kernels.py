@@ -128,17 +128,17 @@ class KernelBackend(XlaBackend, abc.ABC):
 def _arguments(operand: Operand) -> Arguments:
     offsets = () if operand.offsets is None else (operand.offsets,)
     data = (operand.line_data, offsets) if operand.side == "left" else (offsets, operand.line_data)
-    return Arguments(operand.values[None], *data)
+    return Arguments(jnp.stack(operand.words), *data)
 
 
 def _in_kernel_order(operand: Operand, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, taking `_arguments(operand)` in place of `operand.arguments`."""
     has_offsets, position = operand.offsets is not None, len(operand.line_data) if operand.side == "left" else 0
 
-    def reordered(values: Array, *arguments: Array) -> Any:
-        others = list(arguments)
+    def reordered(*arguments: Array) -> Any:
+        words, others = arguments[: len(operand.words)], list(arguments[len(operand.words) :])
         offsets = others.pop(position) if has_offsets else np.int32(0)
-        return function(values, offsets, *others)
+        return function(*words, offsets, *others)
 
     return reordered
 

@@ -33,8 +33,8 @@ class Placement(NamedTuple):
 
     def operand(self, operand: Operand) -> Operand:
         """The spec of each of its arrays."""
-        offsets = PartitionSpec(self.batch, self.inner)
-        return operand.replace(values=self.values(operand.side), offsets=offsets, line_data=self.lines(operand.side))
+        values, offsets = self.values(operand.side), PartitionSpec(self.batch, self.inner)
+        return operand.replace(values=values, offsets=offsets, line_data=self.lines(operand.side), more=values)
 
     @property
     def result(self) -> PartitionSpec:

@@ -95,7 +95,7 @@ class XlaBackend:
 
     def rebuild(self, recipe: Recipe, sums: Sums, left: Operand, right: Operand) -> Array:
         weights = () if recipe.weights is None else recipe.weights
-        return _quickly(recipe.rebuild)(sums, *left.spread_line_data, *right.spread_line_data, *weights)
+        return _quickly(recipe.rebuild)(list(sums), *left.spread_line_data, *right.spread_line_data, *weights)
 
     def multiply_and_rebuild(self, recipe: Recipe, left: Operand, right: Operand) -> Array:
         return self.rebuild(recipe, self.multiply(recipe, left, right), left, right)
@@ -115,8 +115,9 @@ class XlaBackend:
 
     def _as_read(self, operand: Operand) -> Operand:
         """For one pass. Transposed, a right operand reads like a left one."""
-        values, side = (operand.values.mT, "left") if self._transposes(operand.side) else (operand.values, operand.side)
-        return operand.replace(values=self._stored(values), side=side)
+        transposes = self._transposes(operand.side)
+        read = operand.with_words([self._stored(x.mT if transposes else x) for x in operand.words])
+        return read.replace(side="left") if transposes else read
 
     def _loops(self, recipe: Recipe) -> bool:
         moduli = recipe.moduli
@@ -130,11 +131,11 @@ class XlaBackend:
         encode, arguments = _quickly(recipe.encoder(operand.side)), self._as_read(operand).arguments
         return lambda constants: list(encode(*arguments, *constants))
 
-    def _multiply_in_a_loop(self, recipe: Recipe, moduli: Moduli, left: Operand, right: Operand) -> list[Array]:
+    def _multiply_in_a_loop(self, recipe: Recipe, moduli: Moduli, left: Operand, right: Operand) -> Array:
         """Each plane is packed when its product runs, so only one is stored."""
         transposed = self._transposes("right") if right.planes is None else right.planes.transposed
 
-        same_each_time = (left.values, right.values), (left.line_data, right.line_data)
+        same_each_time = (left.words, right.words), (left.line_data, right.line_data)
 
         def plane(operand: Operand, index: Array, constants: list[Array]) -> Array:
             if operand.planes is None:
@@ -143,15 +144,15 @@ class XlaBackend:
 
         def fill(index: Array, sums: Array) -> Array:
             # Tied to the row, the work that the planes have in common stays in the loop and is not stored.
-            row, values, data = apart((pick(moduli.table, index), *same_each_time))
+            row, words, data = apart((pick(moduli.table, index), *same_each_time))
             constants = list(row)
-            a = plane(left.replace(values=values[0], line_data=data[0]), index, constants)
-            b = plane(right.replace(values=values[1], line_data=data[1]), index, constants)
+            a = plane(left.with_words(words[0]).replace(line_data=data[0]), index, constants)
+            b = plane(right.with_words(words[1]).replace(line_data=data[1]), index, constants)
             reduced = _quickly(moduli.reduce)(_dot(a, b, transposed), *constants)
             return jnp.asarray(lax.dynamic_update_index_in_dim(sums, reduced, index, 0, allow_negative_indices=False))
 
         shape = len(moduli.table), *left.values.shape[:2], right.values.shape[2]
-        return list(lax.fori_loop(jnp.int32(0), jnp.int32(moduli.active), fill, jnp.zeros(shape, jnp.int8)))
+        return jnp.asarray(lax.fori_loop(jnp.int32(0), jnp.int32(moduli.active), fill, jnp.zeros(shape, jnp.int8)))
 
 
 def _quickly(elementwise: Callable[..., _Result]) -> Callable[..., _Result]:

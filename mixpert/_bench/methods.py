@@ -48,7 +48,7 @@ def proven_in_floats(a: Array, b: Array, tol: float) -> tuple[str, Callable[[], 
     options, names = Options(tol=min(max(tol, tightest), 0.5), scheme="residues", backend="xla"), []
 
     def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
-        contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
+        contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
         call = plan_call(contraction, options, platform_of(a, b), None, 1)
         assert call.setup.careful is not None  # these options need a proof
         names.append(call.setup.careful.fallback.name)

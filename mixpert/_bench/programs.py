@@ -79,7 +79,7 @@ class _Ours:
         outcomes = []
 
         def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
-            contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
+            contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), self._options, dot_params)
             self._call = call = plan_call(contraction, self._options, platform_of(), packing, 1)
             result, outcome = call.run_with_outcome(lhs, rhs, packing)
             outcomes.append(outcome)

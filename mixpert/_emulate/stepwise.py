@@ -35,7 +35,7 @@ def run_dot(
     lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_params: dict[str, Any]
 ) -> tuple[Array, Callable[[], Explanation]]:
     """Run what the primitive runs. Return the result, and a way to read the record that the primitive discards."""
-    contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), dot_params)
+    contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
     call = plan_call(contraction, options, platform_of(lhs, rhs), packing, devices_of(lhs, rhs))
     result, outcome = call.run_now(lhs, rhs, packing)
     return result, functools.partial(call.explain, outcome)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.floats import ABSENT, decompose, real_parts
-from .trees import two_sum
+from .._arithmetic.words import two_sum
 
 _TERMS_PER_STEP = 4
 _LOW_BITS = 27

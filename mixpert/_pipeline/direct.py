@@ -31,6 +31,7 @@ _WIDEST = 32
 _FLOAT_REUSE = 5  # from about 8 on, storing the partial sums takes a CPU as long as INT8 does
 _FLOAT_REUSE_IN_ONE_TREE = 16  # it stores none, but most GPUs are slow at float64
 _INTEGER_REUSE = 1.5  # a value is rounded anew for each use, so with two rows a prepared operand's INT8 is quicker
+_DIGIT_REUSE = 5
 
 _VECTOR = 4  # trees that a CPU sums side by side
 _USES_TO_STORE = 64
@@ -40,6 +41,11 @@ _SHORTEST_BLOCK = 128  # of k. A tree stays within its block, and so on one devi
 def suits_floats(problem: Problem, tol: float) -> bool:
     limit = _FLOAT_REUSE_IN_ONE_TREE if problem.inner <= _WIDEST else _FLOAT_REUSE
     return _reuse(problem) <= limit and direct_error(problem) <= tol
+
+
+def suits_digits(problem: Problem) -> bool:
+    """For the exact way."""
+    return _reuse(problem) <= _DIGIT_REUSE
 
 
 def suits_integers(problem: Problem) -> bool:

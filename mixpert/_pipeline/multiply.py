@@ -57,16 +57,12 @@ def _widened_sums(backend: Backend, recipe: Recipe, left: Operand, right: Operan
     def sums_of(*operands: Operand) -> list[Array]:
         return recipe.widened(backend.multiply(recipe, *(backend.pack(recipe, x) for x in operands)))
 
-    count = -(-left.inner // recipe.longest_inner)
+    count, cuts = stretches(backend, recipe.longest_inner, left, right)
     if count == 1:
         return sums_of(left, right)
-    if backend.devices > 1:
-        count = 1 << (count - 1).bit_length()  # so that the usual sizes need no padding, which would move data
-    cut = functools.partial(_dealt_stretches, shards=backend.devices) if backend.devices > 1 else _sliced_stretches
-    stretches = cut(left, count), cut(right, count)
 
     def stretch_sums(index: Array) -> list[Array]:
-        return sums_of(*(stretch(index) for stretch in stretches))
+        return sums_of(*(cut(index) for cut in cuts))
 
     def accumulate(index: Array, totals: list[Array]) -> list[Array]:
         return [total + x for total, x in zip(totals, stretch_sums(index), strict=True)]
@@ -74,6 +70,17 @@ def _widened_sums(backend: Backend, recipe: Recipe, left: Operand, right: Operan
     zeros = [jnp.zeros(x.shape, x.dtype) for x in jax.eval_shape(stretch_sums, jnp.int32(0))]
     totals: list[Array] = lax.fori_loop(0, count, accumulate, zeros)
     return totals
+
+
+def stretches(backend: Backend, longest: int, *operands: Operand) -> tuple[int, list[Callable[[Array], Operand]]]:
+    """How many the inner dimension is cut into, and for each operand a function from an index to that stretch."""
+    count = -(-operands[0].inner // longest)
+    if count == 1:
+        return 1, [functools.partial(lambda whole, _: whole, x) for x in operands]
+    if backend.devices == 1:
+        return count, [_sliced_stretches(x, count) for x in operands]
+    count = 1 << (count - 1).bit_length()  # so that the usual sizes need no padding, which would move data
+    return count, [_dealt_stretches(x, count, backend.devices) for x in operands]
 
 
 def _sliced_stretches(operand: Operand, count: int) -> Callable[[Array], Operand]:
@@ -97,13 +104,13 @@ def _dealt_stretches(operand: Operand, count: int, shards: int) -> Callable[[Arr
 
 def _scratch(backend: Backend, recipe: Recipe, left: Operand, right: Operand) -> Scratch:
     parts = 2 if jnp.iscomplexobj(left.values) else 1
-    stretches = -(-left.inner // recipe.longest_inner)
-    real = backend.scratch(recipe, fused=parts == stretches == 1)
+    count = -(-left.inner // recipe.longest_inner)
+    real = backend.scratch(recipe, fused=parts == count == 1)
     # The floats are copied to stack their parts, or to take a stretch.
-    copy = left.values.dtype.itemsize if parts * stretches > 1 else 0
+    copy = left.values.dtype.itemsize if parts * count > 1 else 0
     left_bytes, right_bytes = (
-        -(-(parts * planes + copy) // stretches) if x.planes is None else 0
+        -(-(parts * planes + copy) // count) if x.planes is None else 0
         for planes, x in ((real.left, left), (real.right, right))
     )
     # Sums that are combined before the rebuild are first widened.
-    return Scratch(left_bytes, right_bytes, parts**2 * real.result * (4 if stretches > 1 else parts))
+    return Scratch(left_bytes, right_bytes, parts**2 * real.result * (4 if count > 1 else parts))

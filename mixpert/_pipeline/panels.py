@@ -1,6 +1,8 @@
 """Work in panels, so that temporary memory stays in proportion to the operands. Panels change no bit."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -16,6 +18,9 @@ BATCH_AXIS = 0
 _OPERAND_ALLOWANCE = 2.75
 _RESULT_ALLOWANCE = 1.25
 _FREE_BYTES = 24 << 20
+# Likewise for a tile, beside a copy of all three arrays.
+_TILE_ALLOWANCE = 1.5
+_FREE_TILE_BYTES = 48 << 20
 _MOST_PANELS = 64
 _TILE = 128  # a kernel pads its lines to a multiple of this
 
@@ -88,6 +93,37 @@ def in_panels(product: Callable[[Operand, Operand], Array], left: Operand, right
     blank = jnp.zeros((*left.values.shape[:2], right.values.shape[2]), jax.eval_shape(panel, jnp.int32(0)).dtype)
     result: Array = lax.fori_loop(jnp.int32(0), jnp.int32(panels.count), fill, blank)
     return result
+
+
+def in_tiles(
+    backend: Backend,
+    product: Callable[[Operand, Operand], Array],
+    left: Operand,
+    right: Operand,
+    scratch: Scratch,
+    longest: int,
+) -> Array:
+    """In panels along every axis at once, for a `product` that holds much and works on `longest` terms at a time."""
+    shape, inner = (*left.values.shape[:2], right.values.shape[2]), min(left.inner, longest)
+    itemsize = min(x.values.dtype.itemsize for x in (left, right))
+    allowance = _TILE_ALLOWANCE * (left.values.size + right.values.size + math.prod(shape)) * itemsize + _FREE_TILE_BYTES
+
+    def sizes(counts: Sequence[int]) -> list[int]:
+        return [-(-size // count) for size, count in zip(shape, counts, strict=True)]
+
+    def needed(counts: Sequence[int]) -> int:
+        batch, rows, columns = sizes(counts)
+        # A panel of floats is a copy.
+        copies = (batch * size * left.inner * itemsize * (size < whole) for size, whole in zip(sizes(counts)[1:], shape[1:], strict=True))
+        return batch * (inner * (rows * scratch.left + columns * scratch.right) + rows * columns * scratch.result) + sum(copies)
+
+    counts = [1, 1, 1]
+    while backend.devices == 1 and needed(counts) > allowance and max(sizes(counts)) > 1:
+        axes = [BATCH_AXIS] if sizes(counts)[BATCH_AXIS] > 1 else [axis for axis in (1, 2) if sizes(counts)[axis] > 1]
+        counts = min(([x + (x // 4 + 1) * (i == axis) for i, x in enumerate(counts)] for axis in axes), key=needed)
+    for axis, size in reversed(list(enumerate(sizes(counts)))):
+        product = functools.partial(in_panels, product, panels=Panels(axis, size, -(-shape[axis] // size)))
+    return product(left, right)
 
 
 def deal(x: Array, axis: int, hands: int, shards: int = 1) -> Callable[[Array], Array]:

@@ -26,6 +26,7 @@ class Problem:
     columns: int
     operand_type: np.dtype[Any]
     result_type: np.dtype[Any]
+    words: int = 1  # with 2, the types are those of a word, and a double word travels as `high + 1j * low`
 
     def __post_init__(self) -> None:
         if self.inner > LONGEST_INNER:
@@ -67,17 +68,30 @@ class Problem:
         return self.operand_type if self.operand_type.itemsize >= 4 else np.dtype(np.float32)
 
     @property
+    def stored_type(self) -> np.dtype[Any]:
+        """That of the array that holds the result."""
+        return self.result_type if self.words == 1 else np.promote_types(self.result_type, np.complex64)
+
+    @property
     def working_real_type(self) -> np.dtype[Any]:
         return real_type(self.working_type)
 
     def with_rounding(self, error: Any) -> Any:
         """The error of the result, given that of the value before it is rounded."""
+        error = error * self._excess
         return error + self._roundoff * (1 + error)
 
     def before_rounding(self, tol: float) -> float:
-        return (tol - self._roundoff) / (1 + self._roundoff)
+        return (tol - self._roundoff) / (1 + self._roundoff) / self._excess
+
+    @property
+    def _excess(self) -> float:
+        """Two words, each rounded to integers, slip by up to 3/4 of a step. Only the high one is measured."""
+        return 1.0 if self.words == 1 else 2.3
 
     @property
     def _roundoff(self) -> float:
+        if self.words == 2:
+            return 1.5 * unit_roundoff(self.result_type) ** 2
         first, second = unit_roundoff(self.working_type), unit_roundoff(self.result_type)
         return first if self.working_type == self.result_type else first + second + first * second

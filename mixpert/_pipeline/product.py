@@ -5,9 +5,11 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._arithmetic.exact import from_holder
 from .._arithmetic.floats import narrow
 from .careful import careful_way
 from .direct import in_floats
+from .exact import exact_way
 from .outcome import NO_RUNG, Product, blank_result, plain_outcome
 from .packing import Packing
 from .panels import deal, undeal
@@ -19,8 +21,8 @@ def product(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: 
     """Where the setup has no careful way and needs one, the outcome says so and the result is blank."""
     problem = setup.problem
     if problem.is_empty:
-        result, outcome = blank_result(problem), plain_outcome(problem, NO_RUNG)
-    elif setup.sums_floats:
+        return jnp.zeros(problem.result_shape, problem.stored_type), plain_outcome(problem, NO_RUNG)
+    if setup.sums_floats:
         result, outcome = in_floats(problem, a, b), plain_outcome(problem, NO_RUNG)
     elif setup.careful and not setup.careful.ladder:
         result = setup.careful.fallback.product(setup.backend, problem, a, b)
@@ -29,10 +31,16 @@ def product(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: 
         result, outcome = _in_pieces(setup, a, b, allowed)
     else:
         result, outcome = _in_one_piece(setup, a, b, packing if setup.uses_packing else None, allowed)
-    return narrow(result, problem.result_type), outcome
+    if setup.bands is None:
+        return narrow(result, problem.result_type), outcome
+    return from_holder(result, problem.stored_type), outcome
 
 
 def _in_one_piece(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
+    if setup.bands is not None:
+        limit = allowed if setup.needs_proof else None
+        return exact_way(setup.backend, setup.problem, setup.bands, setup.usual, a, b, limit)
+
     def otherwise(*tops: Array) -> Product:
         if not setup.needs_proof:  # the floats have changed since they were packed
             return _in_one_piece(setup, a, b, None, allowed)

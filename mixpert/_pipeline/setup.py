@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._backends import choice
 from .._backends.interface import Backend
 from .._backends.sharded import Placement
 from .._options import Options
-from .._schemes import SCHEMES, Config
+from .._schemes import SCHEMES, Config, Residues
+from .._schemes.residues import MODULI, MOST_IN_ONE_PASS
 from . import costs, direct
-from .configs import choose_configs, normwise_error
+from .bands import Bands
+from .configs import check_config, choose_configs, normwise_error
+from .exact import fewest_residues, plan_bands
 from .fallback import Fallback, choose_fallback
 from .packing import Packing
 from .problem import Problem
@@ -33,11 +36,12 @@ class Setup:
     careful: Careful | None
     uses_packing: bool = False
     is_direct: bool = False
+    bands: Bands | None = None  # for the exact way, on which `usual` says how lines may be rounded
 
     @property
     def sums_floats(self) -> bool:
         """Whether it is direct and entrywise. A normwise direct product sums the integers of `usual`."""
-        return self.is_direct and self.usual is None
+        return self.is_direct and self.usual is None and self.bands is None
 
 
 def set_up(
@@ -49,9 +53,15 @@ def set_up(
     placement: Placement | None = None,
 ) -> Setup:
     tol = options.tolerance(problem.result_type)
-    fallback = choose_fallback(problem, tol)
     names_int8 = options.scheme in SCHEMES or options.config is not None or options.backend not in (None, "xla")
     may_be_direct, is_fastest = not names_int8 and not problem.is_empty, options.scheme == "fastest"
+    if takes_exact_way(problem, options):
+        is_direct = may_be_direct and direct.suits_digits(problem)
+        name = "xla" if is_direct else options.backend
+        backend = choice.resolve(name, platform, devices, placement if problem.pieces == 1 else None)
+        return _set_up_exactly(problem, options, backend, is_direct)
+
+    fallback = choose_fallback(problem, tol)
     # A normwise entry must have the bits that it has in a larger product, unless only speed counts.
     sums_floats = may_be_direct and (options.needs_proof or is_fastest) and direct.suits_floats(problem, tol)
 
@@ -75,3 +85,29 @@ def set_up(
     # A packing with no proof was checked for its own type, but a narrower result adds a rounding.
     serves = options.needs_proof or options.config is not None or normwise_error(packing.config, problem) <= tol
     return Setup(problem, backend, options.needs_proof, packing.config if serves else usual, careful, serves, is_direct)
+
+
+def takes_exact_way(problem: Problem, options: Options) -> bool:
+    has_many_residues = isinstance(options.config, Residues) and options.config.count > MOST_IN_ONE_PASS
+    return options.tol == 0 or problem.words == 2 or has_many_residues
+
+
+def check_options(problem: Problem, options: Options) -> None:
+    check_config(config := options.config, problem)
+    may_need_bands = options.needs_proof and (options.tol == 0 or problem.words == 2)
+    if may_need_bands and config is not None and config.products < (fewest := fewest_residues(problem)):
+        raise ValueError(
+            f"{config} cannot hold the exact product of {problem.operand_type} values at K={problem.inner}. "
+            f"Use from {fewest} to {len(MODULI)} residues, or leave config= out."
+        )
+
+
+def _set_up_exactly(problem: Problem, options: Options, backend: Backend, is_direct: bool) -> Setup:
+    check_options(problem, options)
+    config, usual = options.config, None
+    if options.tol != 0 and not (is_direct and options.needs_proof):
+        usual = choose_configs(problem, replace(options, scheme="residues"))[0]
+        if usual is None:  # `config` cannot keep a normwise tol by rounding the lines
+            check_options(problem, replace(options, bound="entrywise"))
+    bands = plan_bands(problem, config, usual, is_direct=is_direct)
+    return Setup(problem, backend, options.needs_proof, usual, None, is_direct=is_direct, bands=bands)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.floats import real_parts
+from .._arithmetic.words import two_sum
 from .._backends.interface import apart
 
 _Node = TypeVar("_Node")
@@ -33,12 +34,6 @@ class Compensated(NamedTuple):
     @property
     def value(self) -> Array:
         return jnp.where(lax.is_finite(self.rounded), self.rounded + self.lost, self.rounded)
-
-
-def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
-    total = x + y
-    from_y = total - x
-    return total, (x - (total - from_y)) + (y - from_y)
 
 
 def pairwise(add: Callable[[_Node, _Node], _Node], nodes: Sequence[_Node]) -> _Node:

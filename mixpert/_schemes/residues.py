@@ -5,9 +5,9 @@ numbers. With P their product, the Chinese remainder theorem rebuilds it exactly
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,16 +24,21 @@ from .common import NORM_BITS, Bound, Lines, Rounding, per_config, rounding_erro
 MODULI = (
     256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217,
     211, 199, 197, 193, 191, 181, 179, 173, 167, 163, 157, 151,
+    149, 139, 137, 131, 127, 113, 109, 107, 103, 101, 97, 89,
+    83, 79, 73, 71, 67, 61, 59, 53, 47, 43, 41, 37, 29,
 )  # fmt: skip
 
-# A digit this wide times a 32-bit fraction is off by at most 2**-12. A value has at most five, and its residue stays
-# right while they are off by under 2**-9 in all.
-_DIGIT_BITS = 21
+MOST_IN_ONE_PASS = 24
+"""This module's rebuild grows with the square of the count. `by_places.py` has one for more residues."""
 
-# The rebuild finds how often P fits into its sum from fractions with this many bits. Each fits an INT32, and twelve
-# pairs times one are off by far under 2**-8 in all, which is how far `|a b| / P` stays from a half.
-_QUOTIENT_BITS = 38
-_LARGEST_FRACTION = 0.5 - 2.0**-8
+# A digit this wide times a 32-bit fraction is off by at most 2**-12. A residue stays right while the digits of its value
+# are off by under 1/510 in all.
+DIGIT_BITS = 21
+
+# The rebuild finds how often P fits into its sum from fractions with this many bits. Each fits an INT32, and all the
+# pairs times theirs are off by under 2**-9, while `|a b| / P` stays 2**-8 from a half.
+_QUOTIENT_BITS = 35
+LARGEST_FRACTION = 0.5 - 2.0**-8
 
 # The rebuild's weights come in signed digits this wide, since a GPU multiplies two words and adds in one instruction.
 _WEIGHT_BITS = 32
@@ -67,21 +72,20 @@ def capacity(count: int, inner: int) -> float:
 
     Rounding adds at most `sqrt(inner) / 2` to a norm, so by Cauchy-Schwarz no product can wrap around.
     """
-    return math.sqrt(math.prod(MODULI[:count]) * _LARGEST_FRACTION) - math.sqrt(inner) / 2
+    return math.sqrt(math.prod(MODULI[:count]) * LARGEST_FRACTION) - math.sqrt(inner) / 2
 
 
 def _centred(x: int, modulus: int) -> int:
     return (x + modulus // 2) % modulus - modulus // 2
 
 
-def _table(count: int, inner: int) -> NDArray[np.int32]:
+def table(count: int, digits: int) -> NDArray[np.int32]:
     """For each modulus p: itself, and for each digit of a scaled value its weight over p, as a 32-bit fraction."""
-    digits = max(2, -(-int(capacity(count, inner) + 1).bit_length() // _DIGIT_BITS))
-    weights = [1 << (32 + _DIGIT_BITS * index) for index in range(digits)]
+    weights = [1 << (32 + DIGIT_BITS * index) for index in range(digits)]
     return np.array([[p, *(_centred((x + p // 2) // p, 2**32) for x in weights)] for p in MODULI[:count]], np.int32)
 
 
-def _residue_of_digits(digits: Sequence[Array], modulus: Array | int, *fractions: Array | int) -> Array:
+def residue_of_digits(digits: Sequence[Array], modulus: Array | int, *fractions: Array | int) -> Array:
     """The INT8 nearest zero. An INT32 sum drops the whole part of `x / modulus` as it wraps around."""
     fraction: Array = functools.reduce(operator.add, map(operator.mul, digits, fractions))
     # Compilers make one instruction of a 64-bit product only with a constant. 24 bits of the fraction are enough.
@@ -89,50 +93,63 @@ def _residue_of_digits(digits: Sequence[Array], modulus: Array | int, *fractions
     return ((fraction * modulus + (1 << (bits - 1))) >> bits).astype(jnp.int8)
 
 
-def _residue(x: Array, *row: Array | int) -> Array:
-    return _residue_of_digits([x & (2**_DIGIT_BITS - 1), x >> _DIGIT_BITS], *row)
+def residue(x: Array, *row: Array | int) -> Array:
+    return residue_of_digits([x & (2**DIGIT_BITS - 1), x >> DIGIT_BITS], *row)
 
 
 def _encode(values: Array, offsets: Array, scale: Array, *row: Array | int) -> list[Array]:
-    return [_residue_of_digits(rounded_digits(values, scale + offsets, len(row) - 1, _DIGIT_BITS), *row)]
+    return [residue_of_digits(rounded_digits(values, scale + offsets, len(row) - 1, DIGIT_BITS), *row)]
 
 
-def _weights(count: int, planes: int) -> list[int]:
-    """The constants of `_rebuild`, in the order in which it takes them, when only `count` of the planes ran.
+class Weights(NamedTuple):
+    """The constants of `a b = sum(y * P / (p q)) - quotient * P`, over pairs of moduli p and q."""
 
-    1. For each plane, its factor in its pair's y.
-    2. For each pair, `1 / (p q)` in fixed point.
-    3. For each place of `_WEIGHT_BITS`, that digit of each pair's `P / (p q)`, and of `-P`.
-    """
+    factors: list[int]  # for each plane, its factor in its pair's y
+    fractions: list[int]  # for each pair, `1 / (p q)` in fixed point
+    by_place: list[list[int]]  # for each place, that digit of each pair's `P / (p q)`, and of `-P`
+
+
+def weights(count: int, planes: int, bits: int, places: int) -> Weights:
+    """When only `count` of the planes ran."""
     moduli, whole = [*MODULI[:count], *[1] * (planes - count)], math.prod(MODULI[:count])
     pairs = [math.prod(moduli[index : index + 2]) for index in range(0, planes, 2)]
-    constants = [pairs[i // 2] // p * _centred(pow(whole // p, -1, p), p) for i, p in enumerate(moduli)]
-    constants += [round(2**_QUOTIENT_BITS / pair) * (pair > 1) for pair in pairs]
-    weights, bits = [*(whole // pair for pair in pairs), -whole], math.prod(MODULI[:planes]).bit_length()
-    for _ in range(2 if bits <= 2 * _WEIGHT_BITS else bits // _WEIGHT_BITS + 1):
-        digits = [_centred(x, 2**_WEIGHT_BITS) for x in weights]
-        constants += digits
-        weights = [(x - digit) >> _WEIGHT_BITS for x, digit in zip(weights, digits, strict=True)]
-    return constants
+    factors = [pairs[i // 2] // p * _centred(pow(whole // p, -1, p), p) for i, p in enumerate(moduli)]
+    rest, by_place = [*(whole // pair for pair in pairs), -whole], []
+    for _ in range(places):
+        by_place.append([_centred(x, 2**bits) for x in rest])
+        rest = [(x - digit) >> bits for x, digit in zip(rest, by_place[-1], strict=True)]
+    return Weights(factors, [round(2**_QUOTIENT_BITS / pair) * (pair > 1) for pair in pairs], by_place)
+
+
+def weighted(terms: Sequence[Array], constants: Iterator[Array | int], dtype: DTypeLike) -> Array:
+    products = (x.astype(dtype) * jnp.int32(next(constants)).astype(dtype) for x in terms)
+    return jnp.asarray(functools.reduce(operator.add, products))
+
+
+def in_pairs(residues: Sequence[Array], factors: Iterator[Array | int]) -> list[Array]:
+    """A pair's y is its two residues, each times a constant. It is under 2**23."""
+    return [weighted(residues[index : index + 2], factors, jnp.int32) for index in range(0, len(residues), 2)]
+
+
+def quotient(fractions: Array) -> Array:
+    return ((fractions + (1 << (_QUOTIENT_BITS - 1))) >> _QUOTIENT_BITS).astype(jnp.int32)
+
+
+def _flat_weights(count: int, planes: int) -> list[int]:
+    """In the order in which `_rebuild` takes them."""
+    bits = math.prod(MODULI[:planes]).bit_length()
+    own = weights(count, planes, _WEIGHT_BITS, 2 if bits <= 2 * _WEIGHT_BITS else bits // _WEIGHT_BITS + 1)
+    return [*own.factors, *own.fractions, *(x for row in own.by_place for x in row)]
 
 
 def _rebuild(
-    dtype: DTypeLike, residues: Sequence[Array], row_scale: Array, column_scale: Array, *weights: Array | int
+    dtype: DTypeLike, residues: Sequence[Array], row_scale: Array, column_scale: Array, *flat: Array | int
 ) -> Array:
-    """`a b = sum(y * P / (p q)) - quotient * P`, exactly, over pairs of moduli p and q.
-
-    A pair's y is its two residues, each times a constant. It is under 2**23.
-    """
-    constants = iter(weights)
-
-    def weighted(terms: Sequence[Array], dtype: DTypeLike) -> Array:
-        products = (x.astype(dtype) * jnp.int32(next(constants)).astype(dtype) for x in terms)
-        return jnp.asarray(functools.reduce(operator.add, products))
-
-    pairs = [weighted(residues[index : index + 2], jnp.int32) for index in range(0, len(residues), 2)]
-    quotient = ((weighted(pairs, jnp.int64) + (1 << (_QUOTIENT_BITS - 1))) >> _QUOTIENT_BITS).astype(jnp.int32)
-    places = (len(weights) - len(residues) - len(pairs)) // (len(pairs) + 1)
-    *digits, top = (weighted([*pairs, quotient], jnp.int64) for _ in range(places))
+    constants = iter(flat)
+    pairs = in_pairs(residues, constants)
+    terms = [*pairs, quotient(weighted(pairs, constants, jnp.int64))]
+    places = (len(flat) - len(residues) - len(pairs)) // len(terms)
+    *digits, top = (weighted(terms, constants, jnp.int64) for _ in range(places))
     digits[-1] += top << _WEIGHT_BITS  # this may wrap around on the way, but is right in the end, since the result fits
     return unscale(digits, -row_scale - column_scale, dtype, _WEIGHT_BITS)
 
@@ -147,7 +164,7 @@ class ResidueScheme:
 
     def ladder(self, useful: Sequence[Residues], usual: int) -> Sequence[Residues]:
         """Each further count adds 4 bits, and no code."""
-        return useful[max(usual - 1, 0) : usual + 5]
+        return [x for x in useful[max(usual - 1, 0) : usual + 5] if x.count <= MOST_IN_ONE_PASS]
 
     def exact_configs(self, largest_a: int, largest_b: int, inner: int) -> list[Residues]:
         """A line is scaled by its norm. A step is a power of two, so one under 2 divides every integer."""
@@ -171,20 +188,21 @@ class ResidueScheme:
 
     def recipe(self, configs: Sequence[Residues], index: int | Array, inner: int, dtype: DTypeLike) -> Recipe:
         counts = [config.count for config in configs]
-        weights = [_weights(count, max(counts)) for count in counts]
-        rebuild, table = functools.partial(_rebuild, dtype), _table(max(counts), inner)
+        flat = [_flat_weights(count, max(counts)) for count in counts]
+        digits = max(2, -(-int(capacity(max(counts), inner) + 1).bit_length() // DIGIT_BITS))
+        rebuild, rows = functools.partial(_rebuild, dtype), table(max(counts), digits)
         if isinstance(index, int):
-            moduli = Moduli(table, counts[index], _residue)
-            return Recipe(_encode, _encode, ONE_PAIR, lambda *x: rebuild(*x, *weights[index]), moduli)
-        moduli = Moduli(table, pick(np.array(counts, np.int32), index), _residue)
-        return Recipe(_encode, _encode, ONE_PAIR, rebuild, moduli, pick(np.array(weights, np.int32), index))
+            moduli = Moduli(rows, counts[index], residue)
+            return Recipe(_encode, _encode, ONE_PAIR, lambda *x: rebuild(*x, *flat[index]), moduli)
+        moduli = Moduli(rows, pick(np.array(counts, np.int32), index), residue)
+        return Recipe(_encode, _encode, ONE_PAIR, rebuild, moduli, pick(np.array(flat, np.int32), index))
 
     def direct_recipe(self, config: Residues, inner: int, dtype: DTypeLike) -> Recipe:
         """The residues only stand for the product of the rounded lines. Here that is summed itself, digit by digit."""
         value_bits = int(capacity(config.count, inner) + 1).bit_length()
         is_one_word = np.dtype(dtype).itemsize == 4 and math.prod(MODULI[: config.count]) <= 2**64
         # A sum has at most 8 pairs of digits for each k, and leaves the top two bits of its INT64 free.
-        bits = min(_DIGIT_BITS, (61 - (8 * inner).bit_length()) // 2)
+        bits = min(DIGIT_BITS, (61 - (8 * inner).bit_length()) // 2)
         places = range(1 if is_one_word else -(-value_bits // bits))
 
         def encode(values: Array, offsets: Array, scale: Array) -> list[Array]:

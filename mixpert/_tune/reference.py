@@ -15,7 +15,7 @@ from .._emulate.outline import Step
 from .._emulate.products import avals, dot_params_of, on_int8
 from .._emulate.program import Program
 from .._emulate.stepwise import Stepwise
-from .._options import Options, tightest_tol
+from .._options import Options, WordOptions, tightest_tol
 from .._primitive import product_p
 from .metric import is_floating
 
@@ -93,7 +93,10 @@ def _has_refs(args: Sequence[Any]) -> bool:
 
 
 def _can_widen(step: Step) -> bool:
+    """Not a product of double words or one that is rounded correctly, which only needs wider operands."""
     assert step.product is not None
+    if step.eqn.primitive is product_p and (isinstance(own := step.eqn.params["options"], WordOptions) or own.tol == 0):
+        return False
     return step.product.native_because is None and bool(avals(step.eqn)[2].dtype.itemsize >= 4)
 
 

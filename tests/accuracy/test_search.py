@@ -150,9 +150,9 @@ def test_planted_faults_are_caught(monkeypatch, request, plant, options):
     assert finding.worst_ratio > 1
 
 
-def aimed_at_the_angle_bound(dtype="float32", scheme="residues"):
+def aimed_at_the_angle_bound(dtype="float32", scheme="residues", examples=400):
     subject = Subject.of_mixpert(scheme=scheme, tol=1e-3)
-    return search(subject, dtype, examples=400, shapes=[SHAPE], strategies=[strategies.opposed_magnitudes])[0]
+    return search(subject, dtype, examples=examples, shapes=[SHAPE], strategies=[strategies.opposed_magnitudes])[0]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,8 @@ def test_the_angle_bound_holds_and_is_not_slack(dtype, scheme):
 
 def test_a_planted_fault_in_the_angle_bound_is_caught(monkeypatch, request):
     plant_fault(monkeypatch, request, narrow_the_angles)
-    finding = aimed_at_the_angle_bound()
+    # The search ends at the fault, after about 800 examples. Which ones Hypothesis draws changes with the source.
+    finding = aimed_at_the_angle_bound(examples=10_000)
     assert finding.violation is not None
     assert finding.usual_ratio > 1
 

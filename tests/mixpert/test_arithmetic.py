@@ -81,7 +81,7 @@ def test_the_moduli_are_coprime_and_reduce_any_int32():
     assert math.lcm(*residues.MODULI) == math.prod(residues.MODULI)
     x = np.concatenate([np.random.default_rng(0).integers(-(2**31), 2**31, 50_000), [-(2**31), 2**31 - 1]])
     table = residues.ResidueScheme().recipe([Residues(24)], 0, 1, np.float32).moduli.table
-    reduced = jax.jit(jax.vmap(lambda row: residues._residue(np.int32(x) + 0 * row[0], *row)))(table)
+    reduced = jax.jit(jax.vmap(lambda row: residues.residue(np.int32(x) + 0 * row[0], *row)))(table)
     moduli = np.array(residues.MODULI)[:, None]
     np.testing.assert_array_equal(reduced, (x + moduli // 2) % moduli - moduli // 2)
 
