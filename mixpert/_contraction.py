@@ -44,6 +44,8 @@ class Contraction:
         def merged(x: Array, groups: Sequence[Axes]) -> Array:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
             ordered = x.transpose([axis for group in groups for axis in group])
+            if self.problem.words == 2:  # of one type already. A barrier would store the complex array
+                return ordered.reshape(shape)
             keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
             return widen(ordered.reshape(shape), x.dtype if keeps_type else self.problem.operand_type)
 

@@ -69,7 +69,7 @@ class Call:
         setup = self.setup
         if self.options.fallback == "allow" or setup.problem.is_empty or setup.is_direct or setup.bands:
             # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
-            is_shared = self.platform == "cpu" and setup.backend.devices == 1 and (setup.careful or setup.bands)
+            is_shared = self.platform == "cpu" and setup.backend.devices == 1 and setup.careful
             return jnp.asarray(_shared_result(*arguments) if is_shared else _run(*arguments)[0])
         result, outcome = self.run_with_outcome(lhs, rhs, packing)
         tell = functools.partial(jax.debug.callback, self.complain, outcome)

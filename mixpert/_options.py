@@ -40,7 +40,9 @@ class Options:
         if self.tol == 0:
             self._refuse_limbs("tol=0")
             if self.bound == "normwise":
-                raise ValueError('tol=0 rounds each entry correctly, which no bound loosens. Leave bound="normwise" out.')
+                raise ValueError(
+                    'tol=0 rounds each entry correctly, which no bound loosens. Leave bound="normwise" out.'
+                )
 
     def _refuse_limbs(self, request: str) -> None:
         if "limbs" in (self.scheme, self.config and self.config.scheme):

@@ -200,8 +200,6 @@ def widen(values: Array, dtype: DTypeLike) -> Array:
 
 def flushed(values: Array) -> Array:
     """Without its subnormal numbers."""
-    if jnp.iscomplexobj(values):
-        return lax.complex(*map(flushed, real_parts(values)))
     return jnp.where(fields(values).field == 0, jnp.zeros_like(values), values)
 
 

@@ -68,7 +68,7 @@ class Operand:
     offsets: Array | None = None  # INT32 (batch, inner): the operand stands for `values * 2**offsets`
     line_data: tuple[Array, ...] = ()  # each INT32 (batch, lines)
     planes: Planes | None = None
-    more: tuple[Array, ...] = ()  # for packing values that no one word holds: the others, each like `values`
+    more: tuple[Array, ...] = ()  # on the exact way, a value's other words, parts or digits, each like `values`
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -160,6 +160,9 @@ class Backend(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def platform(self) -> str: ...
 
     @property
     def devices(self) -> int:

@@ -6,6 +6,7 @@ the memory does not grow with the integers' length.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._arithmetic.exact import Leading, Unpacked, balanced, carry, holder, unpacked
-from .._arithmetic.floats import real_parts, real_type
+from .._arithmetic.floats import real_type
 from .._backends.interface import LONGEST_SUM, Backend, Operand, Scratch, Side, Terms, apart, pick
 from .._schemes import by_places
 from .._schemes.common import POISONED
@@ -26,6 +27,12 @@ from .panels import in_tiles
 from .problem import Problem
 
 _WIDEST_RANGE = 2100  # bits, from float64's least to its largest
+
+# What a tile may take: this many times the bytes of a, b and c, and this many bytes. The library's limit leaves room
+# for a copy of each.
+_ALLOWANCE = 1.75
+_FREE_BYTES = 56 << 20
+_CACHE_BYTES = 8 << 20  # where digits are used too few times to be worth a trip to memory
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,19 @@ def longest_stretch(problem: Problem) -> int:
 
 def rounded_product(
     backend: Backend, problem: Problem, bands: Bands, schedule: Schedule, left: Operand, right: Operand
-) -> Array:
-    """Of the lines times `2**scale`, rounded to integers. The operands have their scales."""
-    tile = functools.partial(_tile, backend, problem, bands, schedule)
-    return in_tiles(backend, tile, left, right, _scratch(backend, problem, bands), longest_stretch(problem))
+) -> list[Array]:
+    """Of the lines times `2**scale`, rounded to integers. Here and in the result, an array is real.
+
+    The operands have their scales. Their `words` are a complex value's parts or a double word's words, as are the
+    result's, which are `holder` floats.
+    """
+    itemsize = min(x.values.dtype.itemsize for x in (left, right))
+    floats = sum(x.values.size * len(x.words) for x in (left, right)) + problem.entries * problem.parts * problem.words
+    allowance = _ALLOWANCE * floats * itemsize + _FREE_BYTES
+    if not bands.counts and backend.platform == "cpu":
+        allowance = _CACHE_BYTES
+    tile, needed = functools.partial(_tile, backend, problem, bands, schedule), _tile_bytes(backend, problem, bands)
+    return in_tiles(tile, left, right, needed, allowance if backend.devices == 1 else math.inf)
 
 
 class _Sum(NamedTuple):
@@ -72,7 +88,9 @@ class _Sum(NamedTuple):
     dropped: Leading
 
 
-def _tile(backend: Backend, problem: Problem, bands: Bands, schedule: Schedule, left: Operand, right: Operand) -> Array:
+def _tile(
+    backend: Backend, problem: Problem, bands: Bands, schedule: Schedule, left: Operand, right: Operand
+) -> list[Array]:
     (batch, rows, _), columns = left.values.shape, right.values.shape[2]
     shape, bits = (batch, rows, columns * problem.parts), bands.place_bits
     count, cuts = stretches(backend, longest_stretch(problem), left, right)
@@ -105,7 +123,7 @@ def _tile(backend: Backend, problem: Problem, bands: Bands, schedule: Schedule, 
 
     def with_non_finite(high: Array) -> Array:
         def add_stretch(index: Array, total: Array) -> Array:
-            signs = (_as_real([_sign(x[0]) for x in _parts(problem, y.values)], y.side) for y in own(index))
+            signs = (_as_real([_sign(x[0]) for x in _parts(problem, y.words)], y.side) for y in own(index))
             return total + jnp.matmul(*signs, precision=lax.Precision.HIGHEST)
 
         def own(index: Array) -> list[Operand]:
@@ -116,21 +134,19 @@ def _tile(backend: Backend, problem: Problem, bands: Bands, schedule: Schedule, 
 
     has_non_finite = (row_scales == POISONED).any() | (column_scales == POISONED).any()
     words[0] = lax.cond(has_non_finite, with_non_finite, lambda high: high, words[0])
-    if problem.parts == 2:
-        words = list(jnp.moveaxis(words[0].reshape(batch, rows, columns, 2), 3, 0))
-    return words[0] if len(words) == 1 else lax.complex(*words)
+    return words if problem.parts == 1 else list(jnp.moveaxis(words[0].reshape(batch, rows, columns, 2), 3, 0))
 
 
 def _precision(problem: Problem) -> int:
     return problem.words * (int(jnp.finfo(problem.result_type).nmant) + 1)
 
 
-def _parts(problem: Problem, values: Array) -> list[list[Unpacked]]:
+def _parts(problem: Problem, words: Sequence[Array]) -> list[list[Unpacked]]:
     """The real part and any imaginary one, each as its words."""
-    halves = list(map(unpacked, real_parts(values)))
+    halves = list(map(unpacked, words))
     if problem.parts == 1:
         return [halves]
-    return [[halves[0]], [halves[1] if len(halves) == 2 else unpacked(jnp.zeros_like(values))]]
+    return [[halves[0]], [halves[1] if len(halves) == 2 else unpacked(jnp.zeros_like(words[0]))]]
 
 
 def _as_real(parts: Sequence[Array], side: Side) -> Array:
@@ -158,8 +174,9 @@ def _digits(problem: Problem, bands: Bands, operand: Operand, start: Array, widt
     """One band, as a real operand whose values are its digits."""
 
     def digit(index: int) -> Array:
-        values, offsets, scales = apart(operand.arguments)  # or what the digits share would be stored too
-        first, count = start + index * DIGIT_BITS - scales - offsets, jnp.clip(width - index * DIGIT_BITS, 0, DIGIT_BITS)
+        # Tied to the digit's own first bit, the work that the digits have in common is not stored.
+        first, *words, offsets, scales = apart([start + index * DIGIT_BITS, *operand.arguments])
+        first, count = first - scales - offsets, jnp.clip(width - index * DIGIT_BITS, 0, DIGIT_BITS)
 
         def of_words(words: Sequence[Unpacked]) -> Array:
             terms = [x.bits_from(first, count) for x in words]
@@ -167,7 +184,7 @@ def _digits(problem: Problem, bands: Bands, operand: Operand, start: Array, widt
                 terms += [x.bits_from(first - 1, jnp.int32(start == 0)) for x in words]
             return functools.reduce(lax.add, terms)
 
-        return _as_real(list(map(of_words, _parts(problem, values))), operand.side)
+        return _as_real(list(map(of_words, _parts(problem, words))), operand.side)
 
     lightest, *others = apart(list(map(digit, range(bands.digits))))
     return Operand(lightest, operand.side, more=tuple(others))
@@ -180,10 +197,10 @@ def _by_residues(
     recipe = by_places.recipe(bands.counts, rung, bands.digits)
     sums = backend.multiply(recipe, backend.pack(recipe, left), backend.pack(recipe, right))
 
-    def weighted(weights: Array) -> Array:
-        return backend.rebuild(recipe._replace(weights=weights), sums, left, right)
+    def rebuild(pairs: Array, weights: Array) -> Array:
+        return backend.rebuild(recipe._replace(weights=weights), pairs, left, right)
 
-    return by_places.place_sums(weighted, bands.counts, rung, bands.place_bits, places)
+    return by_places.place_sums(rebuild, jnp.asarray(sums), bands.counts, rung, places)
 
 
 def _directly(backend: Backend, bands: Bands, places: int, left: Operand, right: Operand) -> Callable[[Array], Array]:
@@ -213,11 +230,22 @@ def _added(places: Array, place_sum: Callable[[Array], Array], bits: int) -> Arr
     return jnp.asarray(lax.fori_loop(jnp.int32(0), jnp.int32(len(places)), add, start)[0])
 
 
-def _scratch(backend: Backend, problem: Problem, bands: Bands) -> Scratch:
-    real = Scratch(0, 0, 2 * 8 * (2 * bands.digits - 1))
+def _tile_bytes(backend: Backend, problem: Problem, bands: Bands) -> Callable[[int, int, int], int]:
+    real, rebuilt = Scratch(0, 0, 0), 2 * 8 * (2 * bands.digits - 1)
     if bands.counts:
         real = backend.scratch(by_places.recipe(bands.counts, jnp.int32(0), bands.digits), fused=False)
+        rebuilt = 2 * bands.counts[-1] + 16
     leading = len(Leading.zero((), _precision(problem), bands.place_bits).digits) + 1
-    per_entry = real.result + 2 * 4 * (bands.places(problem.real_inner) + leading) + 3 * 8
-    left, right = (4 * bands.digits + x for x in real[:2])
-    return Scratch(problem.parts * left, problem.parts**2 * right, problem.parts * per_entry)
+    kept, inner = 4 * (bands.places(problem.real_inner) + leading), min(problem.inner, longest_stretch(problem))
+    itemsize = problem.operand_type.itemsize * problem.words
+
+    def needed(batch: int, rows: int, columns: int) -> int:
+        """The digits, the rebuild and the dropping of places can share their memory."""
+        entries, lines = rows * columns * problem.parts, (rows, columns * problem.parts)
+        digits = (
+            sum(count * (4 * bands.digits + x) for count, x in zip(lines, real, strict=False)) * inner * problem.parts
+        )
+        copies = (rows * (rows < problem.rows) + columns * (columns < problem.columns)) * problem.inner * itemsize
+        return batch * (copies + entries * (kept + real.result) + max(digits, entries * max(rebuilt, kept)))
+
+    return needed

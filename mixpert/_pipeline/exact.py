@@ -5,6 +5,7 @@ Where a tolerance allows, the lines are instead scaled and rounded as on the usu
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,18 +14,22 @@ from jax import Array, lax
 
 from .._arithmetic.exact import unpacked
 from .._arithmetic.floats import ABSENT, bit_length, flushed, real_parts
-from .._arithmetic.levels import ZERO
-from .._backends.interface import Backend, Operand, Terms, pick
-from .._schemes import Config, by_places
+from .._arithmetic.levels import BINADE, ZERO, level_below
+from .._backends.interface import Backend, Operand, Side, Terms, pick
+from .._schemes import Config, Residues, by_places
 from .._schemes.common import NON_FINITE, POISONED
-from .._schemes.residues import DIGIT_BITS, MODULI, capacity
+from .._schemes.residues import DIGIT_BITS, MODULI, MOST_IN_ONE_PASS, capacity
 from .angle import proven_error
 from .bands import Bands, Schedule, longest_stretch, rounded_product
+from .measure import measure
+from .multiply import multiply, recipe_for
 from .outcome import Product, plain_outcome
 from .packing import scaled
 from .problem import Problem
+from .trees import joined
 
 _RUNGS = 12  # how many counts of residues a call chooses from
+_MOST_WITHOUT_BANDS = {4: 16, 8: MOST_IN_ONE_PASS}  # by the bytes of a real value. Normal input takes 14 and 22
 _SPARE_BITS = 5  # under a double word's precision. Rounding there costs each side under u**2 / 16
 
 
@@ -68,6 +73,17 @@ class _Span(NamedTuple):
     top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
     scale: Array  # the least that makes every value an integer
 
+    @property
+    def has_digits(self) -> Array:
+        return (self.top != ABSENT) & (self.top != NON_FINITE)
+
+    def largest(self, per_line: Array) -> Array:
+        return jnp.where(self.has_digits, per_line, ZERO).max()
+
+    def applied_to(self, operand: Operand) -> Operand:
+        blank = jnp.where(self.top == NON_FINITE, POISONED, 0)
+        return operand.replace(line_data=(jnp.where(self.has_digits, self.scale, blank),))
+
 
 def exact_way(
     backend: Backend,
@@ -82,42 +98,74 @@ def exact_way(
 
     The result is in `holder` floats. The outcome `is_careful` if nothing was rounded, and its rung counts the products.
     """
-    if usual is not None:  # its measuring takes subnormal numbers for zeros
-        a, b = flushed(a), flushed(b)
-    operands = Operand(a, "left"), Operand(b, "right")
+
+    def operand(values: Array, side: Side) -> Operand:
+        """The usual way's measuring takes subnormal numbers for zeros."""
+        return Operand(values, side).with_words([x if usual is None else flushed(x) for x in real_parts(values)])
+
+    operands = operand(a, "left"), operand(b, "right")
     spans = [_span(backend, problem, x) for x in operands]
-    scales, rounds, error = [x.scale for x in spans], jnp.bool_(usual is not None), jnp.int32(ZERO)
+    rounds, error = jnp.bool_(usual is not None), jnp.int32(ZERO)
     if usual is not None:
-        highs = (backend.load(x.values.real if problem.words == 2 else x.values, x.side) for x in operands)
+        highs = (backend.load(joined(x.words[: problem.parts]), x.side) for x in operands)
         left, right = (scaled(backend, problem, usual, x, needs_proof=allowed is not None) for x in highs)
         if allowed is not None and left.extremes is not None and right.extremes is not None:
             proven = proven_error(usual, problem, left.extremes, right.extremes)
             rounds = proven <= allowed
             error = jnp.where(rounds, proven, error)
-        by_norm = (x.operand.line_data[0] for x in (left, right))
-        scales = [jnp.where(rounds, jnp.minimum(x, y), x) for x, y in zip(scales, by_norm, strict=True)]
+        by_norm = (jnp.where(rounds, x.operand.line_data[0], -ZERO) for x in (left, right))
+        spans = [x._replace(scale=jnp.minimum(x.scale, y)) for x, y in zip(spans, by_norm, strict=True)]
 
-    rows, columns = (jnp.where(_has_digits(x), x.top + y, 1).max() for x, y in zip(spans, scales, strict=True))
-    schedule = _schedule(problem, bands, rows, columns, usual, rounds)
-    scales = [
-        jnp.where(_has_digits(x), y, jnp.where(x.top == NON_FINITE, POISONED, 0))
-        for x, y in zip(spans, scales, strict=True)
+    def in_bands() -> tuple[Array, Array]:
+        schedule = _schedule(problem, bands, [x.largest(x.top + x.scale) for x in spans], usual, rounds)
+        parts = rounded_product(backend, problem, bands, schedule, *map(_Span.applied_to, spans, operands))
+        count = pick(np.array(bands.counts or (1,), np.int32), schedule.rung)
+        return joined(parts), schedule.left_bands * schedule.right_bands * count
+
+    ladder = [
+        Residues(count) for count in bands.counts if count <= _MOST_WITHOUT_BANDS[problem.working_real_type.itemsize]
     ]
-    scaled_operands = (x.replace(line_data=(y,)) for x, y in zip(operands, scales, strict=True))
-    result = rounded_product(backend, problem, bands, schedule, *scaled_operands)
-    count = pick(np.array(bands.counts or (1,), np.int32), schedule.rung)
-    products = schedule.left_bands * schedule.right_bands * count
+    if usual is None and ladder and a.dtype == b.dtype == problem.working_type == problem.result_type:
+        result, products = _without_bands(backend, problem, ladder, a, b, spans, in_bands)
+    else:
+        result, products = in_bands()
     return result, plain_outcome(problem, 0)._replace(is_careful=~rounds, rung=products, error=error)
 
 
-def _has_digits(span: _Span) -> Array:
-    return (span.top != ABSENT) & (span.top != NON_FINITE)
+def _without_bands(
+    backend: Backend,
+    problem: Problem,
+    ladder: Sequence[Config],
+    a: Array,
+    b: Array,
+    spans: Sequence[_Span],
+    otherwise: Callable[[], tuple[Array, Array]],
+) -> tuple[Array, Array]:
+    """Away from the ends of the range, the usual stages are exact on integers that they hold, and much quicker."""
+    operands, info = (backend.load(a, "left"), backend.load(b, "right")), jnp.finfo(problem.result_type)
+    norms = [
+        x.largest(measure(backend, y, False).lines().norm + x.scale * BINADE)
+        for x, y in zip(spans, operands, strict=True)
+    ]
+    capacities = level_below(np.array([capacity(x.products, problem.real_inner) for x in ladder]))
+    rung = (2 * capacities < norms[0] + norms[1]).sum(dtype=jnp.int32)
+    scales, tops = [x.largest(x.scale) for x in spans], [x.top.max() for x in spans]
+    is_normal = jnp.maximum(scales[0] + scales[1], jnp.maximum(*scales)) <= -info.minexp
+    is_finite = tops[0] + tops[1] + problem.real_inner.bit_length() < info.maxexp
+
+    def in_one_pass() -> tuple[Array, Array]:
+        result = multiply(backend, recipe_for(problem, ladder, rung), *map(_Span.applied_to, spans, operands))
+        return result, ladder[0].products + rung
+
+    fits = jnp.maximum(*norms) <= capacities[-1]
+    ran: tuple[Array, Array] = lax.cond(fits & is_normal & is_finite, in_one_pass, otherwise)
+    return ran
 
 
 def _span(backend: Backend, problem: Problem, operand: Operand) -> _Span:
-    def terms(values: Array, _offsets: Array) -> Terms:
+    def terms(*arguments: Array) -> Terms:
         tops, scales = [], []
-        for x in map(unpacked, real_parts(values)):
+        for x in map(unpacked, arguments[:-1]):
             tops.append(jnp.where(x.is_finite, jnp.where(x.significand == 0, ABSENT, x.top), NON_FINITE))
             lowest = x.place + bit_length(x.significand & -x.significand) - 1
             scales.append(jnp.where(x.significand == 0, ABSENT, -lowest))
@@ -126,14 +174,15 @@ def _span(backend: Backend, problem: Problem, operand: Operand) -> _Span:
             scale = jnp.minimum(scale, 2 * (int(jnp.finfo(problem.result_type).nmant) + 1) + _SPARE_BITS - top)
         return Terms({"top": top, "scale": scale})
 
-    return _Span(**backend.measure(backend.load(operand.values, operand.side), terms))
+    return _Span(**backend.measure(operand, terms))
 
 
 def _schedule(
-    problem: Problem, bands: Bands, rows: Array, columns: Array, usual: Config | None, rounds: Array
+    problem: Problem, bands: Bands, lengths: Sequence[Array], usual: Config | None, rounds: Array
 ) -> Schedule:
-    """`rows` and `columns` are the lengths of each side's integers, in bits."""
-    cut = (jnp.maximum(lax.div(x + (bands.width - 1), np.int32(bands.width)), 1) for x in (rows, columns))
+    """The `lengths` are those of each side's integers, in bits."""
+    rows, columns = (jnp.maximum(x, 1) for x in lengths)
+    cut = (lax.div(x + (bands.width - 1), np.int32(bands.width)) for x in (rows, columns))
     in_bands = Schedule(*cut, jnp.int32(bands.width), jnp.int32(max(len(bands.counts) - 1, 0)))  # type: ignore[call-arg]
     if not bands.counts:
         return in_bands

@@ -87,19 +87,19 @@ def _sliced_stretches(operand: Operand, count: int) -> Callable[[Array], Operand
     length = -(-operand.inner // count)
 
     def stretch(index: Array) -> Operand:
-        values = lax.dynamic_slice_in_dim(operand.values, index * length, length, inner_axis(operand.side))
+        words = [lax.dynamic_slice_in_dim(x, index * length, length, inner_axis(operand.side)) for x in operand.words]
         offsets = lax.dynamic_slice_in_dim(operand.offsets_or_zeros, index * length, length, 1)
         # The last slice is moved back to fit. Remove what it then shares with its neighbour.
         is_new = jnp.arange(length) >= (index + 1) * length - operand.inner
-        return operand.replace(values=values, offsets=jnp.where(is_new, offsets, ABSENT))
+        return operand.with_words(words).replace(offsets=jnp.where(is_new, offsets, ABSENT))
 
     return stretch
 
 
 def _dealt_stretches(operand: Operand, count: int, shards: int) -> Callable[[Array], Operand]:
-    values = deal(operand.values, inner_axis(operand.side), count, shards)
+    words = [deal(x, inner_axis(operand.side), count, shards) for x in operand.words]
     offsets = deal(operand.offsets_or_zeros, 1, count, shards)
-    return lambda index: operand.replace(values=values(index), offsets=offsets(index))
+    return lambda index: operand.with_words([x(index) for x in words]).replace(offsets=offsets(index))
 
 
 def _scratch(backend: Backend, recipe: Recipe, left: Operand, right: Operand) -> Scratch:

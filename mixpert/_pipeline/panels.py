@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,13 @@ from .._backends.interface import SIDES, Backend, Operand, Scratch, Side, line_a
 
 BATCH_AXIS = 0
 
+_Result = TypeVar("_Result", Array, list[Array])
+
 # What a panel's temporaries may take: this many times the bytes of the operands and of the result, and this many bytes.
 # The rest of the library's limit, 3 times and 64 MB, is for the result's copies and the data per line.
 _OPERAND_ALLOWANCE = 2.75
 _RESULT_ALLOWANCE = 1.25
 _FREE_BYTES = 24 << 20
-# Likewise for a tile, beside a copy of all three arrays.
-_TILE_ALLOWANCE = 1.5
-_FREE_TILE_BYTES = 48 << 20
 _MOST_PANELS = 64
 _TILE = 128  # a kernel pads its lines to a multiple of this
 
@@ -66,7 +66,7 @@ def plan_panels(
     return min((Panels(axis, size, -(-shape[axis] // size)) for axis, size in sizes), key=cost)
 
 
-def in_panels(product: Callable[[Operand, Operand], Array], left: Operand, right: Operand, panels: Panels) -> Array:
+def in_panels(product: Callable[[Operand, Operand], _Result], left: Operand, right: Operand, panels: Panels) -> _Result:
     if panels.count == 1:
         return product(left, right)
 
@@ -80,47 +80,45 @@ def in_panels(product: Callable[[Operand, Operand], Array], left: Operand, right
         if not panels.cuts(operand.side):
             return operand
         line_data = tuple(sliced(x, 1) for x in operand.line_data)
-        return operand.replace(values=sliced(operand.values, panels.axis), line_data=line_data)
+        return operand.with_words([sliced(x, panels.axis) for x in operand.words]).replace(line_data=line_data)
 
     # It is traced once for its type and for the loop.
     panel = jax.jit(lambda start: product(cut(left, start), cut(right, start)), inline=True)
 
     # JAX clamps a slice that would overrun, so the last panel overlaps its neighbour and nothing is padded.
-    def fill(index: Array, result: Array) -> Array:
+    def fill(index: Array, result: _Result) -> _Result:
         start = index * panels.size
-        return lax.dynamic_update_slice_in_dim(result, panel(start), start, panels.axis, allow_negative_indices=False)
+        put = functools.partial(lax.dynamic_update_slice_in_dim, axis=panels.axis, allow_negative_indices=False)
+        filled: _Result = jax.tree.map(lambda whole, part: put(whole, part, start), result, panel(start))
+        return filled
 
-    blank = jnp.zeros((*left.values.shape[:2], right.values.shape[2]), jax.eval_shape(panel, jnp.int32(0)).dtype)
-    result: Array = lax.fori_loop(jnp.int32(0), jnp.int32(panels.count), fill, blank)
+    shape = *left.values.shape[:2], right.values.shape[2]
+    blank = jax.tree.map(lambda x: jnp.zeros(shape, x.dtype), jax.eval_shape(panel, jnp.int32(0)))
+    result: _Result = lax.fori_loop(jnp.int32(0), jnp.int32(panels.count), fill, blank)
     return result
 
 
 def in_tiles(
-    backend: Backend,
-    product: Callable[[Operand, Operand], Array],
+    product: Callable[[Operand, Operand], list[Array]],
     left: Operand,
     right: Operand,
-    scratch: Scratch,
-    longest: int,
-) -> Array:
-    """In panels along every axis at once, for a `product` that holds much and works on `longest` terms at a time."""
-    shape, inner = (*left.values.shape[:2], right.values.shape[2]), min(left.inner, longest)
-    itemsize = min(x.values.dtype.itemsize for x in (left, right))
-    allowance = _TILE_ALLOWANCE * (left.values.size + right.values.size + math.prod(shape)) * itemsize + _FREE_TILE_BYTES
+    needed: Callable[[int, int, int], int],
+    allowance: float,
+) -> list[Array]:
+    """In panels along every axis at once, so that the bytes `needed` for a (batch, rows, columns) fit the allowance."""
+    shape = *left.values.shape[:2], right.values.shape[2]
 
     def sizes(counts: Sequence[int]) -> list[int]:
         return [-(-size // count) for size, count in zip(shape, counts, strict=True)]
 
-    def needed(counts: Sequence[int]) -> int:
-        batch, rows, columns = sizes(counts)
-        # A panel of floats is a copy.
-        copies = (batch * size * left.inner * itemsize * (size < whole) for size, whole in zip(sizes(counts)[1:], shape[1:], strict=True))
-        return batch * (inner * (rows * scratch.left + columns * scratch.right) + rows * columns * scratch.result) + sum(copies)
+    def finer(counts: Sequence[int], axis: int) -> list[int]:
+        return [count + (count // 4 + 1) * (index == axis) for index, count in enumerate(counts)]
 
     counts = [1, 1, 1]
-    while backend.devices == 1 and needed(counts) > allowance and max(sizes(counts)) > 1:
-        axes = [BATCH_AXIS] if sizes(counts)[BATCH_AXIS] > 1 else [axis for axis in (1, 2) if sizes(counts)[axis] > 1]
-        counts = min(([x + (x // 4 + 1) * (i == axis) for i, x in enumerate(counts)] for axis in axes), key=needed)
+    while needed(*sizes(counts)) > allowance and max(sizes(counts)) > 1:
+        axes = [axis for axis, size in enumerate(sizes(counts)) if size > 1]
+        choices = [finer(counts, axis) for axis in ([BATCH_AXIS] if BATCH_AXIS in axes else axes)]
+        counts = min(choices, key=lambda counts: needed(*sizes(counts)) * math.prod(counts))
     for axis, size in reversed(list(enumerate(sizes(counts)))):
         product = functools.partial(in_panels, product, panels=Panels(axis, size, -(-shape[axis] // size)))
     return product(left, right)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backends.interface import ONE_PAIR, Moduli, Recipe, pick
+from .._backends.interface import ONE_PAIR, Moduli, Recipe, apart, pick
 from . import residues
 
 PLACE_BITS = 31
@@ -30,24 +30,26 @@ def recipe(counts: Sequence[int], rung: Array, digits: int) -> Recipe:
     def encode(*arguments: Array) -> list[Array]:
         return [residues.residue_of_digits(arguments[:digits], *arguments[digits + 1 :])]
 
-    def weighted(sums: Sequence[Array], *weights: Array) -> Array:
-        constants = iter(weights)
-        return residues.weighted(residues.in_pairs(sums, constants), constants, jnp.int64)
+    def weighted(pairs: Sequence[Array], *weights: Array) -> Array:
+        return residues.weighted(pairs, iter(weights), jnp.int64)
 
-    moduli = Moduli(residues.table(counts[-1], digits), pick(np.array(counts, np.int32), rung), residues.residue)
+    table = np.pad(residues.table(counts[-1], digits), ((0, counts[-1] % 2), (0, 0)), "edge")  # to whole pairs
+    moduli = Moduli(table, pick(np.array(counts, np.int32), rung), residues.residue)
     return Recipe(encode, encode, ONE_PAIR, weighted, moduli)
 
 
 def place_sums(
-    weighted: Callable[[Array], Array], counts: Sequence[int], rung: Array, bits: int, places: int
+    rebuild: Callable[[Array, Array], Array], sums: Array, counts: Sequence[int], rung: Array, places: int
 ) -> Callable[[Array], Array]:
-    """From a place's index to its sum, before any carry. `weighted` rebuilds with the weights that it is given."""
-    tables = zip(*(residues.weights(count, counts[-1], bits, places) for count in counts), strict=True)
+    """From a place's index to its sum, before any carry. `rebuild` takes stacked arrays and their weights."""
+    tables = zip(*(residues.weights(count, len(sums), PLACE_BITS, places) for count in counts), strict=True)
     factors, fractions, by_place = (pick(np.array(x, np.int32), rung) for x in tables)
-    quotient = residues.quotient(weighted(jnp.concatenate([factors, fractions])))
+    sums, factors = sums.reshape(-1, 2, *sums.shape[1:]), factors.reshape(-1, 2, 1, 1, 1)
+    pairs = apart(sums[:, 0].astype(jnp.int32) * factors[:, 0] + sums[:, 1].astype(jnp.int32) * factors[:, 1])
+    quotient = residues.quotient(rebuild(pairs, fractions))
 
     def place_sum(place: Array) -> Array:
         row = pick(by_place, place)
-        return weighted(jnp.concatenate([factors, row[:-1]])) + quotient.astype(jnp.int64) * row[-1].astype(jnp.int64)
+        return rebuild(pairs, row[:-1]) + quotient.astype(jnp.int64) * row[-1].astype(jnp.int64)
 
     return place_sum

@@ -126,11 +126,6 @@ def weighted(terms: Sequence[Array], constants: Iterator[Array | int], dtype: DT
     return jnp.asarray(functools.reduce(operator.add, products))
 
 
-def in_pairs(residues: Sequence[Array], factors: Iterator[Array | int]) -> list[Array]:
-    """A pair's y is its two residues, each times a constant. It is under 2**23."""
-    return [weighted(residues[index : index + 2], factors, jnp.int32) for index in range(0, len(residues), 2)]
-
-
 def quotient(fractions: Array) -> Array:
     return ((fractions + (1 << (_QUOTIENT_BITS - 1))) >> _QUOTIENT_BITS).astype(jnp.int32)
 
@@ -145,8 +140,9 @@ def _flat_weights(count: int, planes: int) -> list[int]:
 def _rebuild(
     dtype: DTypeLike, residues: Sequence[Array], row_scale: Array, column_scale: Array, *flat: Array | int
 ) -> Array:
+    """A pair's y is its two residues, each times a constant. It is under 2**23."""
     constants = iter(flat)
-    pairs = in_pairs(residues, constants)
+    pairs = [weighted(residues[index : index + 2], constants, jnp.int32) for index in range(0, len(residues), 2)]
     terms = [*pairs, quotient(weighted(pairs, constants, jnp.int64))]
     places = (len(flat) - len(residues) - len(pairs)) // len(terms)
     *digits, top = (weighted(terms, constants, jnp.int64) for _ in range(places))
