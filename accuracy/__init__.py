@@ -1,6 +1,7 @@
 """Measure, grade and attack the accuracy of a matrix product: mixpert's, or your own."""
 
 from . import strategies
+from .beyond import Beyond, beyond
 from .bounds import BoundMap, bound_map
 from .campaign import Campaign, attack_mixpert
 from .diagnosis import Diagnosis, diagnose
@@ -11,6 +12,7 @@ from .subjects import Subject
 from .violations import Violation
 
 __all__ = [
+    "Beyond",
     "BoundMap",
     "Campaign",
     "Comparison",
@@ -22,6 +24,7 @@ __all__ = [
     "Subject",
     "Violation",
     "attack_mixpert",
+    "beyond",
     "bound_map",
     "diagnose",
     "grade",

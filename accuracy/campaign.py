@@ -1,4 +1,4 @@
-"""The search turned on mixpert itself: both schemes with a proof and without, and the sums in trees, in every type."""
+"""The search turned on mixpert itself: both schemes with a proof and without, trees and the exact way, in every type."""
 
 import itertools
 import math
@@ -17,11 +17,14 @@ from .strategies import (
     LONG_SHAPE,
     Shape,
     Strategy,
+    cancellation,
     exponent_spread,
     long_inner,
     operands,
     opposed_magnitudes,
     range_ends,
+    ties,
+    whole_range,
 )
 from .subjects import Subject, fixed_bound, problem_of
 
@@ -35,6 +38,7 @@ _TREE_SHAPES = (16, 4, 75, 1), (8, 2, 300, 2)  # with trees that are not full: w
 _FALLBACK_TOL = 2.0**-49  # the default of 64-bit types
 
 _AIMED = (opposed_magnitudes,)
+_AT_ROUNDING = (ties, whole_range, cancellation, range_ends, operands)
 _LIKELY_TO_FALL_BACK = (operands, range_ends, exponent_spread)
 
 
@@ -49,13 +53,20 @@ class Campaign:
 
 
 def attack_mixpert(
-    examples: int, dtypes: Sequence[str] = TYPES, *, seed: int = 0, progress: Progress = silent
+    examples: int,
+    dtypes: Sequence[str] = TYPES,
+    *,
+    seed: int = 0,
+    progress: Progress = silent,
+    only_exact: bool = False,
 ) -> Campaign:
     """Share at least `examples` operand pairs among the subjects and the pool of shapes. No two get the same pairs.
 
-    A third of them are aimed at the angle bound. A third as many again go to the direct way and the fallback on trees.
+    A third of them are aimed at the angle bound. A third as many again go to the direct way and the fallback on trees,
+    and a quarter as many to `tol=0`, or all of them with `only_exact`. Double words get a quarter of what that gets.
     """
-    searches, findings, aimed = _searches(examples, dtypes), [], 0
+    searches = _exact_searches(examples if only_exact else math.ceil(examples / 4), dtypes)
+    searches, findings, aimed = searches if only_exact else _searches(examples, dtypes) + searches, [], 0
     for index, (dtype, subject, shape, count, pool) in enumerate(searches):
         progress(f"{dtype}, K={shape[-2]}: {subject.name}", index / len(searches))
         findings += search_together([subject], dtype, shape, count, strategies=pool, seed=seed * 1000 + index)
@@ -105,6 +116,21 @@ def _searches_of_trees(examples: int, dtypes: Sequence[str]) -> list[_Search]:
     each = math.ceil(examples / len(short))
     long = [_Search(x, direct, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG), [long_inner]) for x in dtypes]
     return [*(_Search(*x, each, STRATEGIES) for x in short), *long]
+
+
+def _exact_searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
+    """The pool's shapes are direct, unless a scheme is named."""
+    schemes = None, "residues"
+    rounded = [(x, Subject.of_mixpert(tol=0, scheme=scheme)) for x in dtypes for scheme in schemes]
+    options = {}, {"scheme": "residues"}, {"scheme": "residues", "bound": "normwise"}
+    words = [(x, Subject.of_double_words(**own)) for x in dtypes if x in ("float32", "float64") for own in options]
+    searches = []
+    for subjects, total, pool in ((rounded, examples, _AT_ROUNDING), (words, examples / 4, (*STRATEGIES, whole_range))):
+        for dtype, subject in subjects:
+            each = math.ceil(total / len(subjects) / len(SHAPES))
+            searches += [_Search(dtype, subject, shape, each, pool) for shape in SHAPES]
+            searches.append(_Search(dtype, subject, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG / 4), [long_inner]))
+    return searches
 
 
 def _subjects(dtype: str) -> list[Subject]:

@@ -20,7 +20,7 @@ from .._pipeline.overlap import PROOF_PRODUCTS
 from .._schemes import Config
 from .progress import Progress, in_threads, silent
 from .reference import Errors, Floats, Reference, is_violation
-from .subjects import call_text, keeping, native_subjects, problem_of
+from .subjects import call_text, keeping, native_subjects, problem_of, refuse_exact_way
 from .survey import Survey, Trial
 
 _LINES_EXPLAINED = 10
@@ -119,11 +119,12 @@ def diagnose(
     progress: Progress = silent,
 ) -> Diagnosis:
     """Leading axes of `a` count as further rows, and a vector as one line."""
-    a, b = _matrices(np.asarray(a), np.asarray(b))
+    a, b = matrices(np.asarray(a), np.asarray(b))
     with keeping(a.dtype):
         tolerance = Options(tol=tol).tolerance(a.dtype)
     for config in configs or ():
         check_config(config, problem_of(a.dtype, len(b)))
+    refuse_exact_way(a.dtype, tol, configs or ())
     progress("exact reference", 0)
     reference = Reference(a, b, seed=seed)
     survey = Survey(a, b, tol, reference.rows, reference.columns)
@@ -174,7 +175,7 @@ def diagnose(
     )
 
 
-def _matrices(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+def matrices(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     check_shapes(a, b)
     if b.ndim > 2:
         raise ValueError(f"A report takes one matrix on the right, not a batch of shape {b.shape}. Pick one of them.")

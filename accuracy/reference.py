@@ -4,8 +4,11 @@ Differences are taken exactly. Sizes are then held as base-2 logarithms, which n
 good to twelve digits.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -88,6 +91,27 @@ def _exact_parts(a: Floats, b: Floats) -> list[_Dyadic]:
     return [_product(left, _dyadic(np.concatenate(pair, 1), 1)) for pair in ((b.real, -b.imag), (b.imag, b.real))]
 
 
+def _exact_of_words(a: Sequence[Floats], b: Sequence[Floats]) -> _Dyadic:
+    """Of two real operands, each the sum of its words."""
+    left, right = (
+        functools.reduce(_Dyadic.plus, (_dyadic(x, axis) for x in words)) for words, axis in ((a, 2), (b, 1))
+    )
+    return _product(left, right)
+
+
+def _words(x: Any) -> list[Floats]:
+    """Two of a `DoubleWord`, and one of anything else."""
+    return [np.asarray(x.high), np.asarray(x.low)] if hasattr(x, "low") else [np.asarray(x)]
+
+
+def _nearest(integer: int, exponent: int, info: Any) -> float:
+    """`integer * 2**exponent` in that type, by IEEE's rule."""
+    place = max(abs(integer).bit_length() + exponent - 1, info.minexp) - info.nmant
+    rounded = round(Fraction(abs(integer)) * Fraction(2) ** (exponent - place)) * Fraction(2) ** place
+    size = math.inf if rounded > float(info.max) else float(rounded)
+    return -size if integer < 0 else size
+
+
 def _moduli(x: Floats) -> tuple[Floats, NDArray[Any]]:
     """`|x|` as fractions and exponents, since a complex modulus can overflow."""
     _, exponents = np.frexp(np.maximum(np.abs(x.real), np.abs(x.imag)))
@@ -134,15 +158,16 @@ def _non_finite_sums(a: Floats, b: Floats, smallest: float) -> Floats:
 
 
 class Reference:
-    """The exact `a @ b`, for floating-point operands of any shapes that `matmul` takes.
+    """The exact `a @ b`, for floating-point operands or `DoubleWord`s, of any shapes that `matmul` takes.
 
     Of a large product it keeps the entries where some random rows and columns cross, unless `sample` is false.
     `rows` and `columns` say which.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, a: ArrayLike, b: ArrayLike, *, sample: bool = True, seed: int = 0) -> None:
-        a, b = np.asarray(a), np.asarray(b)
+    def __init__(self, a: Any, b: Any, *, sample: bool = True, seed: int = 0) -> None:
+        a_words, b_words = _words(a), _words(b)
+        a, b = a_words[0], b_words[0]
         self._smallest_normal = float(jnp.finfo(jnp.promote_types(a.dtype, b.dtype)).smallest_normal)
         self._shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
         a, b = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
@@ -156,20 +181,30 @@ class Reference:
 
         wide = np.complex128 if np.iscomplexobj(a) or np.iscomplexobj(b) else np.float64
         picked = np.unravel_index(self._batches, batch)
-        self._a, self._b = (
-            np.broadcast_to(x, (*batch, *x.shape[-2:]))[picked].astype(wide)
-            for x in (a[..., self.rows, :], b[..., self.columns])
+        a_words, b_words = (
+            [np.broadcast_to(x, (*batch, *x.shape[-2:]))[picked].astype(wide) for x in words]
+            for words in (
+                [x.reshape(a.shape)[..., self.rows, :] for x in a_words],
+                [x.reshape(b.shape)[..., self.columns] for x in b_words],
+            )
         )
+        self._a, self._b = (functools.reduce(np.add, words) for words in (a_words, b_words))
         self._finite = np.isfinite(self._a).all(2)[:, :, None] & np.isfinite(self._b).all(1)[:, None, :]
         a, b = (np.where(np.isfinite(x), x, 0) for x in (self._a, self._b))
-        self._parts = _exact_parts(a, b)
+        a_words, b_words = (
+            [np.where(np.isfinite(y), x, 0) for x in own] for own, y in ((a_words, self._a), (b_words, self._b))
+        )
+        self._parts = _exact_parts(a, b) if len(a_words + b_words) == 2 else [_exact_of_words(a_words, b_words)]
         self._log_values = _log_modulus(self._parts)
         self._log_units = {
             "entrywise": _log_magnitudes(a, b),
             "normwise": _log_norm(_log_sizes(a), 2) + _log_norm(_log_sizes(b), 1),
         }
         self._log_subnormal_terms = np.full(self._finite.shape, -np.inf)
-        small_a, small_b = (_subnormal_part(x, self._smallest_normal) for x in (a, b))
+        small_a, small_b = (
+            functools.reduce(np.add, (_subnormal_part(x, self._smallest_normal) for x in words))
+            for words in (a_words, b_words)
+        )
         if small_a.any() or small_b.any():
             self._log_subnormal_terms = np.logaddexp2(_log_magnitudes(small_a, b), _log_magnitudes(a, small_b))
 
@@ -188,15 +223,37 @@ class Reference:
     def is_sample(self) -> bool:
         return self.checked_entries < math.prod(self._sizes)
 
-    def compare(self, c: ArrayLike) -> "Comparison":
-        c = np.asarray(c)
+    def _checked(self, c: Floats) -> Floats:
         if c.shape != self._shape:
             raise ValueError(f"The result has shape {c.shape}, and the product has shape {self._shape}.")
-        return self.compare_checked(c.reshape(self._sizes)[np.ix_(self._batches, self.rows, self.columns)])
+        return c.reshape(self._sizes)[np.ix_(self._batches, self.rows, self.columns)]
+
+    def compare(self, c: Any) -> "Comparison":
+        return self.compare_checked(*map(self._checked, _words(c)))
 
     @np.errstate(all="ignore")
-    def compare_checked(self, c: Floats) -> "Comparison":
-        """For a result that holds only the checked entries."""
+    def misrounded(self, c: ArrayLike) -> NDArray[np.bool_]:
+        """For each checked entry, whether it differs from the exact one rounded to nearest, if only in a zero's sign."""
+        found = self._checked(np.asarray(c))
+        info, a, b = jnp.finfo(found.dtype), self._a, self._b
+        sides = [(a, b)]
+        if np.iscomplexobj(a):
+            left = np.concatenate([a.real, a.imag], 2)
+            sides = [(left, np.concatenate(pair, 1)) for pair in ((b.real, -b.imag), (b.imag, b.real))]
+        wrong = np.zeros(found.shape, bool)
+        for given, exact, pair in zip((found.real, found.imag), self._parts, sides, strict=False):
+            expected = np.vectorize(functools.partial(_nearest, info=info), [float])(
+                exact.integers, exact.exponents.astype(object)
+            )
+            if not self._finite.all():
+                expected = np.where(self._finite, expected, _non_finite_sums(*pair, 0))
+            given, expected = given.astype(np.float64), expected.astype(info.dtype).astype(np.float64)
+            wrong |= (given.view(np.int64) != expected.view(np.int64)) & ~(np.isnan(given) & np.isnan(expected))
+        return wrong
+
+    @np.errstate(all="ignore")
+    def compare_checked(self, c: Floats, low: Floats | None = None) -> "Comparison":
+        """For a result that holds only the checked entries, and for its `low` words if it has them."""
         if not jnp.issubdtype(c.dtype, jnp.inexact):
             raise TypeError(f"The result must be of a floating-point type, not {c.dtype}.")
         info, c = jnp.finfo(c.dtype), c.reshape(self._finite.shape)
@@ -206,6 +263,9 @@ class Reference:
         exact = [*self._parts, _dyadic(np.zeros(c.shape))]
         parts = (values.real, values.imag) if np.iscomplexobj(c) else (values,)
         differences = [_dyadic(x).plus(y, -1) for x, y in zip(parts, exact, strict=False)]
+        if low is not None:
+            is_finite &= np.isfinite(low)
+            differences = [differences[0].plus(_dyadic(np.where(is_finite, low, 0).astype(np.float64)))]
         log_errors = np.where(is_finite, _log_modulus(differences), np.inf)
         log_underflow = np.log2(self._inner * float(info.smallest_normal))
         return Comparison(

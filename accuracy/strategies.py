@@ -23,6 +23,8 @@ __all__ = [
     "opposed_magnitudes",
     "range_ends",
     "sparsity",
+    "ties",
+    "whole_range",
     "worst_digits",
 ]
 
@@ -208,6 +210,50 @@ def _at_the_ends(draft: _Draft) -> None:
             x[chosen] = float(special) * draft.rng.choice([-1.0, 1.0], chosen.sum())
 
 
+def _near_ties(draft: _Draft) -> None:
+    """Each sum is a float, plus half of its last place, plus nothing or far less; other terms cancel in pairs."""
+    rng, info, (a, b) = draft.rng, draft.info, draft.lines
+    half = max(draft.inner - 3, 0) // 2
+    a[..., half : 2 * half], b[..., half : 2 * half], a[..., 2 * half :] = a[..., :half], -b[..., :half], 0
+    lines, lowest = a.shape[:-1], int(info.minexp) - info.nmant
+    # Just under a power of two, a tie rounds into the next binade, or to Inf.
+    head = np.where(
+        rng.random(lines) < 0.2, 2 - float(info.eps), rng.uniform(1, 2, lines).astype(info.dtype).astype(float)
+    )
+    depth = rng.integers(info.nmant + 2, max(-lowest, info.nmant + 2) + 1, lines)
+    depth = np.minimum(depth, draft.pick(info.nmant + 4, 4 * info.nmant, -lowest))
+    terms = (
+        head,
+        rng.choice([-0.5, 0.5], lines) * float(info.eps),
+        rng.choice([-1, 0, 1], lines) * np.exp2(-1.0 * depth),
+    )
+    # The other side moves the sum to anywhere in the range, or by a few binades.
+    low, high = draft.pick((-2, 2), (-2, 2), (lowest, int(info.minexp) + 2), (info.maxexp - 2, info.maxexp - 1))
+    factor = rng.choice([-1, 1], b.shape[:-1]) * np.exp2(1.0 * rng.integers(low, high + 1, b.shape[:-1]))
+    for index, term in zip(range(draft.inner - 1, -1, -1), terms, strict=False):
+        a[..., index], b[..., index] = term * (1 + 1j if draft.dtype.kind == "c" else 1), factor
+    order = rng.permutation(draft.inner)
+    draft.lines = [a[..., order], b[..., order]]
+
+
+def _anywhere(draft: _Draft) -> None:
+    """Each value gets an exponent of its own, from all of the range or from its bottom."""
+    lowest, highest = int(draft.info.minexp) - draft.info.nmant, int(draft.info.maxexp) - 4
+    bottom, middle = (lowest, int(draft.info.minexp) + 2), (lowest // 2 - 2, int(draft.info.minexp) // 2 + 2)
+    whole, lower_half = (lowest, highest), (lowest, highest // 2)
+    ranges = draft.pick((whole, whole), (lower_half, lower_half), (whole, bottom), (bottom, (-4, 4)), (middle, middle))
+    order = draft.pick(1, -1)
+    for side, (x, (low, high)) in enumerate(zip(draft.lines, ranges[::order], strict=True)):
+        draft.lines[side] = x * np.exp2(1.0 * draft.rng.integers(low, high + 1, x.shape))
+
+
+def _cancelling_exactly(draft: _Draft) -> None:
+    """All but the last term or two cancel in pairs."""
+    a, b = draft.lines
+    half = (draft.inner - 1) // 2
+    a[..., half : 2 * half], b[..., half : 2 * half] = a[..., :half], -b[..., :half]
+
+
 def _built(shape: Shape, dtype: DTypeLike, *stages: Sequence[_Step | None]) -> st.SearchStrategy[Pair]:
     """One step from each stage, in order."""
 
@@ -261,7 +307,17 @@ def opposed_magnitudes(shape: Shape, dtype: DTypeLike = np.float32) -> st.Search
     return _built(shape, dtype, [_level_lines, _level_lines, _aligned_digits, _ordinary], [_opposed])
 
 
+def ties(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:
+    """Sums at or just beside the middle between two floats, near 1 or at either end of the range."""
+    return _built(shape, dtype, [_ordinary], [None, _spread, _anywhere], [_near_ties])
+
+
+def whole_range(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:
+    """Values from the least subnormal number to near overflow in one line, with terms that may cancel exactly."""
+    return _built(shape, dtype, _VALUES, [None, _sparse], [_anywhere], [None, _cancelling_exactly])
+
+
 def operands(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:
-    """Any combination of the above."""
+    """Combinations of worst digits, cancellation, sparsity, spread or opposed sizes, and the ends of the range."""
     layers = [None, None, _cancelling], [None, _sparse], [None, _spread, _opposed], [None, None, None, _at_the_ends]
     return _built(shape, dtype, _VALUES, *layers)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from .. import explain, matmul
+from .. import DoubleWord, explain, matmul
+from .._options import Options
 from .._pipeline.configs import normwise_error
 from .._pipeline.problem import Problem
+from .._pipeline.setup import takes_exact_way
 from .._schemes import Config
 from .reference import Comparison, Floats, Reference, Unit
 
@@ -33,17 +35,25 @@ class Subject:
     """`answer` takes NumPy arrays of shapes (batch, m, k) and (batch, k, n). Its bound is in `unit`.
 
     An entry with Inf or NaN terms must be non-finite. If `sums_non_finite`, it must be what those terms sum to.
+    If it `rounds_correctly`, any entry but the nearest float is infinitely far over the bound. With `words`, what is
+    multiplied is `words(a)` times `words(b)`.
     """
 
     name: str
     unit: Unit
     answer: Callable[[Floats, Floats], Answer]
     sums_non_finite: bool = False
+    rounds_correctly: bool = False
+    words: Callable[[Floats], Any] | None = None
 
     def examine(self, a: Floats, b: Floats, reference: Reference) -> tuple[Answer, Comparison, float]:
         """The answer, its errors, and the largest of them over its bound."""
         answer = self.answer(a, b)
+        if self.words is not None:
+            reference = Reference(self.words(a), self.words(b), sample=False)
         comparison = reference.compare(answer.results)
+        if self.rounds_correctly and reference.misrounded(answer.results).any():
+            return answer, comparison, np.inf
         judged = comparison if self.sums_non_finite else comparison.ignoring_non_finite()
         return answer, comparison, float(judged.over_bound(answer.bound, self.unit).max(initial=0))
 
@@ -76,7 +86,21 @@ class Subject:
             return cls(call_text(**options), "normwise", functools.partial(_fixed_answer, options["config"]))
         is_normwise = options.get("bound") == "normwise" or ("config" in options and "tol" not in options)
         unit: Unit = "normwise" if is_normwise else "entrywise"
-        return cls(call_text(**options), unit, functools.partial(_answer, options), sums_non_finite=not is_normwise)
+        answer = functools.partial(_answer, options, jnp.asarray)
+        return cls(call_text(**options), unit, answer, not is_normwise, rounds_correctly=options.get("tol") == 0)
+
+    @classmethod
+    def of_double_words(cls, **options: Any) -> "Subject":
+        """Likewise, with each operand x as `DoubleWord(x, x * (0.45 * u))`, so that both of its words are full."""
+        is_normwise = options.get("bound") == "normwise" or ("config" in options and "tol" not in options)
+        words = ", ".join(f"mixpert.DoubleWord({x}, {x} * (0.225 * np.finfo({x}.dtype).eps))" for x in "ab")
+        name, answer = call_text(**options).replace("a, b", words, 1), functools.partial(_answer, options, _two_words)
+        return cls(name, "normwise" if is_normwise else "entrywise", answer, not is_normwise, words=_two_words)
+
+
+def _two_words(x: Floats) -> DoubleWord:
+    with keeping(x.dtype), np.errstate(all="ignore"):
+        return DoubleWord(x, x * (0.225 * np.finfo(x.dtype).eps))
 
 
 def call_text(**options: Any) -> str:
@@ -99,6 +123,15 @@ def problem_of(dtype: DTypeLike, inner: int, rows: int = 1, columns: int = 1) ->
     return Problem(1, rows, inner, columns, np.dtype(dtype), np.dtype(dtype))
 
 
+def refuse_exact_way(dtype: DTypeLike, tol: float | None, configs: Sequence[Config]) -> None:
+    for options in (Options(tol=tol), *(Options(config=config) for config in configs)):
+        if takes_exact_way(problem_of(dtype, 1), options):
+            raise ValueError(
+                f"{options.config or 'tol=0'} takes the exact way, which has no ladder of configurations to compare. "
+                "Use accuracy.beyond, or `mixpert report --tol 0`."
+            )
+
+
 def keeping(dtype: DTypeLike) -> contextlib.AbstractContextManager[Any]:
     """A context in which JAX does not narrow `dtype`."""
     return jax.enable_x64(True) if jnp.finfo(dtype).bits == 64 else contextlib.nullcontext()
@@ -107,10 +140,10 @@ def keeping(dtype: DTypeLike) -> contextlib.AbstractContextManager[Any]:
 _compiled_matmul = jax.jit(matmul, static_argnames=("tol", "bound", "scheme", "config", "backend"))
 
 
-def _answer(options: dict[str, Any], a: Floats, b: Floats) -> Answer:
+def _answer(options: dict[str, Any], operand: Callable[[Floats], Any], a: Floats, b: Floats) -> Answer:
     with keeping(a.dtype):
-        left, right = jnp.asarray(a), jnp.asarray(b)
-        results, record = np.asarray(_compiled_matmul(left, right, **options)), explain(left, right, **options)
+        left, right = operand(a), operand(b)
+        results, record = jax.device_get(_compiled_matmul(left, right, **options)), explain(left, right, **options)
     lost = record.unproven_rows + record.unproven_columns + record.non_finite_rows + record.non_finite_columns
     on_int8 = ~np.isin(np.arange(len(a)), [batch for batch, _ in lost]) & (record.way != "direct")
     return Answer(

@@ -1,10 +1,12 @@
 """A report in words and tables, as plain text that the terminal and the page both lay out."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._explanation import Explanation, percentage
 from .._pipeline.overlap import PROOF_PRODUCTS
+from .beyond import Beyond
 from .bounds import BoundMap, MapRow
 from .campaign import Campaign
 from .diagnosis import Diagnosis, DynamicRange, LostLine, cheapest_proving
@@ -33,6 +35,7 @@ def label(row: MapRow) -> str:
 
 
 def short_name(call: str) -> str:
+    call = re.sub(r"mixpert\.DoubleWord\(a.*eps\)\)", "double words", call)
     return call.replace("(a, b)", "").replace("a, b, ", "")
 
 
@@ -100,6 +103,29 @@ def map_sections(found: BoundMap) -> list[Section]:
             ],
         ),
         _verdict(found.violated, [row.search for row in rows if row.kind != "native"]),
+    ]
+
+
+def beyond_sections(found: Beyond) -> list[Section]:
+    return [
+        Section(
+            f"Beyond the default: {found.dtype}",
+            "The error is the largest over |a| @ |b|, against the exact product. An entry is misrounded if it is not "
+            "the float nearest that product.",
+            ("operands", "call", "way", "INT8 products", "error", "misrounded"),
+            [
+                (
+                    x.operands,
+                    x.call.replace("mixpert.", ""),
+                    x.explanation.way or "none",
+                    f"{x.explanation.products:,}",
+                    number(x.errors.entrywise),
+                    "" if x.misrounded is None else f"{x.misrounded:,} of {x.checked_entries:,}",
+                )
+                for x in found.rows
+            ],
+        ),
+        _verdict(found.violated),
     ]
 
 

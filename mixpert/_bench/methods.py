@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._arithmetic.floats import unit_roundoff
+from .._double_word import DoubleWord
 from .._lowering import plan_call, platform_of
-from .._options import BackendName, Options, tightest_tol
+from .._options import BackendName, Options, WordOptions, tightest_tol
 from .._prepare import prepare
 from .._primitive import contraction_of, with_dots_replaced
 from .._schemes import Limbs
@@ -70,6 +72,11 @@ def _bare_int8() -> Method:
     return Method(lambda a, b: jnp.matmul(a, b.mT if k_major else b, preferred_element_type=jnp.int32), operands)
 
 
+def _two_words(x: Array) -> DoubleWord:
+    """With a low word that is full, and under half of the high one's last place."""
+    return DoubleWord(x, x * (0.45 * unit_roundoff(x.dtype)))
+
+
 def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
     def ours(**options: Any) -> Method:
         return Method(Options(backend=backend, **options))
@@ -82,6 +89,8 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         "proven": ours(tol=tol),
         "normwise": ours(tol=tol, bound="normwise"),
         "fastest": ours(tol=tol, scheme="fastest"),
+        "exact": ours(tol=0),
+        "double-word": Method(WordOptions(backend=backend), lambda a, b: (_two_words(a), _two_words(b))),
         BASELINE: _native(lax.Precision.HIGHEST),
         CEILING: _bare_int8(),
     }

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from .._double_word import DoubleWord
 from .._explanation import Explanation
 from .._lowering import own_settings, plan_call, platform_of
 from .._options import Options
 from .._prepare import unwrap
 from .._primitive import contraction_of, with_dots_replaced
+from .._word_product import carrier, has_words, word_operands
 from .cases import Case
 from .methods import Method
 
@@ -74,7 +76,9 @@ class _Ours:
     def __init__(self, options: Options) -> None:
         self._options = options
 
-    def multiply(self, a: Any, b: Any) -> tuple[Array, Array]:
+    def multiply(self, a: Any, b: Any) -> tuple[Array | DoubleWord, Array]:
+        if is_double := has_words(a, b):
+            a, b = map(carrier, word_operands(a, b))
         lhs, rhs, packing = unwrap(a, b, self._options)
         outcomes = []
 
@@ -87,7 +91,7 @@ class _Ours:
 
         result = with_dots_replaced(jnp.matmul, dot, lhs, rhs)
         record, self._unravel = ravel_pytree(outcomes[0])
-        return result, record
+        return DoubleWord(result.real, result.imag) if is_double else result, record
 
     def explain(self, record: Array) -> Explanation:
         return self._call.explain(self._unravel(record))

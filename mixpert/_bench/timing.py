@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._double_word import DoubleWord
 from .._explanation import Explanation
 from .._lowering import own_settings
 from .._stopwatch import calls_to_fill, mean_seconds
@@ -18,6 +19,7 @@ from .methods import BASELINE, CEILING, Method
 from .programs import Program, UnavailableError, lower
 
 _SAMPLED_LINES = 32
+_LINES_IN_FRACTIONS = 4
 _SHORTEST_TURN = 0.02  # seconds; a quicker product is repeated within its turn
 
 
@@ -90,10 +92,12 @@ def compare(
 
 
 def warm_up(program: Program, a: Array, b: Array) -> Entrant:
-    call = functools.partial(program.run, *program.method.operands(a, b))
+    operands = program.method.operands(a, b)
+    call = functools.partial(program.run, *operands)
     calls = calls_to_fill(call, _SHORTEST_TURN)
     result, record = call()
-    return Entrant(program, call, calls, _sampled_error(result, a, b), program.explain(record))
+    error = _error_of_words(result, *operands) if isinstance(result, DoubleWord) else _sampled_error(result, a, b)
+    return Entrant(program, call, calls, error, program.explain(record))
 
 
 def take_turns(entrants: Mapping[str, Entrant], turns: int) -> list[Timing]:
@@ -129,3 +133,12 @@ def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
     left, right = a[rows].astype(np.longdouble), b[:, columns].astype(np.longdouble)
     unit = np.maximum(np.abs(left) @ np.abs(right), np.finfo(a.dtype).smallest_normal)  # for an entry with no terms
     return float(np.max(np.abs(c[rows, columns] - left @ right) / unit))
+
+
+def _error_of_words(result: DoubleWord, lhs: DoubleWord, rhs: DoubleWord) -> float:
+    """Likewise, in exact arithmetic and so on fewer entries."""
+    c, a, b = (x[0] if x.ndim == 3 else x for x in (result, lhs, rhs))
+    rows, columns = (slice(None, None, max(1, size // _LINES_IN_FRACTIONS)) for size in c.shape)
+    left, right = a[rows].to_fractions(), b[:, columns].to_fractions()
+    unit = np.maximum(np.abs(left.astype(float)) @ np.abs(right.astype(float)), np.finfo(a.dtype).smallest_normal)
+    return float(np.max(np.abs(c[rows, columns].to_fractions() - left @ right) / unit))

@@ -17,8 +17,8 @@ from .output import output_file, print_json
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 _LARGEST_SIZE = 32768
 
-# Off the square, the fixed configurations add compile time and say little that is new.
-_ONLY_WHEN_SQUARE = ("prepared", "prepared-normwise", "limbs8", "limbs6", "limbs3")
+# Off the square, these add compile time and say little that is new.
+_ONLY_WHEN_SQUARE = ("prepared", "prepared-normwise", "limbs8", "limbs6", "limbs3", "exact", "double-word")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

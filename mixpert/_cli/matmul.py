@@ -102,6 +102,7 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
     rival, rival_seconds = _timed(rival_product)
     reference = Reference(operands.a, operands.b, seed=args.seed)
     comparison = reference.compare(product)
+    violated = comparison.violates(explanation.error_bound, explanation.bound)
     return product, Summary(
         operands=operands.names,
         shapes=(a.shape, b.shape),
@@ -115,7 +116,7 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
         rival_name=rival_name,
         checked_entries=reference.checked_entries,
         entries=product.size,
-        violated=comparison.violates(explanation.error_bound, explanation.bound),
+        violated=bool(reference.misrounded(product).any()) if explanation.tol == 0 else violated,
         output=args.output,
     )
 
@@ -151,6 +152,8 @@ def _print(summary: Summary) -> None:
         "same promise": f"{summary.rival.seconds * 1e3:,.2f} ms with the {summary.rival_name} product, "
         "the quickest in floats that keeps it",
     }
+    if explanation.tol == 0:
+        del fields["same promise"]  # no product in floats keeps it
     if summary.violated:
         fields["VIOLATION"] = "The measured error is over the proven bound. This is a fault in mixpert."
     elif error > explanation.error_bound:

@@ -37,7 +37,10 @@ def positive_number(text: str) -> int:
 
 def add_tolerance(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--tol", type=float, metavar="T", help="the error to prove (default: 16 roundoffs, or 2 for 16-bit floats)"
+        "--tol",
+        type=float,
+        metavar="T",
+        help="the error to prove, or 0 to round correctly (default: 16 roundoffs, or 2 for 16-bit floats)",
     )
 
 

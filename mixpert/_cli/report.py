@@ -15,7 +15,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from rich.console import Console
 from rich.table import Column, Table
 
-from ..accuracy import BoundMap, Campaign, Diagnosis, attack_mixpert, bound_map, diagnose, tables
+from ..accuracy import Beyond, BoundMap, Campaign, Diagnosis, attack_mixpert, beyond, bound_map, diagnose, tables
+from ..accuracy.beyond import standard_pairs
 from ..accuracy.campaign import TYPES
 from ..accuracy.grades import shape_for
 from ..accuracy.progress import Progress
@@ -30,7 +31,7 @@ _PIPED_WIDTH = 120
 
 
 class _Part(NamedTuple):
-    found: BoundMap | Campaign | Diagnosis
+    found: Beyond | BoundMap | Campaign | Diagnosis
     sections: list[Section]
 
 
@@ -44,7 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--search", type=positive_number, metavar="N", help="attack the bounds with N examples")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page, with plots")
     parser.add_argument("--seed", type=whole_number, default=0, help="the same seed repeats a run (default: 0)")
-    parser.epilog = "--dtype, --inner and --config may be repeated. The exit status is 1 if a bound was violated."
+    parser.epilog = (
+        "--tol 0 reports on correct rounding and double words. --dtype, --inner and --config may be repeated. "
+        "The exit status is 1 if a bound was violated."
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -73,6 +77,12 @@ def _maps(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[_Part
     inners = args.inner or [1024]
     for inner in inners:
         shape_for(inner)  # refuses a size before any work is done
+    if args.tol == 0:
+        _refuse(args, ("config",), "to --tol 0")
+        each = itertools.product(args.dtypes or ["float32"], inners)
+        reports = [beyond(standard_pairs(*x, args.seed), seed=args.seed, progress=progress) for x in each]
+        parts = [_Part(x, tables.beyond_sections(x)) for x in reports]
+        return {"reports": reports, "violated": any(x.violated for x in reports)}, parts
     maps = [
         bound_map(dtype, inner, tol=args.tol, configs=args.config, seed=args.seed, progress=progress)
         for dtype, inner in itertools.product(args.dtypes or ["float32"], inners)
@@ -82,8 +92,9 @@ def _maps(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[_Part
 
 
 def _campaign(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[_Part]]:
-    _refuse(args, ("tol", "inner", "config"), "to --search, which has its own pool")
-    found = attack_mixpert(args.search, args.dtypes or TYPES, seed=args.seed, progress=progress)
+    only_exact = args.tol == 0
+    _refuse(args, ("inner", "config", *["tol"] * (not only_exact)), "to --search, which has its own pool")
+    found = attack_mixpert(args.search, args.dtypes or TYPES, seed=args.seed, progress=progress, only_exact=only_exact)
     return found, [_Part(found, tables.campaign_sections(found))]
 
 
@@ -93,8 +104,15 @@ def _diagnosis(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[
     if others:
         raise ValueError("A report on files takes one --dtype.")
     operands = read_operands(args)
-    found = diagnose(operands.a, operands.b, args.tol, configs=args.config, seed=args.seed, progress=progress)
-    sections = tables.diagnosis_sections(found, *([*map(printable, x)] for x in (operands.names, operands.notes)))
+    names, notes = ([*map(printable, x)] for x in (operands.names, operands.notes))
+    found: Beyond | Diagnosis
+    if args.tol == 0:
+        _refuse(args, ("config",), "to --tol 0")
+        found = beyond({" @ ".join(names): (operands.a, operands.b)}, seed=args.seed, progress=progress)
+        sections = [*(Section("Note", note) for note in notes), *tables.beyond_sections(found)]
+    else:
+        found = diagnose(operands.a, operands.b, args.tol, configs=args.config, seed=args.seed, progress=progress)
+        sections = tables.diagnosis_sections(found, names, notes)
     return {"operands": operands.names, "notes": operands.notes, **json_fields(found)}, [_Part(found, sections)]
 
 
@@ -138,6 +156,6 @@ def _page(parts: Sequence[_Part]) -> str:
     contents: list[Section | plots.Plot] = []
     for found, sections in parts:
         contents += sections
-        if not isinstance(found, Campaign):
+        if isinstance(found, BoundMap | Diagnosis):
             contents += plots.map_plots(found) if isinstance(found, BoundMap) else plots.diagnosis_plots(found)
     return page.page(contents)
