@@ -21,7 +21,7 @@ from .subjects import call_text, keeping
 
 @dataclass(frozen=True)
 class BeyondRow:
-    """`misrounded` counts the checked entries that are not the float nearest the exact one. It is None for two words."""
+    """`misrounded` counts the checked entries that are not the nearest float. It is None for two words."""
 
     operands: str
     call: str

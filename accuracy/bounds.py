@@ -15,7 +15,7 @@ from .._schemes import SCHEMES, Config, Limbs
 from .grades import Grades, grade_together, shape_for
 from .progress import Progress, in_threads, silent
 from .searching import Finding, search_together
-from .subjects import Subject, fixed_bound, keeping, native_subjects, problem_of
+from .subjects import Subject, fixed_bound, keeping, native_subjects, problem_of, refuse_exact_way
 
 _USELESS_BOUND = 0.1
 # The MixPert paper's levels, with Limbs(2, 3) standing for its mirror image too, and all nine pairs.
@@ -67,6 +67,7 @@ def bound_map(
     configs = mapped_configs(dtype, inner) if configs is None else configs
     for config in configs:
         check_config(config, problem_of(dtype, inner))
+    refuse_exact_way(dtype, tol, configs)
     natives = native_subjects(dtype)
     # The automatic choice is first, since it compiles longest.
     # Its scheme is named, or these few lines would take the direct way and say nothing of larger matrices.

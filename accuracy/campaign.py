@@ -1,4 +1,4 @@
-"""The search turned on mixpert itself: both schemes with a proof and without, trees and the exact way, in every type."""
+"""The search turned on mixpert itself: both schemes with a proof and without, trees and the exact way."""
 
 import itertools
 import math
@@ -122,7 +122,7 @@ def _exact_searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
     """The pool's shapes are direct, unless a scheme is named."""
     schemes = None, "residues"
     rounded = [(x, Subject.of_mixpert(tol=0, scheme=scheme)) for x in dtypes for scheme in schemes]
-    options = {}, {"scheme": "residues"}, {"scheme": "residues", "bound": "normwise"}
+    options: tuple[dict[str, str], ...] = {}, {"scheme": "residues"}, {"scheme": "residues", "bound": "normwise"}
     words = [(x, Subject.of_double_words(**own)) for x in dtypes if x in ("float32", "float64") for own in options]
     searches = []
     for subjects, total, pool in ((rounded, examples, _AT_ROUNDING), (words, examples / 4, (*STRATEGIES, whole_range))):

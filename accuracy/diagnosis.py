@@ -132,7 +132,8 @@ def diagnose(
 
     def automatic() -> Any:
         with keeping(a.dtype):
-            product, explanation = np.asarray(matmul(a, b, tol=tol)), explain(a, b, tol=tol)
+            product: Floats = np.asarray(matmul(a, b, tol=tol))
+            explanation = explain(a, b, tol=tol)
         return product, explanation, survey.overlaps(product)
 
     jobs: list[Any] = [

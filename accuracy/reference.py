@@ -233,7 +233,7 @@ class Reference:
 
     @np.errstate(all="ignore")
     def misrounded(self, c: ArrayLike) -> NDArray[np.bool_]:
-        """For each checked entry, whether it differs from the exact one rounded to nearest, if only in a zero's sign."""
+        """For each checked entry, whether it differs from the nearest float, if only in a zero's sign."""
         found = self._checked(np.asarray(c))
         info, a, b = jnp.finfo(found.dtype), self._a, self._b
         sides = [(a, b)]

@@ -143,7 +143,8 @@ _compiled_matmul = jax.jit(matmul, static_argnames=("tol", "bound", "scheme", "c
 def _answer(options: dict[str, Any], operand: Callable[[Floats], Any], a: Floats, b: Floats) -> Answer:
     with keeping(a.dtype):
         left, right = operand(a), operand(b)
-        results, record = jax.device_get(_compiled_matmul(left, right, **options)), explain(left, right, **options)
+        results: Any = jax.device_get(_compiled_matmul(left, right, **options))
+        record = explain(left, right, **options)
     lost = record.unproven_rows + record.unproven_columns + record.non_finite_rows + record.non_finite_columns
     on_int8 = ~np.isin(np.arange(len(a)), [batch for batch, _ in lost]) & (record.way != "direct")
     return Answer(

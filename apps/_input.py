@@ -10,6 +10,8 @@ from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
+import mixpert
+
 
 def dense(x: Any) -> Array | NDArray[Any]:
     """What is not yet JAX's stays NumPy's, whose 64-bit values JAX would narrow silently with x64 off."""
@@ -17,6 +19,8 @@ def dense(x: Any) -> Array | NDArray[Any]:
         raise TypeError(
             f"A {type(x).__name__} is sparse, and this takes dense arrays. Pass x.todense() or x.toarray()."
         )
+    if isinstance(x, mixpert.DoubleWord):
+        raise TypeError("This takes plain arrays, not a DoubleWord. Pass x.high + x.low to round it to one word.")
     leaves = jax.tree.leaves(x)
     if any(isinstance(leaf, np.ma.MaskedArray) for leaf in leaves):
         raise TypeError("A masked array's mask would be ignored. Drop the masked rows, or pass x.filled(value).")

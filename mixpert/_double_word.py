@@ -129,12 +129,16 @@ class DoubleWord:
         x, y = common_words(self, other)
         return DoubleWord(*_add(x, (-y[0], -y[1])))
 
-    def __rsub__(self, other: ArrayLike) -> "DoubleWord":
-        return -self + other
+    def __rsub__(self, other: Any) -> "DoubleWord":
+        return (-self).__add__(other)
 
     def __mul__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
         return DoubleWord(*_multiply(*common_words(self, other)))
 
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise TypeError("@ has no tol. Use mixpert.matmul(a, b), which takes a DoubleWord on either side.")
+
+    __rmatmul__ = __matmul__
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -168,10 +172,10 @@ def common_words(*operands: DoubleWord | ArrayLike) -> list[Words]:
     return [(jnp.asarray(high, dtype), jnp.asarray(low, dtype)) for high, low in pairs]
 
 
-def with_derivative(
+def _with_derivative(
     exact: Callable[[Words, Words], Words], tangent: Callable[[Array, Array, Array, Array], Array]
 ) -> Callable[[Words, Words], Words]:
-    """`tangent(x, y, dx, dy)` works on single words. It all goes to the high word, which is the value to that precision."""
+    """`tangent(x, y, dx, dy)` works on single words. It all goes to the high word."""
     function = jax.custom_jvp(exact)
 
     @function.defjvp
@@ -183,8 +187,8 @@ def with_derivative(
     return function
 
 
-_add = jax.jit(with_derivative(words.add, lambda x, y, dx, dy: dx + dy))
-_multiply = jax.jit(with_derivative(words.multiply, lambda x, y, dx, dy: dx * y + x * dy))
+_add = jax.jit(_with_derivative(words.add, lambda x, y, dx, dy: dx + dy))
+_multiply = jax.jit(_with_derivative(words.multiply, lambda x, y, dx, dy: dx * y + x * dy))
 
 
 def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:

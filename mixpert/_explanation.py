@@ -131,7 +131,7 @@ def _summarize_exact(setup: Setup, bands: Bands, options: Options, outcome: Outc
         reason = "The product was found exactly, and rounded once."
         reason = "The angle bound could not prove tol. " * (setup.usual is not None) + reason
     elif setup.needs_proof:
-        reason = f"{setup.usual} is proven on every entry by the angle bound."
+        reason = "The lines were rounded, and the angle bound proves tol on every entry."
     else:
         reason = f"The lines were rounded as for {setup.usual}, whose normwise bound holds for any finite input."
     if setup.is_direct:

@@ -1,5 +1,6 @@
 """Exact products in Python integers, and the promise checked against them. Nothing here comes from mixpert's code."""
 
+import bisect
 import hashlib
 from fractions import Fraction
 from pathlib import Path
@@ -34,6 +35,36 @@ def exact_product(a, b):
     """Of two real arrays, as Fractions."""
     (left, left_exponent), (right, right_exponent) = _integers(_wide(a)), _integers(_wide(b))
     return (left @ right) * Fraction(2) ** (left_exponent + right_exponent)
+
+
+def _nearest(x, dtype):
+    """By bisection on the bit patterns, in which Inf stands for the next power of two."""
+    info, integer = ml_dtypes.finfo(dtype), np.dtype(f"u{np.dtype(dtype).itemsize}").type
+    top = int(np.array(info.max, dtype).view(integer))
+
+    def value(bits):
+        return Fraction(float(integer(bits).view(dtype))) if bits <= top else 2 * value(top) - value(top - 1)
+
+    above = bisect.bisect_left(range(top + 1), abs(x), key=value)
+    bits = min(max(above - 1, 0), above, key=lambda bits: (abs(value(bits) - abs(x)), bits % 2))
+    return (-1 if x < 0 else 1) * (float(value(bits)) if bits <= top else np.inf)
+
+
+def rounded_product(a, b, dtype=None):
+    """Each part of each entry is the float nearest the exact value, and an exact zero is +0."""
+    dtype, a, b = np.dtype(dtype or np.asarray(a).dtype), _wide(a), _wide(b)
+    nearest = np.vectorize(lambda x: _nearest(x, ml_dtypes.finfo(dtype).dtype), otypes=[float])
+    if dtype.kind != "c":
+        return nearest(exact_product(a, b)).astype(dtype)
+    result = nearest(exact_product(a.real, b.real) - exact_product(a.imag, b.imag)).astype(dtype)
+    result.imag = nearest(exact_product(a.real, b.imag) + exact_product(a.imag, b.real))
+    return result
+
+
+def assert_same_bits(actual, expected):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert actual.tobytes() == expected.tobytes(), (actual, expected)
 
 
 def _long(fractions):

@@ -13,7 +13,8 @@ from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
 from ._arguments import check_matrix, check_right_side, floats
 from ._derivatives import Equation, Units, as_solution
 from ._ladder import status_of
-from ._refine import is_loss, random_column, ratio, right_side
+from ._refine import is_loss, ratio, right_side
+from ._regular import random_column
 from ._result import Result, Status, reported, settled
 from ._tiles import adjoint, padded_with_identity, put, rows_from, take, tiling
 

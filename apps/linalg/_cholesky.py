@@ -17,7 +17,7 @@ from .._products import Backend, Product, Products, Scheme, native, roundoff
 from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, floats, tolerance
 from ._ladder import Attempt, Rung, climb, int8_share, make_ladder, status_of
-from ._refine import MOST_PROBE_STEPS, is_regular, smallest_singular_value
+from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._result import Result, Status, reported, settled
 from ._tiles import adjoint, padded_with_identity, put, rows_from, take, tiling
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._scaling import shifted, times_power
-from ._refine import System, refine, right_side
+from ._refine import Goal, System, refine, right_side
 from ._result import Status
 
 
@@ -36,7 +36,7 @@ class Units(NamedTuple):
 def by_refinement(
     system: Callable[[Array, Any, bool], System], tol: float, a: Array, factors: Any, is_adjoint: bool, f: Array
 ) -> tuple[Array, int]:
-    attempt = refine(system(a, factors, is_adjoint), f, tol)
+    attempt = refine(system(a, factors, is_adjoint), f, Goal(tol))
     has_value = (attempt.status == int(Status.CONVERGED)) | (attempt.status == int(Status.UNDERFLOW))
     return jnp.where(has_value, attempt.value, jnp.nan), 0
 

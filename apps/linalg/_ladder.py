@@ -29,6 +29,8 @@ class Attempt(NamedTuple):
     status: Array
     error: Array
     iterations: Array
+    forward_error: Array | None = None
+    lacks_digits: Array | bool = False  # that better factors might give, though the backward error is small
 
 
 def make_ladder(
@@ -72,7 +74,8 @@ def climb(
 
     def goes_on(state: tuple[Any, Attempt, Array]) -> Array:
         _, last, count = state
-        return (input_status == int(Status.STALLED)) & (last.status != int(Status.CONVERGED)) & (count < len(ladder))
+        is_unfinished = (last.status != int(Status.CONVERGED)) | last.lacks_digits
+        return (input_status == int(Status.STALLED)) & is_unfinished & (count < len(ladder))
 
     shapes = jax.eval_shape(step, (None, None, jnp.int32(0)))
     factors, blank, count = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)

@@ -16,16 +16,9 @@ from ._arguments import check_matrix, check_right_side, floats, tolerance
 from ._derivatives import Equation, Units, as_solution, by_refinement
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._qr import QR, factor_qr, qr_work
-from ._refine import (
-    MOST_PROBE_STEPS,
-    System,
-    is_regular,
-    ratio,
-    refine,
-    residual_product,
-    right_side,
-    smallest_singular_value,
-)
+from ._refine import Goal, System, ratio, refine, right_side
+from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
+from ._residual import residual, residual_roundoff
 from ._result import Result, reported, settled
 from ._tiles import adjoint, tiling
 
@@ -40,14 +33,14 @@ def lstsq(
 ) -> Result:
     """Minimise `norm2(a @ x - b)` to a backward error of `tol`, or find the shortest solution if `a` is wide.
 
-    The error is in the Frobenius norm of the equilibrated `a`. `tol` defaults to 16 roundoffs, and then refinement goes
-    on for the digits that an accurate residual can add. A rank-deficient or non-finite problem raises
-    `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    The error is in the Frobenius norm of the equilibrated `a`. Refinement goes on until x itself is right to `tol`. By
+    default that is to its last digit, with 16 roundoffs for the backward error. A rank-deficient or non-finite problem
+    raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     a, b = floats(a, b)
     check_matrix(a, square=False)
     check_right_side(a, b)
-    return reported(_lstsq(a, b, tolerance(tol, a.dtype, 16), 2 if tol is None else 1, Products(scheme, backend)))
+    return reported(_lstsq(a, b, tolerance(tol, a.dtype, 16), tol is None, Products(scheme, backend)))
 
 
 def _apply(products: Products, a: Array, z: Array) -> Array:
@@ -71,8 +64,7 @@ def _system(products: Products, a: Array, factors: QR, is_adjoint: bool = False)
 
     def check(rhs: Array, z: Array) -> tuple[Array, Array]:
         (f, g), (r, x), size = jnp.split(rhs, [rows]), jnp.split(z, [rows]), jnp.linalg.norm(a)
-        upper = f - residual_product(products, columns, a.dtype)(a, x) - r
-        lower = g - residual_product(products, rows, a.dtype)(adjoint(a), r)
+        upper, lower = residual(products, [f, -r], a, x), residual(products, [g], adjoint(a), r)
         unit = size * norm(x) + norm(f)
         # Changing `a` along r mends the second equation. Where g = 0, so does moving all of r into f.
         mended = ratio(norm(lower), size * norm(r) + norm(g))
@@ -84,8 +76,8 @@ def _system(products: Products, a: Array, factors: QR, is_adjoint: bool = False)
     return System(functools.partial(_apply, products, a), invert, check, weights)
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "least_rounds", "products"))
-def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products) -> Result:
+@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products"))
+def _lstsq(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Products) -> Result:
     is_wide = a.shape[0] < a.shape[1]
     tall, sides = adjoint(a) if is_wide else a, b if b.ndim == 2 else b[:, None]
     (rows, columns), column_shifts = tall.shape, -top_exponents(exponents(tall), 0)
@@ -94,13 +86,13 @@ def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products
     on_lower = jnp.pad(column_shifts.T, ((rows, 0), (0, 0)))
     before, after = (on_lower, 0 * on_lower) if is_wide else (0 * on_lower, on_lower)
     matrix, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), before)
-    # The answer is r or x. An underflow in the other loses nothing.
-    shifts = jnp.where((jnp.arange(rows + columns)[:, None] < rows) == is_wide, after + excess, 0)
+    is_answer = (jnp.arange(rows + columns)[:, None] < rows) == is_wide
 
     def attempt(factors: QR) -> Attempt:
-        system = _system(products, matrix, factors)
-        regular = is_regular(system.apply, system.invert, rows + columns, matrix, _smallest(factors), system.weights)
-        return refine(system, rhs, tol, shifts=shifts, least_rounds=least_rounds, is_worth_it=regular)
+        system, smallest = _system(products, matrix, factors), _smallest(factors)
+        regular = is_regular(system.apply, system.invert, rows + columns, matrix, smallest, system.weights)
+        noise = residual_roundoff(products, a.dtype) * jnp.linalg.norm(matrix) / smallest
+        return refine(system, rhs, Goal(tol, is_to_last_digit, after + excess, is_answer, noise), regular)
 
     tiles = tiling(columns)
     ladder = make_ladder(products, tiles, [rows, tiles.block], a.dtype, refinable_bound(columns))
@@ -116,10 +108,11 @@ def _lstsq(a: Array, b: Array, tol: float, least_rounds: int, products: Products
             value=(r if is_wide else x).reshape(a.shape[1], *b.shape[1:]),
             status=last.status,
             error=last.error,
+            forward_error=last.forward_error,
             iterations=last.iterations,
             attempts=attempts,
             int8_share=int8_share(ladder, updates, panels + (6.0 * rows + columns) * columns * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
-            check=residual_product(products, rows, a.dtype).config,
+            check=None,
         )
     )

@@ -1,25 +1,20 @@
-"""Iterative refinement of `K z = f` with an approximate inverse M of K, and the test that K is not singular."""
+"""Iterative refinement of `K z = f` with an approximate inverse M of K."""
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from .._products import Product, Products, roundoff
-from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
+from .._products import roundoff
+from .._scaling import exponents, shifted, surviving, top_exponents
 from ._ladder import Attempt, status_of
 from ._result import Status
 
-# A random start has a part this small along a given null vector about once in 2**24 / sqrt(order) matrices.
-_VANISHED = 2.0**-24
-# The start may grow by this much at first, and must then keep under an envelope that halves at each step.
-_TRANSIENT = 2.0**8
-MOST_PROBE_STEPS = 1 + math.log2(_TRANSIENT / _VANISHED)
-# A correction that is more than this share of the one before has stalled.
+# A step that is more than this share of the one before has stalled.
 _STALL = 0.75
+# A correction is worked out until its steps are this share of what would matter.
+_FINER = 1 / 8
 
 
 class System(NamedTuple):
@@ -32,74 +27,47 @@ class System(NamedTuple):
         return jnp.abs(self.weights * z).max(0)
 
 
-def residual_product(products: Products, inner: int, dtype: np.dtype[Any]) -> Product:
-    """Its error is a small part of a roundoff even in the largest norms, which are `inner` times the smallest."""
-    return products.within(roundoff(dtype) / (16 * inner), inner, dtype)
+class Goal(NamedTuple):
+    """The caller's answer is `z * 2**shifts`, in the rows that `is_answer` marks."""
+
+    tol: float  # of the backward error
+    is_to_last_digit: bool = False  # in each entry of the answer. Otherwise z need only be right to `tol` of its size
+    shifts: Array | int = 0
+    is_answer: Array | bool = True
+    noise: Array | float = 0.0  # the share of z's size that the residual's own error hides
 
 
-def random_column(order: int, dtype: np.dtype[Any]) -> Array:
-    return jnp.asarray(np.random.default_rng(0).standard_normal((order, 1)), dtype)
+def _matters(system: System, goal: Goal, d: Array, z: Array) -> Array:
+    """For each column, whether z still needs the change d."""
+    u = roundoff(z.dtype)
+    least = jnp.where(goal.is_answer, u * u, u) if goal.is_to_last_digit else goal.tol
+    return ((jnp.abs(d) > 2 * u * jnp.abs(z)) & (jnp.abs(system.weights * d) > least * system.size(z))).any(0)
 
 
-def smallest_singular_value(
-    invert: Callable[[Array], Array], invert_adjoint: Callable[[Array], Array], like: Array
-) -> Array:
-    """Of the factored square matrix `like`, from above, by one step of inverse iteration."""
-    first = invert(random_column(len(like), like.dtype))
-    first *= line_scales(first, 0)
-    ratio: Array = jnp.linalg.norm(first) / jnp.linalg.norm(invert_adjoint(first))
-    return ratio
-
-
-def is_regular(
-    apply: Callable[[Array], Array],
-    invert: Callable[[Array], Array],
-    order: int,
-    a: Array,
-    smallest: Array,
-    weights: Array | float = 1.0,
-) -> Array:
-    """Whether refinement takes a random z to the solution of `K z = 0`.
-
-    A small backward error does not show this, since a singular system has huge solutions with tiny backward errors. But
-    `z - M K z` leaves a null vector as it is, however inexact M is. Rounding could hide that only where the `smallest`
-    singular value of the factors is itself at the level of the rounding in `a`.
-    """
-
-    def goes_on(state: tuple[Array, Array]) -> Array:
-        size = jnp.abs(weights * state[0]).max()
-        return (size > _VANISHED) & (size <= state[1])
-
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        z, envelope = state
-        return z - invert(apply(z)), envelope / 2
-
-    z, _ = lax.while_loop(goes_on, step, (random_column(order, a.dtype) / weights, jnp.float32(_TRANSIENT)))
-    is_clear_of_rounding: Array = smallest > 2 * roundoff(a.dtype) * jnp.linalg.norm(a, axis=0).max()
-    return is_clear_of_rounding & (jnp.abs(weights * z).max() <= _VANISHED)
-
-
-def _correction(system: System, residual: Array, z: Array, tol: float) -> tuple[Array, Array]:
-    """Solve `K d = residual` in working precision, until `z + d` stops changing by `tol` or the steps stall."""
+def _correction(system: System, goal: Goal, residual: Array, z: Array) -> tuple[Array, Array]:
+    """Solve `K d = residual` in working precision, until the steps no longer matter to `z + d` or stall."""
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         d, last, _, count = state
         change = system.invert(residual - system.apply(d))
         size = system.size(change)
-        return d + change, size, ((size > tol / 4 * system.size(z + d)) & (size < _STALL * last)).any(), count + 1
+        return (
+            d + change,
+            size,
+            (_matters(system, goal, change / _FINER, z + d) & (size < _STALL * last)).any(),
+            count + 1,
+        )
 
     start = jnp.zeros_like(z), jnp.full_like(system.size(z), jnp.inf), jnp.bool(True), jnp.int32(0)
     d, _, _, count = lax.while_loop(lambda state: state[2], step, start)
     return d, count
 
 
-class _Round(NamedTuple):
+class _Iterate(NamedTuple):
     z: Array
     residual: Array
     error: Array
-    is_gaining: Array
-    rounds: Array
-    iterations: Array
+    is_gaining: Array  # in `error`
     underflows: Array
 
 
@@ -114,40 +82,44 @@ def is_loss(z: Array, kept: Array) -> Array:
     return (jnp.abs(z - kept).max(0) > roundoff(z.dtype) * jnp.abs(z).max(0)).any()
 
 
-def refine(
-    system: System,
-    f: Array,
-    tol: float,
-    *,
-    shifts: Array | int = 0,
-    least_rounds: int = 1,
-    is_worth_it: Array | bool = True,
-) -> Attempt:
-    """Each round corrects z with cheap residuals, and ends with an accurate one that gives the error.
+def refine(system: System, f: Array, goal: Goal, is_worth_it: Array | bool = True) -> Attempt:
+    """Each round works out a correction with cheap residuals, applies it, and takes an accurate residual.
 
-    `f` comes from `right_side`. The caller's answer is `z * 2**shifts`, and what would underflow in that is dropped
-    before the error is taken.
+    The last correction is not applied, and estimates the forward error. `f` comes from `right_side`. What would
+    underflow in the caller's answer is dropped before the errors are taken.
     """
 
-    def goes_on(state: _Round) -> Array:
-        return is_worth_it & (((state.error > tol) & state.is_gaining) | (state.rounds < least_rounds))
-
-    def step(state: _Round) -> _Round:
-        d, count = _correction(system, state.residual, state.z, tol)
-        z = surviving(state.z + d, jnp.asarray(shifts))
+    def corrected(last: _Iterate, d: Array) -> _Iterate:
+        z = surviving(last.z + d, jnp.where(goal.is_answer, goal.shifts, 0))
         residual, error = system.check(f, z)
-        counts = state.rounds + 1, state.iterations + count
-        return _Round(z, residual, error, error < state.error / 2, *counts, is_loss(state.z + d, z))
+        return _Iterate(z, residual, error, error < last.error / 2, is_loss(last.z + d, z))
 
-    unknown = jnp.full((), jnp.inf, f.real.dtype)
-    start = _Round(jnp.zeros_like(f), f, unknown, jnp.bool(True), jnp.int32(0), jnp.int32(0), jnp.bool(False))
-    last = lax.while_loop(goes_on, step, start)
+    def step(state: tuple[_Iterate, Array, Array, Array]) -> tuple[_Iterate, Array, Array, Array]:
+        last, applied, _, iterations = state
+        d, count = _correction(system, goal, last.residual, last.z)
+        adds_digits = (_matters(system, goal, d, last.z) & (system.size(d) < system.size(applied) / 2)).any()
+        goes_on = adds_digits | ((last.error > goal.tol) & last.is_gaining)
+        return lax.cond(goes_on, corrected, lambda last, _: last, last, d), d, goes_on, iterations + count
+
+    first = _Iterate(jnp.zeros_like(f), f, jnp.full((), jnp.inf, f.real.dtype), jnp.bool(True), jnp.bool(False))
+    start = first, jnp.full_like(f, jnp.inf), jnp.asarray(is_worth_it), jnp.int32(0)
+    last, d, _, iterations = lax.while_loop(lambda state: state[2], step, start)
     status = status_of(
         (~jnp.asarray(is_worth_it), Status.SINGULAR),
-        (last.error <= tol, Status.CONVERGED),
+        (last.error <= goal.tol, Status.CONVERGED),
         (last.underflows, Status.UNDERFLOW),
     )
-    return Attempt(last.z, status, last.error, last.iterations)
+    enough = (2 * roundoff(f.dtype) if goal.is_to_last_digit else goal.tol) + goal.noise
+    lacks_digits = (system.size(d) > enough * system.size(last.z)).any()
+    return Attempt(last.z, status, last.error, iterations, _forward_error(system, goal, d, last.z), lacks_digits)
+
+
+def _forward_error(system: System, goal: Goal, d: Array, z: Array) -> Array:
+    """Over the largest entry of a column of the answer. `is_regular` has seen M leave at most half of an error."""
+    doubt = 2 * jnp.abs(d) + goal.noise * system.size(z) / system.weights
+    doubt, size = (jnp.where(goal.is_answer, x, 0) for x in (doubt, jnp.abs(z)))
+    shifts = goal.shifts - top_exponents(exponents(size) + goal.shifts, 0)
+    return ratio(shifted(doubt, shifts).max(0), shifted(size, shifts).max(0)).max(initial=roundoff(z.dtype))
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -42,16 +42,18 @@ class Result:
     value: The answer. It is NaN unless `status` is CONVERGED or STALLED.
     status: A `Status`, as an integer array.
     error: The backward error reached.
+    forward_error: From `solve` and `lstsq`, an estimate of `max|value - exact| / max|exact|` in the worst column.
     iterations: The corrections made with the last factorisation, the first solve included.
     attempts: How many of the `ladder`'s rungs were factored.
     int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once.
     ladder: For each rung, cheapest first, the configurations of its updates. Native products have none.
-    check: The configuration of the products that measured `error`, or None if they were native.
+    check: The configuration of the products that measured `error`, or None if they were native or double words.
     """
 
     value: Array
     status: Array
     error: Array
+    forward_error: Array | None = None
     iterations: Array
     attempts: Array
     int8_share: Array
@@ -71,9 +73,10 @@ class Result:
     def __repr__(self) -> str:
         if isinstance(self.status, jax.core.Tracer) or self.status.ndim:
             return f"Result(value={self.value!r}, converged={self.converged!r})"
+        forward = "" if self.forward_error is None else f"forward_error={self.forward_error:.2g}, "
         return (
             f"Result(value={jax.typeof(self.value)}, converged={self.converged}, error={self.error:.2g}, "
-            f"iterations={self.iterations}, configs={self.configs}, int8_share={self.int8_share:.2f})"
+            f"{forward}iterations={self.iterations}, configs={self.configs}, int8_share={self.int8_share:.2f})"
         )
 
 
@@ -87,6 +90,7 @@ def settled(result: Result) -> Result:
         value=result.value * jnp.where(usable, 1, jnp.nan).astype(result.value.dtype),
         status=jnp.where(overflows, int(Status.OVERFLOW), result.status),
         error=jnp.where(usable, result.error, jnp.inf),
+        forward_error=None if result.forward_error is None else jnp.where(usable, result.forward_error, jnp.inf),
     )
 
 

@@ -13,16 +13,9 @@ from ._arguments import check_matrix, check_right_side, floats, tolerance
 from ._derivatives import Equation, Units, as_solution, by_refinement
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._lu import LU, factor_lu, lu_work
-from ._refine import (
-    MOST_PROBE_STEPS,
-    System,
-    is_regular,
-    ratio,
-    refine,
-    residual_product,
-    right_side,
-    smallest_singular_value,
-)
+from ._refine import Goal, System, ratio, refine, right_side
+from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
+from ._residual import residual, residual_bound, residual_roundoff
 from ._result import Result, reported, settled
 from ._tiles import adjoint, tiling
 
@@ -37,20 +30,20 @@ def solve(
 ) -> Result:
     """Solve `a @ x = b`, with `|b - a @ x|[i] <= tol * (norm1(a[i]) * max|x| + |b[i]|)` checked on every row.
 
-    The same is checked with the columns of `a` equilibrated. `b` is a vector or a matrix, and `tol` defaults to 16
-    roundoffs. A singular or non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    The same is checked with the columns of `a` equilibrated. `b` is a vector or a matrix. Refinement goes on until x
+    itself is right to `tol`. By default that is to its last digit, with 16 roundoffs for the check. A singular or
+    non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     a, b = floats(a, b)
     check_matrix(a, square=True)
     check_right_side(a, b)
-    return reported(_solve(a, b, tolerance(tol, a.dtype, 16), Products(scheme, backend)))
+    return reported(_solve(a, b, tolerance(tol, a.dtype, 16), tol is None, Products(scheme, backend)))
 
 
 def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_shifts: Array | None = None) -> System:
     """`a` is equilibrated. Given its `column_shifts`, the error also holds for the unknowns without them."""
     a = adjoint(a) if is_adjoint else a
     n, u = len(a), roundoff(a.dtype)
-    product = residual_product(products, n, a.dtype)
     row_sums = jnp.abs(a).sum(1, keepdims=True)
     given_row_sums = row_sums if column_shifts is None else shifted(jnp.abs(a), -column_shifts).sum(1, keepdims=True)
 
@@ -58,20 +51,19 @@ def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_
         reach = row_sums * jnp.abs(x).max(0)
         if column_shifts is not None:
             reach = jnp.minimum(reach, given_row_sums * shifted(jnp.abs(x), column_shifts.T).max(0))
-        image = product(a, x)
-        residual = b - image
-        norms = jnp.linalg.norm(a, axis=1, keepdims=True) * jnp.linalg.norm(x, axis=0)
-        largest = jnp.abs(residual) + u * jnp.abs(image) + product.bound * norms
-        # The last factor covers the rounding in these few lines.
-        return residual, ratio(largest, jnp.abs(b) + reach).max(initial=0) * (1 + 2 * (n + 8) * u)
+        rest = residual(products, [b], a, x)
+        # The factor covers the rounding in these few lines.
+        return rest, ratio(jnp.abs(rest), jnp.abs(b) + reach).max(initial=0) * (1 + 2 * (n + 8) * u) + residual_bound(
+            a.dtype
+        )
 
     return System(
         functools.partial(products.working, a), factors.invert_adjoint if is_adjoint else factors.invert, check
     )
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "products"))
-def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
+@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products"))
+def _solve(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Products) -> Result:
     n, tiles = len(a), tiling(len(a))
     input_status = finite_status(a, b)
     rows = -top_exponents(exponents(a), 1)
@@ -83,7 +75,8 @@ def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
         system = _system(products, matrix, factors, False, columns)
         smallest = smallest_singular_value(factors.invert, factors.invert_adjoint, matrix)
         regular = is_regular(system.apply, system.invert, n, matrix, smallest)
-        return refine(system, rhs, tol, shifts=columns.T + excess, is_worth_it=regular)
+        noise = residual_roundoff(products, a.dtype) * jnp.linalg.norm(matrix) / smallest
+        return refine(system, rhs, Goal(tol, is_to_last_digit, columns.T + excess, noise=noise), regular)
 
     ladder = make_ladder(products, tiles, [tiles.block], a.dtype, refinable_bound(n))
     factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, input_status)
@@ -97,10 +90,11 @@ def _solve(a: Array, b: Array, tol: float, products: Products) -> Result:
             value=x.reshape(b.shape),
             status=last.status,
             error=last.error,
+            forward_error=last.forward_error,
             iterations=last.iterations,
             attempts=attempts,
             int8_share=int8_share(ladder, updates, panels + 2.0 * n * n * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
-            check=residual_product(products, n, a.dtype).config,
+            check=None,
         )
     )

@@ -242,9 +242,8 @@ def _tile_bytes(backend: Backend, problem: Problem, bands: Bands) -> Callable[[i
     def needed(batch: int, rows: int, columns: int) -> int:
         """The digits, the rebuild and the dropping of places can share their memory."""
         entries, lines = rows * columns * problem.parts, (rows, columns * problem.parts)
-        digits = (
-            sum(count * (4 * bands.digits + x) for count, x in zip(lines, real, strict=False)) * inner * problem.parts
-        )
+        per_term = sum(count * (4 * bands.digits + x) for count, x in zip(lines, real, strict=False))
+        digits = per_term * inner * problem.parts
         copies = (rows * (rows < problem.rows) + columns * (columns < problem.columns)) * problem.inner * itemsize
         return batch * (copies + entries * (kept + real.result) + max(digits, entries * max(rebuilt, kept)))
 

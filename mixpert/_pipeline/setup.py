@@ -57,7 +57,7 @@ def set_up(
     may_be_direct, is_fastest = not names_int8 and not problem.is_empty, options.scheme == "fastest"
     if takes_exact_way(problem, options):
         is_direct = may_be_direct and direct.suits_digits(problem)
-        name = "xla" if is_direct else options.backend
+        name: str | None = "xla" if is_direct else options.backend
         backend = choice.resolve(name, platform, devices, placement if problem.pieces == 1 else None)
         return _set_up_exactly(problem, options, backend, is_direct)
 

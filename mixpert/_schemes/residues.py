@@ -31,8 +31,8 @@ MODULI = (
 MOST_IN_ONE_PASS = 24
 """This module's rebuild grows with the square of the count. `by_places.py` has one for more residues."""
 
-# A digit this wide times a 32-bit fraction is off by at most 2**-12. A residue stays right while the digits of its value
-# are off by under 1/510 in all.
+# A digit this wide times a 32-bit fraction is off by at most 2**-12. A residue stays right while the digits of its
+# value are off by under 1/510 in all.
 DIGIT_BITS = 21
 
 # The rebuild finds how often P fits into its sum from fractions with this many bits. Each fits an INT32, and all the

@@ -13,16 +13,20 @@ A, B = np.ones((2, 4096), np.float32), np.ones((4096, 3), np.float32)
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        *(({"tol": tol}, ValueError, "between 0 and 1") for tol in (0, 1, -1e-6, float("nan"), float("inf"))),
+        *(({"tol": tol}, ValueError, "between 0 and 1") for tol in (1, -1e-6, float("nan"), float("inf"))),
         ({"tol": "1e-6"}, TypeError, "must be a number"),
-        ({"tol": 1e-7}, ValueError, r"tol=1e-07 .* float32 .* tol >= 1.19"),
+        ({"tol": 1e-7}, ValueError, r"tol=1e-07 .* float32 .* tol >= 1.19.* tol=0 .* mixpert.DoubleWord"),
+        ({"tol": 0, "bound": "normwise"}, ValueError, 'Leave bound="normwise" out'),
+        ({"tol": 0, "scheme": "limbs"}, ValueError, "tol=0 needs residues"),
+        ({"tol": 0, "config": Limbs(8)}, ValueError, r"config=Limbs\(8.* cannot serve"),
+        ({"tol": 0, "config": Residues(6)}, ValueError, r"cannot hold the exact product .* to 49 residues"),
         ({"bound": "rowwise"}, ValueError, "'rowwise' is not known. Use one of 'entrywise', 'normwise'"),
         ({"scheme": "ozaki"}, ValueError, "'ozaki' is not known"),
         ({"backend": "cublas"}, ValueError, "'cublas' is not known. Use one of 'xla'"),
         ({"fallback": True}, ValueError, "fallback=True is not known"),
         ({"config": 3}, TypeError, "mixpert.Limbs or a mixpert.Residues"),
         ({"config": Limbs(3), "scheme": "residues"}, ValueError, "contradicts"),
-        ({"config": Residues(2)}, ValueError, "K=4096 terms. Use from 3 to 24 residues"),
+        ({"config": Residues(2)}, ValueError, "K=4096 terms. Use from 3 to 49 residues"),
     ],
 )
 def test_bad_options(options, error, message):
@@ -37,7 +41,7 @@ def test_bad_options(options, error, message):
         (lambda: Limbs(0), ValueError, "from 1 to 16, not 0"),
         (lambda: Limbs(2, 2.5), TypeError, "not 2.5"),
         (lambda: Limbs(3, products=10), ValueError, "3 x 3 limbs must be an integer from 1 to 9"),
-        (lambda: Residues(25), ValueError, "from 1 to 24, not 25"),
+        (lambda: Residues(50), ValueError, "from 1 to 49, not 50"),
         (lambda: mixpert.matmul(A, A), TypeError, r"\(2, 4096\) and \(2, 4096\) do not match"),
         (lambda: mixpert.einsum(A, B), TypeError, "list of labels"),
         (lambda: mixpert.matmul(A, 2.0), ValueError, "at least one axis"),

@@ -1,0 +1,60 @@
+"""The test that a factored matrix is not singular."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._products import roundoff
+from .._scaling import line_scales
+
+# A random start has a part this small along a given null vector about once in 2**24 / sqrt(order) matrices.
+_VANISHED = 2.0**-24
+# The start may grow by this much at first, and must then keep under an envelope that halves at each step.
+_TRANSIENT = 2.0**8
+MOST_PROBE_STEPS = 1 + math.log2(_TRANSIENT / _VANISHED)
+
+
+def random_column(order: int, dtype: np.dtype[Any]) -> Array:
+    return jnp.asarray(np.random.default_rng(0).standard_normal((order, 1)), dtype)
+
+
+def smallest_singular_value(
+    invert: Callable[[Array], Array], invert_adjoint: Callable[[Array], Array], like: Array
+) -> Array:
+    """Of the factored square matrix `like`, from above, by one step of inverse iteration."""
+    first = invert(random_column(len(like), like.dtype))
+    first *= line_scales(first, 0)
+    ratio: Array = jnp.linalg.norm(first) / jnp.linalg.norm(invert_adjoint(first))
+    return ratio
+
+
+def is_regular(
+    apply: Callable[[Array], Array],
+    invert: Callable[[Array], Array],
+    order: int,
+    a: Array,
+    smallest: Array,
+    weights: Array | float = 1.0,
+) -> Array:
+    """Whether refinement takes a random z to the solution of `K z = 0`.
+
+    A small backward error does not show this, since a singular system has huge solutions with tiny backward errors. But
+    `z - M K z` leaves a null vector as it is, however inexact M is. Rounding could hide that only where the `smallest`
+    singular value of the factors is itself at the level of the rounding in `a`.
+    """
+
+    def goes_on(state: tuple[Array, Array]) -> Array:
+        size = jnp.abs(weights * state[0]).max()
+        return (size > _VANISHED) & (size <= state[1])
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        z, envelope = state
+        return z - invert(apply(z)), envelope / 2
+
+    z, _ = lax.while_loop(goes_on, step, (random_column(order, a.dtype) / weights, jnp.float32(_TRANSIENT)))
+    is_clear_of_rounding: Array = smallest > 2 * roundoff(a.dtype) * jnp.linalg.norm(a, axis=0).max()
+    return is_clear_of_rounding & (jnp.abs(weights * z).max() <= _VANISHED)
