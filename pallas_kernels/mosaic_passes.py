@@ -148,10 +148,15 @@ def _load(arguments: Any, window: Window, layout: Layout) -> list[Array]:
 def _load_transposed(arguments: Any, window: Window, layout: Layout, buffer: _Memory) -> list[Array]:
     """Through shared memory, where each value is stored alone."""
     singly = _canonical(plgpu.Tiling(((8, 16), (4, 8), (1, 1))), warp_dims=(-6, -5), lane_dims=(-4, -3), vector_dim=-1)
-    used = pl.ds(0, window.tile[0])
-    buffer.transposed.store((used,), arguments.stack.load((0, window.entry, window.span(0), window.span(1)), singly))
-    plgpu.commit_smem()  # a barrier
-    return [buffer.load((slice(None), used), layout), *_spread(arguments, window, layout, (1, 0))]
+    used, place = pl.ds(0, window.tile[0]), (window.entry, window.span(0), window.span(1))
+    stack = []
+    for index in range(arguments.stack.shape[0]):
+        if index:
+            plgpu.commit_smem()  # no thread still reads the buffer
+        buffer.transposed.store((used,), arguments.stack.load((index, *place), singly))
+        plgpu.commit_smem()  # a barrier
+        stack.append(buffer.load((slice(None), used), layout))
+    return [*stack, *_spread(arguments, window, layout, (1, 0))]
 
 
 def _spread(arguments: Any, window: Window, layout: Layout, axes: Shape) -> list[Array]:
