@@ -1,7 +1,7 @@
 """This checkout beside another one, such as the last release: the first call at a shape, and the calls after it.
 
 git worktree add ../before REVISION
-python benchmarks/beside_another_version.py ../before [--only first-call | speed | transformer] [--turns 5]
+python benchmarks/beside_another_version.py ../before [--only first-call | speed | transformer | solve] [--turns 5]
 
 Each version has a process of its own. The two take turns, and each figure is a median.
 """
@@ -28,6 +28,7 @@ def serve():
     from emulate_compile import compile_seconds, shapes, transformer
 
     import mixpert
+    from mixpert.apps import linalg
 
     def proven(a, b):
         return mixpert.matmul(a, b, tol=1e-6)
@@ -66,7 +67,14 @@ def serve():
             times.append(call())
         return statistics.median(times)
 
+    def solve(shape):
+        rng = np.random.default_rng(0)
+        with jax.enable_x64(True):
+            a, b = (jnp.asarray(rng.uniform(-0.5, 0.5, x)) for x in ((shape[0], shape[0]), shape))
+            return min(seconds(lambda: linalg.solve(a, b).value) for _ in range(2))
+
     tasks = {
+        "solve": solve,
         "under jit": functools.partial(first_call, jax.jit),
         "outside jit": functools.partial(first_call, lambda function: function),
         "proven": functools.partial(later_call, "proven"),
@@ -81,7 +89,7 @@ def serve():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("other", type=Path, help="the other checkout")
-    parser.add_argument("--only", choices=["first-call", "speed", "transformer"])
+    parser.add_argument("--only", choices=["first-call", "speed", "transformer", "solve"])
     parser.add_argument("--turns", type=int, default=5)
     args = parser.parse_args()
     if not (args.other / "mixpert").is_dir():
@@ -117,6 +125,9 @@ def main():
                 compare(f"The first call at {shape} {task}", task, shape)
     if args.only in (None, "transformer"):
         compare("Compiling 12 layers", "transformer", 12)
+    if args.only in (None, "solve"):
+        for shape in ((2048, 1), (1024, 256)):
+            compare("solve at order {} with {} columns".format(*shape), "solve", shape)
     if args.only in (None, "speed"):
         for shape in SPEED_SHAPES:
             before, now, bare = medians(shape, (other, "proven"), (this, "proven"), (this, "bare"))

@@ -11,6 +11,8 @@ import numpy as np
 
 import mixpert
 
+EXACT_SHAPES = (1, 1024, 1024, 1024), (1, 8192, 8192, 8192), (1, 16384, 16, 16384), (1, 20480, 20480, 1)
+EXACT_SHAPES += (1, 1, 50_000_000, 1), (1, 64, 1_000_000, 64), (10_000_000, 4, 4, 4)
 CASES = [
     # batch, rows, inner, columns, type, options
     (1, 4096, 4096, 4096, "float32", {}),
@@ -46,16 +48,26 @@ CASES = [
     (1, 3, 3, 50_000_000, "bfloat16", {"bound": "normwise"}),
     (10_000_000, 4, 4, 4, "float64", {}),
     (10_000_000, 4, 4, 4, "float64", {"bound": "normwise"}),
+    *((*shape, dtype, {"tol": 0}) for shape in EXACT_SHAPES for dtype in ("float32", "float64")),
+    (1, 8192, 8192, 8192, "bfloat16", {"tol": 0}),
+    (1, 4096, 4096, 4096, "complex128", {"tol": 0}),
+    *((*shape, dtype, {"words": 2}) for shape in EXACT_SHAPES for dtype in ("float32", "float64")),
 ]
+
+
+def operand(shape, dtype, words=1):
+    word = jax.ShapeDtypeStruct(shape, dtype)
+    return word if words == 1 else jax.eval_shape(mixpert.DoubleWord, word)
 
 
 def main() -> int:
     worst = 0.0
     for batch, rows, inner, columns, dtype, options in CASES:
-        a, b = (jax.ShapeDtypeStruct((batch, *shape), dtype) for shape in ((rows, inner), (inner, columns)))
+        words, own = options.get("words", 1), {name: x for name, x in options.items() if name != "words"}
         with jax.enable_x64(True):
-            compiled = jax.jit(functools.partial(mixpert.matmul, **options)).lower(a, b).compile()
-        array_bytes = (a.size + b.size + batch * rows * columns) * np.dtype(dtype).itemsize
+            a, b = (operand((batch, *shape), dtype, words) for shape in ((rows, inner), (inner, columns)))
+            compiled = jax.jit(functools.partial(mixpert.matmul, **own)).lower(a, b).compile()
+        array_bytes = batch * (inner * (rows + columns) + rows * columns) * np.dtype(dtype).itemsize * words
         ratio = (compiled.memory_analysis().temp_size_in_bytes - 64e6) / array_bytes
         worst = max(worst, ratio)
         print(f"{ratio:5.2f} times the arrays, plus 64 MB: {a.shape} @ {b.shape} {dtype} {options or ''}", flush=True)

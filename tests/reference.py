@@ -5,6 +5,7 @@ import hashlib
 from fractions import Fraction
 from pathlib import Path
 
+import flint
 import ml_dtypes
 import numpy as np
 import pytest
@@ -16,6 +17,21 @@ needs_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real matri
 def default_tol(dtype):
     info = ml_dtypes.finfo(dtype)
     return float(info.eps) * (8 if info.bits >= 32 else 1)
+
+
+def forward_error(x, a, b):
+    """`max|x - exact| / max|exact|` for a real regular system, or for least squares, in rational arithmetic."""
+
+    def rational(values):
+        values = np.reshape(np.asarray(values, float), (len(values), -1))
+        return flint.fmpq_mat([[flint.fmpq(*y.as_integer_ratio()) for y in row] for row in values.tolist()])
+
+    a, b = rational(a), rational(b)
+    if a.nrows() < a.ncols():
+        exact = a.transpose() * (a * a.transpose()).solve(b)
+    else:
+        exact = a.solve(b) if a.nrows() == a.ncols() else (a.transpose() * a).solve(a.transpose() * b)
+    return float(max(map(abs, (rational(x) - exact).entries())) / max(map(abs, exact.entries())))
 
 
 def _wide(x):

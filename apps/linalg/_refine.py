@@ -48,18 +48,15 @@ def _correction(system: System, goal: Goal, residual: Array, z: Array) -> tuple[
     """Solve `K d = residual` in working precision, until the steps no longer matter to `z + d` or stall."""
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        d, last, _, count = state
+        d, last, is_active, count = state
         change = system.invert(residual - system.apply(d))
         size = system.size(change)
-        return (
-            d + change,
-            size,
-            (_matters(system, goal, change / _FINER, z + d) & (size < _STALL * last)).any(),
-            count + 1,
-        )
+        # A column stays stalled. Among many, rounding alone would always shrink some column's step.
+        is_active &= _matters(system, goal, change / _FINER, z + d) & (size < _STALL * last)
+        return d + change, size, is_active, count + 1
 
-    start = jnp.zeros_like(z), jnp.full_like(system.size(z), jnp.inf), jnp.bool(True), jnp.int32(0)
-    d, _, _, count = lax.while_loop(lambda state: state[2], step, start)
+    start = jnp.zeros_like(z), jnp.full_like(system.size(z), jnp.inf), jnp.ones(z.shape[1], bool), jnp.int32(0)
+    d, _, _, count = lax.while_loop(lambda state: state[2].any(), step, start)
     return d, count
 
 
@@ -69,6 +66,14 @@ class _Iterate(NamedTuple):
     error: Array
     is_gaining: Array  # in `error`
     underflows: Array
+
+
+class _Round(NamedTuple):
+    iterate: _Iterate
+    correction: Array
+    is_active: Array  # for each column, whether every correction so far has added digits
+    goes_on: Array
+    iterations: Array
 
 
 def right_side(b: Array, row_shifts: Array) -> tuple[Array, Array]:
@@ -94,16 +99,18 @@ def refine(system: System, f: Array, goal: Goal, is_worth_it: Array | bool = Tru
         residual, error = system.check(f, z)
         return _Iterate(z, residual, error, error < last.error / 2, is_loss(last.z + d, z))
 
-    def step(state: tuple[_Iterate, Array, Array, Array]) -> tuple[_Iterate, Array, Array, Array]:
-        last, applied, _, iterations = state
+    def step(state: _Round) -> _Round:
+        last = state.iterate
         d, count = _correction(system, goal, last.residual, last.z)
-        adds_digits = (_matters(system, goal, d, last.z) & (system.size(d) < system.size(applied) / 2)).any()
-        goes_on = adds_digits | ((last.error > goal.tol) & last.is_gaining)
-        return lax.cond(goes_on, corrected, lambda last, _: last, last, d), d, goes_on, iterations + count
+        is_halved = system.size(d) < system.size(state.correction) / 2
+        is_active = state.is_active & is_halved & _matters(system, goal, d, last.z)
+        goes_on = is_active.any() | ((last.error > goal.tol) & last.is_gaining)
+        iterate = lax.cond(goes_on, corrected, lambda last, _: last, last, d)
+        return _Round(iterate, d, is_active, goes_on, state.iterations + count)
 
     first = _Iterate(jnp.zeros_like(f), f, jnp.full((), jnp.inf, f.real.dtype), jnp.bool(True), jnp.bool(False))
-    start = first, jnp.full_like(f, jnp.inf), jnp.asarray(is_worth_it), jnp.int32(0)
-    last, d, _, iterations = lax.while_loop(lambda state: state[2], step, start)
+    start = _Round(first, jnp.full_like(f, jnp.inf), jnp.ones(f.shape[1], bool), jnp.asarray(is_worth_it), jnp.int32(0))
+    last, d, _, _, iterations = lax.while_loop(lambda state: state.goes_on, step, start)
     status = status_of(
         (~jnp.asarray(is_worth_it), Status.SINGULAR),
         (last.error <= goal.tol, Status.CONVERGED),

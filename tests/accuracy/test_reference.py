@@ -4,7 +4,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from reference import entrywise_error, normwise_error, random
+from reference import entrywise_error, normwise_error, random, rounded_product
 
 from mixpert.accuracy import Reference, reference
 
@@ -13,6 +13,16 @@ F32 = np.finfo(np.float32)
 
 def compare(a, b, c, dtype=np.float32):
     return Reference(np.array(a, dtype), np.array(b, dtype)).compare(np.array(c, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, ml_dtypes.bfloat16])
+def test_only_the_nearest_float_is_not_misrounded(dtype):
+    a, b = random(0, (3, 9), dtype), random(1, (9, 2), dtype)
+    a[0] *= ml_dtypes.finfo(dtype).smallest_normal / 16
+    c, exact = rounded_product(a, b), Reference(a, b)
+    assert not exact.misrounded(c).any()
+    c.view(np.uint8)[:, 0] ^= 1
+    assert exact.misrounded(c).reshape(3, 2).tolist() == [[True, False]] * 3
 
 
 def test_it_imports_nothing_from_the_product():

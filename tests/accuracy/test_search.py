@@ -216,15 +216,22 @@ def test_the_proven_bounds_hold_and_are_not_slack(scheme, dtype):
     assert finding.int8_ratio >= 0.25
 
 
+def test_the_search_finds_a_second_rounding():
+    twice = dataclasses.replace(Subject.of_function(rounded_once, 1e-6), rounds_correctly=True)
+    [finding] = search(twice, examples=1000, shapes=[SHAPE], strategies=[strategies.ties])
+    assert finding.violation
+
+
 def test_a_campaign_adds_up_its_searches(monkeypatch):
     def stand_in(**options):
         return dataclasses.replace(Subject.of_function(rounded_once), name=str(options))
 
     monkeypatch.setattr(Subject, "of_mixpert", stand_in)
+    monkeypatch.setattr(Subject, "of_double_words", lambda **options: stand_in(words=2, **options))
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     found = attack_mixpert(100, ["float32"])
     assert found.examples == sum(x.examples for x in found.findings) >= 100
     assert {x.shape[2] for x in found.findings} == {7, 75, 256, 300, 1024, 140_000}
     assert found.aimed >= 100 / 3
-    assert len({x.subject for x in found.findings}) == 10
+    assert len({x.subject for x in found.findings}) == 15
     assert not found.violated

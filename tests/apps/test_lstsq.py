@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-from reference import SHARED_DATA, needs_data, random
+from reference import SHARED_DATA, forward_error, needs_data, random
 
 from mixpert.apps.linalg import lstsq
 
@@ -24,7 +24,7 @@ def test_a_cheap_factorisation_is_refined_to_the_types_precision(b):
     assert result.attempts == 1
     assert result.int8_share > 0
     assert result.error <= 2.0**-20
-    assert relative_error(result.value, A, b) < 5e-7
+    assert relative_error(result.value, A, b) <= result.forward_error <= 4 * 2.0**-24
 
 
 def test_columns_in_any_units_give_the_same_bits():
@@ -40,7 +40,9 @@ def test_the_precision_is_raised_when_refinement_stalls():
     result = lstsq(a, B)
     assert result.converged
     assert result.attempts == 2
-    assert relative_error(result.value, a, B) < 1e-5
+    assert forward_error(result.value, a, B) <= result.forward_error <= 4 * 2.0**-53
+    shortest = lstsq(a.T, B[:70])
+    assert forward_error(shortest.value, a.T, B[:70]) <= shortest.forward_error <= 4 * 2.0**-53
 
 
 @pytest.mark.parametrize(
@@ -83,4 +85,6 @@ def test_nist_regressions_get_scipys_digits(path):
     padded = scipy.linalg.block_diag(a, np.eye(11 - a.shape[1]))
     result = lstsq(np.pad(padded, ((0, 100 - len(padded)), (0, 0))), np.pad(y[:, 0], (0, 100 - len(y))))
     assert result.converged
-    assert digits(np.asarray(result.value)[: len(certified)]) >= digits(scipy.linalg.lstsq(a, y)[0]) - 1
+    found = np.asarray(result.value)[: len(certified)]
+    assert forward_error(found, a, y) <= 4 * 2.0**-53
+    assert digits(found) >= (15 if path.stem == "Wampler1" else digits(scipy.linalg.lstsq(a, y)[0]) - 1)

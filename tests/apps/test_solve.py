@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from reference import SHARED_DATA, exact_product, needs_data, random
+from reference import SHARED_DATA, exact_product, forward_error, needs_data, random
 
 from mixpert import Limbs, Residues
 from mixpert.apps.linalg import Status, solve
@@ -51,6 +51,36 @@ def test_the_precision_is_raised_when_refinement_stalls(condition):
     assert result.attempts == 2
     assert result.configs[0].products < result.configs[1].products
     assert exact_row_error(a, result.value, B) <= result.error <= 16 * U
+
+
+@pytest.mark.parametrize("condition", [10, 1e6, 1e13])
+def test_the_answer_is_right_to_the_last_digit_and_says_so(condition):
+    a, units = conditioned(condition), 2.0 ** np.random.default_rng(2).integers(-10, 10, N)
+    for matrix, b in ((a, B), (a, a @ B), (a * units, a @ B)):
+        result = solve(matrix, b)
+        assert forward_error(result.value, matrix, b) <= min(result.forward_error, 4 * U)
+    assert solve(a, B).forward_error <= 4 * U
+
+
+@pytest.mark.slow
+def test_many_columns_stop_at_the_rounding_noise():
+    a, b = conditioned(1e12), random(2, (N, 300), np.float64)
+    result = solve(a, b)
+    assert result.iterations < 40
+    assert forward_error(result.value[:, :3], a, b[:, :3]) <= result.forward_error <= 4 * U
+
+
+def test_the_hilbert_matrix():
+    a, b = scipy.linalg.block_diag(scipy.linalg.hilbert(10), np.eye(N - 10)), np.ones(N)
+    assert forward_error(solve(a, b).value, a, b) <= 4 * U
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"tol": 1e-6}, {"scheme": "native"}], ids=str)
+def test_the_estimate_covers_an_answer_with_fewer_digits(options):
+    a = conditioned(1e5)
+    result = solve(a, B, **options)
+    assert 4 * U < forward_error(result.value, a, B) <= result.forward_error <= 2e-6
 
 
 def test_rows_and_columns_in_any_units_give_the_same_digits():
@@ -165,3 +195,6 @@ def test_real_matrices_pass_hpl(path):
     result = solve(*arguments)
     assert result.converged
     assert hpl_residual(own, np.asarray(result.value)[: len(own)], b) < 16
+    assert result.forward_error <= 4 * U
+    if len(own) < 500:
+        assert forward_error(result.value[: len(own)], own, b) <= 4 * U

@@ -12,7 +12,7 @@ from reference import entrywise_error, exact_product, random
 from mixpert import Limbs, Residues
 from mixpert._arithmetic import floats, levels, wide
 from mixpert._pipeline.compensated import compensated_product
-from mixpert._schemes import by_places, residues
+from mixpert._schemes import residues
 
 
 @pytest.fixture(autouse=True)
@@ -80,8 +80,8 @@ def test_wide_integers_round_once(dtype, bits, word, width, places):
 def test_the_moduli_are_coprime_and_reduce_any_int32():
     assert math.lcm(*residues.MODULI) == math.prod(residues.MODULI)
     x = np.concatenate([np.random.default_rng(0).integers(-(2**31), 2**31, 50_000), [-(2**31), 2**31 - 1]])
-    table = by_places.recipe((49,), 0, 1).moduli.table
-    reduced = jax.jit(jax.vmap(lambda row: residues.residue(np.int32(x) + 0 * row[0], *row)))(table[:49])
+    table = residues.table(49, 2)
+    reduced = jax.jit(jax.vmap(lambda row: residues.residue(np.int32(x) + 0 * row[0], *row)))(table)
     moduli = np.array(residues.MODULI)[:, None]
     np.testing.assert_array_equal(reduced, (x + moduli // 2) % moduli - moduli // 2)
 

@@ -29,6 +29,14 @@ def test_json_holds_each_methods_time_error_and_memory(capsys):
     assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == ("xla", None)
 
 
+@pytest.mark.slow
+def test_correct_rounding_and_double_words_are_timed(capsys):
+    assert main([*SMALL, "--shape", "square", "--input", "normal", "--method", "exact", "double-word", "--json"]) == 0
+    timings = {x["method"]: x for x in json.loads(capsys.readouterr().out)["comparisons"][0]["timings"]}
+    assert 0 < timings["double-word"]["error"] < 2.0**-44 < timings["exact"]["error"] <= 2.0**-24
+    assert timings["exact"]["int8_share"] == timings["double-word"]["int8_share"] == 1
+
+
 def test_the_table_and_the_plot(capsys, tmp_path):
     plot = tmp_path / "speed.svg"
     assert main([*SMALL, "--shape", "batched", "--input", "normal", "--method", "float64", "--plot", str(plot)]) == 0

@@ -14,7 +14,7 @@ import pytest
 from checks import slow
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from reference import entrywise_error, random
+from reference import entrywise_error, random, rounded_product
 
 import mixpert
 from mixpert import Limbs, Residues
@@ -116,6 +116,30 @@ def test_each_device_runs_its_own_kernel_on_an_explicit_mesh(placement, options)
     compiled, operands = compile_on(make_mesh(4, EXPLICIT), placement, dot, A, B)
     np.testing.assert_array_equal(compiled(*operands), on_one_device(**options))
     assert {kind for kind, _, _ in collectives(compiled)} == {"all-reduce"}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "placement"), [(AUTO, "rows and inner"), (EXPLICIT, "rows and inner"), (EXPLICIT, "columns")]
+)
+def test_correct_rounding_gathers_nothing(kind, placement):
+    compiled, operands = compile_on(make_mesh(4, kind), placement, functools.partial(mixpert.dot_general, tol=0), A, B)
+    found = np.asarray(compiled(*operands))
+    np.testing.assert_array_equal(found[0, ::16, ::32], rounded_product(A[0, ::16], B[0, :, ::32]))
+    np.testing.assert_array_equal(found, on_one_device(tol=0))
+    assert {kind for kind, _, _ in collectives(compiled)} == {"all-reduce"}
+
+
+@slow
+@pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
+def test_double_words_have_the_same_bits_on_a_mesh(kind):
+    a, mesh = mixpert.DoubleWord(A, A * 2.0**-26), make_mesh(4, kind)
+    expected = mixpert.matmul(a, B)
+    specs = (NamedSharding(mesh, spec) for spec in PLACEMENTS["rows and columns"])
+    operands = list(map(jax.device_put, (a, B), specs))
+    with jax.set_mesh(mesh):
+        found = jax.jit(mixpert.matmul)(*operands)
+    np.testing.assert_array_equal([found.high, found.low], [expected.high, expected.low])
 
 
 def test_a_named_kernel_on_an_auto_mesh_is_an_error():

@@ -166,6 +166,15 @@ def test_other_cards_need_no_float64_arithmetic(name, card):
         checked_products(program, card)
 
 
+@pytest.mark.parametrize("name", KERNEL_NAMES)
+def test_double_words_compile_without_spills(name):
+    def product(high, low):
+        return mixpert.matmul(*[mixpert.DoubleWord(high, low)] * 2, backend=available(name, H100).name)
+
+    with jax.enable_x64(True):
+        checked_products(offline.compile_for(H100, product, DOUBLES, DOUBLES), H100)
+
+
 def test_float64_arithmetic_shows_in_the_machine_code():
     with jax.enable_x64(True):
         [ptx] = offline.compile_for(A10, lambda x: x * x + x.view(jnp.int64), DOUBLES).modules

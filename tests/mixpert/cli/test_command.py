@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from reference import SHARED_DATA, entrywise_error, needs_data, random
+from reference import SHARED_DATA, entrywise_error, needs_data, random, rounded_product
 
 import mixpert
 from mixpert._cli import main, options
@@ -48,6 +48,17 @@ def test_matmul_proves_measures_and_saves(capsys):
         f"{error:.3g} (native",
     ):
         assert expected in text
+
+
+@pytest.mark.slow
+def test_tol_0_is_correctly_rounded_and_reported(capsys):
+    assert main(["matmul", "ab.npz", "--tol", "0", "-o", "c.npy"]) == 0
+    assert "correctly rounded" in capsys.readouterr().out
+    np.testing.assert_array_equal(np.load("c.npy"), rounded_product(A, B), strict=True)
+    assert main(["report", "ab.npz", "--tol", "0"]) == 0
+    text = capsys.readouterr().out
+    assert "0 of 30" in text
+    assert "DoubleWord" in text
 
 
 def test_a_forbidden_fallback_writes_nothing(capsys, tmp_path):
@@ -97,7 +108,8 @@ def test_matmul_makes_its_own_operands(capsys):
         ("report ab.npz --search 5", "--search does not apply"),
         ("report ab.npz --html missing/r.html", "Cannot write"),
         ("report ab.npz --tol 1e-12", "float32"),
-        ("report --tol 0", "between 0 and 1"),
+        ("report --tol 1", "between 0 and 1"),
+        ("matmul ab.npz --tol 0 --bound normwise", "no bound loosens"),
         ("report --inner 99999999", "inner size must be"),
         ("report --config Residues(1)", "cannot hold a sum"),
         ("report --seed -1", "whole number"),
