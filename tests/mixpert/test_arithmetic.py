@@ -77,6 +77,17 @@ def test_wide_integers_round_once(dtype, bits, word, width, places):
     assert [int(x) for x in np.asarray(actual)] == [nearest(x) for x in integers]
 
 
+def test_the_quotients_fractions_are_fine_enough_at_every_count():
+    for count in range(1, len(residues.MODULI) + 1):
+        own = residues.weights(count, count, 31, 1)
+        largest = [abs(factor) * (modulus // 2) for factor, modulus in zip(own.factors, residues.MODULI, strict=False)]
+        pairs = [(sum(largest[i : i + 2]), math.prod(residues.MODULI[:count][i : i + 2])) for i in range(0, count, 2)]
+        assert (
+            sum(y * abs(Fraction(x, 2**35) - Fraction(1, m)) for (y, m), x in zip(pairs, own.fractions, strict=True))
+            < 2**-9
+        )
+
+
 def test_the_moduli_are_coprime_and_reduce_any_int32():
     assert math.lcm(*residues.MODULI) == math.prod(residues.MODULI)
     x = np.concatenate([np.random.default_rng(0).integers(-(2**31), 2**31, 50_000), [-(2**31), 2**31 - 1]])
