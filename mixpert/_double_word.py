@@ -24,6 +24,7 @@ class DoubleWord:
 
     `matmul` takes one on either side. With u the words' unit roundoff, `+` and `-` are within `3 u**2` of the exact
     value and `*` within `8 u**2`, away from overflow and underflow. A derivative has one word's precision.
+    A gradient with respect to one holds the derivative in each word, since each adds to the value: read its `high`.
     """
 
     __slots__ = ("high", "low")
@@ -57,7 +58,7 @@ class DoubleWord:
         `dtype` is that of a word, by default the widest that JAX has enabled.
         """
         word = _word_type(dtype)
-        fractions = np.vectorize(Fraction, otypes=[object])(np.asarray(values, object))
+        fractions = np.vectorize(_fraction, otypes=[object])(np.asarray(values, object))
         high = np.vectorize(functools.partial(_nearest, word), otypes=[word])(fractions)
         rest = fractions - _as_fractions(high)
         return cls(high, np.vectorize(functools.partial(_nearest, word), otypes=[word])(rest))
@@ -123,17 +124,24 @@ class DoubleWord:
         return self._moved(jnp.negative)
 
     def __add__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        return DoubleWord(*_add(*common_words(self, other)))
+        return DoubleWord(*_add(*_both_words(self, other)))
 
     def __sub__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        x, y = common_words(self, other)
+        x, y = _both_words(self, other)
         return DoubleWord(*_add(x, (-y[0], -y[1])))
 
     def __rsub__(self, other: Any) -> "DoubleWord":
         return (-self).__add__(other)
 
     def __mul__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        return DoubleWord(*_multiply(*common_words(self, other)))
+        return DoubleWord(*_multiply(*_both_words(self, other)))
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        x, y = (words.normalized(*own) for own in _both_words(self, other))
+        return jnp.asarray((x[0] == y[0]) & (x[1] == y[1]))
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        return ~(self == other)
 
     def __matmul__(self, other: Any) -> NoReturn:
         raise TypeError("@ has no tol. Use mixpert.matmul(a, b), which takes a DoubleWord on either side.")
@@ -162,14 +170,36 @@ def refusal() -> TypeError:
     )
 
 
-def common_words(*operands: DoubleWord | ArrayLike) -> list[Words]:
-    """Those of each operand, in one type. A plain one is first converted to that type, as by JAX's own operators."""
-    highs = (x.high if isinstance(x, DoubleWord) else x for x in operands)
-    dtype = jnp.result_type(*highs)
-    if dtype not in _WORD_TYPES:
-        raise TypeError(f"A DoubleWord is real, so it cannot meet {dtype}. Take the two parts one at a time.")
-    pairs = ((x.high, x.low) if isinstance(x, DoubleWord) else (x, 0) for x in operands)
-    return [(jnp.asarray(high, dtype), jnp.asarray(low, dtype)) for high, low in pairs]
+def own_words(*operands: Any) -> list[tuple[Array, ...]]:
+    """Those of each operand, in one type. A JAX array is converted as by JAX's own operators, and has one word.
+
+    A value from NumPy or Python gets a second if it needs one, since JAX would round it silently.
+    """
+    plain = [x.high if isinstance(x, DoubleWord) else x if _is_on_host(x) else jnp.asarray(x) for x in operands]
+    typed = (x for x in plain if isinstance(x, Array) or getattr(x, "dtype", object) in _WORD_TYPES)
+    if any(map(np.iscomplexobj, plain)):
+        raise TypeError("A DoubleWord is real, so it cannot meet complex values. Take the two parts one at a time.")
+    dtype = jnp.result_type(*typed)
+
+    def converted(x: Any) -> tuple[Any, ...]:
+        if isinstance(x, DoubleWord):
+            return x.high, x.low
+        if not _is_on_host(x) or getattr(x, "dtype", object) in (dtype, np.float32, jnp.bfloat16):
+            return (x,)
+        is_numpys = isinstance(x, float | np.ndarray | np.generic) and np.asarray(x).dtype != object
+        with jax.ensure_compile_time_eval():
+            both = (DoubleWord.from_longdouble if is_numpys else DoubleWord.from_fractions)(x, dtype)
+            return (both.high, both.low) if both.low.any() else (both.high,)
+
+    return [tuple(jnp.asarray(word, dtype) for word in converted(x)) for x in operands]
+
+
+def _is_on_host(x: Any) -> bool:
+    return not any(isinstance(leaf, Array) for leaf in jax.tree.leaves(x))
+
+
+def _both_words(*operands: Any) -> list[Words]:
+    return [(x[0], x[1] if len(x) == 2 else jnp.zeros((), x[0].dtype)) for x in own_words(*operands)]
 
 
 def _with_derivative(
@@ -201,7 +231,7 @@ def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:
         dtype = _word_type(otherwise)
         with np.errstate(over="ignore"):
             converted = given.astype(dtype)
-        if is_python and not np.array_equal(given.astype(np.longdouble), converted, equal_nan=True):
+        if is_python and not np.all((np.asarray(x, object) == converted.astype(float)) | np.isnan(converted)):
             raise ValueError(f"One {dtype} word cannot hold these numbers. Use DoubleWord.from_fractions.")
         return jnp.asarray(converted)
     if given.dtype not in _WORD_TYPES:
@@ -222,6 +252,12 @@ def _word_type(dtype: DTypeLike | None) -> np.dtype[Any]:
             "Without it, DoubleWord.from_longdouble(x) keeps 48 bits of x in float32 words."
         )
     return word
+
+
+def _fraction(x: Any) -> Fraction:
+    """Of Python's own integers. `Fraction` would keep NumPy's, which overflow."""
+    ratio = x.as_integer_ratio() if isinstance(x, np.floating) else Fraction(x).as_integer_ratio()
+    return Fraction(*map(int, ratio))
 
 
 def _as_fractions(values: NDArray[Any]) -> Any:

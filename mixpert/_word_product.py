@@ -5,11 +5,12 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from ._arithmetic.words import Words, normalized
-from ._double_word import DoubleWord, common_words
+from ._double_word import DoubleWord, own_words
 from ._options import Options, WordOptions
 from ._prepare import Prepared, dense
 from ._primitive import emulated_matmul
@@ -28,8 +29,8 @@ def word_options(options: Options) -> WordOptions:
 
 def word_operands(a: Any, b: Any) -> list[Operand]:
     """With words of one type."""
-    given = [x if isinstance(x, DoubleWord) else x.values if isinstance(x, Prepared) else dense(x) for x in (a, b)]
-    return [own if isinstance(x, DoubleWord) else own[:1] for x, own in zip(given, common_words(*given), strict=True)]
+    given = (x.values if isinstance(x, Prepared) else x for x in (a, b))
+    return own_words(*(x if type(x) in (DoubleWord, np.ndarray, list) else dense(x) for x in given))
 
 
 @jax.jit

@@ -41,5 +41,6 @@ def tolerance(tol: float | None, dtype: DTypeLike, default_roundoffs: float) -> 
     least = _LEAST_ROUNDOFFS * roundoff(dtype)
     if not least <= float(tol) < 1:
         remedy = " For less, enable jax_enable_x64 and pass float64." * (jnp.finfo(dtype).bits == 32)
+        remedy += " Leave tol out for the most accurate answer." * (tol < least)
         raise ValueError(f"In {jnp.dtype(dtype)}, tol must be at least {least!r} and under 1, not {tol!r}.{remedy}")
     return float(tol)

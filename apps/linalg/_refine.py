@@ -11,7 +11,7 @@ from .._scaling import exponents, shifted, surviving, top_exponents
 from ._ladder import Attempt, status_of
 from ._result import Status
 
-# A step that is more than this share of the one before has stalled.
+# A step that is more than this share of both of the two before has stalled. With poor factors, one step may grow.
 _STALL = 0.75
 # A correction is worked out until its steps are this share of what would matter.
 _FINER = 1 / 8
@@ -37,27 +37,44 @@ class Goal(NamedTuple):
     noise: Array | float = 0.0  # the share of z's size that the residual's own error hides
 
 
+def _share_of_answer(goal: Goal, sizes: Array, z: Array) -> Array:
+    """For each column, the largest of `sizes` over the largest entry of the answer, both in the caller's units."""
+    sizes, answer = (jnp.where(goal.is_answer, x, 0) for x in (sizes, jnp.abs(z)))
+    shifts = goal.shifts - top_exponents(exponents(answer) + goal.shifts, 0)
+    return ratio(shifted(sizes, shifts).max(0), shifted(answer, shifts).max(0))
+
+
 def _matters(system: System, goal: Goal, d: Array, z: Array) -> Array:
     """For each column, whether z still needs the change d."""
-    u = roundoff(z.dtype)
-    least = jnp.where(goal.is_answer, u * u, u) if goal.is_to_last_digit else goal.tol
-    return ((jnp.abs(d) > 2 * u * jnp.abs(z)) & (jnp.abs(system.weights * d) > least * system.size(z))).any(0)
+    u, share = roundoff(z.dtype), ratio(jnp.abs(system.weights * d), system.size(z))
+    seen = jnp.where((jnp.abs(d) > 2 * u * jnp.abs(z)) & (share > jnp.where(goal.is_answer, u * u, u)), jnp.abs(d), 0)
+    if goal.is_to_last_digit:
+        return (seen > 0).any(0)
+    return (system.size(seen) > goal.tol * system.size(z)) | (_share_of_answer(goal, seen, z) > goal.tol)
+
+
+class _Steps(NamedTuple):
+    total: Array
+    sizes: tuple[Array, Array]  # of the last two
+    is_active: Array  # for each column
+    taken: Array
 
 
 def _correction(system: System, goal: Goal, residual: Array, z: Array) -> tuple[Array, Array]:
     """Solve `K d = residual` in working precision, until the steps no longer matter to `z + d` or stall."""
 
-    def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        d, last, is_active, count = state
-        change = system.invert(residual - system.apply(d))
-        size = system.size(change)
+    def step(last: _Steps) -> _Steps:
+        change = system.invert(residual - system.apply(last.total))
+        total, size = last.total + change, system.size(change)
         # A column stays stalled. Among many, rounding alone would always shrink some column's step.
-        is_active &= _matters(system, goal, change / _FINER, z + d) & (size < _STALL * last)
-        return d + change, size, is_active, count + 1
+        is_active = last.is_active & (size < _STALL * jnp.maximum(*last.sizes))
+        is_active &= _matters(system, goal, change / _FINER, z + total)
+        return _Steps(total, (last.sizes[1], size), is_active, last.taken + 1)
 
-    start = jnp.zeros_like(z), jnp.full_like(system.size(z), jnp.inf), jnp.ones(z.shape[1], bool), jnp.int32(0)
-    d, _, _, count = lax.while_loop(lambda state: state[2].any(), step, start)
-    return d, count
+    unknown = jnp.full_like(system.size(z), jnp.inf)
+    start = _Steps(jnp.zeros_like(z), (unknown, unknown), jnp.ones(z.shape[1], bool), jnp.int32(0))
+    last = lax.while_loop(lambda last: last.is_active.any(), step, start)
+    return last.total, last.taken
 
 
 class _Iterate(NamedTuple):
@@ -116,17 +133,14 @@ def refine(system: System, f: Array, goal: Goal, is_worth_it: Array | bool = Tru
         (last.error <= goal.tol, Status.CONVERGED),
         (last.underflows, Status.UNDERFLOW),
     )
-    enough = (2 * roundoff(f.dtype) if goal.is_to_last_digit else goal.tol) + goal.noise
-    lacks_digits = (system.size(d) > enough * system.size(last.z)).any()
-    return Attempt(last.z, status, last.error, iterations, _forward_error(system, goal, d, last.z), lacks_digits)
-
-
-def _forward_error(system: System, goal: Goal, d: Array, z: Array) -> Array:
-    """Over the largest entry of a column of the answer. `is_regular` has seen M leave at most half of an error."""
-    doubt = 2 * jnp.abs(d) + goal.noise * system.size(z) / system.weights
-    doubt, size = (jnp.where(goal.is_answer, x, 0) for x in (doubt, jnp.abs(z)))
-    shifts = goal.shifts - top_exponents(exponents(size) + goal.shifts, 0)
-    return ratio(shifted(doubt, shifts).max(0), shifted(size, shifts).max(0)).max(initial=roundoff(z.dtype))
+    # Twice the correction allows for its own error.
+    seen = _share_of_answer(goal, 2 * jnp.abs(d), last.z)
+    hidden = _share_of_answer(goal, goal.noise * system.size(last.z) / system.weights, last.z)
+    lacks_digits = (seen > 2 * (2 * roundoff(f.dtype) if goal.is_to_last_digit else goal.tol) + 4 * hidden).any()
+    unresolved = 0 if goal.is_to_last_digit else 2 * _FINER * goal.tol
+    # This is over the size of z, which may itself be mostly error.
+    doubt = (seen + hidden + unresolved).max(initial=roundoff(f.dtype))
+    return Attempt(last.z, status, last.error, iterations, doubt / jnp.maximum(1 - doubt, 0), lacks_digits)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -70,6 +70,23 @@ def test_many_columns_stop_at_the_rounding_noise():
     assert forward_error(result.value[:, :3], a, b[:, :3]) <= result.forward_error <= 4 * U
 
 
+def barely_refinable(seed, spread):
+    """Single-precision factors only just serve, and the largest entries of x are tiny once it is equilibrated."""
+    rng = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(rng.normal(size=(N, N)))[0] for _ in range(2))
+    a = left * np.logspace(0, -6.5, N) @ right * 2.0 ** rng.integers(-spread, spread + 1, N)
+    return a, a @ rng.normal(size=N)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tol", [None, 1e-6])
+def test_factors_that_barely_serve_lose_no_digit_in_the_callers_units(tol):
+    for seed in range(30):
+        a, b = barely_refinable(seed, 10)
+        result = solve(a, b, tol)
+        assert forward_error(result.value, a, b) <= min(result.forward_error, tol or 4 * U)
+
+
 def test_the_hilbert_matrix():
     a, b = scipy.linalg.block_diag(scipy.linalg.hilbert(10), np.eye(N - 10)), np.ones(N)
     assert forward_error(solve(a, b).value, a, b) <= 4 * U

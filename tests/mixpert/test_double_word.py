@@ -92,6 +92,22 @@ def test_conversions_are_exact_where_the_value_fits(dtype):
     np.testing.assert_array_equal(DoubleWord.from_longdouble(wide).to_longdouble(), wide)
 
 
+def test_numpys_and_pythons_values_keep_their_digits():
+    x, fine = DoubleWord(np.float32([1, 2])), np.array([1 + 2.0**-30, 2])
+    assert value(x - fine).tolist() == value(jax.jit(lambda x: x - fine.tolist())(x)).tolist() == [-(2.0**-30), 0]
+    assert value(x + (2**40 + 1)).tolist() == [2**40 + 2, 2**40 + 3]
+    assert abs(value(x * Fraction(1, 3) * 3 - x)).max() < 2.0**-44
+    assert value(mixpert.matmul(x, np.int32([2**24 + 1, 0]))) == 2**24 + 1
+    given = [*(Fraction(1, 2**i) for i in np.arange(2)), np.int64(3), np.float32(0.25), np.longdouble(5)]
+    assert value(DoubleWord.from_fractions(given)).tolist() == [1, 0.5, 3, 0.25, 5]
+
+
+def test_equality_is_of_values():
+    x = DoubleWord(np.float32([1, 1, np.inf, np.nan]), np.float32([2, 2.0**-40, 0, 0]))
+    assert (x == np.float32([3, 1, np.inf, np.nan])).tolist() == [True, False, True, False]
+    assert (x != x + 0).tolist() == [False, False, False, True]
+
+
 def check_products(dtype, scheme, backend=None):
     for spread in (0, 25):
         a, b = words(0, (5, 40), dtype, spread), words(1, (40, 3), dtype, spread)
@@ -161,6 +177,7 @@ X = np.ones((2, 2), np.float32)
         (lambda x: DoubleWord(X, X.astype(np.float16)), TypeError, "float32 or float64, not float16"),
         (lambda x: DoubleWord(X.astype(np.float64)), TypeError, "jax_enable_x64"),
         (lambda x: DoubleWord(0.1), ValueError, "from_fractions"),
+        (lambda x: DoubleWord([2**53 + 1, 0.5]), ValueError, "from_fractions"),
         (lambda x: DoubleWord(x), TypeError, "plain array"),
         (lambda x: DoubleWord.from_fractions(10**40), OverflowError, "Rescale"),
         (lambda x: (x * np.inf).to_fractions(), ValueError, "to_longdouble"),
