@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ._emulate.api import emulate, sites
     from ._emulate.plan import Plan
     from ._emulate.sites import Site, Sites
-    from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError
+    from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError, UnreachedWarning
     from ._explain import explain
     from ._explanation import Explanation
     from ._prepare import Prepared, prepare
@@ -31,6 +31,7 @@ __all__ = [
     "Sites",
     "ToleranceError",
     "UnreachedError",
+    "UnreachedWarning",
     "dot_general",
     "einsum",
     "emulate",
@@ -52,7 +53,14 @@ _EXPORTS = {
     "._emulate.api": ("emulate", "sites"),
     "._emulate.plan": ("Plan",),
     "._emulate.sites": ("Site", "Sites"),
-    "._errors": ("FallbackError", "FallbackWarning", "PlanError", "ToleranceError", "UnreachedError"),
+    "._errors": (
+        "FallbackError",
+        "FallbackWarning",
+        "PlanError",
+        "ToleranceError",
+        "UnreachedError",
+        "UnreachedWarning",
+    ),
     "._explain": ("explain",),
     "._explanation": ("Explanation",),
     "._prepare": ("Prepared", "prepare"),

@@ -16,6 +16,10 @@ class UnreachedError(ValueError):
     """A function has products that `emulate` cannot reach, and the call had `strict=True`."""
 
 
+class UnreachedWarning(RuntimeWarning):
+    """`emulate` could move no product of a function, or had to leave most of the known work native."""
+
+
 class PlanError(ValueError):
     """A plan is damaged, comes from a newer mixpert, or does not fit the function."""
 

@@ -1,18 +1,22 @@
 """`emulate` and `sites`."""
 
+import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
 import numpy as np
 
+from .._errors import UnreachedWarning
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .._schemes import Config
 from .plan import Plan
 from .program import check_callable, trace
-from .rewrite import Policy, check_reached, evaluate
-from .sites import Sites, list_sites
+from .reach import check_reached, shortfall
+from .rewrite import Policy, evaluate
+from .sites import Site, Sites, list_sites
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -27,6 +31,7 @@ def emulate(
     /,
     *,
     plan: Plan | None = None,
+    where: Callable[[Site], bool] | None = None,
     strict: bool = False,
     share_operands: bool = True,
     tol: float | None = None,
@@ -40,10 +45,12 @@ def emulate(
     """Return `fn` with every floating-point matrix product and convolution on INT8. It is also a decorator.
 
     Like `jax.grad`, it traces `fn` on each call and compiles nothing as a whole: put `jax.jit` around it.
+    It gives an `UnreachedWarning`, once, if it can move no product or must leave most of the known work native.
 
     Args:
         fn: Any function that JAX can trace, or a model. Arguments that are not arrays are passed on as they are.
         plan: From `tune`. It sets each site's tolerance, so only `backend` and `fallback` can go with it.
+        where: Takes a `Site`, and returns whether to move it. The others stay native.
         strict: Raise `UnreachedError` if a product is hidden, as in a Cholesky factorization.
         share_operands: Run products with a common operand and equal options, such as Q, K and V, as one.
         tol, bound, scheme, config, backend, fallback: As for `matmul`, for each product.
@@ -51,21 +58,34 @@ def emulate(
     if unknown:
         raise TypeError(f"emulate has no option {', '.join(unknown)}. Pass the function's own arguments to the result.")
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
+    if where is not None and not callable(where):
+        raise TypeError(f"where must be a function of a Site, such as lambda site: site.work > 1e6, not {where!r}.")
     if plan is not None:
         _check_plan(plan, options)
     policy = Policy(options, plan.settings(options) if plan is not None else (), strict, share_operands)
 
     def transform(fn: Callable[..., Any]) -> Callable[..., Any]:
         check_callable(fn)
+        looked_at: set[tuple[Any, ...]] = set()  # the types of the arguments
+        has_warned = False
 
         @functools.wraps(fn, updated=())
         def emulated(*args: Any, **kwargs: Any) -> Any:
+            nonlocal has_warned
             program = trace(fn, args, kwargs)
+            listing = functools.cache(lambda: list_sites(program.jaxpr))
             if strict:
-                check_reached(program.jaxpr)
+                check_reached(listing())
             if plan is not None:
-                plan.check_fits(list_sites(program.jaxpr))
-            return program.finish(evaluate(program.jaxpr, policy, *program.inputs))
+                plan.check_fits(listing())
+            if not has_warned and (types := tuple(x.dtype for x in program.inputs)) not in looked_at:
+                looked_at.add(types)
+                if message := shortfall(listing()):
+                    has_warned = True
+                    warnings.warn(message, UnreachedWarning, stacklevel=2)
+            kept = () if where is None else tuple((x.name, None) for x in listing() if x.is_open and not where(x))
+            own = dataclasses.replace(policy, planned=policy.planned + kept)
+            return program.finish(evaluate(program.jaxpr, own, *program.inputs))
 
         return emulated
 

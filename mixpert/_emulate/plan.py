@@ -11,7 +11,7 @@ from typing import Any
 
 from .._atomic import replacing
 from .._errors import PlanError
-from .._options import Options, SchemeName
+from .._options import BoundName, Options, SchemeName
 from .._tables import table
 from .sites import Site, describe_operands
 
@@ -23,7 +23,7 @@ _MOST_NAMES_SHOWN = 20
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedSite:
-    """`tol` is the entrywise tolerance that is proven on each call, or None for the native product.
+    """`tol` is the tolerance that is proven on each call, or None for the native product.
 
     The other fields are the `Site`'s, as it was on the first sample.
     """
@@ -58,7 +58,10 @@ def differences(planned_sites: Sequence[PlannedSite], sites: Sequence[Site]) -> 
         site = found.pop(planned.name, None)
         if difference := planned.difference(site) if site else "in the plan, but not in the function":
             lines.append(f"{planned.name}: {difference}")
-    lines += [f"{name}: in the function at {site.source}, but not in the plan" for name, site in found.items()]
+    lines += [
+        f"{name}: in the function{site.source and ' at ' + site.source}, but not in the plan"
+        for name, site in found.items()
+    ]
     if len(lines) > _MOST_NAMES_SHOWN:
         lines[_MOST_NAMES_SHOWN:] = [f"and {len(lines) - _MOST_NAMES_SHOWN} more"]
     return "".join(f"\n  {line}" for line in lines)
@@ -75,6 +78,7 @@ class Plan:
         speedup: The native function's time over the plan's, both compiled, as measured on `device`.
         operations: The multiply-adds on the samples, counted as `cost="operations"` does.
         scheme: The scheme that the sites are held to, if any.
+        bound: The unit of the sites' tolerances.
         cost: What was minimized, "time" or "operations".
         runs: How many settings of the program the search ran.
         device: Where it ran.
@@ -86,15 +90,14 @@ class Plan:
     speedup: float
     operations: int
     scheme: SchemeName | None
+    bound: BoundName = "entrywise"
     cost: str
     runs: int
     device: str
 
     def settings(self, options: Options) -> tuple[tuple[str, Options | None], ...]:
-        return tuple(
-            (site.name, None if site.tol is None else dataclasses.replace(options, tol=site.tol, scheme=self.scheme))
-            for site in self.sites
-        )
+        shared = dataclasses.replace(options, scheme=self.scheme, bound=self.bound)
+        return tuple((x.name, None if x.tol is None else dataclasses.replace(shared, tol=x.tol)) for x in self.sites)
 
     def check_fits(self, sites: Sequence[Site]) -> None:
         if lines := differences(self.sites, sites):
@@ -107,7 +110,9 @@ class Plan:
                 "source": site.source,
                 "operands": describe_operands(site.shapes, site.dtype),
                 "work": f"{site.work_share:.1%}",
-                "setting": "native" if site.tol is None else f"tol={site.tol:.2g}",
+                "setting": "native"
+                if site.tol is None
+                else f"tol={site.tol:.2g}" + " normwise" * (self.bound == "normwise"),
             }
             for site in self.sites
         ]
@@ -120,6 +125,8 @@ class Plan:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON. A file that is already at `path` is replaced whole or not at all."""
         fields = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
+        if self.bound == "entrywise":
+            del fields["bound"]
         sites = ",".join(f"\n    {json.dumps(site)}" for site in fields.pop("sites"))
         head = "".join(f"  {json.dumps(name)}: {json.dumps(value)},\n" for name, value in fields.items())
         try:
@@ -186,7 +193,6 @@ def _parse_site(fields: object) -> PlannedSite:
     )
     if len(site.sizes) != 4:
         raise ValueError(f'"sizes" of {site.name} must have 4 numbers')
-    Options(tol=site.tol).tolerance(site.dtype)
     return site
 
 
@@ -194,6 +200,9 @@ def _parse(fields: dict[str, Any]) -> Plan:
     sites = tuple(map(_parse_site, _field(fields, "sites", list)))
     if len({site.name for site in sites}) < len(sites):
         raise ValueError("two sites have the same name")
+    bound = Options(bound=fields.get("bound", "entrywise")).bound
+    for site in sites:
+        Options(tol=site.tol, bound=bound).tolerance(site.dtype)
     return Plan(
         sites=sites,
         tol=_number(fields, "tol"),
@@ -201,6 +210,7 @@ def _parse(fields: dict[str, Any]) -> Plan:
         speedup=_number(fields, "speedup"),
         operations=_count(fields, "operations"),
         scheme=Options(scheme=_field(fields, "scheme", str, type(None))).scheme,
+        bound=bound,
         cost=_field(fields, "cost", str),
         runs=_count(fields, "runs"),
         device=_field(fields, "device", str),

@@ -29,6 +29,10 @@ class Product(NamedTuple):
     native_because: str | None = None
     is_unreached: bool = False
 
+    @property
+    def is_visible(self) -> bool:
+        return self.kind in ("dot", "conv")
+
 
 def product_in(eqn: Equation) -> Product | None:
     name = eqn.primitive.name

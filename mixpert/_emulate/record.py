@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from . import jaxprs
 from .outline import Step
 from .products import dot_params_of
 from .program import Program
-from .sites import Site, Sites, list_sites
+from .sites import OUTSIDE, Site, Sites, list_sites
 from .stepwise import Stepwise, run_dot
 
 
@@ -36,8 +35,8 @@ class _Tally:
         is_forgotten = self.calls and not self.worst and not site.native_because
         return dataclasses.replace(
             site,
-            work=self.calls * math.prod(site.sizes or (0,)),
-            native_because="it is outside emulate" if is_forgotten else site.native_because,
+            work=self.calls * (site.work_per_call or 0),
+            native_because=OUTSIDE if is_forgotten else site.native_because,
             calls=self.calls,
             configs=dict(self.configs),
             int8_share=self.worst.int8_share if self.worst else 0.0 if self.calls else None,

@@ -1,15 +1,17 @@
 """Evaluate a jaxpr with its products on INT8, at any depth."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jax import lax
 
-from .._errors import UnreachedError
+from .._errors import FallbackError
 from .._options import Options
 from .._primitive import product_p
 from . import jaxprs
@@ -17,8 +19,9 @@ from .jaxprs import Jaxpr, Values
 from .outline import Step, mark, outline
 from .products import dot_params_of, on_int8
 from .program import trace
+from .reach import check_reached
 from .sharing import Group, multiply_together, schedule
-from .sites import list_sites
+from .sites import list_sites, located
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,6 @@ class Policy:
         """Equal layers with equal settings get equal policies, and so share one rewrite."""
         inside = ((name.removeprefix(prefix), x) for name, x in self.planned if prefix and name.startswith(prefix))
         return dataclasses.replace(self, planned=tuple(inside))
-
-
-def check_reached(jaxpr: Jaxpr) -> None:
-    if unreached := [site for site in list_sites(jaxpr) if site.is_unreached]:
-        lines = "".join(f"\n  {site.name} at {site.source}: {site.native_because}" for site in unreached)
-        raise UnreachedError(
-            f"emulate cannot reach these products:{lines}\nWrite them with matrix products, or leave strict=True out."
-        )
 
 
 def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
@@ -79,7 +74,8 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
     if not step.is_open:
         with jaxprs.in_place_of(step.eqn):
             return _run_container(step, policy, args)
-    with jaxprs.in_place_of(step.eqn, mark([x.names[0] for x in group.steps])):
+    names = [x.names[0] for x in group.steps]
+    with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
         if (options := policy.options_for(step)) is None:
             return jaxprs.rebind(step.eqn, args)
         if len(group.steps) > 1:
@@ -87,14 +83,41 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
         return [on_int8(step.eqn, args[0], args[1], options)]
 
 
+_prefix = contextvars.ContextVar("prefix", default="")
+"""That of the sites being evaluated. It is only for errors, so it is no part of what decides a rewrite."""
+
+
+@contextlib.contextmanager
+def _inside(prefix: str) -> Iterator[None]:
+    token = _prefix.set(_prefix.get() + prefix)
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
+
+
+@contextlib.contextmanager
+def _named_in_errors(name: str, step: Step) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, FallbackError) as error:
+        error.args = (f"{located(_prefix.get() + name, jaxprs.source_line(step.eqn))}: {error}",)
+        raise
+
+
 def _run_container(step: Step, policy: Policy, args: list[Any]) -> list[Any]:
     eqn, params = step.eqn, step.eqn.params
     if step.prefixes:
         inner = jaxprs.inner_jaxprs(params)
-        policies = {key: policy.within(prefix) for key, prefix in step.prefixes.items()}
-        if eqn.primitive.name == "shard_map":
-            return jaxprs.shard_map_like(eqn, functools.partial(evaluate, inner["jaxpr"], policies["jaxpr"]), args)
-        params = jaxprs.with_inner_jaxprs(params, {key: _rewritten(inner[key], x) for key, x in policies.items()})
+        rewritten = {}
+        for key, prefix in step.prefixes.items():
+            with _inside(prefix):
+                if eqn.primitive.name == "shard_map":
+                    return jaxprs.shard_map_like(
+                        eqn, functools.partial(evaluate, inner[key], policy.within(prefix)), args
+                    )
+                rewritten[key] = _rewritten(inner[key], policy.within(prefix))
+        params = jaxprs.with_inner_jaxprs(params, rewritten)
         if callable(params.get("policy")):
             params["policy"] = _SavesLikeDots(params["policy"])
     if jaxprs.has_rules(eqn):
@@ -108,7 +131,7 @@ def _emulated_rule(policy: Policy, rule: Callable[..., Any]) -> Callable[..., An
     def emulated(*args: Any) -> Any:
         program = trace(rule, args, {})
         if policy.strict:
-            check_reached(program.jaxpr)
+            check_reached(list_sites(program.jaxpr))
         return program.finish(evaluate(program.jaxpr, policy, *program.inputs))
 
     return emulated

@@ -1,12 +1,14 @@
 """The listing of a program's products."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
+import jax.numpy as jnp
+
 from .._explanation import percentage
+from .._options import WordOptions
 from .._primitive import product_p
 from .._schemes import Config
 from .._tables import table
@@ -14,6 +16,12 @@ from . import jaxprs
 from .jaxprs import Equation, Jaxpr
 from .outline import SHARED, Step, outline
 from .products import avals, sizes
+from .work import work_of
+
+_NAME_WIDTH = 36
+_AFTER_WIDTH = 12
+
+OUTSIDE = "it is outside emulate"
 
 _Sources: TypeAlias = frozenset[str]
 
@@ -30,8 +38,10 @@ class Site:
         sizes: The batch, rows, inner size and columns of its matrix products, or None if they are hidden.
         work: Its multiply-adds in one call of the program. A listing counts a `while_loop`'s body once.
         work_share: The same, as a fraction of the program's.
+        work_per_call: Its multiply-adds each time that it runs. If that is not known, it is None and `work` is 0.
         depends_on: The nearest sites whose results reach its operands.
         native_because: Why it does not run on INT8, or None.
+        is_out_of_reach: Whether it stays native whatever the options.
         is_unreached: Whether `strict=True` would refuse it.
         is_open: Whether `emulate` or a plan can still choose how it runs.
         calls: How often it ran. This and the rest are None or empty except from `explain`.
@@ -48,8 +58,10 @@ class Site:
     sizes: tuple[int, int, int, int] | None
     work: int
     work_share: float = 0.0
+    work_per_call: int | None = None
     depends_on: tuple[str, ...]
     native_because: str | None
+    is_out_of_reach: bool = False
     is_unreached: bool
     is_open: bool
     calls: int | None = None
@@ -86,7 +98,7 @@ class Sites(Sequence[Site]):
 
     @property
     def int8_share(self) -> float | None:
-        """From `explain`, the fraction of all the multiply-adds that INT8 served."""
+        """From `explain`, the fraction of all the known multiply-adds that INT8 served."""
         if all(site.calls is None for site in self):
             return None
         served = sum(site.work * sum(site.int8_shares) / len(site.int8_shares) for site in self if site.int8_shares)
@@ -97,26 +109,55 @@ class Sites(Sequence[Site]):
         if not self:
             return "No products."
         numbers = {site.name: str(index) for index, site in enumerate(self)}
+        shown = [site for site in self if site.work or (site.work_per_call is None and site.calls != 0)]
         rows = [
             {
                 "#": numbers[site.name],
-                "site": site.name.replace(SHARED, "\n+ "),
+                "site": "\n+ ".join(_shortened(x.split("/"), "/", _NAME_WIDTH) for x in site.name.split(SHARED)),
                 "source": site.source,
                 "operands": describe_operands(site.shapes, site.dtype),
-                "work": f"{site.work_share:.1%}" if site.sizes else "?",
-                "after": ",".join(numbers[name] for name in site.depends_on),
+                "work": "?" if site.work_per_call is None else f"{site.work_share:.1%}",
+                "after": _shortened([numbers[x.name] for x in shown if x.name in site.depends_on], ",", _AFTER_WIDTH),
                 "calls": "" if site.calls is None else str(site.calls),
                 "configs": "\n".join(f"{config or 'fallback'} x{count}" for config, count in site.configs.items()),
-                "worst int8_share": "" if site.int8_share is None else percentage(site.int8_share),
-                "native because": site.native_because or "",
+                "least on INT8": "" if site.int8_share is None else percentage(site.int8_share),
             }
-            for site in self
+            for site in shown
         ]
-        reasons = dict.fromkeys(site.reason for site in self if site.reason and site.int8_share != 1)
-        notes = [f"{', '.join(numbers[x.name] for x in self if x.reason == reason)}: {reason}" for reason in reasons]
+        remarks: dict[str, list[str]] = {}
+        for site in shown:
+            if (
+                remark := f"Native: {site.native_because}."
+                if site.native_because
+                else site.int8_share != 1 and site.reason
+            ):
+                remarks.setdefault(remark, []).append(numbers[site.name])
+        notes = [f"{', '.join(own)}: {remark}" for remark, own in remarks.items()]
+        return table(rows, [*notes, *self._totals(shown)])
+
+    def _totals(self, shown: Sequence[Site]) -> Iterator[str]:
+        if folded := len(self) - len(shown):
+            yield f"Not shown: {_counted(folded)} with no work in this call."
         if self.int8_share is not None:
-            notes.append(f"INT8 served {percentage(self.int8_share)} of the work.")
-        return "\n".join([table(rows), *notes])
+            unknown = sum(site.work_per_call is None for site in shown)
+            work = f"the known work, which leaves out {_counted(unknown)}" if unknown else "the work"
+            yield f"INT8 served {percentage(self.int8_share)} of {work}."
+        if any(site.native_because == OUTSIDE for site in self):
+            yield "To emulate it, call explain(mixpert.emulate(fn), *args), or give explain an option such as tol=1e-6."
+
+
+def _shortened(parts: Sequence[str], separator: str, width: int) -> str:
+    """Joined, less as many of the first as do not fit."""
+    texts = [separator.join(["..."] * (start > 0) + list(parts[start:])) for start in range(max(len(parts), 1))]
+    return next((text for text in texts if len(text) <= width), texts[-1])
+
+
+def _counted(sites: int) -> str:
+    return f"{sites} site{'s' * (sites > 1)}"
+
+
+def located(name: str, source: str) -> str:
+    return f"{name} at {source}" if source else name
 
 
 def describe_operands(shapes: Sequence[Sequence[int]], dtype: str) -> str:
@@ -143,22 +184,32 @@ def list_sites(jaxpr: Jaxpr) -> Sites:
 def _site(name: str, step: Step, place: _Place, sources: _Sources, order: dict[str, int]) -> Site:
     eqn, product = step.eqn, step.product
     assert product is not None
-    is_visible = product.kind in ("dot", "conv")
-    kept = "the plan keeps it native" if step.is_settled and eqn.primitive is not product_p else None
+    is_visible = product.is_visible
+    kept = "emulate keeps it native" if step.is_settled and eqn.primitive is not product_p else None
     operands: Sequence[Any] = avals(eqn)[:2] if is_visible else [x.aval for x in eqn.invars[:2]]
-    results: list[Any] = [x.aval for x in eqn.outvars]
+    work = work_of(eqn, product)
     return Site(
         name=name,
         source=jaxprs.source_line(eqn) or place.source,
         shapes=tuple(getattr(x, "shape", ()) for x in operands),
-        dtype=str(results[0].dtype) if results else "",
+        dtype=_type_name(eqn),
         sizes=sizes(eqn) if is_visible else None,
-        work=place.repeats * math.prod(sizes(eqn)) if is_visible else 0,
+        work=place.repeats * (work or 0),
+        work_per_call=work,
         depends_on=tuple(sorted(sources, key=order.__getitem__)),
         native_because=product.native_because or kept,
+        is_out_of_reach=product.native_because is not None,
         is_unreached=product.is_unreached,
         is_open=step.is_open,
     )
+
+
+def _type_name(eqn: Equation) -> str:
+    if not eqn.outvars:
+        return ""
+    result: Any = eqn.outvars[0].aval
+    is_double = isinstance(eqn.params.get("options"), WordOptions)
+    return f"DoubleWord of {jnp.finfo(result.dtype).dtype}" if is_double else str(result.dtype)
 
 
 class _Survey:

@@ -12,7 +12,7 @@ from .._emulate.plan import Plan, PlannedSite, differences
 from .._emulate.program import Program, trace
 from .._emulate.sites import Site, Sites, list_sites
 from .._errors import PlanError, ToleranceError, check_choice
-from .._options import BackendName, Options, SchemeName, tightest_tol
+from .._options import BackendName, BoundName, Options, SchemeName, tightest_tol
 from .bench import CostName, Metric, ProgramBench
 from .metric import relative_error
 from .search import Search, Trial
@@ -32,6 +32,7 @@ def tune(
     tol: float,
     metric: Metric | None = None,
     samples: Sequence[tuple[Any, ...]] = (),
+    bound: BoundName = "entrywise",
     scheme: SchemeName | None = None,
     cost: CostName = "time",
     tolerances: Sequence[float] | None = None,
@@ -47,6 +48,7 @@ def tune(
         tol: The limit on the relative Frobenius error against a wider reference run, or on `metric`.
         metric: `metric(output, reference)` returns one number, the smaller the better.
         samples: Tuples of arguments, beside `args` or in their place. The worst error counts, and the costs add up.
+        bound: As for `matmul`, for each site. "normwise" has no proof to run or to compile.
         scheme: "limbs" or "residues" holds every site to that scheme. Otherwise the native product is a candidate.
         cost: "time" as measured on this device, or "operations", a count that gives the same plan on every run.
         tolerances: The settings to choose from. Each is compiled once for each shape, so fewer are quicker.
@@ -56,7 +58,7 @@ def tune(
     Raises:
         ToleranceError: No setting reaches `tol`.
     """
-    options = Options(scheme=scheme, backend=backend)
+    options = Options(bound=bound, scheme=scheme, backend=backend)
     check_choice("cost", cost, get_args(CostName))
     tol = _checked_limit(tol)
     if metric is not None and not callable(metric):
@@ -89,6 +91,7 @@ def tune(
         speedup=native_seconds / seconds,
         operations=bench.operations[settings],
         scheme=scheme,
+        bound=bound,
         cost=cost,
         runs=len(search.trials),
         device=_device(programs[0]),

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.sparse import BCOO
 from jax.sharding import AxisType, PartitionSpec
 from programs import coarse
 from reference import random
@@ -42,13 +43,54 @@ def test_listing():
         ("cholesky/cholesky", 0, ("dot#2",)),
     ]
     first = listing["embed/dot"]
-    assert (first.shapes, first.dtype, first.work_share) == (((8, 8), (8, 8)), "float32", 1 / 9)
+    assert (first.shapes, first.dtype, first.work_share) == (((8, 8), (8, 8)), "float32", 8**3 / (9 * 8**3 + 85))
     assert first.source == f"test_sites.py:{network.__code__.co_firstlineno + 2}"
     assert [site.name for site in listing if site.native_because] == ["dot", "cholesky/cholesky"]
     assert "16 bits" in listing["dot"].native_because
-    assert len(str(listing).splitlines()) == 1 + len(listing)
+    assert len(str(listing).splitlines()) == 1 + len(listing) + 2
+    assert "5: Native: cholesky hides its products." in str(listing)
     with pytest.raises(KeyError, match="'embed/dot'"):
         listing["embed"]
+
+
+@pytest.mark.parametrize(
+    ("fn", "work"),
+    [
+        (jnp.linalg.cholesky, 1 / 6),
+        (lax.linalg.lu, 1 / 3),
+        (lambda a: lax.linalg.triangular_solve(a, a[..., :30, :]), 1 / 4),
+        (jnp.linalg.qr, 4 / 3),
+        (functools.partial(jnp.linalg.qr, mode="complete"), 4 / 3),
+        (jnp.linalg.eigh, 4.5),
+        (jnp.linalg.eigvals, 5),
+        (jnp.linalg.svdvals, 4 / 3),
+    ],
+)
+def test_a_factorization_has_its_usual_count(fn, work):
+    [site] = mixpert.sites(fn, jax.ShapeDtypeStruct((2, 60, 60), np.float32))
+    assert site.work == site.work_per_call == round(2 * work * 60**3)
+
+
+@pytest.mark.filterwarnings("ignore::mixpert.UnreachedWarning")
+def test_the_total_counts_factorizations_and_says_what_it_cannot_count():
+    report = mixpert.explain(coarse(lambda a: jnp.linalg.eigh(a)[1] @ a), X)
+    assert report.int8_share == 1 / 5.5
+    assert str(report).endswith("INT8 served 18.1% of the work.")
+    report = mixpert.explain(coarse(lambda a: BCOO.fromdense(a, nse=64) @ (a @ a)), X)
+    assert str(report).endswith("INT8 served 100% of the known work, which leaves out 1 site.")
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_long_listing_fits_the_terminal_and_folds_sites_with_no_work(width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    listing = mixpert.sites(lambda a: jax.scipy.sparse.linalg.gmres(a, a[0])[0], X)
+    assert max(map(len, str(listing).splitlines())) <= width
+    assert f"Not shown: {sum(not site.work for site in listing)} sites with no work" in str(listing)
+
+
+def test_explain_says_how_to_emulate():
+    assert "explain(mixpert.emulate(fn), *args)" in str(mixpert.explain(layer, X, W))
+    assert "mixpert.emulate" not in str(mixpert.explain(coarse(layer), X, W))
 
 
 def test_emulating_keeps_names_and_sources():

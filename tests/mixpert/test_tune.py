@@ -48,6 +48,16 @@ def test_plan_has_the_error_that_it_reports(plan):
     assert mixpert.explain(emulated, X, U, V).int8_share == 1
 
 
+@pytest.mark.slow
+def test_a_normwise_plan_is_saved_and_applied_as_one(tmp_path):
+    tune(corrected, X, U, V, tol=2e-3, bound="normwise").save(tmp_path / "plan.json")
+    plan = mixpert.Plan.load(tmp_path / "plan.json")
+    emulated = mixpert.emulate(corrected, plan=plan)
+    assert plan.error == pytest.approx(relative_error(emulated(X, U, V), in_float64(corrected, X, U, V)), rel=0.01)
+    assert all(site.int8_share == 1 and "normwise" in site.reason for site in mixpert.explain(emulated, X, U, V))
+    assert "normwise" in str(plan)
+
+
 def test_plan_keeps_the_proof(plan):
     """The fixed configurations that served the sample would lose every digit here."""
     scales = np.logspace(-9, 9, N, dtype=np.float32)
@@ -78,7 +88,7 @@ def test_native_and_int8_are_mixed():
     plan = tune(corrected, X, U, V, tol=5e-5, scheme=None, tolerances=[LOOSE])
     assert [site.tol for site in plan.sites] == [None, LOOSE]
     listing = mixpert.sites(mixpert.emulate(corrected, plan=plan), X, U, V)
-    assert [site.native_because for site in listing] == ["the plan keeps it native", None]
+    assert [site.native_because for site in listing] == ["emulate keeps it native", None]
 
 
 @pytest.mark.slow
