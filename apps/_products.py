@@ -8,13 +8,11 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 import mixpert
+from mixpert.blocked.tiles import THIN
 
 Scheme: TypeAlias = Literal["limbs", "residues", "native"]
 Backend: TypeAlias = Literal["xla", "pallas", "mosaic", "triton"]
 Config: TypeAlias = mixpert.Limbs | mixpert.Residues
-
-THIN = 32
-"""A product with a side shorter than this waits on memory, so INT8 has nothing to gain."""
 
 # Rounding errors partly cancel, so with this worst case in roundoffs a product is typically as good as a native one.
 _AS_GOOD_AS_NATIVE = 8

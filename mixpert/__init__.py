@@ -70,7 +70,7 @@ _EXPORTS = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("accuracy", "apps", "pallas_kernels"):
+    if name in ("accuracy", "apps", "blocked", "pallas_kernels"):
         return importlib.import_module(f"{__name__}.{name}")
     for module, names in _EXPORTS.items():
         if name in names:

@@ -8,7 +8,10 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from .._products import THIN, Backend, Product, Products, Scheme, full_precision, native
+from mixpert import blocked
+from mixpert.blocked.tiles import THIN, adjoint, tiling
+
+from .._products import Backend, Product, Products, Scheme, full_precision, native
 from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
 from ._arguments import check_matrix, check_right_side, floats
 from ._derivatives import Equation, Units, as_solution
@@ -16,7 +19,6 @@ from ._ladder import status_of
 from ._refine import is_loss, ratio, right_side
 from ._regular import random_column
 from ._result import Result, Status, reported, settled
-from ._tiles import adjoint, padded_with_identity, put, rows_from, take, tiling
 
 
 def cho_solve(
@@ -37,25 +39,7 @@ def cho_solve(
 
 
 def _forward(lower: Array, b: Array, product: Product) -> Array:
-    if product.config is None:
-        return solve_triangular(lower, b, lower=True)
-    tiles = tiling(len(lower))
-    block, tile, width = tiles.block, tiles.tile, b.shape[1]
-    lower = padded_with_identity(lower, tiles.padded)
-
-    def substitute(index: Array, x: Array) -> Array:
-        start, end = index * block, (index + 1) * block
-        solved = solve_triangular(take(lower, start, start, block, block), take(x, start, 0, block, width), lower=True)
-
-        def update_rows(i: Array, x: Array) -> Array:
-            left = jnp.where(rows_from(end - i * tile, tile), take(lower, i * tile, start, tile, block), 0)
-            return put(x, take(x, i * tile, 0, tile, width) - product(left, solved), i * tile, 0)
-
-        updated: Array = lax.fori_loop(*tiles.live_tiles(end), update_rows, put(x, solved, start, 0))
-        return updated
-
-    x: Array = lax.fori_loop(0, tiles.panels, substitute, jnp.pad(b, ((0, tiles.padded - tiles.size), (0, 0))))
-    return x[: tiles.size]
+    return blocked.solve_lower(lower, b, product) if product.config else solve_triangular(lower, b, lower=True)
 
 
 def _invert(lower: Array, b: Array, product: Product) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Right-looking Cholesky, `a = L L^H`.
+"""Cholesky, `a = L L^H`, with its error checked.
 
 Row i of L has the norm `sqrt(a[i, i])`, so the normwise bound of a product is in the very unit of the error.
 """
@@ -13,13 +13,15 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
+from mixpert import blocked
+from mixpert.blocked.tiles import adjoint, padded_with_identity, take, tiling
+
 from .._products import Backend, Product, Products, Scheme, native, roundoff
 from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, floats, tolerance
 from ._ladder import Attempt, Rung, climb, int8_share, make_ladder, status_of
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._result import Result, Status, reported, settled
-from ._tiles import adjoint, padded_with_identity, put, rows_from, take, tiling
 
 # The check's product may use up this share of `tol`.
 _CHECK_SHARE = 1 / 4
@@ -39,34 +41,7 @@ def cholesky(
 
 
 def _factor(a: Array, rung: Rung) -> Array:
-    tiles = tiling(len(a))
-    n, block, tile = tiles.padded, tiles.block, tiles.tile
-
-    def eliminate(index: Array, a: Array) -> Array:
-        start, end = index * block, (index + 1) * block
-        corner = lax.linalg.cholesky(take(a, start, start, block, block), symmetrize_input=False)
-        a = put(a, corner, start, start)
-
-        def update_rows(i: Array, a: Array) -> Array:
-            def below(i: Array, a: Array) -> Array:
-                return jnp.where(rows_from(end - i * tile, tile), take(a, i * tile, start, tile, block), 0)
-
-            part = take(a, i * tile, start, tile, block)
-            # Transposed, the slice has the layout that BLAS wants. Otherwise XLA copies all of `a` to get it.
-            solved = solve_triangular(corner.conj(), part.T, lower=True).T
-            a = put(a, jnp.where(rows_from(end - i * tile, tile), solved, part), i * tile, start)
-            left = below(i, a)
-
-            def update_tile(j: Array, a: Array) -> Array:
-                product = rung.products[0](left, adjoint(below(j, a)))
-                return put(a, take(a, i * tile, j * tile, tile, tile) - product, i * tile, j * tile)
-
-            updated: Array = lax.fori_loop(end // tile, i + 1, update_tile, a)
-            return updated
-
-        return lax.fori_loop(*tiles.live_tiles(end), update_rows, a) if rung.products else a
-
-    return jnp.tril(lax.fori_loop(0, tiles.panels, eliminate, padded_with_identity(a, n))[: tiles.size, : tiles.size])
+    return blocked.cholesky(a, rung.update)
 
 
 def _error(a: Array, factor: Array, product: Product) -> Array:

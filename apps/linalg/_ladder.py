@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._products import Config, Product, Products, full_precision
+from mixpert.blocked.tiles import Matmul, Tiling
+
+from .._products import Config, Product, Products, full_precision, native
 from ._result import Status
-from ._tiles import Tiling
 
 Factors = TypeVar("Factors")
 
@@ -18,6 +19,10 @@ Factors = TypeVar("Factors")
 class Rung(NamedTuple):
     dtype: np.dtype[Any]  # what the factors are computed in
     products: tuple[Product, ...]  # one for each inner size
+
+    @property
+    def update(self) -> Matmul:
+        return self.products[0] if self.products else native
 
     @property
     def configs(self) -> tuple[Config, ...]:

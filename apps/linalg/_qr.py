@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from mixpert.blocked.tiles import Tiling, adjoint, put, rows_from, take, tiling
+
 from .._products import native
 from ._ladder import Rung
-from ._tiles import Tiling, adjoint, put, rows_from, take, tiling
 
 
 class QR(NamedTuple):

@@ -9,8 +9,9 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 import mixpert
+from mixpert.blocked.tiles import THIN
 
-from .._products import THIN, Products, native, roundoff
+from .._products import Products, native, roundoff
 
 
 def residual_roundoff(products: Products, dtype: DTypeLike) -> float:

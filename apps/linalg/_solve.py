@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from mixpert.blocked.tiles import adjoint, tiling
+
 from .._products import Backend, Products, Scheme, roundoff
 from .._scaling import exponents, shifted, top_exponents
 from ._arguments import check_matrix, check_right_side, floats, tolerance
@@ -17,7 +19,6 @@ from ._refine import Goal, System, ratio, refine, right_side
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_bound, residual_roundoff
 from ._result import Result, reported, settled
-from ._tiles import adjoint, tiling
 
 
 def solve(

@@ -44,6 +44,8 @@ def emulate(
 ) -> Any:
     """Return `fn` with every floating-point matrix product and convolution on INT8. It is also a decorator.
 
+    Large Cholesky and LU factorizations and triangular solves run in blocks, whose updates are such products.
+
     Like `jax.grad`, it traces `fn` on each call and compiles nothing as a whole: put `jax.jit` around it.
     It gives an `UnreachedWarning`, once, if it can move no product or must leave most of the known work native.
 
@@ -51,7 +53,7 @@ def emulate(
         fn: Any function that JAX can trace, or a model. Arguments that are not arrays are passed on as they are.
         plan: From `tune`. It sets each site's tolerance, so only `backend` and `fallback` can go with it.
         where: Takes a `Site`, and returns whether to move it. The others stay native.
-        strict: Raise `UnreachedError` if a product is hidden, as in a Cholesky factorization.
+        strict: Raise `UnreachedError` if a product is hidden, as in an eigendecomposition.
         share_operands: Run products with a common operand and equal options, such as Q, K and V, as one.
         tol, bound, scheme, config, backend, fallback: As for `matmul`, for each product.
     """
@@ -62,7 +64,7 @@ def emulate(
         raise TypeError(f"where must be a function of a Site, such as lambda site: site.work > 1e6, not {where!r}.")
     if plan is not None:
         _check_plan(plan, options)
-    policy = Policy(options, plan.settings(options) if plan is not None else (), strict, share_operands)
+    policy = Policy(options, plan.settings(options) if plan is not None else (), strict, share_operands, plan is None)
 
     def transform(fn: Callable[..., Any]) -> Callable[..., Any]:
         check_callable(fn)

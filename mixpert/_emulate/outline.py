@@ -9,6 +9,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from .._primitive import product_p
+from .factorizations import FORMS
 from .jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
 from .products import Product, is_sealed, product_in
 
@@ -35,6 +36,11 @@ class Step:
     @property
     def is_open(self) -> bool:
         return self.product is not None and self.product.native_because is None and not self.is_settled
+
+    @property
+    def is_factorization(self) -> bool:
+        """One that has a blocked form."""
+        return self.eqn.primitive.name in FORMS
 
     def name(self, prefix: str) -> str:
         return SHARED.join(prefix + name for name in self.names)

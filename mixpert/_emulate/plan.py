@@ -50,9 +50,14 @@ class PlannedSite:
         return f"planned as {planned}, but is {found}"
 
 
+def plannable(sites: Sequence[Site]) -> list[Site]:
+    """A plan lists no factorization, and keeps them native."""
+    return [site for site in sites if site.is_open and site.sizes is not None]
+
+
 def differences(planned_sites: Sequence[PlannedSite], sites: Sequence[Site]) -> str:
     """A line for each site that differs."""
-    found = {site.name: site for site in sites if site.is_open}
+    found = {site.name: site for site in plannable(sites)}
     lines = []
     for planned in planned_sites:
         site = found.pop(planned.name, None)

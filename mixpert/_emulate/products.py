@@ -8,14 +8,15 @@ from jax import Array, lax
 
 from .._options import Options
 from .._primitive import bind, product_p
+from . import factorizations
 from .convolution import convolve
 from .jaxprs import Equation, expansion, inner_jaxprs, opened
 
 # Primitives that multiply matrices out of sight, in a library call or a kernel.
 _HIDDEN = frozenset(
     {
-        *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"),
-        *("schur", "svd", "triangular_solve", "tridiagonal", "linear_solve", "ragged_dot_general"),
+        *("eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "ormqr", "qr"),
+        *("schur", "svd", "tridiagonal", "linear_solve", "ragged_dot_general"),
         *("bcoo_dot_general", "bcoo_dot_general_sampled", "bcoo_spdot_general", "bcsr_dot_general"),
         *("scaled_matmul_wrapper", "dot_product_attention_fwd_wrapper", "dot_product_attention_bwd_wrapper"),
     }
@@ -25,7 +26,7 @@ _SEALED = frozenset({"pallas_call", "custom_partitioning", "call_hi_primitive"})
 
 
 class Product(NamedTuple):
-    kind: str  # "dot", "conv", or the primitive that hides its products
+    kind: str  # "dot", "conv", or the name of a factorization or of what hides its products
     native_because: str | None = None
     is_unreached: bool = False
 
@@ -38,6 +39,8 @@ def product_in(eqn: Equation) -> Product | None:
     name = eqn.primitive.name
     if eqn.primitive is product_p:
         return Product("dot")
+    if name in factorizations.FORMS:
+        return Product(name, factorizations.obstacle(eqn))
     if name in _HIDDEN or (name in _SEALED and _holds_products(eqn)):
         kind = type(eqn.params["_prim"]).__name__ if "_prim" in eqn.params else name
         return Product(kind, f"{kind} hides its products", is_unreached=True)

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 from jax import lax
 
 from .._errors import FallbackError
 from .._options import Options
 from .._primitive import product_p
 from . import jaxprs
-from .jaxprs import Jaxpr, Values
+from .factorizations import blocked_form
+from .jaxprs import Equation, Jaxpr, Values
 from .outline import Step, mark, outline
 from .products import dot_params_of, on_int8
 from .program import trace
@@ -32,13 +34,16 @@ class Policy:
     planned: tuple[tuple[str, Options | None], ...] = ()
     strict: bool = False
     share_operands: bool = True
+    moves_factorizations: bool = True
 
     @functools.cached_property
     def _by_name(self) -> dict[str, Options | None]:
         return dict(self.planned)
 
     def options_for(self, step: Step) -> Options | None:
-        return self._by_name.get(step.names[0], self.options) if step.is_open else None
+        if not step.is_open or (step.is_factorization and not self.moves_factorizations):
+            return None
+        return self._by_name.get(step.names[0], self.options)
 
     def within(self, prefix: str) -> "Policy":
         """Equal layers with equal settings get equal policies, and so share one rewrite."""
@@ -74,13 +79,28 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
     if not step.is_open:
         with jaxprs.in_place_of(step.eqn):
             return _run_container(step, policy, args)
-    names = [x.names[0] for x in group.steps]
+    names, options = [x.names[0] for x in group.steps], policy.options_for(step)
+    if step.is_factorization and options is not None:
+        with jaxprs.in_place_of(step.eqn), _inside(f"{names[0]}/"):
+            return _in_blocks(step.eqn, args, options)
     with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
-        if (options := policy.options_for(step)) is None:
+        if options is None:
             return jaxprs.rebind(step.eqn, args)
         if len(group.steps) > 1:
             return multiply_together(group, inputs, options)
         return [on_int8(step.eqn, args[0], args[1], options)]
+
+
+def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
+    """The blocked algorithm is emulated like any function, but for its panels. So is JAX's own derivative rule."""
+    policy = Policy(options, share_operands=False)
+    forward: Callable[..., Sequence[Any]]
+    forward = _emulated_rule(dataclasses.replace(policy, moves_factorizations=False), blocked_form(eqn))
+    if eqn.primitive is lax.linalg.triangular_solve_p:
+        return forward(*args)
+    with_rule = jax.custom_jvp(forward)
+    with_rule.defjvp(_emulated_rule(policy, functools.partial(jax.jvp, lambda *x: jaxprs.rebind(eqn, x))))
+    return with_rule(*args)
 
 
 _prefix = contextvars.ContextVar("prefix", default="")

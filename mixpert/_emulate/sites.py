@@ -18,7 +18,7 @@ from .outline import SHARED, Step, outline
 from .products import avals, sizes
 from .work import work_of
 
-_NAME_WIDTH = 36
+_NAME_WIDTH = 28
 _AFTER_WIDTH = 12
 
 OUTSIDE = "it is outside emulate"
@@ -120,7 +120,7 @@ class Sites(Sequence[Site]):
                 "after": _shortened([numbers[x.name] for x in shown if x.name in site.depends_on], ",", _AFTER_WIDTH),
                 "calls": "" if site.calls is None else str(site.calls),
                 "configs": "\n".join(f"{config or 'fallback'} x{count}" for config, count in site.configs.items()),
-                "least on INT8": "" if site.int8_share is None else percentage(site.int8_share),
+                "on INT8": "" if site.int8_share is None else percentage(site.int8_share),
             }
             for site in shown
         ]
@@ -133,7 +133,7 @@ class Sites(Sequence[Site]):
             ):
                 remarks.setdefault(remark, []).append(numbers[site.name])
         notes = [f"{', '.join(own)}: {remark}" for remark, own in remarks.items()]
-        return table(rows, [*notes, *self._totals(shown)])
+        return "\n".join([*([table(rows)] if rows else []), *notes, *self._totals(shown)])
 
     def _totals(self, shown: Sequence[Site]) -> Iterator[str]:
         if folded := len(self) - len(shown):
@@ -142,7 +142,7 @@ class Sites(Sequence[Site]):
             unknown = sum(site.work_per_call is None for site in shown)
             work = f"the known work, which leaves out {_counted(unknown)}" if unknown else "the work"
             yield f"INT8 served {percentage(self.int8_share)} of {work}."
-        if any(site.native_because == OUTSIDE for site in self):
+        if any(site.native_because == OUTSIDE for site in self) and not any(site.configs for site in self):
             yield "To emulate it, call explain(mixpert.emulate(fn), *args), or give explain an option such as tol=1e-6."
 
 

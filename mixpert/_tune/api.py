@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import jax
 
-from .._emulate.plan import Plan, PlannedSite, differences
+from .._emulate.plan import Plan, PlannedSite, differences, plannable
 from .._emulate.program import Program, trace
 from .._emulate.sites import Site, Sites, list_sites
 from .._errors import PlanError, ToleranceError, check_choice
@@ -119,7 +119,7 @@ def _trace_samples(fn: Callable[..., Any], args: tuple[Any, ...], samples: Seque
 
 
 def _open_sites(programs: Sequence[Program]) -> list[Site]:
-    first, *others = ([site for site in list_sites(program.jaxpr) if site.is_open] for program in programs)
+    first, *others = (plannable(list_sites(program.jaxpr)) for program in programs)
     if not first:
         raise ValueError(
             "The function has no float32 or float64 product to tune. Pass it before emulate is applied; "

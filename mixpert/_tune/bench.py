@@ -69,7 +69,8 @@ class _Runner(Stepwise):
         self._sample, self._compute, self._options = sample, compute, options
 
     def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
-        return [self._compute(name, step.eqn, args)] if step.is_open else self.plain(step.eqn, args)
+        is_tuned = step.is_open and not step.is_factorization
+        return [self._compute(name, step.eqn, args)] if is_tuned else self.plain(step.eqn, args)
 
     def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
         options = self._options.get(name)
@@ -140,7 +141,7 @@ class ProgramBench:
 
     def compiled(self, settings: Settings) -> tuple[float, float]:
         """The error and the seconds of the program as `jit` and `emulate` will run it."""
-        policy = Policy(self._options, tuple(self.site_options(settings).items()))
+        policy = Policy(self._options, tuple(self.site_options(settings).items()), moves_factorizations=False)
         errors, seconds = [], 0.0
         by_text: dict[str, Callable[..., Any]] = {}
         for sample in self._samples:

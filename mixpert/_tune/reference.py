@@ -97,7 +97,9 @@ def _can_widen(step: Step) -> bool:
     assert step.product is not None
     if step.eqn.primitive is product_p and (isinstance(own := step.eqn.params["options"], WordOptions) or own.tol == 0):
         return False
-    return step.product.native_because is None and bool(avals(step.eqn)[2].dtype.itemsize >= 4)
+    return (
+        step.product.is_visible and step.product.native_because is None and bool(avals(step.eqn)[2].dtype.itemsize >= 4)
+    )
 
 
 def reference_run(program: Program) -> tuple[Any, int]:

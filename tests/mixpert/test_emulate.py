@@ -248,10 +248,10 @@ def test_product_that_needs_the_other_is_not_joined():
 
 def test_strict_names_what_is_hidden():
     def fn(x):
-        return jnp.linalg.cholesky(x @ x.T)
+        return jnp.linalg.qr(x @ x.T)
 
     assert count_products(coarse(fn), X) == (0, 1)
-    with pytest.raises(mixpert.UnreachedError, match=r"cholesky at test_emulate.py:\d+: cholesky hides its products"):
+    with pytest.raises(mixpert.UnreachedError, match=r"qr at test_emulate.py:\d+: qr hides its products"):
         coarse(fn, strict=True)(X)
 
 

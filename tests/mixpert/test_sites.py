@@ -48,7 +48,7 @@ def test_listing():
     assert [site.name for site in listing if site.native_because] == ["dot", "cholesky/cholesky"]
     assert "16 bits" in listing["dot"].native_because
     assert len(str(listing).splitlines()) == 1 + len(listing) + 2
-    assert "5: Native: cholesky hides its products." in str(listing)
+    assert "5: Native: an order of up to 512 is too small to gain." in str(listing)
     with pytest.raises(KeyError, match="'embed/dot'"):
         listing["embed"]
 
@@ -103,7 +103,9 @@ def test_names_are_distinct_when_an_emulated_function_is_called_twice():
     assert len({site.name for site in mixpert.sites(lambda x: twice(twice(x)) @ W, X)}) == 5
 
 
-def test_calls_in_loops_and_branches():
+def test_calls_in_loops_and_branches(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+
     def fn(x, w):
         x = lax.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, layer(s[1], w)), (0, x))[1]
         return lax.cond(x.sum() < 1e9, lambda: x @ w, lambda: w @ x)

@@ -1,11 +1,15 @@
 """Fixed shapes for blocked loops, so that a factorisation compiles each of its products once."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._products import THIN
+Matmul: TypeAlias = Callable[[Array, Array], Array]
+
+THIN = 32
+"""A product with a side shorter than this waits on memory, so INT8 has nothing to gain."""
 
 # With this many panels, about a tenth of a factorisation is left on native floats.
 _PANELS = 16

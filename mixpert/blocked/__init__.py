@@ -1,0 +1,10 @@
+"""Blocked factorisations of one matrix, whose updates are the `matmul` that they are given.
+
+Each compiles one product at any order. The panels run on JAX's own routines. None has a derivative of its own.
+"""
+
+from ._cholesky import cholesky
+from ._lu import lu
+from ._substitution import solve_lower
+
+__all__ = ["cholesky", "lu", "solve_lower"]
