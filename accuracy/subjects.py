@@ -157,7 +157,7 @@ def _answer(options: dict[str, Any], operand: Callable[[Floats], Any], a: Floats
 
 def _fixed_answer(config: Config, a: Floats, b: Floats) -> Answer:
     with keeping(a.dtype):
-        results = np.asarray(matmul(a, b, config=config))
+        results: Floats = np.asarray(matmul(a, b, config=config))
     return Answer(results, fixed_bound(config, a.dtype, a.shape[2]), np.ones(len(a), bool))
 
 

@@ -1,7 +1,7 @@
 """The products that the solvers and searches run: a configuration chosen for a normwise bound, or native floats."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -32,7 +32,8 @@ def native(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-class Product(NamedTuple):
+@dataclass(frozen=True)
+class Product:
     config: Config | None
     bound: float  # over norm2(row) * norm2(column), before the result's own rounding; 0 for native, which has no proof
     backend: Backend | None

@@ -24,6 +24,7 @@ from ._pipeline.problem import Problem
 from ._pipeline.setup import takes_exact_way
 from ._schemes import Config
 from ._sharding import devices_of, packed_in_place
+from ._with_x64 import with_x64
 
 _MOST_BYTES_PER_BYTE = 4
 
@@ -100,7 +101,7 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
     def pack(values: Array) -> Packing:
         return make_packing(backend, problem, config, values.reshape(problem.batch, *shape), side, balanced=balanced)
 
-    return packed_in_place(pack, values, side)
+    return packed_in_place(pack if backend.name == "xla" else functools.partial(with_x64, pack), values, side)
 
 
 def _packing(values: Array, side: Side, options: Options) -> Packing | None:

@@ -94,13 +94,12 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
 def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
     """The blocked algorithm is emulated like any function, but for its panels. So is JAX's own derivative rule."""
     policy = Policy(options, share_operands=False)
-    forward: Callable[..., Sequence[Any]]
     forward = _emulated_rule(dataclasses.replace(policy, moves_factorizations=False), blocked_form(eqn))
     if eqn.primitive is lax.linalg.triangular_solve_p:
-        return forward(*args)
+        return list(forward(*args))
     with_rule = jax.custom_jvp(forward)
     with_rule.defjvp(_emulated_rule(policy, functools.partial(jax.jvp, lambda *x: jaxprs.rebind(eqn, x))))
-    return with_rule(*args)
+    return list(with_rule(*args))
 
 
 _prefix = contextvars.ContextVar("prefix", default="")

@@ -170,6 +170,7 @@ def test_the_angle_bound_holds_and_is_not_slack(dtype, scheme):
     assert finding.usual_ratio >= 0.25
 
 
+@pytest.mark.slow
 def test_a_planted_fault_in_the_angle_bound_is_caught(monkeypatch, request):
     plant_fault(monkeypatch, request, narrow_the_angles)
     # The search ends at the fault, after about 800 examples. Which ones Hypothesis draws changes with the source.

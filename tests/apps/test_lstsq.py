@@ -18,6 +18,7 @@ def relative_error(x, a, b):
 
 
 @pytest.mark.parametrize("b", [B, A.sum(1)], ids=["large residual", "no residual"])
+@pytest.mark.slow
 def test_a_cheap_factorisation_is_refined_to_the_types_precision(b):
     result = lstsq(A, b)
     assert result.converged
@@ -27,6 +28,7 @@ def test_a_cheap_factorisation_is_refined_to_the_types_precision(b):
     assert relative_error(result.value, A, b) <= result.forward_error <= 4 * 2.0**-24
 
 
+@pytest.mark.slow
 def test_columns_in_any_units_give_the_same_bits():
     units = 2 ** np.random.default_rng(2).integers(-60, 60, 70).astype(np.float32)
     np.testing.assert_array_equal(lstsq(A * units, B).value * units, lstsq(A, B).value)

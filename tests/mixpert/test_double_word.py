@@ -119,7 +119,7 @@ def check_products(dtype, scheme, backend=None):
 
 @pytest.mark.parametrize(
     ("dtype", "scheme"),
-    [(np.float32, None), (np.float64, "residues"), pytest.param(np.float32, "residues", marks=slow)],
+    [(np.float32, None), *(pytest.param(x, "residues", marks=slow) for x in (np.float32, np.float64))],
     indirect=["dtype"],
 )
 def test_products_keep_the_promise(dtype, scheme):

@@ -59,7 +59,7 @@ def _param(*variant, marks=()):
         _param(np.float32, "residues", "xla", "large", marks=slow),
         _param(np.float32, "limbs"),
         _param(np.float64, "residues", marks=slow),
-        _param(np.complex64, "residues"),
+        _param(np.complex64, "residues", marks=slow),
         _param(np.float64, "limbs", marks=slow),
         _param(np.complex64, "limbs", marks=slow),
         _param(np.complex128, "residues", marks=slow),

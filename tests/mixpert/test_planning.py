@@ -129,6 +129,7 @@ NEAR_IDENTITY = np.eye(N, dtype=np.float32) + 3e-4 * A
         pytest.param(NEAR_IDENTITY, NEAR_IDENTITY, 0.9, id="near the identity"),
     ],
 )
+@pytest.mark.slow
 def test_structured_input_stays_on_int8(a, b, share):
     check_promise(a, b, tol=1e-6, int8_share=share)
 
@@ -215,6 +216,7 @@ def test_the_fallback_raises_inside_jit():
         strict(*_with_one_unprovable_row()).block_until_ready()
 
 
+@pytest.mark.slow
 def test_a_configuration_with_a_tolerance_runs_only_where_it_is_proven():
     a, b = np.round(4 * A[:8]), np.round(4 * B[:, :8])
     assert check_promise(a, b, config=Limbs(1), tol=1e-6, int8_share=1)[1].config == Limbs(1)

@@ -10,6 +10,7 @@ from reference import entrywise_error, random
 
 import mixpert
 from mixpert import Limbs, Residues
+from mixpert._backends.catalog import KERNEL_NAMES, obstacle
 from mixpert._backends.xla import XlaBackend
 from mixpert._pipeline.fingerprint import fingerprint
 
@@ -167,3 +168,19 @@ def test_other_misuse(weight):
         mixpert.matmul(X, mixpert.prepare(W, config=Limbs(2)), bound="normwise")
     with pytest.raises(TypeError, match="floating-point"):
         mixpert.prepare(np.ones((2, 2), int))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNEL_NAMES)
+def test_a_kernel_prepares_under_jit_with_x64_off(name):
+    if reason := obstacle(name, None):
+        pytest.skip(reason)
+    x, w = random(0, (4, 128)), random(1, (128, 128))
+
+    def layer(backend, w):
+        prepared = mixpert.prepare(w, bound="normwise", backend=backend)
+        assert prepared.config is not None
+        return mixpert.matmul(x, prepared, bound="normwise", backend=backend)
+
+    np.testing.assert_array_equal(jax.jit(layer, static_argnums=0)(name, w), layer("xla", w))
+    assert jax.eval_shape(jax.vmap(jax.grad(lambda w: layer(name, w).sum())), w[None]).shape == (1, 128, 128)

@@ -91,6 +91,7 @@ def test_integers_go_to_jnp_matmul():
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, pytest.param(jnp.bfloat16, marks=slow)])
+@pytest.mark.slow
 def test_16_bit_floats(dtype):
     a, b = random(0, (8, 300), dtype), random(1, (300, 8), dtype)
     check_promise(a, b, int8_share=1)

@@ -63,15 +63,15 @@ def on_one_device(**options):
     return np.asarray(mixpert.matmul(A, B, fallback="raise", **options))
 
 
-def _case(devices, kind, placement, *, quick=False):
-    return pytest.param(devices, kind, placement, marks=() if quick else slow, id=f"{devices}-{kind.name}-{placement}")
+def _case(devices, kind, placement):
+    return pytest.param(devices, kind, placement, marks=slow, id=f"{devices}-{kind.name}-{placement}")
 
 
 @pytest.mark.parametrize(
     ("devices", "kind", "placement"),
     [
         _case(8, AUTO, "rows and inner"),
-        _case(4, EXPLICIT, "rows and columns", quick=True),
+        _case(4, EXPLICIT, "rows and columns"),
         *(_case(*case) for case in zip((2, 4, 8, 2), [AUTO] * 4, PLACEMENTS, strict=False)),
         *(_case(*case) for case in zip((8, 2, 1, 8), [EXPLICIT] * 4, PLACEMENTS, strict=False)),
     ],

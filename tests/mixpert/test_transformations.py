@@ -176,6 +176,7 @@ def test_a_second_call_compiles_nothing(caplog):
         assert [record for record in caplog.records if "ompil" in record.message]
 
 
+@pytest.mark.slow
 def test_an_eager_call_passes_a_transfer_guard():
     a, b = jnp.asarray(random(0, (48, 48))), jnp.asarray(random(1, (48, 48)))
     for left in (a, jnp.tril(a)):
