@@ -1,6 +1,5 @@
 """`emulate` and `sites`."""
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -64,11 +63,13 @@ def emulate(
         raise TypeError(f"where must be a function of a Site, such as lambda site: site.work > 1e6, not {where!r}.")
     if plan is not None:
         _check_plan(plan, options)
-    policy = Policy(options, plan.settings(options) if plan is not None else (), strict, share_operands, plan is None)
+    policy = Policy(
+        options, plan.settings(options) if plan is not None else (), strict, share_operands, plan is None, where
+    )
 
     def transform(fn: Callable[..., Any]) -> Callable[..., Any]:
         check_callable(fn)
-        looked_at: set[tuple[Any, ...]] = set()  # the types of the arguments
+        looked_at: set[tuple[Any, ...]] = set()  # the types and shapes of the arguments
         has_warned = False
 
         @functools.wraps(fn, updated=())
@@ -80,14 +81,12 @@ def emulate(
                 check_reached(listing())
             if plan is not None:
                 plan.check_fits(listing())
-            if not has_warned and (types := tuple(x.dtype for x in program.inputs)) not in looked_at:
+            if not has_warned and (types := tuple((x.dtype, x.shape) for x in program.inputs)) not in looked_at:
                 looked_at.add(types)
                 if message := shortfall(listing()):
                     has_warned = True
                     warnings.warn(message, UnreachedWarning, stacklevel=2)
-            kept = () if where is None else tuple((x.name, None) for x in listing() if x.is_open and not where(x))
-            own = dataclasses.replace(policy, planned=policy.planned + kept)
-            return program.finish(evaluate(program.jaxpr, own, *program.inputs))
+            return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))
 
         return emulated
 

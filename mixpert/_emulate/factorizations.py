@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from .. import blocked
 from ..blocked.tiles import THIN
-from .jaxprs import Equation
+from .jaxprs import Equation, has_symbolic_sizes
 
 # Up to this order the updates are at most 32 terms long, and would take the direct way.
 LARGEST_NATIVE = 512
@@ -26,6 +26,8 @@ def obstacle(eqn: Equation) -> str | None:
     operands: list[Any] = [x.aval for x in eqn.invars]
     if operands[0].dtype.itemsize < 4:
         return "floats of 16 bits or fewer stay as they are"
+    if has_symbolic_sizes(eqn):
+        return "its sizes are symbolic"
     if min(operands[0].shape[-2:]) <= LARGEST_NATIVE:
         return f"an order of up to {LARGEST_NATIVE} is too small to gain"
     if min(operands[-1].shape[-2:]) < THIN:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+from jax import export
 from jax.extend import core, linear_util, source_info_util
 
 Equation: TypeAlias = core.JaxprEqn
@@ -31,6 +32,10 @@ def is_literal(atom: Atom) -> bool:
 def opened(jaxpr: Jaxpr) -> core.Jaxpr:
     result: core.Jaxpr = jaxpr.jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else jaxpr
     return result
+
+
+def has_symbolic_sizes(eqn: Equation) -> bool:
+    return any(export.is_symbolic_dim(size) for x in eqn.invars for size in getattr(x.aval, "shape", ()))
 
 
 def variables(atoms: Sequence[Atom]) -> list[Atom]:

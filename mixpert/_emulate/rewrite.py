@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from .._errors import FallbackError
@@ -23,7 +24,7 @@ from .products import dot_params_of, on_int8
 from .program import trace
 from .reach import check_reached
 from .sharing import Group, multiply_together, schedule
-from .sites import list_sites, located
+from .sites import Site, list_sites, located
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Policy:
     strict: bool = False
     share_operands: bool = True
     moves_factorizations: bool = True
+    where: Callable[[Site], bool] | None = None
 
     @functools.cached_property
     def _by_name(self) -> dict[str, Options | None]:
@@ -44,6 +46,13 @@ class Policy:
         if not step.is_open or (step.is_factorization and not self.moves_factorizations):
             return None
         return self._by_name.get(step.names[0], self.options)
+
+    def applied_to(self, jaxpr: Jaxpr) -> "Policy":
+        """With the sites that `where` turns down planned as native."""
+        if self.where is None:
+            return self
+        kept = ((site.name, None) for site in list_sites(jaxpr) if site.is_open and not self.where(site))
+        return dataclasses.replace(self, planned=(*self.planned, *kept))
 
     def within(self, prefix: str) -> "Policy":
         """Equal layers with equal settings get equal policies, and so share one rewrite."""
@@ -81,7 +90,7 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
             return _run_container(step, policy, args)
     names, options = [x.names[0] for x in group.steps], policy.options_for(step)
     if step.is_factorization and options is not None:
-        with jaxprs.in_place_of(step.eqn), _inside(f"{names[0]}/"):
+        with jaxprs.in_place_of(step.eqn), _named_in_errors(names[0], step):
             return _in_blocks(step.eqn, args, options)
     with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
         if options is None:
@@ -94,11 +103,20 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
 def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
     """The blocked algorithm is emulated like any function, but for its panels. So is JAX's own derivative rule."""
     policy = Policy(options, share_operands=False)
-    forward = _emulated_rule(dataclasses.replace(policy, moves_factorizations=False), blocked_form(eqn))
+    is_wide = jnp.finfo(args[0].dtype).bits == 64  # the function may have turned x64 on for itself
+
+    def emulated(policy: Policy, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            with jax.enable_x64(is_wide or jax.enable_x64.value), jax.numpy_dtype_promotion("standard"):
+                return _emulated_rule(policy, function)(*args)
+
+        return run
+
+    forward = emulated(dataclasses.replace(policy, moves_factorizations=False), blocked_form(eqn))
     if eqn.primitive is lax.linalg.triangular_solve_p:
         return list(forward(*args))
     with_rule = jax.custom_jvp(forward)
-    with_rule.defjvp(_emulated_rule(policy, functools.partial(jax.jvp, lambda *x: jaxprs.rebind(eqn, x))))
+    with_rule.defjvp(emulated(policy, functools.partial(jax.jvp, lambda *x: jaxprs.rebind(eqn, x))))
     return list(with_rule(*args))
 
 
@@ -120,7 +138,8 @@ def _named_in_errors(name: str, step: Step) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, FallbackError) as error:
-        error.args = (f"{located(_prefix.get() + name, jaxprs.source_line(step.eqn))}: {error}",)
+        cause = vars(error).setdefault("_cause", str(error))  # a factorization's name replaces that of its update
+        error.args = (f"{located(_prefix.get() + name, jaxprs.source_line(step.eqn))}: {cause}",)
         raise
 
 
@@ -151,7 +170,7 @@ def _emulated_rule(policy: Policy, rule: Callable[..., Any]) -> Callable[..., An
         program = trace(rule, args, {})
         if policy.strict:
             check_reached(list_sites(program.jaxpr))
-        return program.finish(evaluate(program.jaxpr, policy, *program.inputs))
+        return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))
 
     return emulated
 

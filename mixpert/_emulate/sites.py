@@ -193,7 +193,7 @@ def _site(name: str, step: Step, place: _Place, sources: _Sources, order: dict[s
         source=jaxprs.source_line(eqn) or place.source,
         shapes=tuple(getattr(x, "shape", ()) for x in operands),
         dtype=_type_name(eqn),
-        sizes=sizes(eqn) if is_visible else None,
+        sizes=sizes(eqn) if is_visible and work is not None else None,
         work=place.repeats * (work or 0),
         work_per_call=work,
         depends_on=tuple(sorted(sources, key=order.__getitem__)),

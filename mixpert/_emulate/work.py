@@ -2,12 +2,14 @@
 
 import math
 
-from .jaxprs import Equation
+from .jaxprs import Equation, has_symbolic_sizes
 from .products import Product, sizes
 
 
 def work_of(eqn: Equation, product: Product) -> int | None:
     """In one call, or None if that is not known."""
+    if has_symbolic_sizes(eqn):
+        return None
     if product.is_visible:
         return math.prod(sizes(eqn))
     each = _of_one_matrix(eqn)

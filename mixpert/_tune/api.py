@@ -122,8 +122,8 @@ def _open_sites(programs: Sequence[Program]) -> list[Site]:
     first, *others = (plannable(list_sites(program.jaxpr)) for program in programs)
     if not first:
         raise ValueError(
-            "The function has no float32 or float64 product to tune. Pass it before emulate is applied; "
-            "mixpert.sites(fn, *args) lists its products."
+            "The function has no float32 or float64 product to tune, and factorizations are not tuned. "
+            "Pass it before emulate is applied; mixpert.sites(fn, *args) lists its products."
         )
     for number, sites in enumerate(others, 2):
         if lines := differences([PlannedSite.of(site, None) for site in first], sites):

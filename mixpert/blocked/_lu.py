@@ -45,6 +45,7 @@ def lu(a: Array, matmul: Matmul) -> _Factors:
 
             def update_tile(i: Array, a: Array) -> Array:
                 product = matmul(take(below, i * tile, 0, tile, block), right)
+                product = jnp.where(rows_from(end - i * tile, tile) & is_live, product, 0)  # against 0 * NaN
                 return put(a, take(a, i * tile, j * tile, tile, tile) - product, i * tile, j * tile)
 
             a = put(a, jnp.where(is_live, solved, top), start, j * tile)
@@ -54,7 +55,7 @@ def lu(a: Array, matmul: Matmul) -> _Factors:
         return lax.fori_loop(*columns.live_tiles(end), update_columns, a), swaps, order
 
     padded = jnp.pad(a, [(0, x.padded - x.size) for x in (rows, columns)])
-    # Made from `a`, the counts vary across the devices of a `shard_map` as it does.
-    counts = jnp.zeros_like(padded[:, 0], jnp.int32) + jnp.arange(n, dtype=jnp.int32)
+    # Made from `a`, the counts are mapped and sharded as it is.
+    counts = 0 * jnp.isnan(padded[:, 0]).astype(jnp.int32) + jnp.arange(n, dtype=jnp.int32)
     factors, swaps, order = lax.fori_loop(0, steps.panels, eliminate, (padded, counts, counts))
     return factors[: rows.size, : columns.size], swaps[: steps.size], order[: rows.size]

@@ -18,8 +18,10 @@ def solve_lower(lower: Array, b: Array, matmul: Matmul) -> Array:
         solved = solve_triangular(take(lower, start, start, block, block), take(x, start, 0, block, width), lower=True)
 
         def update_rows(i: Array, x: Array) -> Array:
-            left = jnp.where(rows_from(end - i * tile, tile), take(lower, i * tile, start, tile, block), 0)
-            return put(x, take(x, i * tile, 0, tile, width) - matmul(left, solved), i * tile, 0)
+            is_live = rows_from(end - i * tile, tile)
+            left = jnp.where(is_live, take(lower, i * tile, start, tile, block), 0)
+            product = jnp.where(is_live, matmul(left, solved), 0)  # or a NaN would reach the finished rows
+            return put(x, take(x, i * tile, 0, tile, width) - product, i * tile, 0)
 
         updated: Array = lax.fori_loop(*tiles.live_tiles(end), update_rows, put(x, solved, start, 0))
         return updated

@@ -153,6 +153,49 @@ def test_inside_shard_map():
     assert relative_error(on_int8(fn, stack), fn(stack)) < 1e-5
 
 
+@slow
+@pytest.mark.usefixtures("small")
+def test_a_nan_reaches_no_finished_row():
+    a, b = definite(np.float32), np.ones((N, 32), np.float32)
+    a[40, 40] = np.nan
+    assert np.isfinite(
+        on_int8(functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True), a, b)[:40]
+    ).all()
+    assert np.isfinite(on_int8(lax.linalg.lu, a + 100 * np.eye(N, dtype=np.float32))[0][:32]).all()
+
+
+@slow
+@pytest.mark.usefixtures("small")
+def test_a_function_that_turns_x64_on_for_itself():
+    def fn(a):
+        with jax.enable_x64(True):
+            return jnp.linalg.inv(a.astype(np.float64)).astype(np.float32)
+
+    a = definite(np.float32)
+    assert relative_error(on_int8(fn, a), np.linalg.inv(wide(a))) < 1e-7
+
+
+@pytest.mark.usefixtures("small")
+def test_jaxs_other_settings():
+    a = jax.ShapeDtypeStruct((2, N, N), np.float32)
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
+        assert jax.eval_shape(emulate(jnp.linalg.inv), a).dtype == np.float32
+    mesh = jax.make_mesh((2,), ("x",), (AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        spread = a.update(sharding=jax.NamedSharding(mesh, PartitionSpec("x")))
+        assert "mixpert_dot_general" in str(jax.make_jaxpr(jax.vmap(emulate(jnp.linalg.slogdet)))(spread))
+    with pytest.warns(mixpert.UnreachedWarning, match="symbolic"):
+        jax.export.export(jax.jit(emulate(cholesky)))(a.update(shape=jax.export.symbolic_shape("b, 8, 8")))
+
+
+@pytest.mark.usefixtures("small")
+def test_where_and_errors_see_the_whole_factorization():
+    a = definite(np.float32)
+    assert count_products(jax.grad(lambda a: emulate(jnp.linalg.slogdet, where=lambda _: False)(a)[1]), a)[1] == 0
+    with pytest.raises(ValueError, match=r"^cholesky at test_emulate_factorizations.py:\d+: tol=1e-10"):
+        emulate(lambda a: cholesky(a), tol=1e-10)(a)
+
+
 def listed(fn, *shapes):
     return mixpert.sites(fn, *(jax.ShapeDtypeStruct(x, np.float32) for x in shapes))
 
