@@ -23,7 +23,8 @@ def two_sum(x: Array, y: Array) -> Words:
 def normalized(high: Array, low: Array) -> Words:
     """The same value, with the low word within half of the high one's last place. It is zero beside Inf or NaN."""
     # XLA would cancel a constant word against itself, or fuse a product into one use of a word and not another.
-    high, low = two_sum(*lax.optimization_barrier((high, low)))
+    # In jax 0.10 the barrier stops only the first, and the selection is for the second.
+    high, low = two_sum(*(jnp.where(x != x, jnp.nan, x) for x in lax.optimization_barrier((high, low))))
     return high, jnp.where(lax.is_finite(low), low, 0)
 
 

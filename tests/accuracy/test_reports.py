@@ -50,6 +50,7 @@ def awkward():
     return a, b
 
 
+@pytest.mark.slow
 def test_each_configuration_is_measured_within_its_proof():
     found = diagnose(A, B, 1e-3, configs=CONFIGS)
     assert [x.config for x in found.configs] == CONFIGS

@@ -159,10 +159,11 @@ def aimed_at_the_angle_bound(dtype="float32", scheme="residues", examples=400):
     ("dtype", "scheme"),
     [
         ("float32", "residues"),
-        pytest.param("float32", "limbs", marks=slow),
-        pytest.param("complex64", "residues", marks=slow),
+        ("float32", "limbs"),
+        ("complex64", "residues"),
     ],
 )
+@pytest.mark.slow
 def test_the_angle_bound_holds_and_is_not_slack(dtype, scheme):
     finding = aimed_at_the_angle_bound(dtype, scheme)
     assert finding.violation is None, finding.violation

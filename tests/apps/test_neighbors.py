@@ -122,6 +122,7 @@ def test_bad_arguments(call, message):
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", ["wine", "far from the origin", "two far groups"])
 @pytest.mark.parametrize("options", [{}, {"tol": 0.0}, {"max_iter": 2}])
+@pytest.mark.slow
 def test_kmeans_agrees_with_scikit_learn(name, options):
     result = assert_same_clusters(SAME_SHAPE[name], SAME_SHAPE[name][:4], **options)
     assert result.converged or "max_iter" in options

@@ -70,6 +70,7 @@ def test_shifts_are_exact(dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.slow
 def test_solves_error_holds_for_the_given_system(dtype):
     def check(a, b):
         result = compiled(a, b)

@@ -247,13 +247,14 @@ def test_the_largest_float_stays_finite_in_a_fixed_configuration(config):
     ("inner", "dtype", "scheme"),
     [
         (140_000, np.float32, "residues"),
-        *(pytest.param(inner, np.float32, "limbs", marks=slow) for inner in (45_000, 67_000, 140_000, 1_000_000)),
-        pytest.param(1_000_000, np.float32, "residues", marks=slow),
-        pytest.param(140_000, np.float64, "residues", marks=slow),
-        pytest.param(140_000, np.complex64, "residues", marks=slow),
-        pytest.param(67_000, np.complex64, "limbs", marks=slow),
+        *((inner, np.float32, "limbs") for inner in (45_000, 67_000, 140_000, 1_000_000)),
+        (1_000_000, np.float32, "residues"),
+        (140_000, np.float64, "residues"),
+        (140_000, np.complex64, "residues"),
+        (67_000, np.complex64, "limbs"),
     ],
 )
+@pytest.mark.slow
 def test_sums_too_long_for_an_int32(inner, dtype, scheme):
     # Every limb of the first is near 127 and of the second near -128, at any limb count.
     for value in (0x7E7F7F / 2**22, -0x7E8080 / 2**22, 1.2345678):

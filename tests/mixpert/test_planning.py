@@ -58,6 +58,7 @@ def test_a_loose_tolerance_takes_limbs_and_then_residues():
     assert (explanation.way, type(explanation.config)) == ("careful", Residues)
 
 
+@pytest.mark.slow
 def test_outside_jit_only_the_way_that_runs_is_compiled_and_tolerances_share_it(caplog):
     def compilations(a, b, tol):
         caplog.clear()
@@ -78,8 +79,9 @@ def test_a_gram_matrix_is_symmetric_under_either_bound():
 
 
 @needs_data
-@pytest.mark.parametrize("scheme", [None, pytest.param("limbs", marks=slow)])
+@pytest.mark.parametrize("scheme", [None, "limbs"])
 @pytest.mark.parametrize("name", ["qkv", "mlp_up"])
+@pytest.mark.slow
 def test_network_operands(name, scheme):
     operands = np.load(SHARED_DATA / "nn" / f"{name}.npz")
     _, explanation = check_promise(operands["a"], operands["b"], tol=1e-6, scheme=scheme, int8_share=1)

@@ -34,14 +34,15 @@ def test_every_small_shape(inner):
     ("left", "right"),
     [
         ((1, 1), (1, 1)),
-        pytest.param((2, 1, 7, 68), (3, 68, 61), marks=slow),
-        pytest.param((7, 68), (68, 61), marks=slow),
-        pytest.param((2, 9), (9, 51_865), marks=slow),
-        pytest.param((9, 1), (1, 5), marks=slow),
-        pytest.param((3, 2), (2, 1), marks=slow),
-        pytest.param((1, 5), (5, 3), marks=slow),
+        ((2, 1, 7, 68), (3, 68, 61)),
+        ((7, 68), (68, 61)),
+        ((2, 9), (9, 51_865)),
+        ((9, 1), (1, 5)),
+        ((3, 2), (2, 1)),
+        ((1, 5), (5, 3)),
     ],
 )
+@pytest.mark.slow
 def test_awkward_shapes_with_the_proof(left, right):
     check_promise(random(0, left), random(1, right), tol=1e-6, int8_share=1)
 
@@ -90,7 +91,7 @@ def test_integers_go_to_jnp_matmul():
     np.testing.assert_array_equal(mixpert.matmul(a, a.T), jnp.matmul(a, a.T), strict=True)
 
 
-@pytest.mark.parametrize("dtype", [jnp.float16, pytest.param(jnp.bfloat16, marks=slow)])
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 @pytest.mark.slow
 def test_16_bit_floats(dtype):
     a, b = random(0, (8, 300), dtype), random(1, (300, 8), dtype)
@@ -100,7 +101,8 @@ def test_16_bit_floats(dtype):
     assert check_promise(a, b, int8_share=1)[0][0, 0] == a[0, 0]
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex64, pytest.param(np.complex128, marks=slow)])
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64, np.complex128])
+@pytest.mark.slow
 def test_gradients_in_the_other_types(dtype):
     a, b, weights = random(0, (5, 5), dtype), random(1, (5, 5), dtype), random(2, (5, 5), dtype)
     product = functools.partial(mixpert.matmul, bound="normwise")

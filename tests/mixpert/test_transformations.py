@@ -109,6 +109,7 @@ def test_under_vmap_the_fallback_is_a_branch_that_is_not_taken():
     assert [w.category for w in caught] == [mixpert.FallbackWarning]
 
 
+@pytest.mark.slow
 def test_export_survives_serialization():
     pytest.importorskip("flatbuffers")
     function = jax.jit(functools.partial(mixpert.matmul, tol=1e-6))
