@@ -1,5 +1,8 @@
 """Measure, grade and attack the accuracy of a matrix product: mixpert's, or your own."""
 
+if __name__ != "mixpert.accuracy":  # a checkout would otherwise load each module twice
+    raise ImportError("This folder is a part of mixpert. Import it as mixpert.accuracy.")
+
 from . import strategies
 from .beyond import Beyond, beyond
 from .bounds import BoundMap, bound_map

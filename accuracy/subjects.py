@@ -84,7 +84,7 @@ class Subject:
         options = {name: value for name, value in options.items() if value is not None and name != "fallback"}
         if set(options) == {"config"}:
             return cls(call_text(**options), "normwise", functools.partial(_fixed_answer, options["config"]))
-        is_normwise = options.get("bound") == "normwise" or ("config" in options and "tol" not in options)
+        is_normwise = not Options(**options).needs_proof
         unit: Unit = "normwise" if is_normwise else "entrywise"
         answer = functools.partial(_answer, options, jnp.asarray)
         return cls(call_text(**options), unit, answer, not is_normwise, rounds_correctly=options.get("tol") == 0)
@@ -92,7 +92,7 @@ class Subject:
     @classmethod
     def of_double_words(cls, **options: Any) -> "Subject":
         """Likewise, with each operand x as `DoubleWord(x, x * (0.45 * u))`, so that both of its words are full."""
-        is_normwise = options.get("bound") == "normwise" or ("config" in options and "tol" not in options)
+        is_normwise = not Options(**options).needs_proof
         words = ", ".join(f"mixpert.DoubleWord({x}, {x} * (0.225 * np.finfo({x}.dtype).eps))" for x in "ab")
         name, answer = call_text(**options).replace("a, b", words, 1), functools.partial(_answer, options, _two_words)
         return cls(name, "normwise" if is_normwise else "entrywise", answer, not is_normwise, words=_two_words)

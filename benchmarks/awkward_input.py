@@ -7,8 +7,6 @@ Each real matrix is multiplied by itself, and a symmetric positive definite one 
 
 import argparse
 import functools
-import statistics
-import time
 from pathlib import Path
 
 import jax
@@ -17,8 +15,9 @@ import numpy as np
 import scipy.io
 
 import mixpert
+from mixpert._bench.hardware import hardware
 from mixpert._bench.methods import proven_in_floats
-from mixpert._stopwatch import calls_to_fill, mean_seconds
+from mixpert._stopwatch import mean_seconds, median_seconds
 
 TURNS = 9
 TURN_SECONDS = 0.05
@@ -26,9 +25,7 @@ STEPS = 200
 
 
 def medians(*calls):
-    counts = [calls_to_fill(call, TURN_SECONDS) for call in calls]
-    turns = [[mean_seconds(*each) for each in zip(calls, counts, strict=True)] for _ in range(TURNS)]
-    return [statistics.median(seconds) for seconds in zip(*turns, strict=True)]
+    return median_seconds(calls, TURNS, TURN_SECONDS)
 
 
 def operands(dtype, batch, rows, inner, columns, spread=0):
@@ -82,9 +79,7 @@ def wide():
 def compile_times():
     def seconds(a, b):
         jax.clear_caches()
-        start = time.perf_counter()
-        jax.jit(mixpert.matmul).lower(a, b).compile()
-        return time.perf_counter() - start
+        return mean_seconds(lambda: jax.jit(mixpert.matmul).lower(a, b).compile())
 
     for dtype in ("float32", "float64"):
         shapes = (1, 256, 256, 256), (1, 3, 3, 3), (1, 32, 32, 32), (1, 2048, 2048, 1), (1, 1, 2048, 2048)
@@ -128,7 +123,7 @@ def main():
     parser.add_argument("--only", choices=PARTS, nargs="*", default=list(PARTS))
     settings = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    print(f"jax {jax.__version__} on {hardware()}")
     for name in settings.only:
         PARTS[name]()
     for path in settings.matrices:

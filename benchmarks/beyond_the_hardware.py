@@ -11,7 +11,6 @@ import argparse
 import functools
 import importlib.util
 import os
-import statistics
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -22,7 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import mixpert
-from mixpert._stopwatch import mean_seconds
+from mixpert._bench.hardware import hardware
+from mixpert._stopwatch import median_seconds
 
 SAMPLED = 6  # rows and columns
 
@@ -104,8 +104,7 @@ def compare(title, methods, a, b, turns):
         return float(max(abs(method.read(c, index) - exact[index]) / unit[index] for index in np.ndindex(exact.shape)))
 
     errors = list(map(error, methods.values()))
-    times = [[mean_seconds(method.call) for method in methods.values()] for _ in range(turns)]
-    medians = [statistics.median(own) for own in zip(*times, strict=True)]
+    medians = median_seconds([method.call for method in methods.values()], turns)
     print(f"\n{title}\n seconds  over the first    error")
     for name, seconds, own_error in zip(methods, medians, errors, strict=True):
         print(f"{seconds:8.3f} {seconds / medians[0]:15.2f} {own_error:8.1e}  {name}", flush=True)
@@ -117,7 +116,7 @@ def main():
     parser.add_argument("--turns", type=int, default=3)
     settings = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, n={settings.size}")
+    print(f"jax {jax.__version__} on {hardware()}, n={settings.size}")
 
     rng = np.random.default_rng(0)
     highs = rng.standard_normal((2, settings.size, settings.size))

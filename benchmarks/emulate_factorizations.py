@@ -8,17 +8,15 @@ The reference of float32 is the same function in float64. In float64 only `solve
 
 import argparse
 import functools
-import statistics
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import tinygp
+from mixpert.apps import linalg
 
 import mixpert
-from mixpert._stopwatch import mean_seconds
-from mixpert.apps import linalg
+from mixpert._stopwatch import median_seconds, timed
 
 DRAWS = 5  # of the data. One number's error is too much a matter of luck to compare
 
@@ -39,14 +37,13 @@ def system(rng, size):
 
 def compiled(fn, *args):
     jax.clear_caches()
-    start = time.perf_counter()
-    return jax.jit(fn).lower(*args).compile(), time.perf_counter() - start
+    return timed(lambda: jax.jit(fn).lower(*args).compile())
 
 
 def report(title, ours, native, reference, draws, one_product):
     (run, seconds), (run_native, _) = compiled(ours, *draws[0]), compiled(native, *draws[0])
     calls = [functools.partial(each, *draws[0]) for each in (run, run_native)]
-    now, before = map(statistics.median, zip(*([*map(mean_seconds, calls)] for _ in range(3)), strict=True))
+    now, before = median_seconds(calls, turns=3)
     errors = "no reference"
     if reference:
         with jax.enable_x64(True):

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _folders
+
 if TYPE_CHECKING:
     from ._api import dot_general, einsum, matmul
     from ._choose import exact_config, normwise_bound, normwise_config
@@ -68,9 +70,11 @@ _EXPORTS = {
     "._tune.api": ("tune",),
 }
 
+_folders.join_subpackages()
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("accuracy", "apps", "blocked", "pallas_kernels"):
+    if name in (*_folders.FOLDERS, "blocked"):
         return importlib.import_module(f"{__name__}.{name}")
     for module, names in _EXPORTS.items():
         if name in names:

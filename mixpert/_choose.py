@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from ._errors import check_choice, checked_integer
-from ._pipeline.configs import worst_errors
+from ._pipeline.configs import within, worst_errors
 from ._pipeline.problem import LONGEST_INNER
 from ._schemes import SCHEMES, Config, check_is_config, scheme_of
 
@@ -27,8 +27,7 @@ def normwise_config(bound: float, inner: int, scheme: Int8Scheme | None = None) 
     adequate = []
     for name in _schemes(scheme):
         configs = SCHEMES[name].useful_configs(_checked_inner(inner))
-        errors = worst_errors(configs, inner)
-        adequate += [config for config, error in zip(configs, errors, strict=True) if error <= bound]
+        adequate += within(bound, configs, worst_errors(configs, inner))
     return _cheapest(adequate, f"is within {bound:g} at an inner size of {inner}. Ask for a larger bound")
 
 

@@ -93,7 +93,7 @@ class Bert(nnx.Module):
         for site in sites:
             tol = planned[site.name][0].tol
             scheme = "native" if tol is None else plan.scheme
-            site.configure(tol=tol, scheme=scheme, backend=site.options.get("backend"))
+            site.configure(tol=tol, bound=plan.bound, scheme=scheme, backend=site.options.get("backend"))
 
     @classmethod
     def load(cls, source: Source, **options: Any) -> Self:

@@ -1,7 +1,5 @@
 """What a workload is, and how its three versions are timed."""
 
-import math
-import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 from numpy.typing import NDArray
+
+from mixpert._stopwatch import least_seconds, timed
 
 from .._products import Backend, Scheme
 
@@ -89,22 +89,14 @@ def listed(configs: Sequence[object]) -> str:
     return ", ".join(dict.fromkeys(map(str, configs))) or "native"
 
 
-def _timed(compute: Compute) -> tuple[Any, float, float]:
-    times: list[float] = []
-    while len(times) < 2 or (len(times) <= _TIMED_RUNS and math.fsum(times[1:]) < _TIMING_SECONDS):
-        start = time.perf_counter()
-        result = jax.block_until_ready(compute())
-        times.append(time.perf_counter() - start)
-    return result, min(times[1:]), times[0]
-
-
 def measure(
     name: str, case: Case, scheme: Scheme | None, backend: Backend | None
 ) -> tuple[Measurement, dict[str, NDArray[Any]]]:
     """With the answer of mixpert's version."""
 
     def run(compute: Compute, read: Callable[[Any], Reading]) -> tuple[Run, Reading]:
-        result, seconds, first_seconds = _timed(compute)
+        result, first_seconds = timed(compute)
+        seconds = least_seconds(compute, _TIMING_SECONDS, most=_TIMED_RUNS)
         reading = read(result)
         answer, *_ = reading.arrays.values()
         return Run(seconds, first_seconds, float(case.error(np.asarray(answer)))), reading

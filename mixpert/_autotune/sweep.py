@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from .._backends import tuning
 from .._backends.tuning import Rates, Settings, Tuning
+from .._folders import PACKAGE
 from ..pallas_kernels.tiles import PackTiles
 from .workloads import CONFIGS, MAIN
 
@@ -122,7 +123,7 @@ def _worker_command() -> list[str]:
 
 def _records(request: dict[str, Any], patience: float) -> Iterator[dict[str, Any]]:
     # The worker must find this copy of the package, installed or not.
-    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     command = [*_worker_command(), json.dumps(request)]
     with (

@@ -1,6 +1,5 @@
 """Times on the device."""
 
-import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from .._backends.xla import XlaBackend
 from .._lowering import platform_of
 from .._pipeline.costs import int8_bytes
 from .._pipeline.problem import Problem
-from .._stopwatch import calls_to_fill, mean_seconds
+from .._stopwatch import median_seconds
 from .workloads import CONFIGS, MAIN, workload
 
 _SAMPLES = 5
@@ -24,8 +23,7 @@ _THINNESS = 32  # with this many times fewer rows, the products take little of t
 
 def seconds_per_call(call: Callable[[], Any]) -> float:
     """The median over a few samples, after the call that compiles."""
-    calls = calls_to_fill(call, _SAMPLE_SECONDS)
-    return statistics.median(mean_seconds(call, calls) for _ in range(_SAMPLES))
+    return median_seconds([call], _SAMPLES, _SAMPLE_SECONDS)[0]
 
 
 def measure_rates(values: Array) -> Rates:

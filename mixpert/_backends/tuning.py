@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from .._atomic import replacing
+from .._folders import FOLDERS
 from ..pallas_kernels.tiles import PackTiles, Tiles
 from .catalog import KERNEL_NAMES
 
@@ -127,6 +128,6 @@ def _versions() -> dict[str, str | None]:
     def version(package: str) -> str | None:
         return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
-    sources = sorted((Path(__file__).parents[1] / "pallas_kernels").glob("*.py"))
+    sources = sorted(FOLDERS["pallas_kernels"].glob("*.py"))
     kernels = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     return {"kernels": kernels, **{package: version(package) for package in _PACKAGES}}

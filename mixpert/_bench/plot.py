@@ -11,11 +11,11 @@ from .timing import Comparison
 _COLUMNS = 2
 
 
-def save_plot(comparisons: Sequence[Comparison], device: str, file: BinaryIO, file_format: str) -> None:
+def save_plot(comparisons: Sequence[Comparison], machine: str, file: BinaryIO, file_format: str) -> None:
     columns = min(_COLUMNS, len(comparisons))
     rows = -(-len(comparisons) // columns)
     figure = Figure(figsize=(6.5 * columns, 4.5 * rows), layout="constrained")
-    figure.suptitle(f"{device}: mixpert in blue, peers in grey. Up and to the left is better.")
+    figure.suptitle(f"{machine}\nmixpert is in blue, and its peers in grey. Up and to the left is better.")
     for index, comparison in enumerate(comparisons):
         axes = figure.add_subplot(rows, columns, index + 1)
         points = sorted((x for x in comparison.timings if x.error), key=lambda x: x.speedup)

@@ -1,7 +1,6 @@
 """A method compiled for a case. mixpert's programs return their outcome too, so `explain` need not compile another."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from .._lowering import own_settings, plan_call, platform_of
 from .._options import Options
 from .._prepare import unwrap
 from .._primitive import contraction_of, with_dots_replaced
+from .._stopwatch import timed
 from .._word_product import carrier, has_words, word_operands
 from .cases import Case
 from .methods import Method
@@ -39,14 +39,12 @@ def lower(method: Method, case: Case) -> Callable[[], Program]:
     product = _Ours(method.product) if isinstance(method.product, Options) else _Peer(method.product)
     with own_settings(), product.refusals():
         operands = jax.eval_shape(method.operands, *(jax.ShapeDtypeStruct(x, case.dtype) for x in case.operand_shapes))
-        start = time.perf_counter()
-        lowered = jax.jit(product.multiply).lower(*operands)
-    lowering_seconds = time.perf_counter() - start
+        lowered, lowering_seconds = timed(lambda: jax.jit(product.multiply).lower(*operands))
 
     def finish() -> Program:
-        start = time.perf_counter()
         with product.refusals():
-            return Program(method, lowered.compile(), product.explain, lowering_seconds + time.perf_counter() - start)
+            compiled, seconds = timed(lowered.compile)
+        return Program(method, compiled, product.explain, lowering_seconds + seconds)
 
     return finish
 

@@ -13,7 +13,7 @@ from jax import Array
 from .._double_word import DoubleWord
 from .._explanation import Explanation
 from .._lowering import own_settings
-from .._stopwatch import calls_to_fill, mean_seconds
+from .._stopwatch import calls_to_fill, in_turns
 from .cases import SHAPES, Case
 from .methods import BASELINE, CEILING, Method
 from .programs import Program, UnavailableError, lower
@@ -64,9 +64,6 @@ class Entrant(NamedTuple):
     error: float
     explanation: Explanation | None
 
-    def take_turn(self) -> float:
-        return mean_seconds(self.call, self.calls)
-
 
 def compare(
     case: Case, inputs: Sequence[str], methods: Mapping[str, Method], turns: int, seed: int
@@ -101,8 +98,8 @@ def warm_up(program: Program, a: Array, b: Array) -> Entrant:
 
 
 def take_turns(entrants: Mapping[str, Entrant], turns: int) -> list[Timing]:
-    rounds = [{name: entrant.take_turn() for name, entrant in entrants.items()} for _ in range(turns)]
-    times = {name: [seconds[name] for seconds in rounds] for name in entrants}
+    calls, repeats = [x.call for x in entrants.values()], [x.calls for x in entrants.values()]
+    times = dict(zip(entrants, in_turns(calls, repeats, turns), strict=True))
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     return [
         Timing(

@@ -1,15 +1,13 @@
 """`mixpert autotune`: check and time the kernels on this device, and keep the result."""
 
 import argparse
-import contextlib
-import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
 
 from .._autotune.sweep import Sweep, Trial, autotune, best_trials
 from .._autotune.workloads import CONFIGS
 from .._backends.catalog import KERNEL_NAMES
+from .._progress import shown_progress
 from . import FAILED
 from .options import positive_number, whole_number
 from .output import print_json
@@ -32,7 +30,15 @@ def run(args: argparse.Namespace) -> int:
     if args.size is not None and args.size > _LARGEST_SIZE:
         raise ValueError(f"--size {args.size} is too large. Use at most {_LARGEST_SIZE}.")
     names = list(dict.fromkeys(args.backend or KERNEL_NAMES))
-    with warnings.catch_warnings(record=True) as caught, _progress(args.seconds) as tell:
+    start = time.monotonic()
+    with warnings.catch_warnings(record=True) as caught, shown_progress() as progress:
+
+        def tell(trial: Trial) -> None:
+            """With the settings, so that a log keeps what an interrupted run found."""
+            spent = (time.monotonic() - start) / max(args.seconds, 1)
+            progress(f"{_described(trial)} {trial.settings.to_json()}", spent)
+
+        progress("Timing xla, the reference", 0)
         sweep = autotune(names, args.seconds, args.size, args.repeats, args.interpret, tell)
     for warning in caught:
         complain(f"warning: {warning.message}")
@@ -42,22 +48,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_fields(_fields(sweep, names))
     return FAILED if any(trial.outcome == "differs" for trial in sweep.trials) else 0
-
-
-@contextlib.contextmanager
-def _progress(seconds: int) -> Iterator[Callable[[Trial], None]]:
-    """A bar on a terminal. Elsewhere a line per trial, so that a log keeps what an interrupted run found."""
-    if not sys.stderr.isatty():
-        yield lambda trial: print(_described(trial), trial.settings.to_json(), file=sys.stderr, flush=True)
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    start = time.monotonic()
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("xla, the reference", total=seconds)
-        yield lambda trial: bar.update(task, completed=time.monotonic() - start, description=_described(trial))
 
 
 def _described(trial: Trial) -> str:

@@ -8,9 +8,11 @@ from pathlib import Path
 import jax
 
 from .._bench.cases import INPUTS, SHAPES, SMALLEST_SIZE, Case
+from .._bench.hardware import hardware
 from .._bench.methods import BASELINE, CEILING, methods
 from .._bench.timing import Comparison, compare
 from .._explanation import percentage
+from .._tables import grid
 from .options import add_backend, positive_number, whole_number
 from .output import output_file, print_json
 
@@ -62,16 +64,16 @@ def run(args: argparse.Namespace) -> None:
                 if not args.json:
                     _print(comparison)
         if args.json:
-            print_json({"device": device, "jax": jax.__version__, "comparisons": comparisons})
+            print_json({"device": device, "hardware": hardware(), "jax": jax.__version__, "comparisons": comparisons})
         if plot_file is not None:
             from .._bench.plot import save_plot
 
-            save_plot(comparisons, device, plot_file, args.plot.suffix[1:])
+            save_plot(comparisons, f"{hardware()}; jax {jax.__version__}", plot_file, args.plot.suffix[1:])
 
 
 def _print(comparison: Comparison) -> None:
-    rows = [("method", "ms", "spread", "speedup", "in INT8s", "error", "temp MB", "compile s", "ran")]
-    rows += [
+    header = "method", "ms", "spread", "speedup", "in INT8s", "error", "temp MB", "compile s", "ran"
+    rows = [
         (
             x.method,
             f"{x.seconds * 1e3:.2f}",
@@ -85,9 +87,7 @@ def _print(comparison: Comparison) -> None:
         )
         for x in comparison.timings
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(f"\n{comparison.title}; a, b and c take {comparison.array_bytes / 1e6:.0f} MB")
-    for name, *figures, ran in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ran, sep="  ")
+    print(grid(header, rows, figures=range(1, len(header) - 1)), flush=True)
     if comparison.unavailable:
         print(f"Not on this device: {', '.join(comparison.unavailable)}", flush=True)

@@ -14,7 +14,7 @@ from jax import Array
 from .. import Explanation, FallbackError, explain, matmul
 from .._bench.methods import proven_in_floats
 from .._explanation import describe_bound, percentage
-from .._stopwatch import mean_seconds
+from .._stopwatch import least_seconds
 from ..accuracy.reference import Errors, Reference
 from . import FAILED
 from .operands import Operands, add_operand_arguments, read_operands
@@ -123,11 +123,7 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
 
 def _timed(compute: Callable[[], Array]) -> tuple[Array, float]:
     """The result, and the best time of a few runs after the one that compiles."""
-    result = compute().block_until_ready()
-    timings: list[float] = []
-    while len(timings) < _TIMED_RUNS and sum(timings) <= _TIMING_SECONDS:
-        timings.append(mean_seconds(compute))
-    return result, min(timings)
+    return compute().block_until_ready(), least_seconds(compute, _TIMING_SECONDS, most=_TIMED_RUNS)
 
 
 def _print(summary: Summary) -> None:

@@ -3,31 +3,26 @@
 import argparse
 import contextlib
 import itertools
-import sys
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import platformdirs
-import rich.box
-import rich.progress
 from hypothesis.configuration import set_hypothesis_home_dir
-from rich.console import Console
-from rich.table import Column, Table
 
+from .._progress import Progress, shown_progress
+from .._tables import grid, line_width
 from ..accuracy import Beyond, BoundMap, Campaign, Diagnosis, attack_mixpert, beyond, bound_map, diagnose, tables
 from ..accuracy.beyond import standard_pairs
 from ..accuracy.campaign import TYPES
 from ..accuracy.grades import shape_for
-from ..accuracy.progress import Progress
 from ..accuracy.tables import Section
 from . import FAILED
 from .operands import add_operand_arguments, read_operands
 from .options import add_tolerance, config, positive_number, whole_number
 from .output import json_fields, output_file, print_json
 from .terminal import printable
-
-_PIPED_WIDTH = 120
 
 
 class _Part(NamedTuple):
@@ -56,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     make = _diagnosis if args.a is not None else _campaign if args.search is not None else _maps
     inputs = [spec for spec in (args.a, args.b) if spec is not None]
     with contextlib.nullcontext() if args.html is None else output_file(args.html, inputs) as file:
-        with _progress() as progress:
+        with shown_progress() as progress:
             record, parts = make(args, progress)
         if file is not None:
             file.write(_page(parts).encode())
@@ -116,38 +111,14 @@ def _diagnosis(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[
     return {"operands": operands.names, "notes": operands.notes, **json_fields(found)}, [_Part(found, sections)]
 
 
-@contextlib.contextmanager
-def _progress() -> Iterator[Progress]:
-    """A bar on a terminal. A log gets a line for each new activity."""
-    console, seen = Console(stderr=True), set()
-    columns = *rich.progress.Progress.get_default_columns()[:3], rich.progress.TimeElapsedColumn()
-    with rich.progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=1)
-
-        def show(activity: str, fraction: float) -> None:
-            bar.update(task, description=activity, completed=fraction)
-            if not console.is_terminal and activity not in seen:
-                seen.add(activity)
-                print(f"{fraction:4.0%} {activity}", file=sys.stderr)
-
-        yield show
-
-
 def _print(sections: Sequence[Section]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     for section in sections:
-        console.print(section.title, style="bold")
-        console.print(section.text)
+        print(section.title, textwrap.fill(section.text, line_width(), break_on_hyphens=False), sep="\n")
         if section.rows:
-            first, *others = section.header
-            columns = Column(first, overflow="fold"), *(Column(x, justify="right", overflow="fold") for x in others)
-            table = Table(*columns, box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-            for row in section.rows:
-                table.add_row(*row)
-            console.print(table)
+            print(f"\n{grid(section.header, section.rows, figures=range(1, len(section.header)))}")
         if section.code:
-            console.print(f"\n{section.code}", soft_wrap=True)
-        console.print()
+            print(f"\n{section.code}")
+        print()
 
 
 def _page(parts: Sequence[_Part]) -> str:

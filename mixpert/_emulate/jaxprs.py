@@ -10,6 +10,8 @@ import jax
 from jax import export
 from jax.extend import core, linear_util, source_info_util
 
+from .._folders import FOLDERS, PACKAGE
+
 Equation: TypeAlias = core.JaxprEqn
 Jaxpr: TypeAlias = Any
 """Open or closed. JAX 0.10 has a class for each."""
@@ -17,7 +19,7 @@ Atom: TypeAlias = Any
 Function: TypeAlias = Callable[..., Sequence[Any]]
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -158,7 +160,7 @@ def source_line(eqn: Equation) -> str:
     for frame in frames:
         if frame.file_name == os.path.join(os.path.dirname(__file__), "program.py") and outside:
             break  # the rest called the traced function
-        if not frame.file_name.startswith((_JAX_FOLDER, _OWN_FOLDER, "<frozen")):
+        if not frame.file_name.startswith((_JAX_FOLDER, *_OWN_FOLDERS, "<frozen")):
             outside.append(frame)
     best = min(outside, key=lambda frame: frame.file_name.startswith(_LIBRARY_FOLDERS), default=None)
     return f"{os.path.basename(best.file_name)}:{best.line_num}" if best else ""

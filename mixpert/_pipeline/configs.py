@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -49,10 +49,14 @@ def _useful_configs(scheme: str, problem: Problem) -> Sequence[Config]:
     return SCHEMES[scheme].useful_configs(problem.real_inner, is_complex=problem.parts == 2)
 
 
+def within(limit: float, configs: Sequence[Config], errors: Iterable[float]) -> list[Config]:
+    return [config for config, error in zip(configs, errors, strict=True) if error <= limit]
+
+
 def _first_adequate(useful: Sequence[Config], problem: Problem, tol: float, *, needs_proof: bool) -> int:
     """The index of the first that meets `tol`: on ordinary input if a proof will follow, and else on any."""
     errors = (_ordinary_errors if needs_proof else worst_errors)(useful, problem.real_inner)
-    return next(index for index, error in enumerate(errors) if problem.with_rounding(error) <= tol)
+    return useful.index(within(tol, useful, map(problem.with_rounding, errors))[0])
 
 
 @functools.lru_cache(maxsize=1024)

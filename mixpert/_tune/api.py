@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import jax
@@ -13,6 +13,7 @@ from .._emulate.program import Program, trace
 from .._emulate.sites import Site, Sites, list_sites
 from .._errors import PlanError, ToleranceError, check_choice
 from .._options import BackendName, BoundName, Options, SchemeName, tightest_tol
+from .._progress import shown_progress, silent
 from .bench import CostName, Metric, ProgramBench
 from .metric import relative_error
 from .search import Search, Trial
@@ -68,20 +69,20 @@ def tune(
     levels = _levels(sites, scheme, tolerances)
     allows_native = scheme not in ("limbs", "residues")
 
-    with _progress(progress) as report:
-        report("Running the reference", 0, 1)
+    with shown_progress() if progress else contextlib.nullcontext(silent) as report:
+        report("Running the reference", 0)
         bench = ProgramBench(programs, sites, options, metric or relative_error, cost)
         search = Search(bench, tol, levels, allows_native, _predecessors(list_sites(programs[0].jaxpr), sites), report)
         passed = search.run()
         if not passed:
             raise _unreachable(tol, min(trial.error for trial in search.trials.values()))
-        report("Compiling the plan", 0, 1)
+        report("Compiling the plan", 0)
         settings, error, seconds = _first_that_holds(bench, passed, tol)
         native = (None,) * len(sites)
         native_error, native_seconds = (error, seconds) if settings == native else bench.compiled(native)
         if allows_native and cost == "time" and native_error <= tol and native_seconds <= seconds:
             settings, error, seconds = native, native_error, native_seconds
-        report(f"Tuned {len(sites)} sites in {len(search.trials)} runs", 1, 1)
+        report(f"Tuned {len(sites)} sites in {len(search.trials)} runs", 1)
 
     chosen = bench.site_options(settings).values()
     return Plan(
@@ -184,23 +185,3 @@ def _unreachable(tol: float, best_error: float) -> ToleranceError:
 def _device(program: Program) -> str:
     devices = [device for x in program.inputs for device in x.devices()] or jax.devices()
     return str(devices[0].device_kind)
-
-
-@contextlib.contextmanager
-def _progress(is_shown: bool) -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and a line per stage in a log."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True, quiet=not is_shown)
-    # No thread redraws the bar, since it would disturb the timings.
-    bar = Progress(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
-    task = bar.add_task("")
-
-    def report(stage: str, done: int, total: int) -> None:
-        if not console.is_interactive and done < total and stage != bar.tasks[0].description:
-            console.print(stage)
-        bar.update(task, description=stage, completed=done, total=total, refresh=True)
-
-    with bar:
-        yield report

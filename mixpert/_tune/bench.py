@@ -21,7 +21,7 @@ from .._emulate.sites import Site
 from .._emulate.stepwise import Stepwise, run_dot
 from .._explanation import Explanation
 from .._options import Options, tightest_tol
-from .._stopwatch import mean_seconds
+from .._stopwatch import least_seconds
 from .reference import accurate_product, reference_run
 from .search import Probe, Setting, Settings, Trial
 
@@ -33,14 +33,6 @@ _TIMING_SECONDS = 0.02
 # A coarse setting can keep a loop from converging. A run fails once it has taken this many times the reference's steps.
 _MOST_STEPS_PER_STEP = 10
 _SPARE_STEPS = 100
-
-
-def least_seconds(fn: Callable[[], Any]) -> float:
-    """`fn` must be compiled already."""
-    timings: list[float] = []
-    while len(timings) < _FEWEST_TIMINGS or sum(timings) < _TIMING_SECONDS:
-        timings.append(mean_seconds(fn))
-    return min(timings)
 
 
 def operations_of(eqn: Equation, explanation: Explanation | None) -> int:
@@ -151,7 +143,7 @@ class ProgramBench:
                 by_text[text] = lowered.compile()
             call = functools.partial(by_text[text], *program.inputs)
             errors.append(self._error(call(), sample))
-            seconds += least_seconds(call)
+            seconds += least_seconds(call, _TIMING_SECONDS, _FEWEST_TIMINGS)
         return max(errors), seconds
 
     def _error(self, outputs: list[Any], sample: _Sample) -> float:
@@ -181,7 +173,8 @@ class ProgramBench:
         ran = explanation and (explanation.config, explanation.products, round(explanation.int8_share, 1))
         key = avals(eqn), str(eqn.params), ran
         if key not in self._seconds:
-            self._seconds[key] = least_seconds(lambda: multiply(lambda *operands: run_dot(*operands)[0]))
+            call = functools.partial(multiply, lambda *operands: run_dot(*operands)[0])
+            self._seconds[key] = least_seconds(call, _TIMING_SECONDS, _FEWEST_TIMINGS)
         return result, self._seconds[key], operations
 
 

@@ -5,8 +5,10 @@ rests on runs alone.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeAlias
+
+from .._progress import Progress, silent
 
 Setting: TypeAlias = float | None
 """A tolerance, or None for the native product."""
@@ -56,7 +58,7 @@ class Search:
         tolerances: Sequence[float],
         allows_native: bool,
         predecessors: Sequence[set[int]],
-        report: Callable[[str, int, int], None] = lambda stage, done, total: None,
+        report: Progress = silent,
     ) -> None:
         self.trials: dict[Settings, Trial] = {}
         self._bench, self._tol, self._tolerances, self._allows_native = bench, tol, tolerances, allows_native
@@ -104,7 +106,7 @@ class Search:
 
     def _probe(self, settings: Sequence[Setting]) -> None:
         for done, setting in enumerate(settings):
-            self._report("Costing each setting", done, len(settings))
+            self._report("Costing each setting", done / len(settings))
             if any(setting not in probes for probes in self._probes):
                 for known, found in zip(self._probes, self._bench.probe(setting), strict=True):
                     known[setting] = found
@@ -118,9 +120,7 @@ class Search:
     def _best_uniform(self) -> Trial | None:
         passing, failing = -1, len(self._tolerances)
         while failing - passing > 1:
-            self._report(
-                "Trying uniform settings", len(self._tolerances) + 1 - failing + passing, len(self._tolerances)
-            )
+            self._report("Trying uniform settings", 1 - (failing - passing - 1) / len(self._tolerances))
             middle = (passing + failing) // 2
             if self._passes(self._try(self._uniform(self._tolerances[middle]))):
                 passing = middle
@@ -146,7 +146,7 @@ class Search:
         finest = self._try(tuple(choices[0] for choices in self._choices))
         gains = []
         for site, probes in enumerate(self._probes):
-            self._report("Measuring each site's effect", site, len(self._sites))
+            self._report("Measuring each site's effect", site / len(self._sites))
             coarse = (self._lowered(site, start.settings) or start.settings)[site]
             added = probes[coarse].squared_error - probes[finest.settings[site]].squared_error
             trial = self._try((*finest.settings[:site], coarse, *finest.settings[site + 1 :]))
@@ -162,7 +162,7 @@ class Search:
         """Each site has as many turns as it has choices, of two runs at most, so the runs are linear in the sites."""
         turns = {site: len(choices) for site, choices in enumerate(self._choices)}
         while turns:
-            self._report("Lowering the costliest sites", len(self._sites) - len(turns), len(self._sites))
+            self._report("Lowering the costliest sites", 1 - len(turns) / len(self._sites))
             site = max(turns, key=lambda site: self._cost(site, best.settings))
             before = best
             if lowered := self._lowered(site, best.settings):
@@ -192,7 +192,7 @@ class Search:
         """Going site by site can spend the error where it saves little. Try what is predicted to be best overall."""
         anchor = best
         for done in range(_REBALANCING_RUNS):
-            self._report("Rebalancing", done, _REBALANCING_RUNS)
+            self._report("Rebalancing", done / _REBALANCING_RUNS)
             proposals = self._cheaper_proposals(anchor, best, self._choices)
             untried = [x for x in proposals if x.squared_error <= 1 and x.settings not in self.trials]
             if not untried:

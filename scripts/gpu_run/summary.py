@@ -4,10 +4,12 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mixpert._tables import grid
+
 from .jobs.bench import SIDE_BY_SIDE
 
 _FAULTS = ("failed", "differs", "crashed", "hung")
-_ROW = "  {:<24}{:>10}{:>8}{:>14}{:>22}{:>10}"
+_HEADER = "", "ms", "spread", "over highest", "over TF32x3, BF16x6", "error"
 
 
 def faults(steps: Mapping[str, Any]) -> Iterator[str]:
@@ -26,8 +28,7 @@ def summary(stored: Mapping[str, Any]) -> Iterator[str]:
             counts[" ".join(name.split()[:2])].update(x["outcome"] for x in step["items"].values() if "rates" not in x)
         if figures := step["items"].get(SIDE_BY_SIDE, {}).get("figures"):
             yield name
-            yield _ROW.format("", "ms", "spread", "over highest", "over TF32x3, BF16x6", "error")
-            yield from map(_row, figures)
+            yield grid(_HEADER, map(_row, figures), figures=range(1, len(_HEADER)))
     yield from (f"{name}: {', '.join(f'{n} {outcome}' for outcome, n in x.items())}" for name, x in counts.items())
     yield from (f"{name} was not tried: {reason}" for name, reason in setting["obstacles"].items())
     if stored["tuning"]:
@@ -35,10 +36,10 @@ def summary(stored: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"Fault in {fault}" for fault in faults(steps))
 
 
-def _row(x: Mapping[str, Any]) -> str:
+def _row(x: Mapping[str, Any]) -> tuple[str, ...]:
     def shown(key: str, form: str) -> str:
         return "" if x[key] is None else format(float(x[key]), form)
 
     name = x.get("peer") or f"{x['method']} on {x['backend']}"
     ratios = shown("speedup", ".2f"), shown("speedup_over_tf32x3_and_bf16x6", ".2f")
-    return _ROW.format(name, f"{1e3 * x['seconds']:.3f}", shown("spread", ".0%"), *ratios, shown("error", ".1e"))
+    return (name, f"{1e3 * x['seconds']:.3f}", shown("spread", ".0%"), *ratios, shown("error", ".1e"))

@@ -4,9 +4,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from reference import entrywise_error, normwise_error, random, rounded_product
-
 from mixpert.accuracy import Reference, reference
+from reference import entrywise_error, normwise_error, random, rounded_product
 
 F32 = np.finfo(np.float32)
 

@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-from reference import SHARED_DATA, forward_error, needs_data, random
-
 from mixpert.apps.linalg import lstsq
+from reference import SHARED_DATA, forward_error, needs_data, random
 
 A, B = random(0, (100, 70)), random(1, 100)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from mixpert.apps.neighbors import kmeans, knn, similarity
 from reference import random
 from scipy.spatial.distance import cdist
 from sklearn import datasets
@@ -11,7 +12,6 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from mixpert import Limbs, Residues
-from mixpert.apps.neighbors import kmeans, knn, similarity
 
 WINE = datasets.load_wine().data
 NORMAL = random(0, WINE.shape, np.float64)

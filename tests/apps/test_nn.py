@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import runpy
 import sys
@@ -12,11 +13,13 @@ from safetensors.numpy import save_file
 from sklearn.datasets import load_digits
 
 import mixpert
+from mixpert._emulate.plan import PlannedSite
 
 # A new JAX can come out before a Flax that imports with it.
 nn, nnx, optax = (pytest.importorskip(x, exc_type=ImportError) for x in ("mixpert.apps.nn", "flax.nnx", "optax"))
 
 SENTENCES = ["The cat sits outside.", "Integer units multiply matrices quickly.", "A naïve café in 東京", ""]
+VERSION_1 = Path(__file__).parents[1] / "mixpert" / "data" / "plan_version_1.json"
 TINY = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
 
 
@@ -120,6 +123,16 @@ def test_a_folder_that_is_not_a_bert_encoder_is_named(tmp_path):
     save_file({"other": np.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="has no tensor"):
         nn.Bert.load(tmp_path)
+
+
+def test_a_plan_brings_its_bound():
+    model = nn.Bert(nn.BertConfig(**TINY), rngs=nnx.Rngs(0), scheme="native")
+    ids = jnp.ones((1, 4), int)
+    graph, state = nnx.split(model)
+    found = mixpert.sites(lambda state: nnx.merge(graph, state)(ids, ids), state)
+    sites = tuple(PlannedSite.of(site, 1e-3) for site in found)
+    model.use(dataclasses.replace(mixpert.Plan.load(VERSION_1), sites=sites, bound="normwise"))
+    assert model.layers.attention.qkv.options["bound"] == "normwise"
 
 
 @pytest.fixture(scope="module")

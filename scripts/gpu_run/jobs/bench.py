@@ -18,6 +18,7 @@ from mixpert._bench.methods import BASELINE, methods
 from mixpert._bench.profile import profile
 from mixpert._bench.programs import Program, UnavailableError, lower
 from mixpert._bench.timing import Entrant, Timing, take_turns, warm_up
+from mixpert._stopwatch import mean_seconds
 
 from ..worker import Journal
 from .sweep import use_tuning
@@ -78,7 +79,7 @@ def compare(journal: Journal, entries: Sequence[Any], tuned: bool, turns: int, p
             continue
         on_xla = entrants.get(entry._replace(backend="xla").name, entrant)
         outcome = "done" if on_xla is entrant or _bits(on_xla) == _bits(entrant) else "differs"
-        journal.record(name, outcome, **entry.labels, seconds_alone=entrant.take_turn())
+        journal.record(name, outcome, **entry.labels, seconds_alone=mean_seconds(entrant.call, entrant.calls))
     journal.begin(SIDE_BY_SIDE, patience)
     labels = {name: entry.labels for name, entry in by_name.items()}
     settings = journal.results["tuning"] if tuned else None

@@ -1,19 +1,12 @@
-"""How long work says where it is, and how it uses more than one core."""
+"""How a report uses more than one core."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias, TypeVar
-
-Progress: TypeAlias = Callable[[str, float], object]
-"""Takes what is being done, and the fraction finished."""
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def silent(activity: str, fraction: float) -> None:
-    pass
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], done: Callable[[float], object]) -> list[Result]:
