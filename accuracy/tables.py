@@ -26,6 +26,17 @@ class Section(NamedTuple):
     code: str = ""
 
 
+GLOSSARY = Section(
+    "Words",
+    "A line is a row of a or a column of b. mixpert rounds each line to integers, and multiplies those exactly in "
+    "several INT8 products. A limb is one base-256 digit of such an integer: Limbs(3) cuts each into 3, and takes a "
+    "product for each of the 9 pairs, or only for the heaviest, as in products=6. A residue is the integer's remainder "
+    "after division by a number up to 256: Residues(8) has 8 such divisors, and takes a product for each. Either "
+    "choice is a configuration. A call takes the usual way if a few sums over each line prove tol, by the angle bound, "
+    "and else the careful way, which bounds each entry. What that cannot prove goes to the fallback, in floats.",
+)
+
+
 def number(value: float | None) -> str:
     return "none" if value is None else f"{value:.3g}" if value == 0 or 0.01 <= value < 1000 else f"{value:.1e}"
 

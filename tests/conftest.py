@@ -1,4 +1,10 @@
 import math
+import os
+from pathlib import Path
+
+# Workers, the processes that tests start, and later runs all share what has been compiled. JAX reads these on import.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import jax
 import pytest
@@ -15,6 +21,18 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("reference", "checks")
 
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
+
+# From jax 0.12, the second has no effect.
+UNOPTIMIZED = "--xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--unoptimized", action="store_true", help="compile up to three times as fast, to slower code")
+
+
+def pytest_configure(config):
+    if config.getoption("unoptimized") and UNOPTIMIZED not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} {UNOPTIMIZED}"
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -22,6 +22,17 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "manual"})
 
 
+def test_no_example_hides_from_that_test():
+    assert {kind for page in PAGES for kind in re.findall(r"```(\w+)", page.read_text())} == {"python", "sh"}
+
+
+def test_the_architecture_page_names_real_code():
+    named = re.findall(r"`(\w+)` in `([\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(named) > 10
+    for name, path in named:
+        assert re.search(rf"^(def|class) {name}\b", (ROOT / "mixpert" / path).read_text(), re.MULTILINE), (name, path)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -1,10 +1,12 @@
 """What a stranger gets from each way of installing."""
 
+import importlib
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,31 @@ import pytest
 import mixpert
 
 ROOT = Path(__file__).parents[1]
+SUBPACKAGES = "accuracy", "apps", "pallas_kernels"
+SOURCES = [x.relative_to(ROOT) for folder in ("mixpert", *SUBPACKAGES) for x in (ROOT / folder).rglob("*")]
+MODULES = {x if x.parts[0] == "mixpert" else "mixpert" / x for x in SOURCES if x.suffix == ".py"}
 
 
 def output_of(*command, **options):
     return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, **options).stdout
+
+
+def test_the_build_lists_every_package_and_needs_no_link():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {".".join(x.parent.parts) for x in MODULES}
+    assert not any((ROOT / x).is_symlink() for x in SOURCES)
+
+
+def test_a_checkout_finds_its_own_subpackages_with_nothing_installed():
+    script = f"import importlib.util as x; print(*(x.find_spec('mixpert.' + name).origin for name in {SUBPACKAGES}))"
+    found = output_of(sys.executable, "-S", "-c", script, cwd=ROOT)
+    assert found == " ".join(str(ROOT / name / "__init__.py") for name in SUBPACKAGES) + "\n"
+
+
+@pytest.mark.parametrize("name", SUBPACKAGES)
+def test_a_subpackage_cannot_be_loaded_under_a_second_name(name):
+    with pytest.raises(ImportError, match=f"as mixpert.{name}"):
+        importlib.import_module(name)
 
 
 def test_importing_changes_no_setting_and_loads_nothing_heavy():
@@ -60,9 +83,7 @@ print(mixpert.matmul(x, x)[0, 0])
 def test_an_installed_package_runs_the_main_job(route, tmp_path):
     pytest.importorskip("build")
     source, environment = tmp_path / "source", tmp_path / "environment"
-    shutil.copytree(
-        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
-    )
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
     if route == "git":
         for command in (
             ["init"],
@@ -83,6 +104,9 @@ def test_an_installed_package_runs_the_main_job(route, tmp_path):
     (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     python = environment / "bin" / "python"
     output_of(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", *requirement)
+
+    if route != "editable":
+        assert {x.relative_to(packages) for x in packages.rglob("*.py")} == MODULES
 
     outside = {"cwd": environment, "env": {**os.environ, "PYTHONPATH": ""}}
     summary = json.loads(

@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(record)
     else:
-        _print([section for part in parts for section in part.sections])
+        _print([tables.GLOSSARY, *(section for part in parts for section in part.sections)])
     return FAILED if any(part.found.violated for part in parts) else 0
 
 
@@ -124,7 +124,7 @@ def _print(sections: Sequence[Section]) -> None:
 def _page(parts: Sequence[_Part]) -> str:
     from ..accuracy import page, plots  # matplotlib is slow to import
 
-    contents: list[Section | plots.Plot] = []
+    contents: list[Section | plots.Plot] = [tables.GLOSSARY]
     for found, sections in parts:
         contents += sections
         if isinstance(found, BoundMap | Diagnosis):
