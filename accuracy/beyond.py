@@ -10,10 +10,10 @@ from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from .. import DoubleWord, Explanation, explain, matmul
-from .._progress import Progress, silent
 from . import families
 from .diagnosis import matrices
 from .grades import shape_for
+from .progress import Progress, silent
 from .reference import Errors, Reference
 from .strategies import Pair
 from .subjects import call_text, keeping

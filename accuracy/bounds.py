@@ -11,12 +11,11 @@ from jax.typing import DTypeLike
 
 from .._options import Options
 from .._pipeline.configs import check_config, choose_configs
-from .._progress import Progress, silent
 from .._schemes import SCHEMES, Config, Limbs
 from .grades import Grades, grade_together, shape_for
+from .progress import Progress, in_threads, silent
 from .searching import Finding, search_together
 from .subjects import Subject, fixed_bound, keeping, native_subjects, problem_of, refuse_exact_way
-from .threads import in_threads
 
 _USELESS_BOUND = 0.1
 # The MixPert paper's levels, with Limbs(2, 3) standing for its mirror image too, and all nine pairs.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._progress import Progress, silent
 from .._schemes import SCHEMES, Residues
+from .progress import Progress, silent
 from .searching import SHAPES, STRATEGIES, Finding, search_together
 from .strategies import (
     LARGE_SHAPE,

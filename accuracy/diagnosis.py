@@ -17,12 +17,11 @@ from .._api import check_shapes
 from .._options import Options
 from .._pipeline.configs import check_config, choose_configs
 from .._pipeline.overlap import PROOF_PRODUCTS
-from .._progress import Progress, silent
 from .._schemes import Config
+from .progress import Progress, in_threads, silent
 from .reference import Errors, Floats, Reference, is_violation
 from .subjects import call_text, keeping, native_subjects, problem_of, refuse_exact_way
 from .survey import Survey, Trial
-from .threads import in_threads
 
 _LINES_EXPLAINED = 10
 

@@ -92,6 +92,7 @@ class Subject:
     @classmethod
     def of_double_words(cls, **options: Any) -> "Subject":
         """Likewise, with each operand x as `DoubleWord(x, x * (0.45 * u))`, so that both of its words are full."""
+        options = {name: value for name, value in options.items() if value is not None}
         is_normwise = not Options(**options).needs_proof
         words = ", ".join(f"mixpert.DoubleWord({x}, {x} * (0.225 * np.finfo({x}.dtype).eps))" for x in "ab")
         name, answer = call_text(**options).replace("a, b", words, 1), functools.partial(_answer, options, _two_words)

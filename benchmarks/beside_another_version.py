@@ -26,9 +26,9 @@ def serve():
     import jax.numpy as jnp
     import numpy as np
     from emulate_compile import compile_seconds, shapes, transformer
-    from mixpert.apps import linalg
 
     import mixpert
+    from mixpert.apps import linalg
 
     def proven(a, b):
         return mixpert.matmul(a, b, tol=1e-6)

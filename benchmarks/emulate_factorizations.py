@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tinygp
-from mixpert.apps import linalg
 
 import mixpert
 from mixpert._stopwatch import median_seconds, timed
+from mixpert.apps import linalg
 
 DRAWS = 5  # of the data. One number's error is too much a matter of luck to compare
 

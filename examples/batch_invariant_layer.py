@@ -7,6 +7,7 @@ load changes. Under bound="normwise", a row is scaled on its own and summed in i
 import jax
 import numpy as np
 from flax import nnx
+
 from mixpert.apps import nn
 
 batch = jax.random.normal(jax.random.key(1), (64, 2048))

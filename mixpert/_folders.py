@@ -10,7 +10,8 @@ PACKAGE = Path(__file__).parent
 _IS_CHECKOUT = not (PACKAGE / "pallas_kernels" / "__init__.py").is_file()
 
 FOLDERS = {
-    name: (PACKAGE.parent if _IS_CHECKOUT else PACKAGE) / name for name in ("accuracy", "apps", "pallas_kernels")
+    name: (PACKAGE.resolve().parent if _IS_CHECKOUT else PACKAGE) / name
+    for name in ("accuracy", "apps", "pallas_kernels")
 }
 
 
@@ -24,5 +25,5 @@ class _Neighbours:
 
 
 def join_subpackages() -> None:
-    if _IS_CHECKOUT:
+    if _IS_CHECKOUT and _Neighbours not in sys.meta_path:
         sys.meta_path.insert(0, _Neighbours)  # ahead of an editable install, which may be of another checkout

@@ -14,35 +14,36 @@ def silent(activity: str, fraction: float) -> None:
 
 
 @contextlib.contextmanager
-def shown_progress() -> Iterator[Progress]:
-    """On standard error: a bar on a terminal, and in a log a line for each new activity."""
+def shown_progress(*, is_in_background: bool = True) -> Iterator[Progress]:
+    """On standard error: a bar on a terminal, and in a log a line for each new activity.
+
+    In the background, a thread redraws the bar and keeps other output above it. That would disturb a caller's timings.
+    """
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
 
     console, seen = Console(stderr=True), set()
-    columns = (
-        progress.BarColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-    )
-    # No thread redraws the bar, since it would disturb the timings.
     bar = progress.Progress(
-        *columns,
+        progress.BarColumn(20),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
         console=console,
-        auto_refresh=False,
+        expand=True,
         transient=True,
+        auto_refresh=is_in_background,
         redirect_stdout=False,
-        redirect_stderr=False,
+        redirect_stderr=is_in_background,
         disable=not (console.is_interactive or console.is_jupyter),
     )
     task = bar.add_task("", total=1)
 
     def show(activity: str, fraction: float) -> None:
         # The task never finishes, since that would stop its clock between two stages.
-        bar.update(task, description=activity, completed=min(fraction, 0.999), refresh=True)
+        bar.update(task, description=activity, completed=min(fraction, 0.999), refresh=not is_in_background)
         if bar.disable and activity not in seen:
             seen.add(activity)
-            print(activity, file=sys.stderr, flush=True)
+            print(f"{activity} ({fraction:.0%})" if fraction else activity, file=sys.stderr, flush=True)
 
     with contextlib.nullcontext() if bar.disable else bar:
         yield show

@@ -12,15 +12,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
-from mixpert.pallas_kernels import offline
-from mixpert.pallas_kernels.cards import H100, Card
-from mixpert.pallas_kernels.passes import count_passes
 
 import mixpert
 from mixpert._backends.catalog import KERNEL_NAMES
 from mixpert._lowering import plan_call
 from mixpert._options import Options
 from mixpert._primitive import contraction_of, with_dots_replaced
+from mixpert.pallas_kernels import offline
+from mixpert.pallas_kernels.cards import H100, Card
+from mixpert.pallas_kernels.passes import count_passes
 
 # Each with the usual way's number of INT8 products. A kernel back end runs them all in one launch.
 CASES: list[tuple[str, dict[str, Any], int]] = [

@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 from pathlib import Path
@@ -19,6 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("reference", "checks")
+
+gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and few of them are garbage
 
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
 

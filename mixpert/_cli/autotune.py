@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
         def tell(trial: Trial) -> None:
             """With the settings, so that a log keeps what an interrupted run found."""
-            spent = (time.monotonic() - start) / max(args.seconds, 1)
+            spent = min(1, (time.monotonic() - start) / max(args.seconds, 1))
             progress(f"{_described(trial)} {trial.settings.to_json()}", spent)
 
         progress("Timing xla, the reference", 0)

@@ -115,7 +115,8 @@ def _print(sections: Sequence[Section]) -> None:
     for section in sections:
         print(section.title, textwrap.fill(section.text, line_width(), break_on_hyphens=False), sep="\n")
         if section.rows:
-            print(f"\n{grid(section.header, section.rows, figures=range(1, len(section.header)))}")
+            figures = range(1, len(section.header))
+            print(f"\n{grid(section.header, section.rows, figures, line_width())}")
         if section.code:
             print(f"\n{section.code}")
         print()

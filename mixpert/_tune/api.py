@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
@@ -69,7 +70,7 @@ def tune(
     levels = _levels(sites, scheme, tolerances)
     allows_native = scheme not in ("limbs", "residues")
 
-    with shown_progress() if progress else contextlib.nullcontext(silent) as report:
+    with shown_progress(is_in_background=False) if progress else contextlib.nullcontext(silent) as report:
         report("Running the reference", 0)
         bench = ProgramBench(programs, sites, options, metric or relative_error, cost)
         search = Search(bench, tol, levels, allows_native, _predecessors(list_sites(programs[0].jaxpr), sites), report)
@@ -82,7 +83,8 @@ def tune(
         native_error, native_seconds = (error, seconds) if settings == native else bench.compiled(native)
         if allows_native and cost == "time" and native_error <= tol and native_seconds <= seconds:
             settings, error, seconds = native, native_error, native_seconds
-        report(f"Tuned {len(sites)} sites in {len(search.trials)} runs", 1)
+    if progress:
+        print(f"Tuned {len(sites)} sites in {len(search.trials)} runs", file=sys.stderr)
 
     chosen = bench.site_options(settings).values()
     return Plan(

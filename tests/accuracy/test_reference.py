@@ -4,8 +4,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from mixpert.accuracy import Reference, reference
 from reference import entrywise_error, normwise_error, random, rounded_product
+
+from mixpert.accuracy import Reference, reference
 
 F32 = np.finfo(np.float32)
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from checks import run
-from mixpert.accuracy import bounds, diagnose, diagnosis, subjects, tables
 from reference import SHARED_DATA, entrywise_error, needs_data, random
 
 import mixpert
 from mixpert._cli import main
 from mixpert._cli.files import read_array
+from mixpert.accuracy import bounds, diagnose, diagnosis, subjects, tables
 
 A, B = random(0, (24, 32)), random(1, (32, 20))
 CONFIGS = [mixpert.Limbs(2), mixpert.Residues(4), mixpert.Residues(5)]

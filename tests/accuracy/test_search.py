@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import find, settings
-from mixpert.accuracy import Reference, Subject, attack_mixpert, grade, search, strategies
 
 import mixpert
 from mixpert._arithmetic import floats, levels
 from mixpert._pipeline import angle, overlap
 from mixpert._schemes import limbs, residues
+from mixpert.accuracy import Reference, Subject, attack_mixpert, grade, search, strategies
 
 SHAPE = (4, 2, 256, 2)
 QUICK = settings(max_examples=300, phases=["generate"])

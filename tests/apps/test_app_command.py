@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mixpert.apps import linalg, workloads
 from reference import random
 
 from mixpert._cli import main
+from mixpert.apps import linalg, workloads
 
 
 def measured(capsys, *arguments):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from mixpert.apps.linalg import Status, cho_solve, cholesky
 from reference import SHARED_DATA, needs_data, random
+
+from mixpert.apps.linalg import Status, cho_solve, cholesky
 
 N = 70
 ROOT = random(0, (N, 2 * N), np.float64)

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-from mixpert.apps.linalg import lstsq
 from reference import SHARED_DATA, forward_error, needs_data, random
+
+from mixpert.apps.linalg import lstsq
 
 A, B = random(0, (100, 70)), random(1, 100)
 

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mixpert.apps.neighbors import kmeans, knn, similarity
 from reference import random
 from scipy.spatial.distance import cdist
 from sklearn import datasets
@@ -12,6 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from mixpert import Limbs, Residues
+from mixpert.apps.neighbors import kmeans, knn, similarity
 
 WINE = datasets.load_wine().data
 NORMAL = random(0, WINE.shape, np.float64)
@@ -38,7 +38,8 @@ def assert_same_clusters(points, init, **options):
     ours, theirs = kmeans(points, len(init), init=init, **options), KMeans(len(init), init=init, **options).fit(points)
     np.testing.assert_array_equal(ours.labels, theirs.labels_)
     np.testing.assert_allclose(ours.centers, theirs.cluster_centers_, rtol=1e-12, atol=1e-12)
-    assert ours.inertia == pytest.approx(theirs.inertia_, rel=1e-9)
+    # Its `inertia_` is that of its centres before they are moved back from the data's mean, which rounds them.
+    assert ours.inertia == pytest.approx(np.square(points - theirs.cluster_centers_[theirs.labels_]).sum(), rel=1e-9)
     assert ours.iterations == theirs.n_iter_
     assert ours.configs
     return ours

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from mixpert.apps.linalg import Status, solve
 from reference import SHARED_DATA, exact_product, forward_error, needs_data, random
 
 from mixpert import Limbs, Residues
+from mixpert.apps.linalg import Status, solve
 
 pytestmark = pytest.mark.usefixtures("x64")
 

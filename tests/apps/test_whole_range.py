@@ -13,6 +13,7 @@ from checks import slow, x64_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
+
 from mixpert.apps import _scaling
 from mixpert.apps._input import rounded
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 from mixpert._autotune import sweep, worker
 from mixpert._autotune.sweep import Trial, decide
@@ -15,6 +14,7 @@ from mixpert._backends.pallas import PallasBackend
 from mixpert._backends.tuning import Rates, Settings
 from mixpert._cli import main
 from mixpert._lowering import own_settings
+from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 RATES = Rates(1e-15, 2e-14, 3e-14, 4e-13, 5e-6)
 XLA_SECONDS = dict.fromkeys(CONFIGS, 10.0)

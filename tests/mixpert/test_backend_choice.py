@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import jax
 import pytest
-from mixpert.pallas_kernels import cards, pallas_route
-from mixpert.pallas_kernels.cards import A100, H100, Card, target_card
-from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 from mixpert._backends import choice, tuning
 from mixpert._backends.catalog import obstacle
 from mixpert._backends.tuning import Rates, Settings, Tuning
+from mixpert.pallas_kernels import cards, pallas_route
+from mixpert.pallas_kernels.cards import A100, H100, Card, target_card
+from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 TILES = Tiles(64, 64, 64, 4, 3, band=2)
 RATES = Rates(1e-15, 2e-14, 3e-14, 4e-13, 5e-6)

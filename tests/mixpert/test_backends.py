@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mixpert.pallas_kernels.cards import target_card
-from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 from mixpert._arithmetic import floats, wide
 from mixpert._backends import interface
@@ -20,6 +18,8 @@ from mixpert._backends.xla import XlaBackend
 from mixpert._pipeline.measure import measure
 from mixpert._schemes import residues
 from mixpert._schemes.common import NON_FINITE, NORM_BITS
+from mixpert.pallas_kernels.cards import target_card
+from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
 NAMES = ["xla", "xla as for a GPU", *KERNEL_NAMES]
 

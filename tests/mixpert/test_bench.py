@@ -59,6 +59,12 @@ def test_a_cpu_has_none_of_the_presets(capsys):
     assert left_out == "Not on this device: tf32, tf32x3, bf16x3, bf16x6"
 
 
+def test_a_narrow_terminal_splits_no_row(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    assert main([*SMALL, "--input", "normal", "--method", "limbs3"]) == 0
+    assert [row.split()[0] for row in capsys.readouterr().out.splitlines()[-3:]] == ["highest", "int8", "limbs3"]
+
+
 def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
     cold_and_then_warm = itertools.chain([5.0], itertools.repeat(0.003))
     monkeypatch.setattr(_stopwatch, "mean_seconds", lambda call: next(cold_and_then_warm))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import slow, x64_for
-from mixpert.apps.linalg import solve
 from reference import random
 
 import mixpert
 from mixpert import DoubleWord, Limbs, Residues
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
+from mixpert.apps.linalg import solve
 
 pytestmark = pytest.mark.direct
 

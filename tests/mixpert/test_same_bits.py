@@ -11,7 +11,6 @@ import jax
 import numpy as np
 import pytest
 from checks import check_promise, run, slow
-from mixpert.pallas_kernels.cards import target_card
 from reference import entrywise_error, fixed_operand, random
 
 import mixpert
@@ -23,6 +22,7 @@ from mixpert._options import Options
 from mixpert._pipeline import balance, panels, product
 from mixpert._pipeline.problem import Problem
 from mixpert._pipeline.setup import set_up
+from mixpert.pallas_kernels.cards import target_card
 
 PINNED = {
     "residues": (np.float32, {"scheme": "residues"}, "50000f8c74cb50e9"),

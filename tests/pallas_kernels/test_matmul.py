@@ -5,10 +5,10 @@ import functools
 import jax
 import numpy as np
 import pytest
-from mixpert.pallas_kernels.cards import target_card
 
 import mixpert
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
+from mixpert.pallas_kernels.cards import target_card
 
 CASES = {
     "normwise": (np.float32, {"bound": "normwise", "tol": 1e-6}),

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mixpert.pallas_kernels import offline
-from mixpert.pallas_kernels.cards import A10, A100, B200, H100, L4, RTX_PRO_6000
-from mixpert.pallas_kernels.machine_code import assemble
-from mixpert.pallas_kernels.passes import cheapest_path, count_passes
-from mixpert.pallas_kernels.tiles import PackTiles
 
 import mixpert
 from mixpert._autotune.workloads import candidates, workload
 from mixpert._backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
 from mixpert._backends.interface import ONE_PAIR, SIDES, Operand, Recipe
 from mixpert._backends.tuning import Settings
+from mixpert.pallas_kernels import offline
+from mixpert.pallas_kernels.cards import A10, A100, B200, H100, L4, RTX_PRO_6000
+from mixpert.pallas_kernels.machine_code import assemble
+from mixpert.pallas_kernels.passes import cheapest_path, count_passes
+from mixpert.pallas_kernels.tiles import PackTiles
 from scripts.count_passes import instructions_per_entry, usual_way
 
 pytestmark = [

@@ -3,10 +3,10 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mixpert.pallas_kernels.tiles import PackTiles, Tiles, tile_position
 
 from mixpert._backends.catalog import kernel_backend
 from mixpert._backends.interface import ONE_PAIR, Operand, Recipe
+from mixpert.pallas_kernels.tiles import PackTiles, Tiles, tile_position
 
 
 @pytest.mark.parametrize("band", [1, 3, 8])

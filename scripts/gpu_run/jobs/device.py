@@ -3,9 +3,9 @@
 import importlib.metadata
 
 import jax
-from mixpert.pallas_kernels.cards import target_card
 
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
+from mixpert.pallas_kernels.cards import target_card
 
 from ..worker import Journal
 

@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mixpert.pallas_kernels.cards import target_card
-
 from mixpert._autotune import worker
 from mixpert._autotune.sweep import Trial, decide
 from mixpert._autotune.workloads import candidates
@@ -17,6 +15,7 @@ from mixpert._backends.catalog import kernel_backend
 from mixpert._backends.kernels import KernelBackend
 from mixpert._backends.tuning import Rates, Settings
 from mixpert._lowering import own_settings
+from mixpert.pallas_kernels.cards import target_card
 
 from ..worker import Journal
 

@@ -1,9 +1,13 @@
-"""How a report uses more than one core."""
+"""How a report says where it is, and how it uses more than one core."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from .._progress import Progress, silent
+
+__all__ = ["Progress", "in_threads", "silent"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
