@@ -1,4 +1,4 @@
-"""Run a product once and check it against the reference."""
+"""Run a product once and check it against the reference, and mark the cases that take long."""
 
 import jax
 import numpy as np
@@ -8,6 +8,14 @@ from reference import default_tol, entrywise_error, normwise_error
 import mixpert
 
 slow = pytest.mark.slow
+
+
+def costly_case(*values, **options):
+    return pytest.param(*values, marks=[slow, pytest.mark.costly], **options)
+
+
+def costly_but(kept, cases):
+    return [case if case in kept else costly_case(case) for case in cases]
 
 
 def x64_for(dtype):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import costly_case
 from hypothesis import find, settings
 
 import mixpert
@@ -160,7 +161,7 @@ def aimed_at_the_angle_bound(dtype="float32", scheme="residues", examples=400):
     [
         ("float32", "residues"),
         ("float32", "limbs"),
-        ("complex64", "residues"),
+        costly_case("complex64", "residues"),
     ],
 )
 @pytest.mark.slow
@@ -198,7 +199,12 @@ def test_the_documented_bounds_hold_and_are_not_slack(config):
 @slow
 @pytest.mark.parametrize(
     ("scheme", "dtype"),
-    [("limbs", "float32"), ("residues", "float32"), ("residues", "float64"), ("limbs", "complex64")],
+    [
+        costly_case("limbs", "float32"),
+        ("residues", "float32"),
+        costly_case("residues", "float64"),
+        costly_case("limbs", "complex64"),
+    ],
 )
 def test_the_proven_bounds_hold_and_are_not_slack(scheme, dtype):
     """Together, the seeded minute of search. Its length is a count, so that every machine tries the same examples."""
@@ -224,6 +230,7 @@ def test_the_search_finds_a_second_rounding():
     assert finding.violation
 
 
+@slow
 def test_a_campaign_adds_up_its_searches(monkeypatch):
     def stand_in(**options):
         return dataclasses.replace(Subject.of_function(rounded_once), name=str(options))

@@ -122,6 +122,7 @@ def test_hermitian():
 @pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", ["bcsstk03", "nos3", "494_bus", "gr_30_30"])
+@pytest.mark.costly
 def test_real_matrices_meet_tol(name):
     own = scipy.io.mmread(SHARED_DATA / "mtx" / f"{name}.mtx", spmatrix=False).toarray()
     n = len(own)

@@ -36,6 +36,7 @@ def test_columns_in_any_units_give_the_same_bits():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("x64")
+@pytest.mark.costly
 def test_the_precision_is_raised_when_refinement_stalls():
     left, _, right = np.linalg.svd(A.astype(float), full_matrices=False)
     a = left * np.geomspace(1, 1e-10, 70) @ right

@@ -155,6 +155,7 @@ def test_bert_agrees_with_onnx_runtime(encoder):
 
 
 @pytest.mark.slow
+@pytest.mark.costly
 def test_tune_chooses_berts_settings(encoder):
     tuned = nn.SentenceEncoder(encoder.model.with_options(), encoder.tokenizer, encoder.pooling)
     plan = tuned.tune(SENTENCES, 1e-5, tolerances=[1e-6], progress=False)

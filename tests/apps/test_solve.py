@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
+from checks import costly_case
 from reference import SHARED_DATA, exact_product, forward_error, needs_data, random
 
 from mixpert import Limbs, Residues
@@ -79,7 +80,7 @@ def barely_refinable(seed, spread):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tol", [None, 1e-6])
+@pytest.mark.parametrize("tol", [None, costly_case(1e-6)])
 def test_factors_that_barely_serve_lose_no_digit_in_the_callers_units(tol):
     for seed in range(30):
         a, b = barely_refinable(seed, 10)
@@ -198,6 +199,7 @@ def test_the_updates_are_int8_products():
 @needs_data
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(SHARED_DATA.glob("mtx/*.mtx")), ids=lambda path: path.stem)
+@pytest.mark.costly
 def test_real_matrices_pass_hpl(path):
     own = scipy.io.mmread(path, spmatrix=False).toarray() * 1.0
     b = random(6, len(own), own.dtype)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from checks import slow, x64_for
+from checks import costly_case, slow, x64_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
@@ -19,7 +19,7 @@ from mixpert.apps._input import rounded
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
-TYPES = [np.float32, pytest.param(np.float64, marks=slow)]
+TYPES = [np.float32, costly_case(np.float64)]
 F32 = np.float32
 
 
@@ -57,7 +57,7 @@ def search(dtype, shapes, check):
     assert np.mean(judged) > 0.25
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", TYPES)
 def test_shifts_are_exact(dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
     x = np.ldexp(rng.uniform(-1, 1, 5000), rng.integers(info.minexp - info.nmant, info.maxexp, 5000)).astype(dtype)
@@ -85,7 +85,7 @@ def test_solves_error_holds_for_the_given_system(dtype):
 
 
 @slow
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(3, 2), (2, 3)])
 def test_lstsq_meets_the_normal_equations_of_the_given_problem(dtype, shape):
     def check(a, b):
@@ -123,7 +123,7 @@ def test_cho_solve_is_backward_stable_for_the_given_factor(dtype):
 
 
 @slow
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", TYPES)
 def test_choleskys_error_holds_for_the_given_matrix(dtype):
     def check(diagonal):
         roots = np.sqrt(abs(np.float64(diagonal)))
@@ -140,7 +140,8 @@ def test_choleskys_error_holds_for_the_given_matrix(dtype):
     search(dtype, [(3, 1)], check)
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e20), pytest.param(np.float64, 1e160, marks=slow)])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e20), costly_case(np.float64, 1e160)])
+@slow
 def test_a_right_side_that_scaling_by_rows_would_flush(dtype, size):
     with x64_for(dtype):
         result = solve(dtype([[size, 1], [size, -1]]), dtype([[1 / size], [-1 / size]]))
@@ -226,7 +227,7 @@ def without_subnormals(x):
 
 
 @slow
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", TYPES)
 def test_knn_finds_the_nearest_at_any_exponent(dtype):
     def check(points):
         points = without_subnormals(points) if dtype == np.float64 else np.where(abs(points) < 1e-30, 0, points)
@@ -243,7 +244,7 @@ def test_knn_finds_the_nearest_at_any_exponent(dtype):
 
 
 @slow
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", TYPES)
 def test_kmeans_labels_and_inertia_are_those_of_its_centres_at_any_exponent(dtype):
     def check(points):
         points = without_subnormals(points) if dtype == np.float64 else np.where(abs(points) < 1e-30, 0, points)

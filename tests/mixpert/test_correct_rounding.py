@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.io
-from checks import run, slow, x64_for
+from checks import costly_but, run, slow, x64_for
 from reference import SHARED_DATA, assert_same_bits, needs_data, random, rounded_product
 
 import mixpert
@@ -25,7 +25,10 @@ exact = functools.partial(mixpert.matmul, tol=0)
 def variants(*quick):
     types = np.float32, np.float64, np.complex64, np.complex128, jnp.bfloat16, np.float16
     names = {f"{np.dtype(x).name}-{scheme}": (x, scheme) for x in types for scheme in (None, "residues")}
-    cases = [pytest.param(*x, id=name, marks=() if name in quick else slow) for name, x in names.items()]
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(
+        ["complex128-None", "complex128-residues"], (slow, pytest.mark.costly)
+    )
+    cases = [pytest.param(*x, id=name, marks=marks.get(name, slow)) for name, x in names.items()]
     return pytest.mark.parametrize(("dtype", "scheme"), cases)
 
 
@@ -165,7 +168,7 @@ def test_long_sums_and_small_tiles(scheme, monkeypatch):
 
 
 @slow
-@pytest.mark.parametrize("name", KERNEL_NAMES)
+@pytest.mark.parametrize("name", costly_but(["triton"], KERNEL_NAMES))
 def test_kernels_give_the_same_answer(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)
@@ -175,6 +178,7 @@ def test_kernels_give_the_same_answer(name):
 
 
 @slow
+@pytest.mark.costly
 def test_a_config_fixes_the_most_residues():
     a, b = (scattered(x, -60, 60, 0) for x in pair(np.float64))
     ran = {count: run(a, b, tol=0, config=Residues(count)) for count in (18, 49)}
@@ -202,6 +206,7 @@ def real_pairs():
 
 @needs_data
 @slow
+@pytest.mark.costly
 def test_real_input():
     """Some lines of each product, brought to one shape for each type."""
     for a, b in real_pairs():

@@ -151,6 +151,7 @@ def test_non_finite_terms_reach_only_their_entries(shape, dtype):
         pytest.param(np.complex128, "aa92ac96fafecfd6", marks=slow),
     ],
 )
+@pytest.mark.rounding
 def test_pinned_hashes(dtype, expected):
     a, b = fixed_operand("a", dtype), fixed_operand("b", dtype)
     results = check_direct(a, b[:, :1]), check_direct(a.reshape(2, -1), b.reshape(-1, 2))

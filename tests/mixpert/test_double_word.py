@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import slow, x64_for
+from checks import costly_but, slow, x64_for
 from reference import random
 
 import mixpert
@@ -15,7 +15,7 @@ from mixpert import DoubleWord, Limbs, Residues
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
 from mixpert.apps.linalg import solve
 
-pytestmark = pytest.mark.direct
+pytestmark = [pytest.mark.direct, pytest.mark.rounding]
 
 matmul = jax.jit(mixpert.matmul, static_argnames=("tol", "bound", "scheme", "config", "backend"))
 _fractions = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
@@ -127,7 +127,7 @@ def test_products_keep_the_promise(dtype, scheme):
 
 
 @slow
-@pytest.mark.parametrize("name", KERNEL_NAMES)
+@pytest.mark.parametrize("name", costly_but(["pallas"], KERNEL_NAMES))
 def test_kernels_keep_it_too(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)

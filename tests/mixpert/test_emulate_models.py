@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import costly_but
 from programs import assert_all_emulated, assert_coarse, coarse, in_float64, relative_error
 from reference import random
 
@@ -93,7 +94,7 @@ def test_query_key_and_value_run_as_one():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", costly_but(["mlp"], MODELS))
 def test_int8_serves_and_agrees_with_float64(name):
     fn, *args = MODELS[name]()
     emulated = with_gradient(mixpert.emulate(fn))

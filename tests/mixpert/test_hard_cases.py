@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from checks import check_promise, run, slow
+from checks import check_promise, costly_case, run, slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import default_tol, entrywise_error, random
@@ -48,6 +48,9 @@ class Variant(NamedTuple):
         return random(seed, (N, N), self.dtype), random(seed + 1, (N, N), self.dtype)
 
 
+COSTLY = slow, pytest.mark.costly
+
+
 def _param(*variant, marks=()):
     return pytest.param(Variant(*variant), marks=marks, id="-".join(getattr(x, "__name__", x) for x in variant))
 
@@ -56,16 +59,16 @@ def _param(*variant, marks=()):
     scope="module",
     params=[
         _param(np.float32, "residues"),
-        _param(np.float32, "residues", "xla", "large", marks=slow),
+        _param(np.float32, "residues", "xla", "large", marks=COSTLY),
         _param(np.float32, "limbs"),
         _param(np.float64, "residues", marks=slow),
         _param(np.complex64, "residues", marks=slow),
-        _param(np.float64, "limbs", marks=slow),
-        _param(np.complex64, "limbs", marks=slow),
-        _param(np.complex128, "residues", marks=slow),
-        _param(np.complex128, "limbs", marks=slow),
-        _param(np.float32, "residues", "pallas", marks=slow),
-        _param(np.float32, "limbs", "pallas", marks=slow),
+        _param(np.float64, "limbs", marks=COSTLY),
+        _param(np.complex64, "limbs", marks=COSTLY),
+        _param(np.complex128, "residues", marks=COSTLY),
+        _param(np.complex128, "limbs", marks=COSTLY),
+        _param(np.float32, "residues", "pallas", marks=COSTLY),
+        _param(np.float32, "limbs", "pallas", marks=COSTLY),
     ],
 )
 def variant(request):
@@ -247,11 +250,12 @@ def test_the_largest_float_stays_finite_in_a_fixed_configuration(config):
     ("inner", "dtype", "scheme"),
     [
         (140_000, np.float32, "residues"),
-        *((inner, np.float32, "limbs") for inner in (45_000, 67_000, 140_000, 1_000_000)),
-        (1_000_000, np.float32, "residues"),
+        *((inner, np.float32, "limbs") for inner in (45_000, 140_000)),
+        *(costly_case(inner, np.float32, "limbs") for inner in (67_000, 1_000_000)),
+        costly_case(1_000_000, np.float32, "residues"),
         (140_000, np.float64, "residues"),
         (140_000, np.complex64, "residues"),
-        (67_000, np.complex64, "limbs"),
+        costly_case(67_000, np.complex64, "limbs"),
     ],
 )
 @pytest.mark.slow

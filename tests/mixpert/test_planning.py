@@ -31,7 +31,7 @@ def ordinary_pairs(lines, inner, dtype):
     return {name: (a.astype(dtype), b.astype(dtype)) for name, (a, b) in pairs.items()}
 
 
-@pytest.mark.parametrize("inner", [256, *(pytest.param(x, marks=slow) for x in (1024, 4096, 8192)), 16384])
+@pytest.mark.parametrize("inner", [256, *(pytest.param(x, marks=slow) for x in (1024, 4096, 8192, 16384))])
 def test_ordinary_input_takes_eight_products_on_the_usual_way(inner):
     for name, (a, b) in ordinary_pairs(64, inner, np.float32).items():
         explanation = check_promise(a, b, tol=1e-6, int8_share=1, jit=False)[1]
@@ -98,6 +98,7 @@ def test_attention():
 
 @slow
 @needs_data
+@pytest.mark.costly
 def test_sparse_matrices_from_applications():
     """Each is padded to one order, which changes no entry's promise."""
     paths = sorted((SHARED_DATA / "mtx").glob("*.mtx"))
@@ -137,6 +138,7 @@ def test_structured_input_stays_on_int8(a, b, share):
 
 
 @slow
+@pytest.mark.costly
 def test_the_backward_products_of_a_relu_classifier_with_padded_rows():
     x, w1, w2 = random(0, (N, 64)), random(1, (64, 128)) / 8, random(2, (128, 10))
     x[200:] = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, run, slow
+from checks import check_promise, costly_case, run, slow
 from reference import entrywise_error, fixed_operand, random
 
 import mixpert
@@ -37,11 +37,12 @@ PINNED = {
 @pytest.mark.parametrize(
     ("backend", "case"),
     [
-        *(pytest.param("xla", case, marks=slow if case == "float64" else ()) for case in PINNED),
+        *(pytest.param("xla", case, marks=slow if case in ("float64", "complex") else ()) for case in PINNED),
         *(pytest.param(name, case, marks=slow) for name in KERNEL_NAMES for case in ("fixed", "normwise")),
         *(pytest.param(name, "residues", marks=pytest.mark.gpu) for name in KERNEL_NAMES if target_card()),
     ],
 )
+@pytest.mark.rounding
 def test_pinned_hashes(backend, case):
     if backend != "xla" and (reason := obstacle(backend, target_card())):
         pytest.skip(reason)
@@ -92,7 +93,9 @@ def test_the_program_laid_out_for_a_gpu_gives_the_same_bits():
 
 
 @slow
-@pytest.mark.parametrize(("left", "right"), [((1001, 3), (3, 2)), ((2, 3), (3, 1001)), ((1001, 2, 3), (1001, 3, 2))])
+@pytest.mark.parametrize(
+    ("left", "right"), [((1001, 3), (3, 2)), costly_case((2, 3), (3, 1001)), costly_case((1001, 2, 3), (1001, 3, 2))]
+)
 def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
     monkeypatch.setattr("mixpert._pipeline.problem._FREE_LINE_BYTES", 0)
     a, b = random(0, left), random(1, right)
@@ -105,6 +108,7 @@ def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
 
 @slow
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from /proc")
+@pytest.mark.costly
 def test_many_calls_from_several_threads():
     cases = [
         (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 2 else {}) for n in range(1, 21)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, slow
+from checks import check_promise, costly_but, slow
 from reference import entrywise_error, random
 
 import mixpert
@@ -22,7 +22,7 @@ def test_empty_products():
 
 
 @slow
-@pytest.mark.parametrize("inner", SIZES)
+@pytest.mark.parametrize("inner", costly_but([9], SIZES))
 def test_every_small_shape(inner):
     pairs = [(random(m, (m, inner)), random(n + 10, (inner, n))) for m, n in itertools.product(SIZES, SIZES)]
     results = jax.jit(lambda pairs: [mixpert.matmul(a, b, config=Residues(9)) for a, b in pairs])(pairs)

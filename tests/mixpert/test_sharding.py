@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import slow
+from checks import costly_case, slow
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from reference import entrywise_error, random, rounded_product
@@ -63,8 +63,8 @@ def on_one_device(**options):
     return np.asarray(mixpert.matmul(A, B, fallback="raise", **options))
 
 
-def _case(devices, kind, placement):
-    return pytest.param(devices, kind, placement, marks=slow, id=f"{devices}-{kind.name}-{placement}")
+def _case(devices, kind, placement, *marks):
+    return pytest.param(devices, kind, placement, marks=[slow, *marks], id=f"{devices}-{kind.name}-{placement}")
 
 
 @pytest.mark.parametrize(
@@ -72,8 +72,8 @@ def _case(devices, kind, placement):
     [
         _case(8, AUTO, "rows and inner"),
         _case(4, EXPLICIT, "rows and columns"),
-        *(_case(*case) for case in zip((2, 4, 8, 2), [AUTO] * 4, PLACEMENTS, strict=False)),
-        *(_case(*case) for case in zip((8, 2, 1, 8), [EXPLICIT] * 4, PLACEMENTS, strict=False)),
+        *(_case(*case, pytest.mark.costly) for case in zip((2, 4, 8, 2), [AUTO] * 4, PLACEMENTS, strict=False)),
+        *(_case(*case, pytest.mark.costly) for case in zip((8, 2, 1, 8), [EXPLICIT] * 4, PLACEMENTS, strict=False)),
     ],
 )
 def test_a_proven_product(devices, kind, placement):
@@ -107,8 +107,8 @@ def test_every_placement_gives_the_same_bits(placement, devices, kind):
     ("placement", "options"),
     [
         ("rows and inner", {"config": Limbs(2)}),
-        pytest.param("rows and inner", {"tol": 1e-6}, marks=slow),
-        pytest.param("rows and columns", {"tol": 1e-6}, marks=slow),
+        costly_case("rows and inner", {"tol": 1e-6}),
+        costly_case("rows and columns", {"tol": 1e-6}),
     ],
 )
 def test_each_device_runs_its_own_kernel_on_an_explicit_mesh(placement, options):
@@ -214,7 +214,7 @@ def test_inside_shard_map_each_call_keeps_the_promise(backend):
 
 
 @slow
-@pytest.mark.parametrize(("backend", "check_vma"), [("xla", True), ("pallas", False)])
+@pytest.mark.parametrize(("backend", "check_vma"), [("xla", True), costly_case("pallas", False)])
 def test_prepare_and_a_warning_inside_shard_map(backend, check_vma):
     def product(x, w):
         prepared = mixpert.prepare(w, config=Limbs(4), backend=backend)

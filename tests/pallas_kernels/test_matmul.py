@@ -5,10 +5,13 @@ import functools
 import jax
 import numpy as np
 import pytest
+from checks import costly_case
 
 import mixpert
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
 from mixpert.pallas_kernels.cards import target_card
+
+pytestmark = pytest.mark.kernels
 
 CASES = {
     "normwise": (np.float32, {"bound": "normwise", "tol": 1e-6}),
@@ -40,17 +43,13 @@ def product(case, backend):
 # Interpreting is slow, so the kernels share out the cases. A GPU runs them all.
 INTERPRETED = [
     ("pallas", "proven"),
-    ("pallas", "float64"),
-    ("mosaic", "proven"),
-    ("mosaic", "float64"),
     ("mosaic", "careful"),
     ("triton", "careful"),
     ("triton", "float64"),
-    ("mosaic", "complex"),
-    ("mosaic", "limbs"),
     ("triton", "bfloat16"),
     ("triton", "complex"),
 ]
+COSTLY = [("pallas", "float64"), *(("mosaic", case) for case in ("proven", "float64", "complex", "limbs"))]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +57,7 @@ INTERPRETED = [
     [
         ("interpreter", "pallas", "limbs"),
         *(pytest.param("interpreter", *pair, marks=pytest.mark.slow) for pair in INTERPRETED),
+        *(costly_case("interpreter", *pair) for pair in COSTLY),
         *(pytest.param("gpu", name, case, marks=pytest.mark.gpu) for name in KERNEL_NAMES for case in CASES),
     ],
 )
