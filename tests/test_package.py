@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from checks import costly_case
 
 import mixpert
 
@@ -79,7 +80,7 @@ print(mixpert.matmul(x, x)[0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "sdist", "editable", "git"])
+@pytest.mark.parametrize("route", ["wheel", "sdist", "editable", costly_case("git")])
 def test_an_installed_package_runs_the_main_job(route, tmp_path):
     pytest.importorskip("build")
     source, environment = tmp_path / "source", tmp_path / "environment"

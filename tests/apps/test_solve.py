@@ -161,7 +161,7 @@ def test_bad_arguments(arguments, options, message):
         solve(*arguments, **options)
 
 
-@pytest.mark.parametrize(("scheme", "dtype"), [("native", np.complex128), (None, np.float32)])
+@pytest.mark.parametrize(("scheme", "dtype"), [costly_case("native", np.complex128), (None, np.float32)])
 @pytest.mark.slow
 def test_gradients_agree_with_jax(scheme, dtype):
     a, b = random(4, (6, 6), dtype) * 2.0 ** np.arange(6, dtype=np.float32), random(5, (6, 2), dtype)

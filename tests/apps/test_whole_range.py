@@ -86,7 +86,7 @@ def test_solves_error_holds_for_the_given_system(dtype):
 
 @slow
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", [(3, 2), (2, 3)])
+@pytest.mark.parametrize("shape", [(3, 2), costly_case((2, 3))])
 def test_lstsq_meets_the_normal_equations_of_the_given_problem(dtype, shape):
     def check(a, b):
         result = compiled(a, b)
@@ -174,7 +174,7 @@ def test_an_answer_that_underflows_is_named(call):
     [
         (solve, [[2, 1], [1, 3]]),
         (lstsq, [[2, 1], [1, 3], [1, -1]]),
-        (lstsq, [[2, 1, 1], [1, 3, -1]]),
+        costly_case(lstsq, [[2, 1, 1], [1, 3, -1]]),
         (cho_solve, [[2, 0], [1, 3]]),
     ],
 )

@@ -25,9 +25,8 @@ exact = functools.partial(mixpert.matmul, tol=0)
 def variants(*quick):
     types = np.float32, np.float64, np.complex64, np.complex128, jnp.bfloat16, np.float16
     names = {f"{np.dtype(x).name}-{scheme}": (x, scheme) for x in types for scheme in (None, "residues")}
-    marks = dict.fromkeys(quick, ()) | dict.fromkeys(
-        ["complex128-None", "complex128-residues"], (slow, pytest.mark.costly)
-    )
+    costly = "complex128-None", "complex128-residues", "complex64-None", "bfloat16-None", "float16-residues"
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(costly, (slow, pytest.mark.costly))
     cases = [pytest.param(*x, id=name, marks=marks.get(name, slow)) for name, x in names.items()]
     return pytest.mark.parametrize(("dtype", "scheme"), cases)
 

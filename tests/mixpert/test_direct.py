@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, run, slow, x64_for
+from checks import check_promise, costly_case, run, slow, x64_for
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from reference import default_tol, entrywise_error, fixed_operand, random
@@ -245,12 +245,12 @@ def test_inner_axes_that_merge_keep_their_order_on_a_mesh():
             for case in [
                 (np.float32, 1.2e-7, 300),
                 (np.float32, 1e-2, 8),
-                (np.float32, 1.2e-7, 140_000),
                 (np.float64, 1e-6, 300),
                 (np.complex64, None, 300),
-                (np.complex128, 2.3e-16, 40),
             ]
         ),
+        costly_case(np.float32, 1.2e-7, 140_000),
+        costly_case(np.complex128, 2.3e-16, 40),
     ],
 )
 def test_a_normwise_row_alone_has_the_bits_that_int8_gives_it_among_others(dtype, tol, inner):

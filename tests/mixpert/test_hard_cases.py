@@ -250,11 +250,11 @@ def test_the_largest_float_stays_finite_in_a_fixed_configuration(config):
     ("inner", "dtype", "scheme"),
     [
         (140_000, np.float32, "residues"),
-        *((inner, np.float32, "limbs") for inner in (45_000, 140_000)),
-        *(costly_case(inner, np.float32, "limbs") for inner in (67_000, 1_000_000)),
+        (140_000, np.float32, "limbs"),
+        *(costly_case(inner, np.float32, "limbs") for inner in (45_000, 67_000, 1_000_000)),
         costly_case(1_000_000, np.float32, "residues"),
         (140_000, np.float64, "residues"),
-        (140_000, np.complex64, "residues"),
+        costly_case(140_000, np.complex64, "residues"),
         costly_case(67_000, np.complex64, "limbs"),
     ],
 )

@@ -38,6 +38,7 @@ def test_ordinary_input_takes_eight_products_on_the_usual_way(inner):
         assert (explanation.way, explanation.products) == ("usual", 8), name
 
 
+@slow
 def test_normal_input_of_any_deviation_takes_the_usual_way():
     a, b = random(0, (64, 16384)), random(1, (16384, 64))
     for left, right in np.float32(np.exp2(np.random.default_rng(0).uniform(-8, 8, (12, 2)))):
@@ -157,6 +158,7 @@ def _with_one_unprovable_row():
     return a, b
 
 
+@slow
 def test_one_awkward_row_or_column_is_all_that_falls_back():
     a, b = _with_one_unprovable_row()
     by_row = check_promise(a, b, tol=1e-6)[1]

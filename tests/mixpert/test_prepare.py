@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, run, slow, x64_for
+from checks import check_promise, costly_but, run, slow, x64_for
 from reference import entrywise_error, random
 
 import mixpert
@@ -171,7 +171,7 @@ def test_other_misuse(weight):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", KERNEL_NAMES)
+@pytest.mark.parametrize("name", costly_but(["triton"], KERNEL_NAMES))
 def test_a_kernel_prepares_under_jit_with_x64_off(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)

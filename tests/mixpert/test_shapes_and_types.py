@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, costly_but, slow
+from checks import check_promise, costly_but, costly_case, slow
 from reference import entrywise_error, random
 
 import mixpert
@@ -35,10 +35,10 @@ def test_every_small_shape(inner):
     [
         ((1, 1), (1, 1)),
         ((2, 1, 7, 68), (3, 68, 61)),
-        ((7, 68), (68, 61)),
+        costly_case((7, 68), (68, 61)),
         ((2, 9), (9, 51_865)),
         ((9, 1), (1, 5)),
-        ((3, 2), (2, 1)),
+        costly_case((3, 2), (2, 1)),
         ((1, 5), (5, 3)),
     ],
 )

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import costly_but, costly_case, slow
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from reference import entrywise_error, random, rounded_product
@@ -94,7 +94,7 @@ def test_a_proven_product(devices, kind, placement):
 
 @slow
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
-@pytest.mark.parametrize("devices", [1, 2, 4, 8])
+@pytest.mark.parametrize("devices", costly_but([4], [1, 2, 4, 8]))
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_every_placement_gives_the_same_bits(placement, devices, kind):
     dot = functools.partial(mixpert.dot_general, config=Limbs(2))
@@ -120,7 +120,8 @@ def test_each_device_runs_its_own_kernel_on_an_explicit_mesh(placement, options)
 
 @slow
 @pytest.mark.parametrize(
-    ("kind", "placement"), [(AUTO, "rows and inner"), (EXPLICIT, "rows and inner"), (EXPLICIT, "columns")]
+    ("kind", "placement"),
+    [(EXPLICIT, "rows and inner"), costly_case(AUTO, "rows and inner"), costly_case(EXPLICIT, "columns")],
 )
 def test_correct_rounding_gathers_nothing(kind, placement):
     compiled, operands = compile_on(make_mesh(4, kind), placement, functools.partial(mixpert.dot_general, tol=0), A, B)
@@ -131,7 +132,7 @@ def test_correct_rounding_gathers_nothing(kind, placement):
 
 
 @slow
-@pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
+@pytest.mark.parametrize("kind", [AUTO, costly_case(EXPLICIT)])
 def test_double_words_have_the_same_bits_on_a_mesh(kind):
     a, mesh = mixpert.DoubleWord(A, A * 2.0**-26), make_mesh(4, kind)
     expected = mixpert.matmul(a, B)

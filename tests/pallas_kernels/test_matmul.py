@@ -44,12 +44,15 @@ def product(case, backend):
 INTERPRETED = [
     ("pallas", "proven"),
     ("mosaic", "careful"),
-    ("triton", "careful"),
     ("triton", "float64"),
     ("triton", "bfloat16"),
     ("triton", "complex"),
 ]
-COSTLY = [("pallas", "float64"), *(("mosaic", case) for case in ("proven", "float64", "complex", "limbs"))]
+COSTLY = [
+    ("pallas", "float64"),
+    ("triton", "careful"),
+    *(("mosaic", case) for case in ("proven", "float64", "complex", "limbs")),
+]
 
 
 @pytest.mark.parametrize(
