@@ -273,7 +273,7 @@ class Reference:
             np.where(self._finite, self._log_values, -np.inf),
             self._log_units,
             np.logaddexp2(self._log_subnormal_terms, log_underflow) + math.log2(_VIOLATION),
-            self._finite & ~is_finite,
+            np.where(self._finite, ~is_finite, np.isnan(c)),
             self._is_wrong_non_finite(c),
             float(info.eps),
             float(info.max),
@@ -297,7 +297,7 @@ class Comparison:
     log_values: Floats
     log_units: dict[str, Floats]
     log_excused: Floats  # what subnormal inputs and underflow may cost
-    overflowed: NDArray[np.bool_]
+    overflowed: NDArray[np.bool_]  # non-finite, in a way that an overflow of the finite terms would explain
     wrong_non_finite: NDArray[np.bool_]
     eps: float
     largest: float
@@ -319,8 +319,8 @@ class Comparison:
         log_allowed = np.log2(bound) + self.log_units[unit]
         log_excess = self.log_errors + np.log2(np.maximum(1 - _ratio(self.log_excused, self.log_errors), 0))
         may_overflow = np.logaddexp2(self.log_units["entrywise"], log_allowed) >= np.log2(self.largest) - 1e-12
-        ratios = np.where(self.overflowed & may_overflow, 0, _ratio(log_excess, log_allowed))
-        return np.where(self.wrong_non_finite & (unit == "entrywise"), np.inf, ratios)
+        ratios = np.where(self.wrong_non_finite & (unit == "entrywise"), np.inf, _ratio(log_excess, log_allowed))
+        return np.where(self.overflowed & may_overflow, 0, ratios)
 
     def ignoring_non_finite(self) -> "Comparison":
         """Without asking which of Inf, -Inf and NaN an entry with such terms is."""

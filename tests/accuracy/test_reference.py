@@ -66,6 +66,8 @@ def test_it_is_exact_where_float64_is_not():
         ([np.inf, 1], [-1, 1], [-np.inf], [np.inf, np.nan, 0]),
         ([np.inf, np.inf], [1, -1], [np.nan], [np.inf]),
         ([np.inf], [0], [np.nan], [0]),
+        ([np.inf, 2.0**64], [-1, 2.0**64], [-np.inf, np.nan], [np.inf, 0]),
+        ([np.inf, 2.0**64], [-1, 2.0**63], [-np.inf], [np.nan, np.inf, 0]),
     ],
 )
 def test_only_the_ends_of_the_range_are_excused(a, b, allowed, wrong):
