@@ -200,7 +200,7 @@ def test_the_tuning_follows_the_trials_so_far():
 @pytest.mark.slow
 def test_a_rehearsal_names_each_figure(out, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(out.parent / "cache"))
-    name = "bench float32 tall 32 xla"
+    name = "bench float32 tall 136 xla"
     monkeypatch.setattr(try_gpu, "narrowed", lambda stages, _: [[x] for y in stages for x in y if x.name == name])
     assert try_gpu.main(["--out", str(out), "--rehearse"]) == 0
     found = load(out, None)["steps"][name]["items"]["side by side"]["figures"]
@@ -210,3 +210,4 @@ def test_a_rehearsal_names_each_figure(out, monkeypatch):
         ("proven", "xla", False),
         ("limbs8", "xla", False),
     ]
+    assert [x["int8_share"] for x in found[2:]] == [1, 1]

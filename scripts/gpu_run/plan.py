@@ -36,7 +36,7 @@ REAL = Scale(
     patience=30,
 )
 REHEARSAL = Scale(
-    sizes=(32,),
+    sizes=(136,),  # much smaller, and xla takes the direct way, whose bits are not those of a kernel's INT8
     shapes=("tall",),
     apps={"similarity": 64},
     tests=("-m", "not gpu and not slow", "-k", "test_each_plane or test_each_group"),
