@@ -13,9 +13,9 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from .. import DoubleWord, explain, matmul
+from .._engines.problem import Problem
 from .._options import Options
 from .._pipeline.configs import normwise_error
-from .._pipeline.problem import Problem
 from .._pipeline.setup import takes_exact_way
 from .._schemes import Config
 from .reference import Comparison, Floats, Reference, Unit

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from .._arithmetic.levels import level_above, level_below, value_at
-from .._backends import choice
+from .._engines import choice
 from .._lowering import own_settings, platform_of
 from .._options import Options
 from .._pipeline.careful import BalancedPair

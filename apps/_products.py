@@ -11,7 +11,7 @@ import mixpert
 from mixpert.blocked.tiles import THIN
 
 Scheme: TypeAlias = Literal["limbs", "residues", "native"]
-Backend: TypeAlias = Literal["xla", "pallas", "mosaic", "triton"]
+Backend: TypeAlias = Literal["xla", "cpu", "pallas", "mosaic", "triton"]
 Config: TypeAlias = mixpert.Limbs | mixpert.Residues
 
 # Rounding errors partly cancel, so with this worst case in roundoffs a product is typically as good as a native one.

@@ -100,10 +100,16 @@ def fastest():
 
 
 def real_matrix(path):
-    matrix = scipy.io.mmread(path, spmatrix=False).toarray().astype(np.float64)
+    is_mat = path.suffix == ".mat"  # as SuiteSparse saves them
+    sparse = (
+        scipy.io.loadmat(path, spmatrix=False)["Problem"]["A"][0, 0]
+        if is_mat
+        else scipy.io.mmread(path, spmatrix=False)
+    )
+    matrix = sparse.toarray() * 1.0
     a = jnp.asarray(matrix)
     report(f"{path.stem} times itself, n={len(a)}", a, a)
-    if (matrix == matrix.T).all() and np.linalg.eigvalsh(matrix)[0] > 0:
+    if np.isrealobj(matrix) and (matrix == matrix.T).all() and np.linalg.eigvalsh(matrix)[0] > 0:
 
         def solve(a, b):
             return jax.scipy.sparse.linalg.cg(a, b, tol=0, maxiter=STEPS)[0]

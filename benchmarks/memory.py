@@ -1,10 +1,21 @@
-"""Temporary memory at awkward shapes, from the compiled program. Nothing runs.
+"""Temporary memory at awkward shapes.
+
+python benchmarks/memory.py [--resident]
+
+By default nothing runs, and the figure is that of the program compiled for `xla`. XLA cannot see what the compiled CPU
+engine allocates, so `--resident` runs `cpu` at smaller shapes, each in a fresh process on Linux. It reads how far the
+resident size peaks above what it was, less the result.
 
 The limit is 3 times the bytes of a, b and c, plus 64 MB. The exit status is 1 if a shape passes it.
 """
 
+import argparse
+import ctypes
 import functools
+import multiprocessing
+import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -53,24 +64,61 @@ CASES = [
     (1, 4096, 4096, 4096, "complex128", {"tol": 0}),
     *((*shape, dtype, {"words": 2}) for shape in EXACT_SHAPES for dtype in ("float32", "float64")),
 ]
+RESIDENT_SHAPES = (1, 512, 512, 512), (1, 1024, 1024, 1024), (1, 2048, 2048, 2048), (1, 4096, 40, 4096)
+RESIDENT_SHAPES += (1, 32, 300_000, 32), (2000, 64, 64, 64), (1, 4096, 4096, 1)
+RESIDENT_KINDS = [("float32", {}), ("float64", {"tol": 0}), ("float64", {"words": 2}), ("complex128", {})]
+RESIDENT_KINDS += [("float32", {"spread": 2}), ("bfloat16", {"spread": 2}), ("bfloat16", {"tol": 0})]
+RESIDENT_CASES = [(*shape, *kind) for shape in RESIDENT_SHAPES for kind in RESIDENT_KINDS]
+RESIDENT_CASES += [(1, 512, 512, 512, "float64", {"words": 2, "spread": 50})]
 
 
-def operand(shape, dtype, words=1):
-    word = jax.ShapeDtypeStruct(shape, dtype)
-    return word if words == 1 else jax.eval_shape(mixpert.DoubleWord, word)
+def compiled(operand, backend, batch, rows, inner, columns, dtype, options):
+    """`spread` makes the values `randn * exp(spread * randn)`, which takes the careful way or cuts lines."""
+    a, b = (operand((batch, *shape)) for shape in ((rows, inner), (inner, columns)))
+    own = {name: x for name, x in options.items() if name not in ("words", "spread")}
+    return jax.jit(functools.partial(mixpert.matmul, backend=backend, **own)).lower(a, b).compile(), a, b
+
+
+def planned_bytes(case):
+    def operand(shape):
+        word = jax.ShapeDtypeStruct(shape, case[4])
+        return jax.eval_shape(mixpert.DoubleWord, word) if "words" in case[5] else word
+
+    return compiled(operand, "xla", *case)[0].memory_analysis().temp_size_in_bytes
+
+
+def resident_bytes(case):
+    def operand(shape):
+        first, second = np.random.default_rng(0).standard_normal((2, *shape))
+        word = jax.numpy.asarray((first * np.exp(case[5].get("spread", 0) * second)).astype(case[4]))
+        return mixpert.DoubleWord(word, word * 2.0**-53) if "words" in case[5] else word  # so that they overlap
+
+    def status(name):
+        return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    jax.config.update("jax_enable_x64", True)
+    program, a, b = jax.block_until_ready(compiled(operand, "cpu", *case))
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what compiling has freed
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = status("VmRSS")
+    result = jax.block_until_ready(program(a, b))
+    return status("VmHWM") - before - sum(x.nbytes for x in jax.tree.leaves(result))
 
 
 def main() -> int:
-    worst = 0.0
-    for batch, rows, inner, columns, dtype, options in CASES:
-        words, own = options.get("words", 1), {name: x for name, x in options.items() if name != "words"}
-        with jax.enable_x64(True):
-            a, b = (operand((batch, *shape), dtype, words) for shape in ((rows, inner), (inner, columns)))
-            compiled = jax.jit(functools.partial(mixpert.matmul, **own)).lower(a, b).compile()
-        array_bytes = batch * (inner * (rows + columns) + rows * columns) * np.dtype(dtype).itemsize * words
-        ratio = (compiled.memory_analysis().temp_size_in_bytes - 64e6) / array_bytes
-        worst = max(worst, ratio)
-        print(f"{ratio:5.2f} times the arrays, plus 64 MB: {a.shape} @ {b.shape} {dtype} {options or ''}", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--resident", action="store_true")
+    is_resident, worst = parser.parse_args().resident, 0.0
+    jax.config.update("jax_enable_x64", True)
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+        cases = RESIDENT_CASES if is_resident else CASES
+        sizes = pool.imap(resident_bytes, cases) if is_resident else map(planned_bytes, cases)
+        for (batch, rows, inner, columns, dtype, options), size in zip(cases, sizes, strict=True):
+            values = batch * (inner * (rows + columns) + rows * columns) * options.get("words", 1)
+            ratio = (size - 64e6) / (values * np.dtype(dtype).itemsize)
+            worst = max(worst, ratio)
+            shape = f"{batch} x {rows} x {inner} x {columns}"
+            print(f"{ratio:6.2f} times the arrays, plus 64 MB: {shape}, {dtype} {options or ''}", flush=True)
     return int(worst > 3)
 
 

@@ -49,7 +49,7 @@ def matmul(  # type: ignore[misc]
         bound: "normwise" promises `tol * norm2(row) * norm2(column)` instead, and needs no proof.
         scheme: "limbs", "residues", or None for the cheaper. "fastest" may also pick the fallback, by device.
         config: A `Limbs` or `Residues` to run. Alone, it has only its normwise bound. With `tol`, it runs where proven.
-        backend: "xla", "pallas", "mosaic", "triton", or None for the best known on the device.
+        backend: "xla", "cpu", "pallas", "mosaic", "triton", or None for the best known on the device.
         fallback: Whether to "allow", "warn" or "raise" when floats recompute entries that INT8 cannot prove.
     """
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)

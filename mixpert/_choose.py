@@ -2,9 +2,9 @@
 
 from typing import Literal, TypeAlias
 
+from ._engines.problem import LONGEST_INNER
 from ._errors import check_choice, checked_integer
 from ._pipeline.configs import within, worst_errors
-from ._pipeline.problem import LONGEST_INNER
 from ._schemes import SCHEMES, Config, check_is_config, scheme_of
 
 Int8Scheme: TypeAlias = Literal["limbs", "residues"]

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from ._arithmetic.floats import real_type, widen
 from ._backends.sharded import Placement
-from ._pipeline.problem import Problem
+from ._engines.problem import Problem
 
 Axes: TypeAlias = Sequence[int]
 DimensionNumbers: TypeAlias = tuple[tuple[Axes, Axes], tuple[Axes, Axes]]

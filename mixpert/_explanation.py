@@ -9,15 +9,19 @@ import numpy as np
 from jax import Array
 
 from ._arithmetic.levels import value_at
+from ._engines.cpu.backend import CpuBackend
+from ._engines.cpu.engine import CpuEngine
+from ._engines.int8.schedule import Bands
+from ._engines.interface import Fitted
+from ._engines.product import compiles_spanned, engine_for
 from ._errors import FallbackError, FallbackWarning
 from ._options import BoundName, FallbackName, Options
-from ._pipeline.bands import Bands
 from ._pipeline.configs import normwise_error
 from ._pipeline.direct import direct_error
 from ._pipeline.outcome import NO_RUNG, USUAL_RUNG, Outcome
 from ._pipeline.overlap import PROOF_PRODUCTS
 from ._pipeline.setup import Setup
-from ._schemes import Config, Residues
+from ._schemes import Config, Residues, scheme_of
 
 Line: TypeAlias = tuple[int, int]
 """A flat batch index, and the index of a row or column."""
@@ -33,7 +37,8 @@ class Explanation:
     error_bound: Proven for every entry, in the unit that `bound` names.
     bound: "entrywise", relative to `|a| @ |b|`, or "normwise", relative to `norm2(row) * norm2(column)`.
     tol: The tolerance in force, or None under `config=` alone.
-    backend: The back end of the INT8 products.
+    backend: The back end. On "cpu", the first four fields are what INT8 units would have run for the same bits.
+    kernel: That of the compiled CPU engine, "portable", "avx2" or "vnni", or None if the engine did not multiply.
     fallback: "native", "float64", "trees" or "compensated", or None if nothing fell back.
     reason: Why, and what to try if INT8 did not serve.
     unproven_rows, unproven_columns: The lines that fell back for want of a proof.
@@ -48,6 +53,7 @@ class Explanation:
     bound: BoundName
     tol: float | None
     backend: str
+    kernel: str | None = None
     fallback: str | None
     reason: str
     unproven_rows: tuple[Line, ...]
@@ -62,10 +68,14 @@ class Explanation:
             "products": self.products,
             "int8_share": percentage(self.int8_share),
             "error_bound": describe_bound(self),
-            "backend": self.backend,
+            "backend": describe_backend(self),
             "reason": self.reason,
         }
         return "\n".join(f"{name:<12} {value}" for name, value in fields.items())
+
+
+def describe_backend(explanation: Explanation) -> str:
+    return explanation.backend + (f" ({explanation.kernel} kernel)" if explanation.kernel else "")
 
 
 def describe_bound(explanation: Explanation) -> str:
@@ -78,6 +88,20 @@ def describe_bound(explanation: Explanation) -> str:
 def percentage(share: float) -> str:
     """Rounded down, so that only the whole reads as 100%."""
     return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
+
+
+def _kernel(setup: Setup, outcome: Outcome, config: Config | None) -> str | None:
+    if not isinstance(setup.backend, CpuBackend):
+        return None
+    if setup.bands is not None and not setup.problem.is_empty:
+        return (
+            setup.backend.kernel if compiles_spanned(setup.problem, outcome.rung, is_direct=setup.is_direct) else None
+        )
+    if config is None:
+        return None
+    is_shared = setup.careful is not None and outcome.rung >= 0 and scheme_of(config).shares_code
+    size = Fitted(setup.careful.ladder if setup.careful and is_shared else [config], is_direct=setup.is_direct)
+    return setup.backend.kernel if isinstance(engine_for(setup.backend, setup.problem, size), CpuEngine) else None
 
 
 def _lines(mask: Array) -> tuple[Line, ...]:
@@ -110,6 +134,7 @@ def summarize(setup: Setup, options: Options, outcome: Outcome) -> Explanation:
         bound="entrywise" if setup.needs_proof else "normwise",
         tol=None if options.config and options.tol is None else options.tolerance(problem.result_type),
         backend=setup.backend.name,
+        kernel=_kernel(setup, outcome, config),
         fallback=fallback.name if fallback and share < 1 else None,
         reason=_reason(setup, options, outcome, config, share),
         unproven_rows=_lines(outcome.unproven_rows & ~outcome.non_finite_rows),
@@ -135,9 +160,9 @@ def _summarize_exact(setup: Setup, bands: Bands, options: Options, outcome: Outc
     else:
         reason = f"The lines were rounded as for {setup.usual}, whose normwise bound holds for any finite input."
     if setup.is_direct:
-        reason += " Packing cannot pay at this shape, so digits were multiplied. To run it on INT8, name a scheme."
+        reason += " Packing cannot pay at this shape, so INT8 was not used. To run it on INT8, name a scheme."
     elif pairs > 1:
-        reason += f" The lines span so many bits that it took {pairs} pairs of bands, each in {config}."
+        reason += f" The lines span so many bits that INT8 takes {pairs} pairs of bands, each in {config}."
     return Explanation(
         config=config,
         way="direct" if setup.is_direct else "usual" if is_rounded else "exact",
@@ -147,6 +172,7 @@ def _summarize_exact(setup: Setup, bands: Bands, options: Options, outcome: Outc
         bound="entrywise" if setup.needs_proof else "normwise",
         tol=None if options.config and options.tol is None else options.tolerance(problem.result_type),
         backend=setup.backend.name,
+        kernel=_kernel(setup, outcome, config),
         fallback=None,
         reason=reason,
         unproven_rows=(),

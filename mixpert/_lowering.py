@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +13,14 @@ from jax import Array, lax
 
 from ._arithmetic.levels import ZERO, level_below
 from ._contraction import Contraction
+from ._engines.choice import EXPORTED_CPU
 from ._explanation import Explanation, complain, summarize
 from ._options import Options
 from ._pipeline.outcome import Outcome, Product
 from ._pipeline.packing import Packing
 from ._pipeline.product import product
 from ._pipeline.setup import Setup, set_up
-from ._sharding import on_mesh
+from ._sharding import devices_of_program, on_mesh
 
 
 @contextlib.contextmanager
@@ -51,7 +53,6 @@ class Call:
     contraction: Contraction
     setup: Setup
     options: Options
-    platform: str
 
     @property
     def _allowed(self) -> np.ndarray:
@@ -69,7 +70,7 @@ class Call:
         setup = self.setup
         if self.options.fallback == "allow" or setup.problem.is_empty or setup.is_direct or setup.bands:
             # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
-            is_shared = self.platform == "cpu" and setup.backend.devices == 1 and setup.careful
+            is_shared = setup.backend.platform == "cpu" and setup.backend.devices == 1 and setup.careful
             return jnp.asarray(_shared_result(*arguments) if is_shared else _run(*arguments)[0])
         result, outcome = self.run_with_outcome(lhs, rhs, packing)
         tell = functools.partial(jax.debug.callback, self.complain, outcome)
@@ -103,7 +104,14 @@ class Call:
 def plan_call(contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int) -> Call:
     placement = contraction.layout.placement if contraction.layout else None
     setup = set_up(contraction.problem, options, platform, packing, devices, placement)
-    return Call(dataclasses.replace(contraction, widens=setup.bands is None), setup, options, platform)
+    return Call(dataclasses.replace(contraction, widens=setup.bands is None), setup, options)
+
+
+def target_of(context: Any, platform: str) -> tuple[str, int]:
+    """The platform of a lowering rule's program, and over how many devices XLA may still partition it."""
+    module = context.module_context
+    is_exported = platform == "cpu" and module.lowering_parameters.for_export
+    return EXPORTED_CPU if is_exported else platform, devices_of_program(module.axis_context)
 
 
 def platform_of(*arrays: Array) -> str:

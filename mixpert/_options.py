@@ -13,7 +13,7 @@ from ._schemes import Config, check_is_config
 
 BoundName: TypeAlias = Literal["entrywise", "normwise"]
 SchemeName: TypeAlias = Literal["limbs", "residues", "fastest"]
-BackendName: TypeAlias = Literal["xla", "pallas", "mosaic", "triton"]
+BackendName: TypeAlias = Literal["xla", "cpu", "pallas", "mosaic", "triton"]
 FallbackName: TypeAlias = Literal["allow", "warn", "raise"]
 
 

@@ -11,17 +11,21 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ._backends import choice
 from ._backends.interface import Backend, Side
+from ._backends.xla import XlaBackend
 from ._double_word import DoubleWord, refusal
+from ._engines import choice
+from ._engines.cpu.engine import CpuEngine
+from ._engines.int8.engine import recipe_for
+from ._engines.interface import Fitted
+from ._engines.problem import Problem
+from ._engines.product import engine_for
 from ._errors import check_choice
 from ._lowering import own_settings, platform_of
 from ._options import BackendName, BoundName, Options, SchemeName
 from ._pipeline.configs import choose_configs, normwise_error
-from ._pipeline.multiply import recipe_for
 from ._pipeline.packing import Packing, make_packing
-from ._pipeline.problem import Problem
-from ._pipeline.setup import takes_exact_way
+from ._pipeline.setup import is_long, takes_exact_way
 from ._schemes import Config
 from ._sharding import devices_of, packed_in_place
 from ._with_x64 import with_x64
@@ -98,10 +102,20 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
     problem = _problem(values, side)
     shape = (problem.rows, problem.inner) if side == "left" else (problem.inner, problem.columns)
 
-    def pack(values: Array) -> Packing:
+    def pack(values: Array, backend: Backend = backend) -> Packing:
         return make_packing(backend, problem, config, values.reshape(problem.batch, *shape), side, balanced=balanced)
 
-    return packed_in_place(pack if backend.name == "xla" else functools.partial(with_x64, pack), values, side)
+    def without_the_engine(values: Array) -> Packing:
+        """The compiled engine knows blank planes, and packs the floats itself."""
+        own = jax.eval_shape(pack, values)
+        blank = jnp.zeros(own.planes.shape, own.planes.dtype)
+        return replace(pack(values, XlaBackend()), planes=blank, backend=own.backend, engine=own.engine)
+
+    is_compiled = isinstance(engine_for(backend, problem, Fitted([config])), CpuEngine)
+    elsewhere = without_the_engine if is_compiled else pack
+    return packed_in_place(
+        pack if backend.name == "xla" else functools.partial(with_x64, pack, elsewhere), values, side
+    )
 
 
 def _packing(values: Array, side: Side, options: Options) -> Packing | None:
@@ -111,14 +125,23 @@ def _packing(values: Array, side: Side, options: Options) -> Packing | None:
     if options.needs_proof and options.config is None and options.scheme != "limbs":
         options = replace(options, scheme="residues")  # which allow for heavy tails in the other operand
     config, _ = choose_configs(problem, options)
-    backend = choice.resolve(options.backend, platform_of(values), devices_of(values))
-    if problem.is_empty or config is None or problem.inner > recipe_for(problem, [config], 0).longest_inner:
+    backend = choice.resolve(
+        options.backend, platform_of(values), devices_of(values), is_long=is_long(problem, options)
+    )
+    if problem.is_empty or config is None or problem.inner > recipe_for(problem, Fitted([config])).longest_inner:
         return None
-    pack = functools.partial(_compiled_packing, side=side, config=config, backend=backend, balanced=options.needs_proof)
+    pack = functools.partial(_compiled_packing, side=side, config=config, balanced=options.needs_proof)
+
+    def fits(backend: Backend) -> bool:
+        leaves = jax.tree.leaves(jax.eval_shape(functools.partial(pack, backend=backend), values))
+        return sum(x.size * x.dtype.itemsize for x in leaves) <= (_MOST_BYTES_PER_BYTE - 1) * values.nbytes
+
     with own_settings():
-        packed_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(pack, values)))
-        fits = packed_bytes <= (_MOST_BYTES_PER_BYTE - 1) * values.size * values.dtype.itemsize
-        return pack(values) if fits else None
+        # A packing changes bits, so `cpu` keeps one just where `xla` does, though its own planes may not fit.
+        if not fits(XlaBackend() if backend.name == "cpu" else backend):
+            return None
+        packing: Packing = pack(values, backend=backend)
+        return packing if fits(backend) else replace(packing, planes=None)
 
 
 def dense(x: Any) -> Array:
@@ -152,7 +175,7 @@ def _check_usable(prepared: Prepared, side: str, dtype: np.dtype[Any], options: 
         raise refuse('for the entrywise bound, so it is balanced and cannot serve bound="normwise" or config= alone')
     if (packing := prepared.packing) is None or options.tol == 0:
         return
-    if options.backend not in (None, packing.backend):
+    if options.backend not in (None, packing.backend) and {options.backend, packing.backend} != {"cpu", "xla"}:
         raise refuse(f"for backend={packing.backend!r}, not {options.backend!r}")
     if options.config not in (None, packing.config):
         raise refuse(f"as {packing.config}, not {options.config}")

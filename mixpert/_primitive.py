@@ -11,21 +11,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from ._contraction import Contraction, contraction
-from ._lowering import own_settings, plan_call, platform_of
+from ._lowering import own_settings, plan_call, platform_of, target_of
 from ._options import Options, WordOptions
 from ._pipeline.packing import Packing
 from ._pipeline.setup import check_options
-from ._sharding import devices_of, devices_of_program, layout_of
+from ._sharding import devices_of, layout_of
 
 product_p = core.Primitive("mixpert_dot_general")
 
 
 def bind(lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_params: dict[str, Any]) -> Array:
+    preferred = dot_params.get("preferred_element_type")
+    is_complex = any(jnp.issubdtype(jax.typeof(x).dtype, jnp.complexfloating) for x in (lhs, rhs))
+    if is_complex and preferred is not None and not jnp.issubdtype(preferred, jnp.complexfloating):
+        whole = dot_params | {"preferred_element_type": np.promote_types(preferred, np.complex64)}
+        return bind(lhs, rhs, options, packing, whole).real.astype(preferred)  # as `dot_general` gives
     leaves, structure = jax.tree.flatten(packing)
     result: Array = product_p.bind(lhs, rhs, *leaves, options=options, packing=structure, **dot_params)
     return result
@@ -115,7 +121,7 @@ def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packi
 
 def _lower(platform: str, ctx: Any, *operands: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
     lhs, rhs, *leaves = ctx.avals_in
-    devices = devices_of_program(ctx.module_context.axis_context)
+    platform, devices = target_of(ctx, platform)
     call = plan_call(
         contraction_of(lhs, rhs, options, dot_params), options, platform, jax.tree.unflatten(packing, leaves), devices
     )

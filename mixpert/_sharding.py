@@ -15,6 +15,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ._backends.interface import Side
 from ._backends.sharded import MeshAxes, Placement
+from ._backends.xla import Planar
 from ._contraction import Contraction, Layout
 from ._pipeline.outcome import Product
 from ._pipeline.packing import Packing
@@ -113,14 +114,22 @@ def packed_in_place(pack: Callable[[Array], Packing], values: Array, side: Side)
 
         return jax.tree.map(sharding, tree)
 
+    def plane_shardings(planes: Any) -> Any:
+        """Those of any other back end than `xla` lie on one device."""
+        if not isinstance(planes, Planar):
+            return shardings(planes)
+        return shardings(planes, *((last, first) if planes.transposed else (first, last)))
+
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         shapes = jax.eval_shape(pack, jax.ShapeDtypeStruct(values.shape, values.dtype))
     spread = dataclasses.replace(
         shardings(shapes),
         offsets=shardings(shapes.offsets, inner),
         scales=shardings(shapes.scales, lines),
-        planes=shardings(
-            shapes.planes, *((last, first) if getattr(shapes.planes, "transposed", False) else (first, last))
+        planes=jax.tree.map(
+            plane_shardings,
+            shapes.planes,
+            is_leaf=lambda x: isinstance(x, Planar),
         ),
     )
     with jax.sharding.use_abstract_mesh(mesh):

@@ -3,6 +3,7 @@
 A kernel's body is traced again when the caller's `jit` is lowered, and with x64 off it would lose its 64-bit integers.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from ._lowering import own_settings
+from ._lowering import own_settings, target_of
 
 _Tree = TypeVar("_Tree")
 _Flat = Callable[[Array], list[Array]]
@@ -21,36 +22,40 @@ _call_p = Primitive("mixpert_with_x64")
 _call_p.multiple_results = True
 
 
-def with_x64(function: Callable[[Array], _Tree], values: Array) -> _Tree:
-    """`function(values)`, with no derivative."""
+def with_x64(function: Callable[[Array], _Tree], elsewhere: Callable[[Array], _Tree], values: Array) -> _Tree:
+    """`function(values)`, with no derivative. A program that cannot call the compiled CPU engine runs `elsewhere`."""
     structure = jax.tree.structure(jax.eval_shape(function, values))
-    result: _Tree = jax.tree.unflatten(structure, _call_p.bind(values, flat=lambda x: jax.tree.leaves(function(x))))
+    flat = tuple(lambda x, own=own: jax.tree.leaves(own(x)) for own in (function, elsewhere))
+    result: _Tree = jax.tree.unflatten(structure, _call_p.bind(values, flat=flat))
     return result
 
 
-def _run(values: Array, *, flat: _Flat) -> list[Array]:
+def _run(values: Array, *, flat: Sequence[_Flat]) -> list[Array]:
     with own_settings():
-        return flat(values)
+        return flat[0](values)
 
 
-def _abstract_eval(values: Any, *, flat: _Flat) -> Any:
+def _abstract_eval(values: Any, *, flat: Sequence[_Flat]) -> Any:
     with own_settings():
-        return jax.make_jaxpr(flat)(values).out_avals
+        return jax.make_jaxpr(flat[0])(values).out_avals
 
 
-def _lower(context: Any, values: Any, *, flat: _Flat) -> Any:
+def _lower(platform: str, context: Any, values: Any, *, flat: Sequence[_Flat]) -> Any:
     with own_settings():
-        return mlir.lower_fun(flat, multiple_results=True)(context, values)
+        own = flat[target_of(context, platform) != ("cpu", 1)]
+        return mlir.lower_fun(own, multiple_results=True)(context, values)
 
 
-def _batch(_: Any, operands: Sequence[Array], axes: Sequence[int | None], *, flat: _Flat) -> tuple[Any, Any]:
+def _batch(_: Any, operands: Sequence[Array], axes: Sequence[int | None], *, flat: Sequence[_Flat]) -> tuple[Any, Any]:
     [axis] = axes
-    each = flat if axis is None else lambda x: lax.map(flat, jnp.moveaxis(x, axis, 0))  # not every kernel can be mapped
-    results = _call_p.bind(*operands, flat=each)
+    if axis is not None:  # not every kernel can be mapped
+        flat = tuple(lambda x, own=own: lax.map(own, jnp.moveaxis(x, axis, 0)) for own in flat)
+    results = _call_p.bind(*operands, flat=flat)
     return results, [None if axis is None else 0] * len(results)
 
 
 _call_p.def_impl(_run)
 _call_p.def_abstract_eval(_abstract_eval)
-mlir.register_lowering(_call_p, _lower)
+mlir.register_lowering(_call_p, functools.partial(_lower, "other"))
+mlir.register_lowering(_call_p, functools.partial(_lower, "cpu"), platform="cpu")
 batching.fancy_primitive_batchers[_call_p] = _batch

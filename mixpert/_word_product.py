@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from ._arithmetic.words import Words, normalized
+from ._arithmetic.words import Words
 from ._double_word import DoubleWord, own_words
 from ._options import Options, WordOptions
 from ._prepare import Prepared, dense
@@ -36,7 +36,7 @@ def word_operands(a: Any, b: Any) -> list[Operand]:
 @jax.jit
 def carrier(x: Operand) -> Array:
     """A double word as `high + 1j * low`, and a single one as it is."""
-    return lax.complex(*normalized(*x)) if len(x) == 2 else x[0]
+    return lax.complex(*x) if len(x) == 2 else x[0]
 
 
 def word_matmul(a: Operand, b: Operand, options: WordOptions) -> DoubleWord:

@@ -1,5 +1,4 @@
 import gc
-import math
 import os
 from pathlib import Path
 
@@ -11,7 +10,11 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mixpert._engines.cpu import library
 from mixpert._pipeline import direct
+
+# The tests need the compiled engine, and run it as the default on any processor. Those of `xla` name that.
+os.environ.setdefault(library.KERNEL_VARIABLE, library.loaded().kernel())
 
 # Seeded, and with no deadline, since the first example at a shape compiles.
 settings.register_profile(
@@ -43,7 +46,8 @@ def small_shapes_reach_int8(request):
     """Most tests use small shapes to stand for large ones, so only a module marked `direct` has the direct way."""
     if not request.node.get_closest_marker("direct"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(direct, "_reuse", lambda _: math.inf)
+            for name in ("suits_floats", "suits_digits", "suits_integers"):
+                patch.setattr(direct, name, lambda *_: False)
             yield
         return
     jax.clear_caches()  # what was compiled for the same shapes without it

@@ -66,6 +66,17 @@ def _nearest(x, dtype):
     return (-1 if x < 0 else 1) * (float(value(bits)) if bits <= top else np.inf)
 
 
+def nearest_words(x, dtype, count):
+    """Each is the float nearest to what those before it leave of the Fraction. Zeros follow one that is not normal."""
+    words = [0.0] * count
+    for index in range(count):
+        words[index] = float(x) if dtype == np.float64 and abs(x) < 2**1023 else _nearest(x, dtype)
+        if not float(ml_dtypes.finfo(dtype).smallest_normal) <= abs(words[index]) < np.inf:
+            break
+        x -= Fraction(words[index])
+    return words
+
+
 def rounded_product(a, b, dtype=None):
     """Each part of each entry is the float nearest the exact value, and an exact zero is +0."""
     dtype, a, b = np.dtype(dtype or np.asarray(a).dtype), _wide(a), _wide(b)

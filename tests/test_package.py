@@ -80,11 +80,14 @@ print(mixpert.matmul(x, x)[0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "sdist", "editable", costly_case("git")])
-def test_an_installed_package_runs_the_main_job(route, tmp_path):
+@pytest.mark.parametrize("route", ["wheel", "sdist", "no compiler", costly_case("editable"), costly_case("git")])
+def test_an_installed_package_runs_the_main_job(route, tmp_path, monkeypatch):
     pytest.importorskip("build")
+    has_compiler = route != "no compiler"
+    for name in () if has_compiler else ("CC", "CXX"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
     source, environment = tmp_path / "source", tmp_path / "environment"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*.so"))
     if route == "git":
         for command in (
             ["init"],
@@ -95,8 +98,10 @@ def test_an_installed_package_runs_the_main_job(route, tmp_path):
         requirement = [f"git+{source.as_uri()}"]
     elif route == "editable":
         requirement = ["--editable", source]
+    elif route == "no compiler":
+        requirement = [source]
     else:
-        output_of(sys.executable, "-m", "build", f"--{route}", "--no-isolation", "--outdir", tmp_path / "dist", source)
+        output_of(sys.executable, "-m", "build", f"--{route}", "-nx", "--outdir", tmp_path / "dist", source)
         requirement = list((tmp_path / "dist").iterdir())
 
     # The new environment borrows this one's dependencies, but not its copy of mixpert.
@@ -114,6 +119,13 @@ def test_an_installed_package_runs_the_main_job(route, tmp_path):
         output_of(environment / "bin" / "mixpert", "matmul", "--size", "64", "--bound", "normwise", "--json", **outside)
     )
     assert summary["explanation"]["int8_share"] == 1
+    assert summary["explanation"]["backend"] == ("cpu" if has_compiler else "xla")
+    if not has_compiler:
+        command = environment / "bin" / "mixpert", "matmul", "--size", "64", "--backend", "cpu"
+        assert (
+            "was not built. Run `pip install .`"
+            in subprocess.run(command, capture_output=True, text=True, **outside).stderr
+        )
     assert 0 < summary["mixpert"]["errors"]["normwise"] <= summary["explanation"]["error_bound"]
     script = """
 from importlib.util import find_spec

@@ -118,7 +118,7 @@ def _plan(products: Products, ranges: list[tuple[int, int]], inner: int, centred
     config = mixpert.exact_config(left, right, inner, products.scheme)
     # A limb stops at 126 to leave room for rounding. Bytes need none, and are their own limb on XLA's integer product.
     are_bytes = all(low >= -128 and high <= 127 for low, high in shifted) and inner <= _LONGEST_BYTE_SUM
-    if config.products > 1 and are_bytes and products.scheme != "residues" and products.backend in (None, "xla"):
+    if config.products > 1 and are_bytes and products.scheme != "residues" and products.backend in (None, "xla", "cpu"):
         return _Plan(offsets, Product(mixpert.Limbs(1), 0.0, None), np.int8)
     return _Plan(offsets, Product(config, 0.0, products.backend), floats)
 

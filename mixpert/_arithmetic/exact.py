@@ -3,16 +3,19 @@
 It is all integer arithmetic, since some devices flush subnormal floats.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .floats import bit_length, fields, integer_type, shift_left, shift_right
+from .floats import fields, shift_left, shift_right
+from .rounding import nearest, to_holder
 from .wide import leading_word
+
+_NOWHERE = -(1 << 20)  # the position of a digit that has not arrived
 
 
 class Unpacked(NamedTuple):
@@ -30,51 +33,18 @@ class Unpacked(NamedTuple):
         moved = shift_right(shift_left(self.significand, at), -at).astype(jnp.int32) & ~(-1 << count)
         return jnp.where(self.negative, -moved, moved)
 
+    def rounding_at(self, first: Array) -> Array:
+        """What rounding to the nearest multiple of `2**first`, ties to even, adds to the bits from there up."""
+        half = first - 1 - self.place
+        is_past_half = shift_left(shift_right(self.significand, half), half) != self.significand
+        return self.bits_from(first - 1, (is_past_half | (self.bits_from(first, 1) != 0)).astype(jnp.int32))
+
 
 def unpacked(values: Array) -> Unpacked:
-    if values.dtype == jnp.bfloat16:  # its subnormal numbers are float32's
-        values = lax.bitcast_convert_type(
-            lax.bitcast_convert_type(values, jnp.int16).astype(jnp.int32) << 16, jnp.float32
-        )
-    x = fields(values)
+    x = fields(to_holder(values))
     is_finite, top = x.field != 2 * x.bias + 1, jnp.maximum(x.field, 1) + (1 - x.bias)
     significand = jnp.where((x.field != 0) & is_finite, x.significand, x.significand - (1 << x.fraction_bits))
     return Unpacked(x.bits < 0, significand, top - (x.fraction_bits + 1), top, is_finite)
-
-
-def holder(dtype: DTypeLike) -> np.dtype[Any]:
-    """The type in which `nearest` returns a real `dtype`'s values."""
-    return np.dtype(np.float64 if np.dtype(dtype).itemsize == 8 else np.float32)
-
-
-def from_holder(values: Array, dtype: DTypeLike) -> Array:
-    if np.dtype(dtype) != jnp.bfloat16:
-        return values.astype(dtype)
-    return lax.bitcast_convert_type((lax.bitcast_convert_type(values, jnp.int32) >> 16).astype(jnp.int16), dtype)
-
-
-def nearest(head: Array, exponent: Array, dtype: DTypeLike) -> Array:
-    """The `dtype` nearest `head * 2**exponent`, ties to even, for an INT64 `head` within `2**62`."""
-    held, significand, place = holder(dtype), jnp.abs(head), exponent
-    for each in dict.fromkeys([np.dtype(dtype), held]):  # the second only moves the bits
-        significand, place = _on_grid(significand, place, jnp.finfo(each))
-    info, word = jnp.finfo(held), integer_type(held)
-    infinite_field = 2 * info.maxexp - 1
-    lower_field = jnp.minimum(place - (info.minexp - info.nmant), infinite_field - 1)  # the leading bit adds 1
-    bits = (lower_field.astype(jnp.uint64) << info.nmant) + significand.astype(jnp.uint64)
-    bits = jnp.where(significand == 0, 0, jnp.minimum(bits, infinite_field << info.nmant)).astype(word)
-    return lax.bitcast_convert_type(jnp.where(head < 0, bits | int(np.iinfo(word).min), bits), held)
-
-
-def _on_grid(magnitude: Array, exponent: Array, info: Any) -> tuple[Array, Array]:
-    """Rounded to the type's precision at that size: a significand, and the exponent of its last bit."""
-    length = bit_length(magnitude)
-    place = jnp.maximum(exponent + length - 1, info.minexp) - info.nmant
-    raised = shift_left(magnitude, 63 - length).astype(jnp.uint64)
-    dropped = place - exponent + 63 - length
-    width = jnp.minimum(dropped, 63).astype(jnp.uint64)
-    rounded = (raised + ((jnp.ones_like(width) << (width - 1)) - 1) + ((raised >> width) & 1)) >> width
-    return jnp.where(dropped > 63, 0, rounded).astype(jnp.int64), place
 
 
 def balanced(total: Array, bits: int) -> Array:
@@ -90,45 +60,54 @@ def carry(total: Array, bits: int) -> Array:
 class Leading(NamedTuple):
     """All that rounding needs of a long integer whose `balanced` digits arrive lightest first.
 
-    A nonzero digit outweighs all those under it. So it keeps the heaviest one, a few under that, and in front of
-    those the heaviest nonzero digit among the rest, which stands for the rest by its sign.
+    A nonzero digit outweighs all those under it. So a word is set by a *window* of the few places from the heaviest
+    nonzero digit down, and by the sign of the next nonzero one. This keeps that many nonzero digits for each word.
     """
 
-    digits: tuple[Array, ...]
-    position: Array  # of the last, which is not zero unless all are
+    digits: tuple[Array, ...]  # lightest first, after zeros while there are too few
+    positions: tuple[Array, ...]
 
     @classmethod
-    def zero(cls, shape: tuple[int, ...], precision: int, bits: int) -> Self:
-        """With at least 2 bits more than `precision` above the rest."""
-        zeros = jnp.zeros(shape, jnp.int32)
-        return cls((zeros,) * (-(-(precision + 3) // bits) + 2), zeros)
+    def zero(cls, shape: tuple[int, ...], dtype: DTypeLike, words: int, bits: int) -> Self:
+        count = words * _window(dtype, bits) + 1
+        return cls((jnp.zeros(shape, jnp.int32),) * count, (jnp.full(shape, _NOWHERE, jnp.int32),) * count)
 
     def followed_by(self, digits: Sequence[Array], first: Array) -> "Leading":
         """`first` is the position of the lightest of these digits."""
-
-        def pushed(window: Sequence[Array], digit: Array) -> tuple[Array, ...]:
-            return jnp.where(window[1] != 0, window[1], window[0]), *window[2:], digit
-
-        def chosen(condition: Array, xs: Sequence[Array], ys: Sequence[Array]) -> tuple[Array, ...]:
-            return tuple(jnp.where(condition, x, y) for x, y in zip(xs, ys, strict=True))
-
-        best, position = self
-        latest = best
-        for zeros in range(1, len(best)):  # the zero digits since its last
-            latest = chosen(first - position > zeros, pushed(latest, jnp.zeros_like(position)), latest)
         for index, digit in enumerate(digits):
-            latest = pushed(latest, digit)
-            best, position = chosen(digit != 0, latest, best), jnp.where(digit != 0, first + index, position)
-        return Leading(best, position)
+            self = self._where(digit != 0, Leading((*self.digits[1:], digit), (*self.positions[1:], first + index)))
+        return self
 
-    def rounded(self, exponent: Array, bits: int, dtype: DTypeLike, words: int) -> list[Array]:
-        """The float nearest the integer times `2**exponent`. A second word is the one nearest what that leaves."""
-        exponent = exponent + (self.position + 1 - len(self.digits)) * bits
-        digits = [x.astype(jnp.int64) for x in self.digits]
-        high = nearest(*leading_word(digits, exponent, bits), dtype)
+    def rounded(self, exponent: Array, dtype: DTypeLike, words: int, bits: int) -> list[Array]:
+        """The float nearest the integer times `2**exponent`, and then each the nearest to what those before it leave.
+
+        After a word that is not a normal number, the others are +0.
+        """
+        length = _window(dtype, bits)
+        first = self.positions[-1] + (1 - length)
+        heaviest = list(zip(*self, strict=True))[-length - 1 :]
+        window = [sum(jnp.where(at == first + i, x, 0) for x, at in heaviest[i + 1 :]) for i in range(length)]
+        rest = functools.reduce(lambda rest, x: jnp.where(x[1] < first, x[0], rest), heaviest, jnp.zeros_like(first))
+        digits = [jnp.asarray(x, jnp.int64) for x in (rest, *window)]
+        word = nearest(*leading_word(digits, exponent + (first - 1) * bits, bits), dtype)
         if words == 1:
-            return [high]
-        taken = unpacked(lax.optimization_barrier(high))
-        left = [x - taken.bits_from(exponent + index * bits, bits) for index, x in enumerate(digits)]
-        low = nearest(*leading_word(left, exponent, bits), dtype)
-        return [high, jnp.where(taken.is_finite, low, 0)]
+            return [word]
+
+        taken, left, total = unpacked(word := lax.optimization_barrier(word)), [], jnp.zeros_like(digits[0])
+        for index, digit in enumerate(digits[1:]):
+            total = digit - taken.bits_from(exponent + (first + index) * bits, bits) + carry(total, bits)
+            left.append(balanced(total, bits))
+        for _ in range(length):
+            self = self._where(self.positions[-1] >= first, Leading(*((x[0], *x[:-1]) for x in self)))
+        lighter = Leading(*(x[length:] for x in self)).followed_by(left, first)
+        is_normal = taken.is_finite & (jnp.abs(word) >= jnp.finfo(dtype).smallest_normal)
+        return [word, *(jnp.where(is_normal, x, 0) for x in lighter.rounded(exponent, dtype, words - 1, bits))]
+
+    def _where(self, condition: Array, other: "Leading") -> "Leading":
+        pairs = (zip(xs, ys, strict=True) for xs, ys in zip(other, self, strict=True))
+        return Leading(*(tuple(jnp.where(condition, x, y) for x, y in pair) for pair in pairs))
+
+
+def _window(dtype: DTypeLike, bits: int) -> int:
+    """Enough places for 2 bits more than the type has, however small the heaviest digit is."""
+    return -(-(int(jnp.finfo(dtype).nmant) + 4) // bits) + 1

@@ -3,6 +3,7 @@
 Float32 needs only 32-bit integers here. Shift amounts are always clamped, since a GPU leaves wider shifts undefined.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -47,6 +48,17 @@ def unit_roundoff(dtype: DTypeLike) -> float:
 
 def real_parts(values: Array) -> tuple[Array, ...]:
     return (lax.real(values), lax.imag(values)) if jnp.iscomplexobj(values) else (values,)
+
+
+def terms_by_part(multiply: Callable[[Array, Array], Array], x: Sequence[Array], y: Sequence[Array]) -> list[Array]:
+    """The product of two real or complex values, each as its parts. Inf and NaN stay in the part that they reach."""
+    if len(x) == 1:
+        return [multiply(x[0], y[0])]
+    return [multiply(x[0], y[0]) - multiply(x[1], y[1]), multiply(x[0], y[1]) + multiply(x[1], y[0])]
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else lax.complex(*parts)
 
 
 def exponent_bias(dtype: DTypeLike) -> int:
@@ -145,38 +157,8 @@ def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[
     return [jnp.where(x.negative, -digit, digit) for digit in digits]
 
 
-def compose(head: Array, exponent: Array, dtype: DTypeLike) -> Array:
-    """Round `head * 2**exponent` to `dtype`, with a relative error of at most one unit roundoff.
-
-    A magnitude just past the largest float, up to the next power of two, gives that float: it is within one roundoff,
-    and it is what the largest float itself becomes when it is rounded to fewer bits.
-    """
-    info = jnp.finfo(dtype)
-    word = integer_type(dtype)
-    implicit_bit, infinite_field = 1 << info.nmant, (1 << info.nexp) - 1
-    magnitude = jnp.abs(head)
-    rounded = _float64_bits(magnitude) if info.bits == 64 else lax.bitcast_convert_type(magnitude.astype(dtype), word)
-    lower_field = (rounded >> info.nmant).astype(jnp.int32) + (exponent - 1)  # the implicit bit adds the 1 back
-    significand = shift_right(rounded & (implicit_bit - 1) | implicit_bit, -lower_field)
-    bits = (jnp.minimum(jnp.maximum(lower_field, 0), infinite_field - 1).astype(word) << info.nmant) + significand
-
-    saturates = bit_length(magnitude - 1) + exponent <= info.maxexp
-    bits = jnp.minimum(bits, (infinite_field << info.nmant) - saturates.astype(word))
-    sign = (head >> (8 * head.dtype.itemsize - 1)).astype(word) & int(np.iinfo(word).min)
-    return lax.bitcast_convert_type(jnp.where(head == 0, jnp.zeros_like(bits), bits | sign), dtype)
-
-
-def _float64_bits(magnitude: Array) -> Array:
-    """Of the float64 nearest a positive INT64, ties to even, without the conversion that most GPUs are slow at."""
-    length = bit_length(magnitude).astype(jnp.int64)
-    fraction = (magnitude << (63 - length)) - (1 << 62)  # the 62 bits under the leading one, of which 52 stay
-    # Just under half of the last place, or half if that is odd. A carry goes on into the exponent, whose bias is 1023.
-    rounding = (1 << 9) - 1 + ((fraction >> 10) & 1)
-    return ((length - 1 + 1023) << 52) + ((fraction + rounding) >> 10)
-
-
 def narrow(values: Array, dtype: DTypeLike) -> Array:
-    """Round to a type with fewer bits, treating the end of its range as `compose` does."""
+    """Round to a type with fewer bits, and saturate as `rounding.nearest` can."""
     if values.dtype == dtype:
         return values
     if jnp.iscomplexobj(values):
@@ -200,7 +182,7 @@ def widen(values: Array, dtype: DTypeLike) -> Array:
 
 def flushed(values: Array) -> Array:
     """Without its subnormal numbers."""
-    return jnp.where(fields(values).field == 0, jnp.zeros_like(values), values)
+    return joined([jnp.where(fields(x).field != 0, x, jnp.zeros_like(x)) for x in real_parts(values)])
 
 
 def _as_float32_holds(values: Array) -> Array:

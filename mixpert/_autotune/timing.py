@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from .._backends.tuning import Rates
 from .._backends.xla import XlaBackend
+from .._engines.problem import Problem
 from .._lowering import platform_of
 from .._pipeline.costs import int8_bytes
-from .._pipeline.problem import Problem
 from .._stopwatch import median_seconds
 from .workloads import CONFIGS, MAIN, workload
 

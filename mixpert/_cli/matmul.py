@@ -13,7 +13,7 @@ from jax import Array
 
 from .. import Explanation, FallbackError, explain, matmul
 from .._bench.methods import proven_in_floats
-from .._explanation import describe_bound, percentage
+from .._explanation import describe_backend, describe_bound, percentage
 from .._stopwatch import least_seconds
 from ..accuracy.reference import Errors, Reference
 from . import FAILED
@@ -135,7 +135,7 @@ def _print(summary: Summary) -> None:
     }
     fields |= {
         "type": summary.dtype + "".join(f". {note.rstrip('.')}" for note in summary.notes),
-        "configuration": f"{explanation.config or 'none'} on {explanation.backend}"
+        "configuration": f"{explanation.config or 'none'} on {describe_backend(explanation)}"
         + (f", the {explanation.way} way" if explanation.way else ""),
         "INT8 products": f"{explanation.products}, serving {percentage(explanation.int8_share)} of the entries",
         "reason": explanation.reason,

@@ -16,10 +16,10 @@ from jax import Array
 
 from .._arithmetic.levels import BINADE, ZERO, Upper, exp2_above, level_above, log2_above, log2_below, root_above
 from .._backends.interface import Backend, Terms
+from .._engines.problem import Problem
 from .._schemes import Config, scheme_of
 from .._schemes.common import Lines, Rounding
 from .measure import Measured, clip_unit
-from .problem import Problem
 
 UNPROVEN = -ZERO
 """The level of an error about which nothing is known."""

@@ -10,17 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import narrow
 from .._arithmetic.levels import BINADE, ZERO, Upper, level_above, level_below, root_above
+from .._arithmetic.rounding import from_holder
 from .._backends.interface import Backend, Operand, Terms, apart, pick
+from .._engines.interface import Fitted
+from .._engines.problem import Problem
+from .._engines.product import exact_product
 from .._schemes import Config, scheme_of
 from .._schemes.common import NON_FINITE, Lines, Rounding
 from . import overlap
 from .balance import Balance, balance, opposite
 from .measure import measure, scales_of
-from .multiply import multiply, recipe_for
 from .outcome import NO_RUNG, Outcome, Product, blank_result
-from .problem import Problem
 from .repair import repair
 from .setup import Careful, Setup
 from .verdict import Verdict, choose_rung, judge
@@ -99,28 +100,24 @@ class BalancedPair:
         return overlap.by_magnitudes(self.backend, self.operands, self.lines)
 
     def raised(self, overlaps: Array, result: Array, error: Array) -> Array:
-        return overlap.raised_by_result(overlaps, result, *self.lines, error)
+        return overlap.raised_by_result(overlaps, result, self.problem.result_type, *self.lines, error)
 
     def judge(self, overlaps: Array, errors: Array, allowed: Array, *, gives_up: bool) -> Verdict:
         return judge(self.backend, overlaps, errors, allowed, gives_up=gives_up)
 
     def multiply(self, configs: Sequence[Config], rung: Array) -> Array:
-        """The product in `configs[rung]`, in the working type."""
-        operands = [
+        """The product in `configs[rung]`, in the holder of the result's type."""
+        left, right = (
             x.replace(line_data=(pick(scales_of(configs, self.problem, lines, x.side), rung),))
             for x, lines in zip(self.operands, self.lines, strict=True)
-        ]
-
-        def run(configs: Sequence[Config], index: int | Array) -> Array:
-            return multiply(self.backend, recipe_for(self.problem, configs, index), *operands)
-
-        if scheme_of(configs[0]).shares_code and len(configs) > 1:
-            return run(configs, rung)
-        return jnp.asarray(lax.switch(rung, [functools.partial(run, [config], 0) for config in configs]))
+        )
+        return exact_product(self.backend, self.problem, left, right, Fitted(configs, rung))[0]
 
     def sample(self, configs: Sequence[Config], rung: Array, rows: Array, columns: Array) -> Array:
         """The rounded product where `rows` and `columns` cross."""
         left, right = self.operands
         operands = left.replace(values=left.values[:, rows]), right.replace(values=right.values[:, :, columns])
         lines = Lines(*(x[:, rows] for x in self.lines[0])), Lines(*(x[:, columns] for x in self.lines[1]))
-        return narrow(replace(self, operands=operands, lines=lines).multiply(configs, rung), self.problem.result_type)
+        return from_holder(
+            replace(self, operands=operands, lines=lines).multiply(configs, rung), self.problem.result_type
+        )

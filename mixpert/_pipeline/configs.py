@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._backends.interface import SIDES
+from .._engines.problem import Problem
 from .._options import Options
 from .._schemes import SCHEMES, Config, scheme_of
 from .._schemes.common import Rounding
-from .problem import Problem
 
 # The angle bound of two normal lines, over `inner` times their mean magnitudes.
 _ORDINARY_OVERLAP = 2 / 3

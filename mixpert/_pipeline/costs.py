@@ -1,9 +1,9 @@
 """The seconds that `scheme="fastest"` expects of each route, from a device's rates."""
 
 from .._backends.tuning import Rates
+from .._engines.problem import Problem
 from .._schemes import Config
 from .fallback import Fallback
-from .problem import Problem
 
 # Of the usual way.
 _LAUNCHES = 30

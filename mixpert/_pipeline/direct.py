@@ -5,9 +5,9 @@ exact products. Those of 64-bit types are rounded, and then cut to multiples of 
 fusing a product with its addition changes nothing, and no sum is subnormal, so devices agree.
 
 Under the normwise bound the terms are products of the integers that INT8 would multiply, so the bits are INT8's.
+An engine sums those.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,11 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arithmetic.floats import narrow, real_parts
-from .._backends.interface import Backend, Operand, Side, Terms, apart
-from .._schemes import Config, scheme_of
-from .problem import Problem
-from .trees import Compensated, joined, pairwise, terms_by_part, tree_error
+from .._arithmetic.floats import joined, narrow, real_parts, terms_by_part
+from .._backends.interface import apart
+from .._engines.problem import Problem
+from .trees import Compensated, pairwise, tree_error
 
 # The leaves of a tree. Far apart in memory they often share a set of a CPU's first cache, which has about 8 ways.
 _WIDTH = 8
@@ -40,21 +39,16 @@ _SHORTEST_BLOCK = 128  # of k. A tree stays within its block, and so on one devi
 
 def suits_floats(problem: Problem, tol: float) -> bool:
     limit = _FLOAT_REUSE_IN_ONE_TREE if problem.inner <= _WIDEST else _FLOAT_REUSE
-    return _reuse(problem) <= limit and direct_error(problem) <= tol
+    return problem.reuse <= limit and direct_error(problem) <= tol
 
 
 def suits_digits(problem: Problem) -> bool:
     """For the exact way."""
-    return _reuse(problem) <= _DIGIT_REUSE
+    return problem.reuse <= _DIGIT_REUSE
 
 
 def suits_integers(problem: Problem) -> bool:
-    return _reuse(problem) <= _INTEGER_REUSE
-
-
-def _reuse(problem: Problem) -> float:
-    rows, inner, columns = problem.rows, problem.inner, problem.columns
-    return rows * inner * columns / (inner * (rows + columns) + rows * columns)
+    return problem.reuse <= _INTEGER_REUSE
 
 
 def direct_error(problem: Problem) -> float:
@@ -86,31 +80,6 @@ def in_floats(problem: Problem, a: Array, b: Array) -> Array:
     totals = [narrow(x, problem.working_real_type) for x in totals]
     # Devices differ in the bits of a NaN, and compilers in the sign of a sum of zeros.
     return joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals])
-
-
-def in_integers(backend: Backend, problem: Problem, config: Config, left: Operand, right: Operand) -> Array:
-    """In the working type. The operands have their scales, and no offsets but zeros."""
-    recipe = scheme_of(config).direct_recipe(config, problem.real_inner, problem.working_real_type)
-    names = [[f"{group} {part}" for group in range(len(recipe.groups))] for part in range(problem.parts)]
-    [row_scales], [column_scales] = left.spread_line_data, right.spread_line_data
-
-    def planes(side: Side, values: Array, scales: Array) -> list[Sequence[Array]]:
-        """Each as its parts."""
-        parts = (recipe.encoder(side)(x, np.int32(0), scales) for x in real_parts(values))
-        return list(zip(*([x.astype(jnp.int64) for x in part] for part in parts), strict=True))
-
-    def terms(_: Array, x: Array, x_scales: Array, y: Array, y_scales: Array) -> Terms:
-        xs, ys = planes("left", x, x_scales), planes("right", y, y_scales)
-        sums: dict[str, Array] = {}
-        for index, group in enumerate(recipe.groups):
-            by_part = zip(*(terms_by_part(jnp.multiply, xs[i], ys[j]) for i, j in group), strict=True)
-            sums |= {own[index]: functools.reduce(lax.add, part) for own, part in zip(names, by_part, strict=True)}
-        return Terms(sums=sums)
-
-    everywhere = jnp.zeros((problem.batch, problem.rows, problem.inner, problem.columns), bool)
-    arrays = left.values[..., None], row_scales[..., None], right.values[:, None], column_scales[:, None]
-    sums = backend.reduce(terms, [everywhere, *arrays], 2)
-    return joined([recipe.rebuild([sums[name] for name in own], row_scales, column_scales) for own in names])
 
 
 def _is_wide(problem: Problem) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from .._arithmetic.floats import narrow, real_parts, unit_roundoff
+from .._arithmetic.rounding import to_holder
 from .._backends.interface import Backend, Operand, Scratch
+from .._engines.panels import in_panels, plan_panels
+from .._engines.problem import Problem
 from . import trees
 from .compensated import COMPENSATED_ERROR, compensated_product
-from .panels import in_panels, plan_panels
-from .problem import Problem
 
 # The copies of a, b and c that each holds. One real product of the device's own fits the memory limit whole.
 _COPIES = {"trees": (0, 0, 5), "compensated": (3, 3, 7)}
@@ -26,16 +27,15 @@ class Fallback(NamedTuple):
     error: float  # of the final result, over `|a| |b|`
 
     def product(self, backend: Backend, problem: Problem, a: Array, b: Array) -> Array:
-        """In the problem's working type."""
+        """In the holder of the result's type."""
         by_trees = functools.partial(trees.fallback_product, is_sharded=backend.devices > 1)
         products: dict[str, Callable[[Array, Array], Array]] = {"trees": by_trees, "compensated": compensated_product}
         multiply = products.get(self.name, _float_product)
         copies = _COPIES.get(self.name, (1, 1, 2) if problem.parts == 2 else (0, 0, 0))
 
         def panel(left: Operand, right: Operand) -> Array:
-            return narrow(
-                multiply(left.values.astype(self.dtype), right.values.astype(self.dtype)), problem.working_type
-            )
+            product = multiply(left.values.astype(self.dtype), right.values.astype(self.dtype))
+            return to_holder(narrow(narrow(product, problem.working_type), problem.result_type))
 
         panels = plan_panels(backend, a, b, Scratch(*(self.dtype.itemsize * count for count in copies)))
         return in_panels(panel, Operand(a, "left"), Operand(b, "right"), panels)

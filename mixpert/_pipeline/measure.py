@@ -11,9 +11,9 @@ from jax import Array, lax
 from .._arithmetic.floats import ABSENT, exponent_bias, fields, real_parts, shift_far_right, shift_right
 from .._arithmetic.levels import BINADE, log2_above, root_above
 from .._backends.interface import Backend, Operand, Side, Terms
+from .._engines.problem import Problem
 from .._schemes import Config, scheme_of
 from .._schemes.common import NON_FINITE, NORM_BITS, POISONED, Lines
-from .problem import Problem
 
 _CLIP_BITS = 9
 _LEADING_BITS = 6  # of a fraction. If all are set, the value may be over 127/128 of the next power of two

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._arithmetic.levels import ZERO
-from .problem import Problem
+from .._arithmetic.rounding import holder
+from .._engines.problem import Problem
 
 NO_RUNG = -2
 USUAL_RUNG = -1
@@ -43,4 +44,4 @@ def plain_outcome(problem: Problem, rung: int, *, is_careful: bool = False) -> O
 
 
 def blank_result(problem: Problem) -> Array:
-    return jnp.zeros(problem.result_shape, problem.working_type)
+    return jnp.zeros(problem.result_shape, holder(problem.result_type))

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from .._arithmetic.floats import ABSENT, decompose, real_parts, shift_right, unit_roundoff
 from .._arithmetic.levels import BINADE, FRACTION_BITS, Upper, level_above, level_below, rough_log2_below
 from .._backends.interface import Backend, Operand, Recipe, apart
+from .._engines.int8.stages import multiply
 from .._schemes.common import POISONED, Lines
-from .multiply import multiply
 
 PROOF_PRODUCTS = 2
 
@@ -78,13 +79,16 @@ def by_magnitudes(backend: Backend, operands: Sequence[Operand], lines: Sequence
     return apart(multiply(backend, _RECIPE, *map(magnitudes, operands, lines)))
 
 
-def raised_by_result(overlaps: Array, result: Array, rows: Lines, columns: Lines, error: Array) -> Array:
+def raised_by_result(
+    overlaps: Array, result: Array, dtype: DTypeLike, rows: Lines, columns: Lines, error: Array
+) -> Array:
     """Wherever `result` is within the level `error` of `|a| |b|`, that is at least `|result| / (1 + error)`.
 
-    Lines with Inf or NaN rebuild as NaN, and their entries get an overlap that proves nothing.
+    It was rounded to `dtype`. Lines with Inf or NaN rebuild as NaN, and get an overlap that proves nothing.
     """
     size = functools.reduce(lax.max, map(lax.abs, real_parts(result)))
-    discount = (Upper(error) + 1.0).level + level_above(1 / (1 - unit_roundoff(result.dtype)))
+    discount = (Upper(error) + 1.0).level + level_above(1 / (1 - unit_roundoff(dtype)))
     level = rough_log2_below(size) - discount - rows.norm[:, :, None] - columns.norm[:, None, :]
-    raised = jnp.where(lax.is_finite(size), jnp.maximum(overlaps, _coarse(level)), overlaps)
+    is_normal = (size >= float(jnp.finfo(dtype).smallest_normal)) & (size <= float(jnp.finfo(dtype).max))
+    raised = jnp.where(is_normal, jnp.maximum(overlaps, _coarse(level)), overlaps)
     return apart(jnp.where(jnp.isnan(size), _NEVER_PROVEN, raised))

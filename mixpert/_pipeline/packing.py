@@ -9,13 +9,14 @@ import numpy as np
 from jax import Array
 
 from .._backends.interface import Backend, Operand, Planes, Side
+from .._engines.interface import Engine, Fitted
+from .._engines.problem import Problem
+from .._engines.product import engine_for
 from .._schemes import Config
 from .angle import Extremes, extremes
 from .balance import evening_offsets
 from .fingerprint import fingerprint
 from .measure import measure, scales_of
-from .multiply import as_real, recipe_for
-from .problem import Problem
 
 
 class Scaled(NamedTuple):
@@ -43,6 +44,7 @@ class Packing:
     side: Side = field(metadata={"static": True})
     config: Config = field(metadata={"static": True})
     backend: str = field(metadata={"static": True})
+    engine: type = field(metadata={"static": True})  # that made the planes
     shape: tuple[int, ...] = field(metadata={"static": True})
     working_type: np.dtype[Any] = field(metadata={"static": True})
 
@@ -57,8 +59,10 @@ class Packing:
     def is_current(self, backend: Backend, a: Array, b: Array) -> Array:
         return jnp.all(fingerprint(backend, a if self.side == "left" else b) == self.fingerprint)
 
-    def applied_to(self, values: Array) -> Scaled:
-        return Scaled(Operand(values, self.side, self.offsets, (self.scales,), self.planes), self.extremes, None)
+    def applied_to(self, engine: Engine, values: Array) -> Scaled:
+        """Another engine than its own packs the floats again, with the same scales and so to the same bits."""
+        planes = self.planes if isinstance(engine, self.engine) else None
+        return Scaled(Operand(values, self.side, self.offsets, (self.scales,), planes), self.extremes, None)
 
 
 def make_packing(
@@ -66,6 +70,7 @@ def make_packing(
 ) -> Packing:
     operand = backend.load(values, side, evening_offsets(backend, values, side) if balanced else None)
     operand, own, _ = scaled(backend, problem, config, operand, needs_proof=True)
-    planes = backend.pack(recipe_for(problem, [config], 0), as_real(operand), keep=True).planes
+    engine = engine_for(backend, problem, Fitted([config]))
+    planes = engine.prepare(problem, operand, config)
     arrays = operand.offsets_or_zeros, operand.line_data[0], own, planes, fingerprint(backend, values)
-    return Packing(*arrays, side, config, backend.name, values.shape, problem.working_type)
+    return Packing(*arrays, side, config, backend.name, type(engine), values.shape, problem.working_type)

@@ -5,14 +5,14 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.exact import from_holder
 from .._arithmetic.floats import narrow
+from .._arithmetic.rounding import from_holder
+from .._engines.panels import deal, undeal
 from .careful import careful_way
 from .direct import in_floats
 from .exact import exact_way
 from .outcome import NO_RUNG, Product, blank_result, plain_outcome
 from .packing import Packing
-from .panels import deal, undeal
 from .setup import Setup
 from .usual import usual_way
 
@@ -23,16 +23,14 @@ def product(setup: Setup, a: Array, b: Array, packing: Packing | None, allowed: 
     if problem.is_empty:
         return jnp.zeros(problem.result_shape, problem.stored_type), plain_outcome(problem, NO_RUNG)
     if setup.sums_floats:
-        result, outcome = in_floats(problem, a, b), plain_outcome(problem, NO_RUNG)
-    elif setup.careful and not setup.careful.ladder:
+        return narrow(in_floats(problem, a, b), problem.result_type), plain_outcome(problem, NO_RUNG)
+    if setup.careful and not setup.careful.ladder:
         result = setup.careful.fallback.product(setup.backend, problem, a, b)
         outcome = plain_outcome(problem, NO_RUNG)._replace(unproven_rows=jnp.ones((problem.batch, problem.rows), bool))
     elif problem.pieces > 1:
         result, outcome = _in_pieces(setup, a, b, allowed)
     else:
         result, outcome = _in_one_piece(setup, a, b, packing if setup.uses_packing else None, allowed)
-    if setup.bands is None:
-        return narrow(result, problem.result_type), outcome
     return from_holder(result, problem.stored_type), outcome
 
 

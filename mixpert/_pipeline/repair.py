@@ -11,16 +11,16 @@ from .fallback import Fallback
 from .setup import Setup
 from .verdict import Verdict
 
-# A repair works through its lines in panels of this share of all lines, and of no fewer than this many.
-_PANELS = 32
-_SMALLEST_PANEL = 64
+# A repair works through its lines in panels of up to this many, or in larger ones if there would be too many.
+_PANEL = 64
+_MOST_PANELS = 32
 
 
 def repair(setup: Setup, fallback: Fallback, a: Array, b: Array, verdict: Verdict, result: Array) -> Array:
     problem, backend, rows, columns = setup.problem, setup.backend, verdict.rows, verdict.columns
     product = functools.partial(fallback.product, backend, problem)
     # Picking lines out would move them between devices, and gains nothing where one panel holds them all.
-    if backend.devices > 1 or max(problem.rows, problem.columns) <= _SMALLEST_PANEL:
+    if backend.devices > 1 or max(problem.rows, problem.columns) <= 3 * _PANEL:
         return jnp.where(rows[:, :, None] | columns[:, None, :], product(a, b), result)
     wide_a, wide_b = a.astype(fallback.dtype), b.astype(fallback.dtype)
     result = _by_lines(lambda x: product(x, wide_b), a, line_axis("left"), rows, result)
@@ -30,7 +30,7 @@ def repair(setup: Setup, fallback: Fallback, a: Array, b: Array, verdict: Verdic
 def _by_lines(product: Callable[[Array], Array], values: Array, axis: int, marked: Array, result: Array) -> Array:
     """The cost is in proportion to the number of places at which some matrix has a `marked` line."""
     lines = marked.shape[1]
-    size = min(lines, max(_SMALLEST_PANEL, lines // _PANELS))
+    size = -(-lines // min(-(-lines // _PANEL), _MOST_PANELS))  # so that the last panel is about full
     # The marked lines come first. The others get an index out of range, and are dropped.
     order = lax.sort(jnp.where(marked.any(0), jnp.arange(lines, dtype=jnp.int32), lines), is_stable=False)
 

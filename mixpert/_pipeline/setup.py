@@ -5,19 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .._backends import choice
+from .._backends.catalog import KERNEL_NAMES
 from .._backends.interface import Backend
 from .._backends.sharded import Placement
+from .._engines import choice
+from .._engines.int8.schedule import Bands, fewest_residues, plan_bands
+from .._engines.problem import Problem
 from .._options import Options
 from .._schemes import SCHEMES, Config, Residues
 from .._schemes.residues import MODULI, MOST_IN_ONE_PASS
 from . import costs, direct
-from .bands import Bands
 from .configs import check_config, choose_configs, normwise_error
-from .exact import fewest_residues, plan_bands
 from .fallback import Fallback, choose_fallback
 from .packing import Packing
-from .problem import Problem
 
 
 class Careful(NamedTuple):
@@ -53,28 +53,34 @@ def set_up(
     placement: Placement | None = None,
 ) -> Setup:
     tol = options.tolerance(problem.result_type)
-    names_int8 = options.scheme in SCHEMES or options.config is not None or options.backend not in (None, "xla")
+    names_int8 = options.scheme in SCHEMES or options.config is not None or options.backend in KERNEL_NAMES
     may_be_direct, is_fastest = not names_int8 and not problem.is_empty, options.scheme == "fastest"
+
+    def backend_for(name: str | None, *, is_direct: bool, is_placed: bool = True) -> Backend:
+        """No GPU kernel serves the direct way."""
+        name = name or ("xla" if is_direct and platform != "cpu" else None)
+        known = placement if is_placed and problem.pieces == 1 else None
+        return choice.resolve(name, platform, devices, known, is_long=is_long(problem, options))
+
     if takes_exact_way(problem, options):
         is_direct = may_be_direct and direct.suits_digits(problem)
-        name: str | None = "xla" if is_direct else options.backend
-        backend = choice.resolve(name, platform, devices, placement if problem.pieces == 1 else None)
-        return _set_up_exactly(problem, options, backend, is_direct)
+        return _set_up_exactly(problem, options, backend_for(options.backend, is_direct=is_direct), is_direct)
 
     fallback = choose_fallback(problem, tol)
     # A normwise entry must have the bits that it has in a larger product, unless only speed counts.
     sums_floats = may_be_direct and (options.needs_proof or is_fastest) and direct.suits_floats(problem, tol)
 
     def fallback_beats(seconds: Callable[[Problem, choice.Rates], float]) -> bool:
-        rates = choice.rates(platform) if is_fastest else None
+        rates = choice.rates(platform, devices, is_long=is_long(problem, options)) if is_fastest else None
         return rates is not None and costs.fallback_seconds(fallback, problem, rates) <= seconds(problem, rates)
 
     if sums_floats and not fallback_beats(costs.direct_seconds):
-        return Setup(problem, choice.resolve("xla", platform, devices), True, None, None, is_direct=True)
+        return Setup(problem, backend_for(options.backend, is_direct=True), True, None, None, is_direct=True)
 
     is_direct = may_be_direct and not options.needs_proof and direct.suits_integers(problem)
-    name = "xla" if is_direct else options.backend if packing is None else packing.backend
-    backend = choice.resolve(name, platform, devices, placement if packing is None and problem.pieces == 1 else None)
+    # A packing of the compiled engine serves `xla` too, so it need not be asked for where it cannot run.
+    packed_for = None if packing is None or packing.backend == "cpu" or is_direct else packing.backend
+    backend = backend_for(options.backend or packed_for, is_direct=is_direct, is_placed=packing is None)
     usual, ladder = choose_configs(problem, options)
     if usual is None or fallback_beats(functools.partial(costs.int8_seconds, usual)):
         return Setup(problem, backend, options.needs_proof, None, Careful((), fallback))
@@ -90,6 +96,10 @@ def set_up(
 def takes_exact_way(problem: Problem, options: Options) -> bool:
     has_many_residues = isinstance(options.config, Residues) and options.config.count > MOST_IN_ONE_PASS
     return options.tol == 0 or problem.words == 2 or has_many_residues
+
+
+def is_long(problem: Problem, options: Options) -> bool:
+    return problem.working_real_type.itemsize == 8 or takes_exact_way(problem, options)
 
 
 def check_options(problem: Problem, options: Options) -> None:

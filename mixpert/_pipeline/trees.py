@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import real_parts
+from .._arithmetic.floats import joined, real_parts, terms_by_part
 from .._arithmetic.words import two_sum
 from .._backends.interface import apart
 
@@ -39,17 +39,6 @@ class Compensated(NamedTuple):
 def pairwise(add: Callable[[_Node, _Node], _Node], nodes: Sequence[_Node]) -> _Node:
     half = len(nodes) // 2
     return nodes[0] if half == 0 else add(pairwise(add, nodes[:half]), pairwise(add, nodes[half:]))
-
-
-def terms_by_part(multiply: Callable[[Array, Array], Array], x: Sequence[Array], y: Sequence[Array]) -> list[Array]:
-    """The product of two real or complex values, each as its parts. Inf and NaN stay in the part that they reach."""
-    if len(x) == 1:
-        return [multiply(x[0], y[0])]
-    return [multiply(x[0], y[0]) - multiply(x[1], y[1]), multiply(x[0], y[1]) + multiply(x[1], y[0])]
-
-
-def joined(parts: Sequence[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else lax.complex(*parts)
 
 
 def tree_error(width: int, parts: int) -> float:

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backends.interface import Side
+from .._engines.interface import Fitted
+from .._engines.product import engine_for, exact_product
 from .._schemes import Config
 from .angle import proven_error
 from .balance import opposite
-from .direct import in_integers
-from .multiply import multiply, recipe_for
 from .outcome import USUAL_RUNG, Product, plain_outcome
 from .packing import Packing, Scaled, scaled
 from .setup import Setup
@@ -30,10 +30,11 @@ def usual_way(
     `otherwise` gets the tops of the rows and of the columns, where they were measured with no offsets.
     """
     problem, backend = setup.problem, setup.backend
+    size = Fitted([config], is_direct=setup.is_direct)
 
     def measured(values: Array, side: Side) -> Scaled:
         if packing is not None and packing.side == side:
-            return packing.applied_to(values)
+            return packing.applied_to(engine_for(backend, problem, size), values)
         operand = backend.load(values, side, None if packing is None else opposite(packing.offsets))
         return scaled(backend, problem, config, operand, needs_proof=setup.needs_proof)
 
@@ -45,9 +46,7 @@ def usual_way(
         conditions.append(outcome.error <= allowed)
 
     def product() -> Product:
-        if setup.is_direct:
-            return in_integers(backend, problem, config, left.operand, right.operand), outcome
-        return multiply(backend, recipe_for(problem, [config], 0), left.operand, right.operand), outcome
+        return exact_product(backend, problem, left.operand, right.operand, size)[0], outcome
 
     tops = (left.tops, right.tops) if packing is None else ()
     return lax.cond(jnp.stack(conditions).all(), product, lambda: otherwise(*tops)) if conditions else product()

@@ -35,6 +35,9 @@ class Scheme(Protocol):
     def scales(self, configs: Sequence[Any], inner: int, lines: Lines, side: Side) -> Array:
         """(configs, batch, lines). A line's scale depends on that line alone."""
 
+    def largest_norm(self, configs: Sequence[Any], inner: int, side: Side) -> Bound:
+        """Of a line's integers, at those scales."""
+
     def widest_step(self, configs: Sequence[Any], inner: int, side: Side) -> Bound:
         """The largest step that any line can have, over its 2-norm."""
 
@@ -45,9 +48,9 @@ class Scheme(Protocol):
         """The error before the final rounding, in the product of the two lines' units."""
 
     def recipe(self, configs: Sequence[Any], index: int | Array, inner: int, dtype: DTypeLike) -> Recipe:
-        """The product in `configs[index]`, rounded to the real `dtype`. Its line data is the scale."""
+        """The product in `configs[index]`, rounded to the real `dtype` in its holder. Its line data is the scale."""
 
-    def direct_recipe(self, config: Any, inner: int, dtype: DTypeLike) -> Recipe:
+    def direct_recipe(self, config: Any, inner: int, dtype: DTypeLike, operand_type: DTypeLike) -> Recipe:
         """For the same bits without INT8 units. Its planes may be wider, it has no moduli, and its sums are INT64."""
 
 

@@ -106,6 +106,9 @@ class LimbScheme:
         """The largest value becomes at most 127 in the top limb, so no carry leaves it."""
         return -lines.top + per_config([8 * _count(config, side) - 1 for config in configs]).astype(np.int32)
 
+    def largest_norm(self, configs: Sequence[Limbs], inner: int, side: Side) -> Bound:
+        return per_config([2.0 ** (8 * _count(config, side) - 1) * inner**0.5 for config in configs])
+
     def widest_step(self, configs: Sequence[Limbs], inner: int, side: Side) -> Bound:
         """The norm is at least the largest value, which is at least 127/256 * 2**top."""
         return per_config([2.0 ** (1 - 8 * _count(config, side)) * 256 / 127 for config in configs])
@@ -153,5 +156,5 @@ class LimbScheme:
             functools.partial(_rebuild, tuple(groups), dtype),
         )
 
-    def direct_recipe(self, config: Limbs, inner: int, dtype: DTypeLike) -> Recipe:
+    def direct_recipe(self, config: Limbs, inner: int, dtype: DTypeLike, operand_type: DTypeLike) -> Recipe:
         return self.recipe([config], 0, inner, dtype)

@@ -171,6 +171,9 @@ class ResidueScheme:
         """Each norm rises by powers of two as far as the capacity allows."""
         return (-lines.norm + level_below(self._capacities(configs, inner))) >> FRACTION_BITS
 
+    def largest_norm(self, configs: Sequence[Residues], inner: int, side: Side) -> Bound:
+        return self._capacities(configs, inner) + math.sqrt(inner) / 2
+
     def widest_step(self, configs: Sequence[Residues], inner: int, side: Side) -> Bound:
         """The measured norm lands above half the capacity. It passes the true one by its rounding and its level's."""
         overestimate = (1 + math.sqrt(inner) * 2.0**-NORM_BITS * 256 / 127) * 2 ** ((LOG_OVERSHOOT / 2 + 3) / BINADE)
@@ -193,10 +196,10 @@ class ResidueScheme:
         moduli = Moduli(rows, pick(np.array(counts, np.int32), index), residue)
         return Recipe(_encode, _encode, ONE_PAIR, rebuild, moduli, pick(np.array(flat, np.int32), index))
 
-    def direct_recipe(self, config: Residues, inner: int, dtype: DTypeLike) -> Recipe:
+    def direct_recipe(self, config: Residues, inner: int, dtype: DTypeLike, operand_type: DTypeLike) -> Recipe:
         """The residues only stand for the product of the rounded lines. Here that is summed itself, digit by digit."""
         value_bits = int(capacity(config.count, inner) + 1).bit_length()
-        is_one_word = np.dtype(dtype).itemsize == 4 and math.prod(MODULI[: config.count]) <= 2**64
+        is_one_word = np.dtype(operand_type).itemsize <= 4 and math.prod(MODULI[: config.count]) <= 2**64
         # A sum has at most 8 pairs of digits for each k, and leaves the top two bits of its INT64 free.
         bits = min(DIGIT_BITS, (61 - (8 * inner).bit_length()) // 2)
         places = range(1 if is_one_word else -(-value_bits // bits))

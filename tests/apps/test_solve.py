@@ -192,7 +192,8 @@ def test_limbs_in_float32_with_x64_off():
 
 
 def test_the_updates_are_int8_products():
-    lowered = jax.jit(functools.partial(solve, tol=1e-4)).lower(A.astype(np.float32), B.astype(np.float32)).as_text()
+    lowered = jax.jit(functools.partial(solve, tol=1e-4, backend="xla"))
+    lowered = lowered.lower(A.astype(np.float32), B.astype(np.float32)).as_text()
     assert any("dot_general" in line and "64x32xi8>" in line for line in lowered.splitlines())
 
 

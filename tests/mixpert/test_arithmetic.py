@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pytest
 from checks import check_promise, costly_case, run, slow
-from reference import entrywise_error, exact_product, random
+from reference import assert_same_bits, entrywise_error, exact_product, nearest_words, random
 
 from mixpert import Limbs, Residues
-from mixpert._arithmetic import floats, levels, wide
+from mixpert._arithmetic import floats, levels, rounding, wide
 from mixpert._pipeline.compensated import compensated_product
 from mixpert._schemes import residues
 
@@ -77,6 +77,35 @@ def test_wide_integers_round_once(dtype, bits, word, width, places):
         return round(Fraction(x, unit)) * unit
 
     assert [int(x) for x in np.asarray(actual)] == [nearest(x) for x in integers]
+
+
+@pytest.mark.parametrize("word", [np.int32, np.int64])
+@pytest.mark.parametrize("name", ["float64", "float32", "bfloat16", "float16", "float8_e5m2"])
+def test_the_one_rounding_at_both_ends_of_the_range(name, word):
+    dtype, rng = np.dtype(name), np.random.default_rng(0)
+    info, bits = jax.numpy.finfo(dtype), np.iinfo(word).bits - 1
+    heads = [
+        0,
+        1,
+        3,
+        2**bits - 1,
+        2 ** (bits - 1) + 1,
+        *(2**20 + x for x in (-1, 0, 1)),
+        *rng.integers(2**bits, size=4),
+    ]
+    tops = [*range(info.minexp - info.nmant - 2, info.minexp - info.nmant + 4), info.minexp, info.minexp + 1]
+    tops += [-5000, 0, info.maxexp, info.maxexp + 1, info.maxexp + 2, 5000]
+    cases = [(sign * int(x), top - int(x).bit_length()) for x in heads for top in tops for sign in (1, -1)]
+    values = [x * Fraction(2) ** exponent for x, exponent in cases]
+    expected = np.array([nearest_words(x, dtype, 1)[0] for x in values])
+    for saturates in (False, True):
+        head, exponent = np.array(cases).T
+        found = jax.jit(rounding.nearest, static_argnames=("dtype", "saturates"))(
+            word(head), np.int32(exponent), dtype, saturates=saturates
+        )
+        is_kept = np.array([saturates and abs(x) <= 2**info.maxexp for x in values])
+        own = np.where(is_kept, np.clip(expected, -float(info.max), float(info.max)), expected)
+        assert_same_bits(rounding.from_holder(found, dtype), own.astype(dtype))
 
 
 def test_the_quotients_fractions_are_fine_enough_at_every_count():

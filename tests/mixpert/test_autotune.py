@@ -8,11 +8,12 @@ import pytest
 from mixpert._autotune import sweep, worker
 from mixpert._autotune.sweep import Trial, decide
 from mixpert._autotune.workloads import CONFIGS, candidates
-from mixpert._backends import choice, tuning
+from mixpert._backends import tuning
 from mixpert._backends.mosaic import MosaicBackend
 from mixpert._backends.pallas import PallasBackend
 from mixpert._backends.tuning import Rates, Settings
 from mixpert._cli import main
+from mixpert._engines import choice
 from mixpert._lowering import own_settings
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles
 
@@ -118,4 +119,4 @@ def test_a_rehearsal_checks_real_kernels_and_saves_nothing(capsys, tmp_path):
 def test_measured_rates_reach_the_cost_model(capsys, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     assert main(["autotune", "--size=64", "--json"]) == 0
-    assert choice.rates("cpu")._asdict() == json.loads(capsys.readouterr().out)["tuning"]["rates"]
+    assert choice.rates(choice.EXPORTED_CPU)._asdict() == json.loads(capsys.readouterr().out)["tuning"]["rates"]

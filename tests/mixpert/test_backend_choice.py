@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from mixpert._backends import choice, tuning
+from mixpert._backends import tuning
 from mixpert._backends.catalog import obstacle
 from mixpert._backends.tuning import Rates, Settings, Tuning
+from mixpert._engines import choice
 from mixpert.pallas_kernels import cards, pallas_route
 from mixpert.pallas_kernels.cards import A100, H100, Card, target_card
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles
@@ -32,7 +33,7 @@ def empty_cache_and_an_h100(tmp_path, monkeypatch):
 
 
 def test_an_untuned_gpu_gets_xla_and_one_hint(caplog):
-    assert [choice.resolve(None, platform).name for platform in ("cpu", "other")] == ["xla", "xla"]
+    assert [choice.resolve(None, platform).name for platform in ("cpu", "other")] == ["cpu", "xla"]
     assert choice.resolve("xla", "cuda").name == "xla"
     assert not caplog.records
     assert [choice.resolve(None, "cuda").name for _ in range(2)] == ["xla", "xla"]

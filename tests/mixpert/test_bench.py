@@ -26,7 +26,7 @@ def test_json_holds_each_methods_time_error_and_memory(capsys):
     assert (timings["limbs3"]["config"], timings["limbs3"]["int8_share"]) == ("Limbs(2, products=3)", 1)
     assert timings["limbs3"]["speedup"] == timings["highest"]["seconds"] / timings["limbs3"]["seconds"]
     assert timings["limbs3"]["temporary_bytes"] > 0
-    assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == ("xla", None)
+    assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == ("cpu", None)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from reference import SHARED_DATA, assert_same_bits, needs_data, random, rounded
 import mixpert
 from mixpert import Residues
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
-from mixpert._pipeline import bands
+from mixpert._engines.int8 import bands
 
 pytestmark = pytest.mark.direct
 
@@ -35,7 +35,10 @@ every_variant = variants("float64-residues", "float32-None")
 
 
 def product(a, b, scheme=None, **options):
+    """On the default back end, and on `xla` too."""
     result, explanation = run(a, b, tol=0, scheme=scheme, **options)
+    if "backend" not in options:
+        assert_same_bits(result, product(a, b, scheme, backend="xla", **options))
     assert (explanation.way, explanation.int8_share) == (("exact", 1) if scheme else ("direct", 0))
     assert explanation.fallback is None
     return result

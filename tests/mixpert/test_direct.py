@@ -16,8 +16,8 @@ from jax.sharding import PartitionSpec as P
 from reference import default_tol, entrywise_error, fixed_operand, random
 
 import mixpert
+from mixpert._engines.problem import Problem
 from mixpert._options import Options
-from mixpert._pipeline.problem import Problem
 from mixpert._pipeline.setup import set_up
 
 pytestmark = pytest.mark.direct

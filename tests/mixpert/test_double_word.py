@@ -122,8 +122,26 @@ def check_products(dtype, scheme, backend=None):
     [(np.float32, None), *(pytest.param(x, "residues", marks=slow) for x in (np.float32, np.float64))],
     indirect=["dtype"],
 )
-def test_products_keep_the_promise(dtype, scheme):
-    check_products(dtype, scheme)
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_products_keep_the_promise(dtype, scheme, backend):
+    check_products(dtype, scheme, backend)
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("xla", marks=slow)])
+def test_the_low_word_is_the_nearest_however_far_down_it_lies(backend):
+    with jax.enable_x64(True):
+        x = DoubleWord(np.array([1, 2.0**-100]))
+        square = matmul(x, x, backend=backend)
+        assert (square.high, square.low) == (1, 2.0**-200)
+
+
+@slow
+def test_words_that_overlap_give_the_bits_of_their_sum():
+    a, b = words(0, (20, 40)), words(1, (40, 20))
+    expected = matmul(a, b, backend="xla")
+    for left in (a, DoubleWord(a.low, a.high)):
+        found = matmul(left, b, backend="cpu")
+        np.testing.assert_array_equal([found.high, found.low], [expected.high, expected.low])
 
 
 @slow

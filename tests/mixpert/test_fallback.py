@@ -10,10 +10,10 @@ from checks import check_promise, slow
 from reference import entrywise_error, random
 
 from mixpert._backends.tuning import Rates
+from mixpert._engines.problem import Problem
 from mixpert._options import Options
 from mixpert._pipeline import trees
 from mixpert._pipeline.fallback import choose_fallback
-from mixpert._pipeline.problem import Problem
 from mixpert._pipeline.setup import set_up
 
 U = 2.0**-53
@@ -82,5 +82,7 @@ def test_wide_float64_input_runs_no_int8_product(tol, name):
     ("int8_rate", "size", "is_int8"), [(3e-12, 512, False), (3e-12, 2048, True), (1.2e-11, 8192, False)]
 )
 def test_fastest_weighs_trees_against_int8(monkeypatch, int8_rate, size, is_int8):
-    monkeypatch.setattr("mixpert._backends.choice.rates", lambda _: Rates(int8_rate, 1.3e-11, 2.6e-11, 4e-10, 1e-6))
+    monkeypatch.setattr(
+        "mixpert._engines.choice.rates", lambda *_, **__: Rates(int8_rate, 1.3e-11, 2.6e-11, 4e-10, 1e-6)
+    )
     assert (set_up(problem(size, np.float64), Options(scheme="fastest"), "cpu").usual is not None) == is_int8

@@ -10,7 +10,7 @@ import pytest
 from checks import check_promise, costly_case, run, slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import default_tol, entrywise_error, random
+from reference import assert_same_bits, default_tol, entrywise_error, random
 
 from mixpert import Limbs, Residues
 
@@ -41,7 +41,10 @@ class Variant(NamedTuple):
         return np.tile(self.padded(a), (rows, 1)), np.tile(self.padded(b), (1, columns))
 
     def check(self, a, b, int8_share=0.0):
-        result, _ = check_promise(*self.sized(a, b), int8_share=int8_share, **self.options)
+        result, explanation = check_promise(*self.sized(a, b), int8_share=int8_share, **self.options)
+        if self.backend == "cpu":
+            assert explanation.kernel or explanation.config is None
+            assert_same_bits(result, run(*self.sized(a, b), scheme=self.scheme, backend="xla")[0])
         return result[: len(a), : len(b[0])]
 
     def pair(self, seed=0):
@@ -59,6 +62,11 @@ def _param(*variant, marks=()):
     scope="module",
     params=[
         _param(np.float32, "residues"),
+        _param(np.float32, "residues", "cpu"),
+        _param(np.float64, "residues", "cpu", marks=slow),
+        _param(np.complex64, "residues", "cpu", marks=slow),
+        _param(np.complex128, "residues", "cpu", marks=COSTLY),
+        _param(np.float32, "residues", "cpu", "large", marks=COSTLY),
         _param(np.float32, "residues", "xla", "large", marks=COSTLY),
         _param(np.float32, "limbs"),
         _param(np.float64, "residues", marks=slow),
@@ -246,6 +254,16 @@ def test_the_largest_float_stays_finite_in_a_fixed_configuration(config):
     assert run(np.float32([[largest]]), np.float32([[1]]), config=config)[0] == largest
 
 
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_a_16_bit_result_is_rounded_once_and_a_subnormal_one_is_kept(backend):
+    """Through float32, the first sum would become a tie, and go down to even."""
+    options = {"config": Residues(10), "backend": backend}
+    a, b = np.float16([[1, 2.0**-11, 2.0**-14]]), np.float16([[1], [1], [2.0**-14]])
+    assert run(a, b, **options)[0] == 1 + 2.0**-10
+    a, b = np.float32([[1.75 * 2.0**-100, 0, 0]]), np.float32([[2.0**-49], [0], [0]])
+    assert_same_bits(run(a, b, **options)[0], np.float32([[2.0**-148]]))
+
+
 @pytest.mark.parametrize(
     ("inner", "dtype", "scheme"),
     [
@@ -263,7 +281,7 @@ def test_sums_too_long_for_an_int32(inner, dtype, scheme):
     # Every limb of the first is near 127 and of the second near -128, at any limb count.
     for value in (0x7E7F7F / 2**22, -0x7E8080 / 2**22, 1.2345678):
         a = np.full((2, inner), value * (1 + 1j) if dtype == np.complex64 else value, dtype)
-        check_promise(a, a.T, scheme=scheme, int8_share=1)
+        assert_same_bits(*(check_promise(a, a.T, scheme=scheme, backend=x, int8_share=1)[0] for x in ("cpu", "xla")))
 
 
 @pytest.mark.parametrize("inner", [256, pytest.param(4096, marks=slow), 65_536])

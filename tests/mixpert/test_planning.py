@@ -232,7 +232,8 @@ def test_a_configuration_with_a_tolerance_runs_only_where_it_is_proven():
 def test_the_normwise_bound_takes_seven_products_and_no_branch():
     a, b = random(0, (8, 4096)), random(1, (4096, 8))
     assert check_promise(a, b, bound="normwise", tol=1e-6, int8_share=1)[1].products == 7
-    program = jax.jit(lambda a, b: mixpert.matmul(a, b, bound="normwise", tol=1e-6)).lower(a, b).compile().as_text()
+    program = jax.jit(lambda a, b: mixpert.matmul(a, b, bound="normwise", tol=1e-6, backend="xla"))
+    program = program.lower(a, b).compile().as_text()
     assert " conditional(" not in program
     assert re.search(r"s8\[", program)
 

@@ -151,7 +151,7 @@ def test_an_operand_too_thin_to_pack_within_the_size_limit_keeps_only_its_floats
         ({"bound": "normwise"}, "balanced"),
         ({"scheme": "limbs"}, r"as Residues\(\d\), not as limbs"),
         ({"config": Residues(12), "tol": 1e-6}, r"not Residues\(12\)"),
-        ({"backend": "pallas"}, "backend='xla', not 'pallas'"),
+        ({"backend": "pallas"}, "backend='cpu', not 'pallas'"),
     ],
 )
 def test_options_that_the_packing_cannot_honour(weight, options, message):

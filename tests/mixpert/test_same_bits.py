@@ -18,9 +18,10 @@ from mixpert import Limbs, Residues, _lowering
 from mixpert._arithmetic.levels import level_below
 from mixpert._backends.catalog import KERNEL_NAMES, obstacle
 from mixpert._backends.xla import XlaBackend
+from mixpert._engines import panels
+from mixpert._engines.problem import Problem
 from mixpert._options import Options
-from mixpert._pipeline import balance, panels, product
-from mixpert._pipeline.problem import Problem
+from mixpert._pipeline import balance, product
 from mixpert._pipeline.setup import set_up
 from mixpert.pallas_kernels.cards import target_card
 
@@ -29,6 +30,7 @@ PINNED = {
     "limbs": (np.float32, {"scheme": "limbs"}, "edc1dab46f8c1598"),
     "float64": (np.float64, {"scheme": "residues"}, "1b137614cccf9d69"),
     "complex": (np.complex64, {"scheme": "residues"}, "8d7107fa9812ce06"),
+    "bfloat16": (jax.numpy.bfloat16, {"config": Residues(6)}, "9476850e0e233b4d"),
     "fixed": (np.float32, {"config": Limbs(3, products=6)}, "7522d33b1eba6ab7"),
     "normwise": (np.float32, {"bound": "normwise", "tol": 1e-4}, "267fb62e390e153a"),
 }
@@ -37,6 +39,7 @@ PINNED = {
 @pytest.mark.parametrize(
     ("backend", "case"),
     [
+        *(("cpu", case) for case in PINNED),
         *(pytest.param("xla", case, marks=slow if case in ("float64", "complex") else ()) for case in PINNED),
         *(pytest.param(name, case, marks=slow) for name in KERNEL_NAMES for case in ("fixed", "normwise")),
         *(pytest.param(name, "residues", marks=pytest.mark.gpu) for name in KERNEL_NAMES if target_card()),
@@ -44,7 +47,7 @@ PINNED = {
 )
 @pytest.mark.rounding
 def test_pinned_hashes(backend, case):
-    if backend != "xla" and (reason := obstacle(backend, target_card())):
+    if backend in KERNEL_NAMES and (reason := obstacle(backend, target_card())):
         pytest.skip(reason)
     dtype, options, expected = PINNED[case]
     result, _ = check_promise(
@@ -63,11 +66,13 @@ def test_pinned_hashes(backend, case):
     ],
 )
 def test_panels_change_no_bit(left, right, dtype, options, monkeypatch):
-    a, b = random(0, left, dtype), random(1, right, dtype)
+    a, b, options = random(0, left, dtype), random(1, right, dtype), {**options, "backend": "xla"}
     whole, _ = check_promise(a, b, int8_share=1, **options)
     plans = []
     monkeypatch.setattr(panels, "_FREE_BYTES", 0)
-    monkeypatch.setattr("mixpert._pipeline.multiply.in_panels", lambda *x: plans.append(x[-1]) or panels.in_panels(*x))
+    monkeypatch.setattr(
+        "mixpert._engines.int8.stages.in_panels", lambda *x: plans.append(x[-1]) or panels.in_panels(*x)
+    )
     monkeypatch.setattr(
         "mixpert._lowering._shared_result", lambda *x: _lowering._run(*x)[0]
     )  # which would keep its trace
@@ -97,7 +102,7 @@ def test_the_program_laid_out_for_a_gpu_gives_the_same_bits():
     ("left", "right"), [((1001, 3), (3, 2)), costly_case((2, 3), (3, 1001)), costly_case((1001, 2, 3), (1001, 3, 2))]
 )
 def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
-    monkeypatch.setattr("mixpert._pipeline.problem._FREE_LINE_BYTES", 0)
+    monkeypatch.setattr("mixpert._engines.problem._FREE_LINE_BYTES", 0)
     a, b = random(0, left), random(1, right)
     check_promise(a, b, int8_share=0.99)
     a[..., 1, 0] = np.nan

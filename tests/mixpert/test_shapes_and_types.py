@@ -110,3 +110,10 @@ def test_gradients_in_the_other_types(dtype):
         gradient = jax.grad(lambda a: (product(a, b) * weights).sum().real)(a)
     assert gradient.dtype == dtype
     assert entrywise_error(gradient, weights, b.T) < 20 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("options", [{"config": mixpert.Residues(8)}, pytest.param({"tol": 0}, marks=pytest.mark.slow)])
+def test_a_real_result_of_complex_operands_is_the_real_part(options):
+    a, b = random(0, (8, 30), np.complex64), random(1, (30, 8), np.complex64)
+    found = mixpert.dot_general(a, b, (((1,), (0,)), ((), ())), preferred_element_type=np.float32, **options)
+    np.testing.assert_array_equal(found, mixpert.matmul(a, b, **options).real, strict=True)

@@ -42,7 +42,7 @@ def test_matmul_proves_measures_and_saves(capsys):
     assert main(["matmul", "ab.npz:a", "ab.npz:b", "--tol", "1e-6"]) == 0
     text = capsys.readouterr().out
     for expected in (
-        f"{explanation['config']} on xla, the usual way",
+        f"{explanation['config']} on cpu ({explanation['kernel']} kernel), the usual way",
         "ms with the float64 product",
         f"proven bound    {explanation['error_bound']:.3g}",
         f"{error:.3g} (native",

@@ -1,30 +1,16 @@
 """Pack, multiply and rebuild at any size and type: in panels, in stretches of the inner dimension, and by parts."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import ABSENT, real_parts
-from .._backends.interface import Backend, Operand, Recipe, Scratch, inner_axis, line_axis
-from .._schemes import Config, scheme_of
-from .panels import deal, in_panels, plan_panels
-from .problem import Problem
-
-
-def recipe_for(problem: Problem, configs: Sequence[Config], index: int | Array) -> Recipe:
-    return scheme_of(configs[0]).recipe(configs, index, problem.real_inner, problem.working_real_type)
-
-
-def as_real(operand: Operand) -> Operand:
-    """The imaginary part of a complex line becomes the next line."""
-    if not jnp.iscomplexobj(operand.values):
-        return operand
-    axis = line_axis(operand.side)
-    values = lax.collapse(jnp.stack(real_parts(operand.values), axis + 1), axis, axis + 2)
-    return operand.replace(values=values, line_data=tuple(jnp.repeat(x, 2, 1) for x in operand.line_data))
+from ..._arithmetic.floats import ABSENT, joined, real_parts
+from ..._backends.interface import Backend, Operand, Planes, Recipe, Scratch, inner_axis, line_axis
+from ..panels import deal, in_panels, plan_panels
+from .complex import from_three, summing
 
 
 def multiply(backend: Backend, recipe: Recipe, left: Operand, right: Operand) -> Array:
@@ -33,22 +19,44 @@ def multiply(backend: Backend, recipe: Recipe, left: Operand, right: Operand) ->
     panels = plan_panels(backend, left.values, right.values, _scratch(backend, recipe, left, right), axes)
     if is_short and panels.count > 1:  # what every panel shares is packed once
         left, right = (
-            x if panels.cuts(x.side) else x.replace(planes=backend.pack(recipe, as_real(x)).planes)
-            for x in (left, right)
+            x if panels.cuts(x.side) else x.replace(planes=planes_of(backend, recipe, x)) for x in (left, right)
         )
 
     def panel(left: Operand, right: Operand) -> Array:
         if is_short and not is_complex:
             return backend.multiply_and_rebuild(recipe, backend.pack(recipe, left), backend.pack(recipe, right))
-        totals = _widened_sums(backend, recipe, as_real(left), as_real(right))
-        if not is_complex:
-            return backend.rebuild(recipe, recipe.reduced(totals), left, right)
-        by_part = [x.reshape(*left.values.shape[:2], 2, -1, 2) for x in totals]
-        real = [x[:, :, 0, :, 0] - x[:, :, 1, :, 1] for x in by_part]
-        imaginary = [x[:, :, 0, :, 1] + x[:, :, 1, :, 0] for x in by_part]
-        return lax.complex(*(backend.rebuild(recipe, recipe.reduced(x), left, right) for x in (real, imaginary)))
+        pairs = zip(_as_real(recipe, left), _as_real(recipe, right), strict=True)
+        totals = [_widened_sums(backend, own, x, y) for (own, x), (_, y) in pairs]
+        if is_complex and recipe.moduli is not None:
+            totals = list(map(list, zip(*map(from_three, *totals), strict=True)))
+        elif is_complex:
+            by_part = [x.reshape(*left.values.shape[:2], 2, -1, 2) for x in totals[0]]
+            real = [x[:, :, 0, :, 0] - x[:, :, 1, :, 1] for x in by_part]
+            totals = [real, [x[:, :, 0, :, 1] + x[:, :, 1, :, 0] for x in by_part]]
+        return joined([backend.rebuild(recipe, recipe.reduced(x), left, right) for x in totals])
 
     return in_panels(panel, left, right, panels)
+
+
+def planes_of(backend: Backend, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Planes:
+    """Those of a complex operand are a list. One to `keep` leaves out the sum of the parts, for want of room."""
+    reals = _as_real(recipe, operand)
+    planes = [backend.pack(own, x, keep=keep).planes for own, x in (reals[:2] if keep else reals)]
+    return planes if jnp.iscomplexobj(operand.values) else planes[0]
+
+
+def _as_real(recipe: Recipe, operand: Operand) -> list[tuple[Recipe, Operand]]:
+    """Its side of each real product, with the recipe that packs it."""
+    if not jnp.iscomplexobj(operand.values):
+        return [(recipe, operand)]
+    parts, planes = real_parts(operand.values), [*(operand.planes or ()), None, None, None]
+    if recipe.moduli is not None:
+        own = zip((recipe, recipe, summing(recipe, 1)), (parts[:1], parts[1:], parts), planes, strict=False)
+        return [(each, operand.with_words(words).replace(planes=kept)) for each, words, kept in own]
+    # A limb has no room for the sum of the parts, so the imaginary part of a line becomes the next line.
+    axis, line_data = line_axis(operand.side), tuple(jnp.repeat(x, 2, 1) for x in operand.line_data)
+    values = lax.collapse(jnp.stack(parts, axis + 1), axis, axis + 2)
+    return [(recipe, operand.replace(values=values, line_data=line_data, planes=planes[0]))]
 
 
 def _widened_sums(backend: Backend, recipe: Recipe, left: Operand, right: Operand) -> list[Array]:
@@ -108,8 +116,9 @@ def _scratch(backend: Backend, recipe: Recipe, left: Operand, right: Operand) ->
     real = backend.scratch(recipe, fused=parts == count == 1)
     # The floats are copied to stack their parts, or to take a stretch.
     copy = left.values.dtype.itemsize if parts * count > 1 else 0
+    kinds = 3 if parts == 2 and recipe.moduli is not None else parts  # of planes
     left_bytes, right_bytes = (
-        -(-(parts * planes + copy) // count) if x.planes is None else 0
+        -(-(kinds * planes + copy) // count) if x.planes is None else (kinds - parts) * planes
         for planes, x in ((real.left, left), (real.right, right))
     )
     # Sums that are combined before the rebuild are first widened.

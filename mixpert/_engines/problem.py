@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arithmetic.floats import real_type, unit_roundoff
+from .._arithmetic.rounding import holder
 
 LONGEST_INNER = 2**30
 """Sums along a line are sized for this, as are 32-bit indices along one axis."""
@@ -49,6 +50,13 @@ class Problem:
         return self.batch, self.rows, self.columns
 
     @property
+    def reuse(self) -> float:
+        """The multiply-adds for each value of a, b and c."""
+        return (
+            self.rows * self.inner * self.columns / (self.inner * (self.rows + self.columns) + self.rows * self.columns)
+        )
+
+    @property
     def pieces(self) -> int:
         """A power of two, above 1 only for so many lines, and so short, that their data would dwarf the operands.
 
@@ -64,8 +72,8 @@ class Problem:
 
     @property
     def working_type(self) -> np.dtype[Any]:
-        """What a product is first rounded to."""
-        return self.operand_type if self.operand_type.itemsize >= 4 else np.dtype(np.float32)
+        """What a sum of floats is first rounded to."""
+        return holder(self.operand_type)
 
     @property
     def stored_type(self) -> np.dtype[Any]:
@@ -77,7 +85,7 @@ class Problem:
         return real_type(self.working_type)
 
     def with_rounding(self, error: Any) -> Any:
-        """The error of the result, given that of the value before it is rounded."""
+        """The error of the result, given that of the value before it is rounded. It allows for a sum of floats."""
         error = error * self._excess
         return error + self._roundoff * (1 + error)
 

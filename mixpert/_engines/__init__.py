@@ -1,0 +1,1 @@
+"""The exact product of scaled lines, and the engines that compute it."""

@@ -1,0 +1,1 @@
+"""The compiled engine for CPUs: C++ in `src/`, and its binding."""

@@ -1,0 +1,57 @@
+"""`backend="cpu"`: the compiled engine, with XLA's stages for all that it does not serve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..._arithmetic.rounding import to_holder
+from ..._backends.interface import Operand, line_axis
+from ..._backends.xla import XlaBackend
+from .library import loaded
+
+# The workspace holds residues. It takes part of the memory limit's 64 MB, and under one of its three times the arrays.
+_LEAST_WORKSPACE = 44 << 20
+_MOST_WORKSPACE = 80 << 20  # more gains no speed, and it is kept from call to call
+
+_SHORTEST_SIDE = 8  # the compiled pass follows 16 lines at once, so with fewer than this XLA's is quicker
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuBackend(XlaBackend):
+    """No field changes a bit of a result."""
+
+    kernel: str
+    threads: int = 0  # or else all of XLA's
+    workspace_bytes: int = 0  # or else as much as the memory limit leaves room for
+
+    @property
+    def name(self) -> str:
+        return "cpu"
+
+    def has_span_for(self, operand: Operand) -> bool:
+        return min(operand.values.shape[1:]) >= _SHORTEST_SIDE
+
+    def span(self, operand: Operand, **settings: int) -> list[Array]:
+        """The compiled twin of the exact way's pass."""
+        field = jax.ShapeDtypeStruct((len(operand.values), operand.values.shape[line_axis(operand.side)]), jnp.int32)
+        arrays, described = arguments_of(operand)
+        return self.call("span", arrays, [field] * 2, is_left=operand.side == "left", **described, **settings)
+
+    def call(self, handler: str, arrays: Sequence[Array], results: Sequence[Any], **settings: int) -> list[Array]:
+        array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results))
+        workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + array_bytes * 3 // 4, _MOST_WORKSPACE)
+        settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes}
+        attributes: dict[str, Any] = {name: np.int64(value) for name, value in settings.items()}
+        return list(jax.ffi.ffi_call(loaded().target(handler), results)(*arrays, kernel=self.kernel, **attributes))
+
+
+def arguments_of(operand: Operand, prefix: str = "") -> tuple[list[Array], dict[str, int]]:
+    """Its words and any offsets, and the settings that tell a handler so."""
+    offsets = [] if operand.offsets is None else [operand.offsets]
+    settings = {f"{prefix}words": len(operand.words), f"{prefix}has_offsets": len(offsets)}
+    return [*map(to_holder, operand.words), *offsets], settings

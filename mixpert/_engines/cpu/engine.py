@@ -1,0 +1,60 @@
+"""The exact product in C++. This side bounds each line's norm, and that side chooses how to find the sums."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..._arithmetic.levels import BINADE, level_above
+from ..._arithmetic.rounding import holder
+from ..._backends.interface import SIDES, Operand, Planes, line_axis, pick
+from ..._schemes import Config, scheme_of
+from ..interface import Fitted, Spanned
+from ..problem import Problem
+from .backend import CpuBackend, arguments_of
+from .library import loaded
+
+
+@dataclass(frozen=True)
+class CpuEngine:
+    backend: CpuBackend
+
+    def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
+        largest = (scheme_of(config).largest_norm([config], problem.real_inner, side) for side in SIDES)
+        level, lines = sum(level_above(x).item() for x in largest), operand.values.shape[line_axis(operand.side)]
+        size = problem.parts * loaded().planes_size(lines, problem.inner, level)
+        arrays, settings = arguments_of(operand)
+        arrays += [*operand.line_data, _norms(problem, operand, Fitted([config]))]
+        planes = jax.ShapeDtypeStruct((problem.batch, size), jnp.int32)
+        settings |= {"is_left": operand.side == "left", "keeps_subnormals": False}
+        # Inside `shard_map`, the zeros give the planes the type of what varies between devices as the operand does.
+        return self.backend.call("prepare", arrays, [planes], **settings)[0] + 0 * operand.line_data[0][:, :1]
+
+    def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
+        info, arrays = jnp.finfo(problem.result_type), []
+        settings = {
+            "words": problem.words,
+            "precision": info.nmant + 1,
+            "min_exponent": info.minexp,
+            "max_exponent": info.maxexp,
+            "saturates": isinstance(size, Fitted),
+            "keeps_subnormals": isinstance(size, Spanned) and size.keeps_subnormals,
+        }
+        for operand in (left, right):
+            own, described = arguments_of(operand, f"{operand.side}_")
+            planes = [] if operand.planes is None else [operand.planes]
+            arrays += [*own, *operand.line_data, _norms(problem, operand, size), *planes]
+            settings |= {**described, f"{operand.side}_has_planes": len(planes)}
+        word = jax.ShapeDtypeStruct((*left.values.shape[:2], right.values.shape[2]), holder(problem.result_type))
+        return self.backend.call("multiply", arrays, [word] * problem.words, **settings)
+
+
+def _norms(problem: Problem, operand: Operand, size: Fitted | Spanned) -> Array:
+    """For each line, a level at or above that of its integers' 2-norm."""
+    if isinstance(size, Spanned):
+        lengths = jnp.maximum(size.lengths[operand.side == "right"], -BINADE)
+        return jnp.minimum(lengths * BINADE + level_above(math.sqrt(problem.real_inner)), size.norm)
+    largest = scheme_of(size.configs[0]).largest_norm(size.configs, problem.real_inner, operand.side)
+    return jnp.broadcast_to(pick(level_above(largest.ravel()), jnp.int32(size.rung)), operand.line_data[0].shape)

@@ -1,0 +1,87 @@
+"""The compiled library: whether it is there, which of its kernels runs, and its handlers as XLA's targets."""
+
+import ctypes
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+from jaxlib import version as jaxlib_version
+
+from . import sources
+
+KERNEL_VARIABLE = "MIXPERT_CPU_KERNEL"
+
+_HANDLERS = ("span", "prepare", "multiply")
+_REMEDY = "Run `pip install .` in mixpert's checkout, with g++ or clang++ installed, or use backend='xla'."
+
+
+@dataclass(frozen=True)
+class Library:
+    functions: ctypes.CDLL
+    digest: str  # of its sources
+    kernels: tuple[str, ...]  # that matched the portable one on this processor, from the slowest to the quickest
+
+    @property
+    def has_int8_units(self) -> bool:
+        """Whether the processor has instructions that make XLA's own INT8 product quick."""
+        return bool(self.functions.mixpert_has_int8_units())
+
+    def target(self, handler: str) -> str:
+        """The digest is in the name, since the key of JAX's persistent cache leaves the library out."""
+        return f"mixpert_{handler}_{self.digest}"
+
+    def kernel(self) -> str:
+        """The quickest, unless the environment names another."""
+        name = os.environ.get(KERNEL_VARIABLE) or self.kernels[-1]
+        if name not in self.kernels:
+            raise ValueError(
+                f"{KERNEL_VARIABLE}={name} is not a kernel that this processor can run. "
+                f"Unset it, or use one of {', '.join(self.kernels)}."
+            )
+        return name
+
+    def planes_size(self, lines: int, inner: int, level: int) -> int:
+        """The INT32 values that hold a prepared real operand, for products up to this level."""
+        return int(self.functions.mixpert_planes_size(*map(ctypes.c_int64, (lines, inner, level))))
+
+
+@functools.cache
+def load() -> Library | str:
+    """The library, or else why there is none, with the remedy."""
+    path = Path(__file__).with_name("libengine.abi3.so")
+    if not path.exists():
+        return f"its C++ engine was not built. {_REMEDY}"
+    try:
+        functions = ctypes.CDLL(str(path))
+    except OSError as error:
+        return f"its C++ engine does not load here: {error}. {_REMEDY}"
+    functions.mixpert_build.restype = ctypes.c_char_p
+    digest, built_for = functions.mixpert_build().decode().split()
+    if digest != sources.digest():
+        return f"its C++ engine was built from other sources than these. {_REMEDY}"
+    if _release(built_for) > _release(installed := jaxlib_version.__version__):
+        return f"its C++ engine was built for jaxlib {built_for} or later, and this is {installed}. {_REMEDY}"
+
+    functions.mixpert_kernel.restype = ctypes.c_char_p
+    functions.mixpert_planes_size.restype = ctypes.c_int64
+    kernels: list[str] = []
+    while name := functions.mixpert_kernel(len(kernels)):
+        kernels.append(name.decode())
+    library = Library(functions, digest, tuple(kernels))
+    for handler in _HANDLERS:
+        capsule = jax.ffi.pycapsule(getattr(functions, f"mixpert_{handler}"))
+        jax.ffi.register_ffi_target(library.target(handler), capsule, platform="cpu")
+    return library
+
+
+def loaded() -> Library:
+    library = load()
+    if isinstance(library, str):
+        raise ValueError(f"backend='cpu' is not available: {library}")
+    return library
+
+
+def _release(version: str) -> list[int]:
+    return [int(x) for x in version.split(".")[:2]]

@@ -1,0 +1,54 @@
+#include "choice.h"
+
+#include <random>
+
+#include "engine.h"
+
+namespace mixpert {
+namespace {
+
+// Every stage's results on ragged operands whose sums are long enough to be folded.
+std::vector<double> trial(const Kernel& kernel) {
+  constexpr Index kLines = 19;
+  constexpr Index kInner = 141;
+  std::mt19937_64 random;  // NOLINT: the same values each time
+  std::vector<double> values(kLines * kInner);
+  for (double& x : values)
+    x = std::ldexp(static_cast<double>(static_cast<std::int64_t>(random())), -64 - static_cast<int>(random() % 8));
+  const std::vector<std::int32_t> scales(kLines, 60);
+  const std::vector<std::int32_t> norms(kLines, 64 * kBinade);
+  const auto operand = [&](Index rows, Index columns) {
+    const Matrices matrices{{reinterpret_cast<char*>(values.data())}, 1, 1, true, rows, columns};
+    return Operand{
+        matrices, rows == kLines, std::numeric_limits<double>::min(), nullptr, scales.data(), norms.data(), nullptr, 0};
+  };
+  const Operand left = operand(kLines, kInner);
+  const Operand right = operand(kInner, kLines);
+
+  std::vector<std::int32_t> spans(2 * kLines);
+  std::vector<double> product(kLines * kLines);
+  const Engine engine{kernel, {}, kLeastWorkspace};
+  engine.span(right, 1, 0, {spans.data(), &spans[kLines]});
+  engine.multiply(left, right, 1,
+                  {{{reinterpret_cast<char*>(product.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}});
+  product.insert(product.end(), spans.begin(), spans.end());
+  return product;
+}
+
+}  // namespace
+
+const std::vector<const Kernel*>& usable_kernels() {
+  static const auto& usable = *new std::vector([] {  // never freed: a call may be running at exit
+    std::vector found{&kPortable};
+#ifdef __x86_64__
+    const auto expected = trial(kPortable);
+    for (const Kernel* kernel : {&kAvx2, &kVnni}) {
+      if (kernel->is_supported() && trial(*kernel) == expected) found.push_back(kernel);
+    }
+#endif
+    return found;
+  }());
+  return usable;
+}
+
+}  // namespace mixpert

@@ -1,0 +1,221 @@
+// XLA's way into the engine. Each handler checks its arrays, and turns an exception into an error.
+#include <exception>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "choice.h"
+#include "engine.h"
+#include "xla/ffi/api/ffi.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace mixpert {
+namespace {
+
+namespace ffi = xla::ffi;
+
+void require(bool condition, const char* otherwise) {
+  if (!condition) throw std::invalid_argument(otherwise);
+}
+
+bool has_shape(const ffi::AnyBuffer& buffer, std::initializer_list<Index> shape) {
+  return std::equal(shape.begin(), shape.end(), buffer.dimensions().begin(), buffer.dimensions().end());
+}
+
+// Hands out a call's arguments, results and attributes, each checked as it is taken.
+class Call {
+ public:
+  Call(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results, ffi::Dictionary attributes)
+      : pool_(pool), arguments_(arguments), results_(results), attributes_(attributes) {}
+
+  [[nodiscard]] Index batch() const { return batch_; }
+
+  [[nodiscard]] int integer(const std::string& name, Index least, Index most) const {
+    const auto value = attributes_.get<std::int64_t>(name);
+    if (!value.has_value() || *value < least || *value > most)
+      throw std::invalid_argument(name + " is missing or out of range");
+    return static_cast<int>(*value);
+  }
+
+  [[nodiscard]] bool flag(const std::string& name) const { return integer(name, 0, 1) == 1; }
+
+  // Call this last: it also checks that no array is left over.
+  Engine engine() {
+    require(taken_ == arguments_.size() && given_ == results_.size(), "there are too many arrays");
+    const auto name = attributes_.get<std::string_view>("kernel");
+    const auto& kernels = usable_kernels();
+    const auto kernel = std::find_if(kernels.begin(), kernels.end(),
+                                     [&](const Kernel* x) { return name.has_value() && x->name == *name; });
+    require(kernel != kernels.end(), "this processor cannot run the kernel that the program was compiled for");
+    const int threads = integer("threads", 0, 1 << 10);
+    const auto start = [this](std::function<void()> work) { pool_.Schedule(std::move(work)); };
+    return {**kernel,
+            {threads > 0 ? threads : std::max<Index>(pool_.num_threads(), 1), start},
+            integer("workspace_bytes", kLeastWorkspace, 1 << 30)};
+  }
+
+  ffi::AnyBuffer next(bool is_result) {
+    require(is_result ? given_ < results_.size() : taken_ < arguments_.size(), "an array is missing");
+    if (is_result) {
+      auto result = results_.get<ffi::AnyBuffer>(given_++);
+      require(result.has_value(), "a result is not an array");
+      return **result;
+    }
+    const auto argument = arguments_.get<ffi::AnyBuffer>(taken_++);
+    require(argument.has_value(), "an argument is not an array");
+    return *argument;
+  }
+
+  Matrices matrices(int words, bool is_result) {
+    const ffi::AnyBuffer first = next(is_result);
+    const auto shape = first.dimensions();
+    const ffi::DataType type = first.element_type();
+    require(type == ffi::F32 || type == ffi::F64 || type == ffi::C64 || type == ffi::C128,
+            "a word must be float32, float64 or complex");
+    require(shape.size() == 3 && first.element_count() > 0, "a word must be a batch of matrices, and not empty");
+    require(batch_ == 0 || batch_ == shape[0], "the batches differ");
+    batch_ = shape[0];
+    Matrices found{
+        {},       words,   type == ffi::C64 || type == ffi::C128 ? 2 : 1, type == ffi::F64 || type == ffi::C128,
+        shape[1], shape[2]};
+    for (int word = 0; word < words; ++word) {
+      const ffi::AnyBuffer own = word == 0 ? first : next(is_result);
+      require(own.element_type() == type && has_shape(own, {batch_, found.rows, found.columns}),
+              "the words of a value differ in shape or type");
+      found.words[word] = static_cast<char*>(own.untyped_data());
+    }
+    return found;
+  }
+
+  std::int32_t* integers(Index length, bool is_result) {
+    const ffi::AnyBuffer buffer = next(is_result);
+    require(buffer.element_type() == ffi::S32 && has_shape(buffer, {batch_, length}),
+            "an array of integers has the wrong shape or type");
+    return static_cast<std::int32_t*>(buffer.untyped_data());
+  }
+
+  // Its words, and any offsets.
+  Operand operand(const std::string& prefix, bool is_left) {
+    Operand found{
+        matrices(integer(prefix + "words", 1, kMostWords), false), is_left, 0, nullptr, nullptr, nullptr, nullptr, 0};
+    require(found.inner() <= Index{1} << 30, "the inner size is above 2**30");
+    const double least_normal =
+        found.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+    found.least = flag("keeps_subnormals") ? std::numeric_limits<double>::denorm_min() : least_normal;
+    if (flag(prefix + "has_offsets")) found.offsets = integers(found.inner(), false);
+    return found;
+  }
+
+  // Then also its scales, its norms and any planes.
+  Operand scaled_operand(const std::string& prefix, bool is_left, bool has_planes, bool are_results) {
+    Operand found = operand(prefix, is_left);
+    found.scales = integers(found.lines(), false);
+    found.norms = integers(found.lines(), false);
+    if (!has_planes) return found;
+    const ffi::AnyBuffer planes = next(are_results);
+    found.planes = static_cast<std::int32_t*>(planes.untyped_data());
+    found.planes_size = static_cast<Index>(planes.element_count()) / batch_;
+    require(planes.element_type() == ffi::S32 && has_shape(planes, {batch_, found.planes_size}),
+            "the planes have the wrong shape or type");
+    return found;
+  }
+
+ private:
+  ffi::ThreadPool pool_;
+  ffi::RemainingArgs arguments_;
+  ffi::RemainingRets results_;
+  ffi::Dictionary attributes_;
+  std::size_t taken_ = 0;
+  std::size_t given_ = 0;
+  Index batch_ = 0;
+};
+
+void span(Call& call) {
+  const Operand operand = call.operand("", call.flag("is_left"));
+  const Spans found{call.integers(operand.lines(), true), call.integers(operand.lines(), true)};
+  call.engine().span(operand, call.batch(), call.integer("kept_bits", 0, 1000), found);
+}
+
+void prepare(Call& call) {
+  const Operand operand = call.scaled_operand("", call.flag("is_left"), true, true);
+  call.engine().prepare(operand, call.batch());
+}
+
+void multiply(Call& call) {
+  const Operand left = call.scaled_operand("left_", true, call.flag("left_has_planes"), false);
+  const Operand right = call.scaled_operand("right_", false, call.flag("right_has_planes"), false);
+  const Matrices words = call.matrices(call.integer("words", 1, kMostWords), true);
+  const int most = words.is_double ? 1024 : 128;
+  const Format format{call.integer("precision", 1, words.is_double ? 53 : 24),
+                      call.integer("min_exponent", 2 - most, 0), call.integer("max_exponent", 1, most),
+                      call.flag("saturates")};
+  require(left.inner() == right.inner() && words.rows == left.rows && words.columns == right.columns,
+          "the shapes do not make a product");
+  require(words.parts >= std::max(left.parts, right.parts), "a complex product needs a complex result");
+  require(left.planes == nullptr || right.planes == nullptr, "only one operand can be prepared");
+  require(format.precision == 53 || format.precision <= 24, "the precision must be 53, or at most 24");
+  call.engine().multiply(left, right, call.batch(), {words, format});
+}
+
+template <void (*kRun)(Call&)>
+ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                  ffi::Dictionary attributes) {
+  try {
+    Call call(pool, arguments, results, attributes);
+    kRun(call);
+    return ffi::Error::Success();
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted,
+            "mixpert's CPU engine ran out of memory. Free some, or split the product."};
+  } catch (const std::exception& error) {
+    return ffi::Error::InvalidArgument(std::string("mixpert's CPU engine refused a call: ") + error.what() + ".");
+  }
+}
+
+auto binding() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs(); }
+
+}  // namespace
+}  // namespace mixpert
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_span, mixpert::handle<mixpert::span>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
+
+extern "C" {
+
+// The sources' digest, and the version of jaxlib whose headers were used.
+const char* mixpert_build() { return MIXPERT_BUILD; }
+
+// Null past the last.
+const char* mixpert_kernel(int index) {
+  try {
+    return mixpert::usable_kernels().at(index)->name;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+// Whether the processor has instructions for INT8 sums of products, which XLA's own product then uses.
+int mixpert_has_int8_units() {
+#ifdef __x86_64__
+  unsigned features = 0;
+  unsigned unused = 0;
+  const bool has_avx_vnni = __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & 16) != 0;
+  return static_cast<int>(has_avx_vnni || __builtin_cpu_supports("avx512vnni"));
+#else
+  return 1;
+#endif
+}
+
+std::int64_t mixpert_planes_size(std::int64_t lines, std::int64_t inner, std::int64_t level) {
+  return mixpert::moduli_for(level) * mixpert::prepared_plane_size(lines, inner);
+}
+}
+
+#pragma GCC visibility pop

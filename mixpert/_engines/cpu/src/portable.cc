@@ -1,0 +1,29 @@
+// The kernel for any processor, and the reference for the others.
+#include "kernel.h"
+
+namespace mixpert {
+namespace {
+
+constexpr Index kVectorBytes = 16;
+constexpr Index kRowsAtOnce = 2;
+constexpr bool kUsesWinograd = false;
+using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
+
+inline Ints add_products(Ints sums, Ints x, Ints y) {
+  using Signed = std::int32_t __attribute__((vector_size(kVectorBytes)));
+  const auto upper = [](Ints pairs) { return (Ints)((Signed)pairs >> 16); };
+  return sums + (upper(x << 16) * upper(y << 16)) + (upper(x) * upper(y));
+}
+
+template <class Vector>
+bool any(Vector mask) {
+  return (mask[0] | mask[1]) != 0;
+}
+
+#include "stages.inc"
+
+}  // namespace
+
+const Kernel kPortable{"portable", [] { return true; }, span, pack, multiply, rebuild};
+
+}  // namespace mixpert

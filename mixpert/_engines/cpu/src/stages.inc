@@ -1,0 +1,15 @@
+// Every stage of a kernel. Before this, a kernel defines:
+//
+//   kVectorBytes, and Ints, a vector of that many bytes of uint32
+//   kRowsAtOnce, how many rows of kTile sums its registers hold
+//   kUsesWinograd, whether two additions are worth saving a multiplication
+//   add_products(sums, x, y), which reads each lane of x and y as two int16 and adds both products to that of the sums
+//   any(mask), for a vector of int64
+
+// clang-format off: the order matters
+#include "vectors.inc"
+#include "span.inc"
+#include "pack.inc"
+#include "multiply.inc"
+#include "rebuild.inc"
+// clang-format on

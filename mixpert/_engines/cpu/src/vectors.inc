@@ -1,0 +1,106 @@
+// Vectors of kVectorBytes, and operands read into them. Like the other .inc files, this is included in the namespace
+// of each kernel, and compiled for its instructions.
+
+using Doubles = double __attribute__((vector_size(kVectorBytes)));
+using Longs = std::int64_t __attribute__((vector_size(kVectorBytes)));
+using Bits = std::uint64_t __attribute__((vector_size(kVectorBytes)));
+using HalfInts = std::int32_t __attribute__((vector_size(kVectorBytes / 2)));
+
+constexpr Index kLanes = kVectorBytes / 8;
+constexpr Index kVectors = kTile / kLanes;  // that hold one term of a tile's lines
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Added to a magnitude under 2^51, it leaves the nearest integer in the low bits, with ties to even.
+constexpr double kShifter = 0x1.8p52;
+
+inline Doubles nearest_integer(Doubles x) { return (x + kShifter) - kShifter; }
+inline Doubles magnitude(Doubles x) { return (Doubles)((Bits)x << 1 >> 1); }
+inline Longs exponent_field(Doubles x) { return (Longs)((Bits)x << 1 >> 53); }
+
+template <class Vector>
+Vector larger(Vector x, Vector y) {
+  return x > y ? x : y;
+}
+
+template <class Vector>
+Vector smaller(Vector x, Vector y) {
+  return x < y ? x : y;
+}
+
+// A power of two as two factors. A product with it is exact unless it leaves the normal range.
+struct Power {
+  Doubles first;
+  Doubles second;
+
+  static Power of(Longs exponent) {
+    const Bits fields = (Bits)larger(smaller(exponent + 2046, Longs{} + 4092), Longs{} + 2);
+    return {(Doubles)(fields >> 1 << 52), (Doubles)((fields + 1) >> 1 << 52)};
+  }
+
+  [[nodiscard]] Doubles times(Doubles x) const { return x * first * second; }
+};
+
+// Some terms of kTile lines, for each word and part. Past the operand's edges it holds zeros.
+struct Block {
+  static constexpr Index kTerms = 32;
+  using Array = std::array<std::array<Doubles, kVectors>, kTerms>;
+
+  Index first_line;
+  Range terms;
+  std::array<Array, std::size_t{2} * kMostWords> arrays;
+
+  template <class Float>
+  void read(const Operand& operand, int array) {
+    const Index lines = std::min(kTile, operand.lines() - first_line);
+    const Index across = operand.line_stride();
+    const Index along = operand.inner_stride();
+    const Float* from = reinterpret_cast<const Float*>(operand.words[array / operand.parts]) + (array % operand.parts) +
+                        (first_line * across) + (terms.first * along);
+    auto* to = reinterpret_cast<double*>(&arrays[array]);
+    const Index count = terms.size();
+    if (lines < kTile || count % kStep != 0) std::fill_n(to, round_up(count, kStep) * kTile, 0.0);
+    constexpr Index kAhead = 512 / sizeof(Float);
+    if (operand.is_left) {
+      for (Index line = 0; line < lines; ++line, from += across) {
+        for (Index k = 0; k < count * along; k += 64 / sizeof(Float)) prefetch(from, k + kAhead);
+        for (Index k = 0; k < count; ++k) to[(k * kTile) + line] = from[k * along];
+      }
+    } else {
+      for (Index k = 0; k < count; ++k, to += kTile) {
+        for (Index line = 0; line < kTile * across; line += 64 / sizeof(Float))
+          prefetch(from, ((k + kTerms) * along) + line);
+        if (lines == kTile && across == 1) {
+          std::copy_n(from + (k * along), kTile, to);
+        } else {
+          for (Index line = 0; line < lines; ++line) to[line] = from[(k * along) + (line * across)];
+        }
+      }
+    }
+  }
+
+  // By its address as a number, since it may lie past the array's end.
+  template <class Element>
+  static void prefetch(const Element* base, Index ahead) {
+    const auto address = reinterpret_cast<std::uintptr_t>(base) + (ahead * sizeof(Element));
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
+};
+
+// Without the values that count as zero.
+inline Doubles counted(const Operand& operand, Doubles x) { return magnitude(x) < operand.least ? Doubles{} : x; }
+
+// Calls `use` on each block of these lines and terms, in the order of memory.
+template <class Use>
+void for_each_block(const Operand& operand, Range lines, Range terms, const Use& use) {
+  Block block;
+  const Index across = lines.pieces(kTile);
+  const Index along = terms.pieces(Block::kTerms);
+  for (Index index = 0; index < across * along; ++index) {
+    block.first_line = lines.first + (kTile * (operand.is_left ? index / along : index % across));
+    block.terms = terms.piece(operand.is_left ? index % along : index / across, Block::kTerms);
+    for (int array = 0; array < operand.word_count * operand.parts; ++array) {
+      operand.is_double ? block.read<double>(operand, array) : block.read<float>(operand, array);
+    }
+    use(block);
+  }
+}

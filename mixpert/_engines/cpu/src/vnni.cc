@@ -1,0 +1,49 @@
+// The kernel for x86 with AVX-512 VNNI.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "kernel.h"
+
+namespace mixpert {
+
+// Only what lies in this namespace gets the instructions, so no function that other files share does.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512vnni,avx512dq,avx512vl,avx512bw,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx512vnni,avx512dq,avx512vl,avx512bw,fma")
+#endif
+
+namespace {
+
+constexpr Index kVectorBytes = 64;
+constexpr Index kRowsAtOnce = 16;
+constexpr bool kUsesWinograd = false;
+using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
+
+inline Ints add_products(Ints sums, Ints x, Ints y) {
+  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)y, (__m512i)x);
+}
+
+template <class Vector>
+bool any(Vector mask) {
+  return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0;
+}
+
+#include "stages.inc"
+
+}  // namespace
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+// Every processor with these two has the other extensions above.
+const Kernel kVnni{"vnni",   [] { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); },
+                   span,     pack,
+                   multiply, rebuild};
+
+}  // namespace mixpert
+#endif

@@ -1,0 +1,40 @@
+"""The exact product on INT8 units: in one pass through the stages where the integers fit, and else in bands."""
+
+from dataclasses import dataclass
+
+from jax import Array, lax
+
+from ..._arithmetic.floats import flushed, real_type
+from ..._backends.interface import Backend, Operand, Planes, Recipe
+from ..._schemes import Config, scheme_of
+from ..interface import Fitted, Spanned
+from ..problem import Problem
+from . import bands, stages
+from .thin import sum_directly
+
+
+def recipe_for(problem: Problem, size: Fitted) -> Recipe:
+    dtype = real_type(problem.result_type)
+    return scheme_of(size.configs[0]).recipe(size.configs, size.rung, problem.real_inner, dtype)
+
+
+@dataclass(frozen=True)
+class Int8Engine:
+    backend: Backend
+
+    def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
+        return stages.planes_of(self.backend, recipe_for(problem, Fitted([config])), operand, keep=True)
+
+    def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
+        if isinstance(size, Fitted):
+            if size.is_direct:
+                return [sum_directly(self.backend, problem, size.configs[0], left, right)]
+            return [stages.multiply(self.backend, recipe_for(problem, size), left, right)]
+
+        def in_bands() -> list[Array]:
+            own = (x if size.keeps_subnormals else x.with_words(list(map(flushed, x.words))) for x in (left, right))
+            return bands.multiply(self.backend, problem, size.schedule, *own)
+
+        if (fitted := size.schedule.one_pass) is None:
+            return in_bands()
+        return list(lax.cond(size.schedule.is_one_pass, lambda: self.multiply(problem, left, right, fitted), in_bands))

@@ -1,0 +1,59 @@
+"""The pass that finds, for each line, the bits that its values span."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._arithmetic.exact import unpacked
+from .._arithmetic.floats import ABSENT, bit_length, real_parts
+from .._arithmetic.levels import ZERO
+from .._arithmetic.rounding import holder
+from .._backends.interface import Backend, Operand, Terms
+from .._engines.cpu.backend import CpuBackend
+from .._schemes.common import NON_FINITE, POISONED
+
+
+class Span(NamedTuple):
+    """Fields are (batch, lines)."""
+
+    top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
+    scale: Array  # the least that makes every value an integer
+
+    @property
+    def has_digits(self) -> Array:
+        return (self.top != ABSENT) & (self.top != NON_FINITE)
+
+    @property
+    def lengths(self) -> Array:
+        """Of those integers, in bits."""
+        return jnp.where(self.has_digits, self.top + self.scale, ABSENT)
+
+    def largest(self, per_line: Array) -> Array:
+        return jnp.where(self.has_digits, per_line, ZERO).max()
+
+    def applied_to(self, operand: Operand) -> Operand:
+        blank = jnp.where(self.top == NON_FINITE, POISONED, 0)
+        return operand.replace(line_data=(jnp.where(self.has_digits, self.scale, blank),))
+
+
+def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_subnormals: bool) -> Span:
+    """With `kept_bits`, a value's bits that far under its own top do not count."""
+    if isinstance(backend, CpuBackend) and backend.has_span_for(operand):
+        return Span(*backend.span(operand, kept_bits=kept_bits or 0, keeps_subnormals=keeps_subnormals))
+
+    least_significand = 1 if keeps_subnormals else 1 << int(jnp.finfo(holder(operand.values.dtype)).nmant)
+
+    def terms(*arguments: Array) -> Terms:
+        # Mosaic compiles a selection as unsigned if its constant comes first.
+        tops, scales = [], []
+        for x in map(unpacked, arguments[:-1]):
+            counts = x.significand >= least_significand
+            tops.append(jnp.where(x.is_finite, jnp.where(counts, x.top, ABSENT), NON_FINITE))
+            lowest = x.place + bit_length(x.significand & -x.significand) - 1
+            scales.append(jnp.where(counts, -lowest, ABSENT))
+        top, scale = functools.reduce(lax.max, tops), functools.reduce(lax.max, scales)
+        return Terms({"top": top, "scale": scale if kept_bits is None else jnp.minimum(scale, kept_bits - top)})
+
+    return Span(**backend.measure(operand.with_words([x for word in operand.words for x in real_parts(word)]), terms))

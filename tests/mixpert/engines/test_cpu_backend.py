@@ -1,0 +1,298 @@
+"""`backend="cpu"` as users meet it: when it is the default, what it refuses, and that it never hangs or crashes."""
+
+import concurrent.futures
+import dataclasses
+import functools
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from checks import check_promise, run, slow
+from jax.sharding import NamedSharding, PartitionSpec
+from reference import assert_same_bits, random
+
+import mixpert
+from mixpert import Limbs, Residues
+from mixpert._engines import choice
+from mixpert._engines.cpu import library, sources
+from mixpert._engines.cpu.backend import CpuBackend
+from scripts import compare_backends
+
+pytestmark = pytest.mark.engine
+
+A, B = random(0, (40, 150)), random(1, (150, 32))
+FIXED = {"config": Residues(7)}
+fixed = functools.partial(mixpert.matmul, **FIXED)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return check_promise(A, B, backend="xla", **FIXED)[0]
+
+
+@pytest.mark.parametrize("kernel", library.loaded().kernels)
+def test_the_environment_picks_the_kernel(kernel, expected, monkeypatch):
+    monkeypatch.setenv(library.KERNEL_VARIABLE, kernel)
+    result, explanation = run(A, B, **FIXED)
+    assert (explanation.backend, explanation.kernel, explanation.products) == ("cpu", kernel, 7)
+    assert f"cpu ({kernel} kernel)" in repr(explanation)
+    assert_same_bits(result, expected)
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads the processor's flags from /proc")
+def test_every_kernel_that_the_processor_has_passed_its_trial():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "vnni": {"avx512_vnni", "avx512bw"}}
+    assert {name for name, own in needs.items() if own <= flags} <= set(library.loaded().kernels)
+    assert library.loaded().has_int8_units == bool({"avx512_vnni", "avx_vnni"} & flags or "sse2" not in flags)
+
+
+def test_a_kernel_that_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setenv(library.KERNEL_VARIABLE, "amx")
+    with pytest.raises(ValueError, match=r"MIXPERT_CPU_KERNEL=amx is not .* use one of portable"):
+        fixed(A, B)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "has_int8_units", "defaults"),
+    [("avx2", False, "cpu cpu"), ("vnni", True, "xla cpu"), ("avx2", True, "xla xla"), ("portable", False, "xla xla")],
+)
+def test_it_is_the_default_only_where_it_is_known_to_be_quicker(kernel, has_int8_units, defaults, monkeypatch):
+    monkeypatch.delenv(library.KERNEL_VARIABLE)
+    monkeypatch.setattr(library, "load", lambda: SimpleNamespace(kernel=lambda: kernel, has_int8_units=has_int8_units))
+    assert [choice.resolve(None, "cpu", is_long=x).name for x in (False, True)] == defaults.split()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "message"),
+    [
+        (library, "__file__", "/absent/library.py", "was not built"),
+        (sources, "digest", lambda: "0", "built from other sources"),
+        (library.jaxlib_version, "__version__", "0.9.0", "or later, and this is 0.9.0"),
+    ],
+)
+@pytest.mark.unsanitized
+def test_without_a_usable_library_xla_runs_and_cpu_says_why(owner, name, value, message, expected, monkeypatch):
+    monkeypatch.setattr(owner, name, value)
+    monkeypatch.setattr(library, "load", library.load.__wrapped__)
+    result, explanation = run(A, B, **FIXED)
+    assert (explanation.backend, explanation.kernel) == ("xla", None)
+    assert_same_bits(result, expected)
+    with pytest.raises(ValueError, match=f"backend='cpu' is not available: .*{message}.*pip install"):
+        fixed(A, B, backend="cpu")
+
+
+@pytest.mark.parametrize(
+    ("config", "is_compiled"), [(Limbs(3), True), (Limbs(3, products=8), False), (Residues(3), False)]
+)
+@pytest.mark.unsanitized
+def test_explain_names_a_kernel_just_where_one_multiplies(config, is_compiled):
+    program = jax.jit(functools.partial(mixpert.matmul, config=config)).lower(A, B).as_text()
+    assert (mixpert.explain(A, B, config=config).kernel is not None) == ("mixpert_multiply" in program) == is_compiled
+
+
+@pytest.mark.unsanitized
+def test_export_runs_on_xla_with_or_without_a_packing(expected):
+    def layer(a, b, prepared):
+        own = mixpert.prepare(b, **FIXED)
+        return fixed(a, b), fixed(a, prepared), fixed(a, own), own.packing.planes
+
+    prepared = mixpert.prepare(B, **FIXED)
+    *results, planes = jax.export.export(jax.jit(layer))(A, B, prepared).call(A, B, prepared)
+    from_outside = dataclasses.replace(prepared, packing=dataclasses.replace(prepared.packing, planes=planes))
+    for result in (*results, fixed(A, from_outside)):
+        assert_same_bits(result, expected)
+    with pytest.raises(ValueError, match=r"jax\.export cannot carry"):
+        jax.export.export(jax.jit(functools.partial(fixed, backend="cpu")))(A, B)
+
+
+@slow
+@pytest.mark.unsanitized
+def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
+    mesh, rows = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,)), PartitionSpec("x")
+    a = jax.device_put(A, NamedSharding(mesh, rows))
+    assert mixpert.explain(a, B, **FIXED).backend == "xla"
+    assert_same_bits(jax.jit(lambda a, b: fixed(a, mixpert.prepare(b, **FIXED)))(a, B), expected)
+    with pytest.raises(ValueError, match=r"over 2 devices.*shard_map"):
+        fixed(a, B, backend="cpu")
+    mapped = jax.jit(jax.shard_map(fixed, mesh=mesh, in_specs=(rows, PartitionSpec()), out_specs=rows))
+    assert "mixpert_multiply" in mapped.lower(a, B).as_text()
+    assert_same_bits(mapped(a, B), expected)
+
+
+@pytest.mark.parametrize(("side", "dtype"), [("right", np.float32), ("left", np.complex64)])
+def test_prepared_planes_are_used_and_serve_xla_too(side, dtype):
+    a, b = random(0, (2, 64, 150), dtype), random(1, (2, 150, 48), dtype)
+    prepared = mixpert.prepare(b if side == "right" else a, side, **FIXED)
+
+    def product(x, **options):
+        return fixed(*((a, x) if side == "right" else (x, b)), **options)
+
+    assert_same_bits(product(prepared), fixed(a, b, backend="xla"))
+    assert_same_bits(product(prepared, backend="xla"), fixed(a, b))
+    assert_same_bits(
+        product(mixpert.prepare(prepared.values, side, backend="xla", **FIXED), backend="cpu"), fixed(a, b)
+    )
+    blank = dataclasses.replace(prepared.packing, planes=prepared.packing.planes.at[:, :-1].set(0))
+    assert not product(dataclasses.replace(prepared, packing=blank)).any()
+
+
+def test_planes_may_come_back_from_numpy_at_any_alignment(expected):
+    prepared = mixpert.prepare(B, **FIXED)
+    planes, product = np.asarray(prepared.packing.planes), jax.jit(fixed)
+    for shift in range(0, 16, 4):
+        moved = np.empty(planes.size + 16, np.int32)[shift : shift + planes.size].reshape(planes.shape)
+        moved[:] = planes
+        packing = dataclasses.replace(prepared.packing, planes=moved)
+        assert_same_bits(product(A, dataclasses.replace(prepared, packing=packing)), expected)
+
+
+@pytest.mark.unsanitized
+def test_a_packing_is_kept_where_only_its_planes_do_not_fit():
+    assert [mixpert.prepare(B, config=Residues(9), backend=x).config for x in ("cpu", "xla")] == [Residues(9)] * 2
+
+
+@pytest.mark.unsanitized
+def test_a_cheap_packing_keeps_its_int8_planes_on_this_back_end():
+    prepared = mixpert.prepare(B, config=Residues(4), backend="cpu")
+    blank = jax.tree.map(lambda leaf: 0 * leaf if leaf.dtype == np.int8 else leaf, prepared)
+    assert mixpert.explain(A, prepared, config=Residues(4)).backend == "cpu"
+    assert not mixpert.matmul(A, blank, config=Residues(4), backend="cpu").any()
+
+
+@slow
+@pytest.mark.unsanitized
+def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
+    with jax.set_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        assert_same_bits(fixed(A, mixpert.prepare(jax.device_put(B, PartitionSpec(None, "x")), **FIXED)), expected)
+
+    def layer(b):
+        prepared = mixpert.prepare(b, **FIXED)
+        jax.lax.while_loop(lambda _: False, lambda x: x * (b[0, 0] != 0), prepared.packing.planes)  # they must vary
+        return fixed(A, prepared)
+
+    mesh, columns = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,)), PartitionSpec(None, "x")
+    mapped = jax.jit(jax.shard_map(layer, mesh=mesh, in_specs=columns, out_specs=columns))
+    assert_same_bits(mapped(np.tile(B, 2)), np.tile(expected, 2))
+
+
+def call_with(change):
+    """A right call of the handler, changed."""
+    word, lines = np.ones((1, 20, 20), np.float32), np.zeros((1, 20), np.int32)
+    arrays, results = [word, lines, lines + 3 * 4096] * 2, [word]
+    settings = {"words": 1, "precision": 24, "min_exponent": -126, "max_exponent": 128, "saturates": 0}
+    settings |= {f"{side}_{name}": 0 for side in ("left", "right") for name in ("has_offsets", "has_planes")}
+    settings |= {"left_words": 1, "right_words": 1, "keeps_subnormals": 0}
+    for key, value in change.items():
+        if key == "result":
+            results = [value]
+        elif isinstance(key, int):
+            arrays[key : key + 1] = [] if value is None else [value]
+        else:
+            settings[key] = value
+    backend = CpuBackend(kernel=settings.pop("kernel", "portable"), workspace_bytes=settings.pop("workspace", 0))
+    return np.asarray(backend.call("multiply", arrays, [jax.typeof(x) for x in results], **settings)[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({0: np.ones((1, 20, 19), np.float32)}, "do not make a product"),
+        ({0: np.ones((2, 20, 20), np.float32)}, "wrong shape or type"),
+        ({3: np.ones((2, 20, 20), np.float32)}, "batches differ"),
+        ({0: np.ones((20, 20), np.float32)}, "a batch of matrices"),
+        ({0: np.ones((1, 20, 0), np.float32)}, "not empty"),
+        ({0: np.ones((1, 20, 20), np.int32)}, "must be float32"),
+        ({0: np.ones((1, 20, 20), np.complex64)}, "needs a complex result"),
+        ({1: np.zeros((1, 20), np.int16)}, "wrong shape or type"),
+        ({5: None}, "an array is missing"),
+        ({6: np.zeros(1, np.int32)}, "too many arrays"),
+        ({6: np.ones((1, 7), np.int32), "right_has_planes": 1}, "Prepare it again"),
+        ({"result": np.ones((1, 20, 21), np.float32)}, "do not make a product"),
+        ({"left_words": 2}, "differ in shape or type"),
+        ({"words": 5}, "words is missing or out of range"),
+        ({"precision": 53}, "precision is missing or out of range"),
+        ({"workspace": 1}, "workspace_bytes is missing or out of range"),
+        ({"kernel": "amx"}, "cannot run the kernel"),
+        ({i: np.full((1, 20), 2**31 - 1, np.int32) for i in (1, 2)}, "a scale is too large"),
+    ],
+)
+def test_a_handler_refuses_what_does_not_fit(change, message):
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
+        call_with(change)
+    assert (call_with({}) == 20).all()
+
+
+def run_alone(script):
+    """In a process of its own, which a hang cannot take the tests down with."""
+    root = Path(mixpert.__file__).parents[1]
+    return subprocess.run(
+        [sys.executable, "-c", script], check=True, text=True, stdout=subprocess.PIPE, cwd=root, timeout=300
+    ).stdout
+
+
+@slow
+@pytest.mark.unsanitized
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the process's size from /proc")
+def test_a_failed_allocation_is_an_error():
+    script = """
+import functools, resource, jax, mixpert, numpy as np
+from mixpert._engines import choice
+a = np.ones((64, 64), np.float32)
+def compiled(size):
+    choice.CpuBackend = functools.partial(choice.CpuBackend, workspace_bytes=size)
+    return jax.jit(lambda a: mixpert.matmul(a, a, config=mixpert.Residues(7))).lower(a).compile()
+small, large = compiled(1 << 20), compiled(1 << 30)
+small(a).block_until_ready()
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + (512 << 20), -1))
+try:
+    large(a).block_until_ready()
+except jax.errors.JaxRuntimeError as error:
+    print(error, np.asarray(small(a))[0, 0])
+"""
+    assert run_alone(script).endswith("ran out of memory. Free some, or split the product. 64.0\n")
+
+
+@slow
+@pytest.mark.unsanitized
+def test_a_program_that_fills_the_thread_pool_finishes():
+    script = """
+import concurrent.futures, jax, mixpert, numpy as np
+product = lambda x: mixpert.matmul(x, x, config=mixpert.Residues(7), backend="cpu")
+many = jax.jit(lambda xs: [product(x) for x in xs])
+xs = [np.full((200, 200), i, np.float32) for i in range(12)]
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    print(*set(pool.map(lambda _: sum(np.asarray(x)[7, 7] for x in many(xs)), range(40))))
+"""
+    assert float(run_alone(script)) == 200 * sum(i * i for i in range(12))
+
+
+def test_calls_from_many_threads_keep_their_own_workspaces(expected):
+    product = jax.jit(fixed)
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        for index, result in enumerate(pool.map(lambda i: np.asarray(product(A * 2.0 ** (i % 9), B)), range(200))):
+            assert_same_bits(result, expected * 2.0 ** (index % 9))
+
+
+@slow
+@pytest.mark.unsanitized
+def test_many_tiny_matrices_go_to_the_engine_only_at_a_wide_range(monkeypatch):
+    monkeypatch.setattr("mixpert._pipeline.direct.suits_digits", lambda _: True)
+    a = random(0, (1100, 4, 4))
+    for x, is_compiled in (a, False), (a * np.exp2(np.float32([60, 0, -30, -60])), True):
+        result, explanation = run(x, x.mT, tol=0)
+        assert (explanation.kernel is not None) == is_compiled
+        assert_same_bits(result, run(x, x.mT, tol=0, backend="xla")[0])
+
+
+@slow
+@pytest.mark.unsanitized
+def test_a_short_search_finds_the_bits_of_xla():
+    found = [compare_backends.compare(seed, 30) for seed in range(4)]
+    assert [x.differences for x in found] == [[]] * 4
+    assert sum(x.compiled for x in found) > 60

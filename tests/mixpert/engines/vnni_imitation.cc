@@ -1,0 +1,33 @@
+// Takes the place of vnni.cc in the sanitized build, on a processor without VNNI. It has that kernel's vectors and
+// registers' worth of rows, with plain loops for its two instructions.
+#include "kernel.h"
+
+#pragma GCC diagnostic ignored "-Wpsabi"
+
+namespace mixpert {
+namespace {
+
+constexpr Index kVectorBytes = 64;
+constexpr Index kRowsAtOnce = 16;
+constexpr bool kUsesWinograd = false;
+using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
+
+inline Ints add_products(Ints sums, Ints x, Ints y) {
+  const auto xs = same_bits<std::array<std::int16_t, 32>>(x);
+  const auto ys = same_bits<std::array<std::int16_t, 32>>(y);
+  for (int half = 0; half < 32; ++half) sums[half / 2] += xs[half] * ys[half];
+  return sums;
+}
+
+template <class Vector>
+bool any(Vector mask) {
+  return same_bits<std::array<Index, 8>>(mask) != std::array<Index, 8>{};
+}
+
+#include "stages.inc"
+
+}  // namespace
+
+const Kernel kVnni{"vnni", [] { return true; }, span, pack, multiply, rebuild};
+
+}  // namespace mixpert
