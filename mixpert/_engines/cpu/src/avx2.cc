@@ -18,7 +18,7 @@ namespace {
 
 constexpr Index kVectorBytes = 32;
 constexpr Index kRowsAtOnce = 4;
-constexpr bool kUsesWinograd = true;  // more of the vector units can add than multiply
+constexpr Index kPanelsAtOnce = 1;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -42,9 +42,9 @@ bool any(Vector mask) {
 #pragma GCC pop_options
 #endif
 
-const Kernel kAvx2{"avx2",   [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
-                   span,     pack,
-                   multiply, rebuild};
+const Kernel kAvx2{"avx2",         [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
+                   span,           pack,
+                   multiply<true>, rebuild};
 
 }  // namespace mixpert
 #endif

@@ -9,7 +9,7 @@ namespace {
 
 // Every stage's results on ragged operands whose sums are long enough to be folded.
 std::vector<double> trial(const Kernel& kernel) {
-  constexpr Index kLines = 19;
+  constexpr Index kLines = 35;
   constexpr Index kInner = 141;
   std::mt19937_64 random;  // NOLINT: the same values each time
   std::vector<double> values(kLines * kInner);
@@ -42,7 +42,7 @@ const std::vector<const Kernel*>& usable_kernels() {
     std::vector found{&kPortable};
 #ifdef __x86_64__
     const auto expected = trial(kPortable);
-    for (const Kernel* kernel : {&kAvx2, &kVnni}) {
+    for (const Kernel* kernel : {&kAvx2, &kVnni, &kVnniAmd}) {
       if (kernel->is_supported() && trial(*kernel) == expected) found.push_back(kernel);
     }
 #endif

@@ -92,6 +92,7 @@ extern const Kernel kPortable;
 #ifdef __x86_64__
 extern const Kernel kAvx2;
 extern const Kernel kVnni;
+extern const Kernel kVnniAmd;
 #endif
 
 }  // namespace mixpert

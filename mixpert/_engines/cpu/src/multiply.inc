@@ -30,11 +30,12 @@ struct Modulus {
   }
 };
 
-// Winograd's inner product takes half of the multiplications:
+// Winograd's inner product trades half of the multiplications for additions:
 //
 //   x0 y0 + x1 y1  =  (x0 + y1)(x1 + y0) - x0 x1 - y0 y1.
 //
 // A line's excess is its own sum of x0 x1 over one run. The sums may wrap around on the way, since the true one fits.
+// Of the panels of columns that are multiplied at once only the first uses it, so that every vector unit has work.
 template <Index kWidth>
 using Excess = std::array<std::array<Ints, (kWidth + kIntLanes - 1) / kIntLanes>, kDepth / kRun>;
 
@@ -44,108 +45,147 @@ inline Ints add_halves(Ints x, Ints y) { return (Ints)((Shorts)x + (Shorts)y); }
 template <Index kWidth>
 void find_excess(const std::int32_t* panel, Index terms, Excess<kWidth>& excess) {
   using Unaligned = std::uint32_t __attribute__((vector_size(kVectorBytes), aligned(4)));
-  for (Index run = 0; run * kRun < terms && kUsesWinograd; ++run) {
+  for (Index run = 0; run * kRun < terms; ++run) {
     typename Excess<kWidth>::value_type sums{};
     for (Index pairs = std::min(terms - (run * kRun), kRun) / 2; pairs > 0; pairs -= 2, panel += 2 * kWidth) {
       for (std::size_t vector = 0; vector < sums.size(); ++vector) {
-        sums[vector] = add_products(sums[vector], reinterpret_cast<const Unaligned*>(panel)[vector],
-                                    reinterpret_cast<const Unaligned*>(panel + kWidth)[vector]);
+        sums[vector] += add_products(Ints{}, reinterpret_cast<const Unaligned*>(panel)[vector],
+                                     reinterpret_cast<const Unaligned*>(panel + kWidth)[vector]);
       }
     }
     excess[run] = sums;
   }
 }
 
-// What one call of the innermost loop reads: up to kDepth terms of a panel of rows or of columns.
+// What one call of the innermost loop reads: up to kDepth terms of some panels of rows or of columns.
 template <Index kWidth>
-struct Panel {
+struct Panels {
   const std::int32_t* data;
-  Excess<kWidth> excess;
+  Index stride;                  // from one panel to the next
+  const Excess<kWidth>* excess;  // of each panel of rows, or of the first panel of columns
 };
 
-using RowSums = std::array<Ints, kRowsAtOnce * kIntVectors>;
+using RowPanels = Panels<kRowsSideBySide>;
+using ColumnPanels = Panels<kTile>;
 
-inline void add_step(RowSums& sums, const std::int32_t* left, Index panel_size, const Ints* right) {
+// The sums that stay in the registers: kRowsAtOnce rows, each with a vector for every kIntLanes columns.
+template <Index kPanels, bool kWinograd>
+struct Tile {
+  static constexpr Index kWidth = kPanels * kIntVectors;
+  static constexpr bool uses_winograd(Index index) { return kWinograd && index % kWidth < kIntVectors; }
+
+  using Rows = std::array<const std::int32_t*, (kRowsAtOnce + kRowsSideBySide - 1) / kRowsSideBySide>;
+  using Columns = std::array<const Ints*, kPanels>;
+  using Vectors = std::array<Ints, kRowsAtOnce * kWidth>;
+
+  // Where the sum at `index`, of an even row, is stored with that of the next row.
+  static Ints& pair_of(Index index, std::int32_t* stored, Index stride) {
+    const Index vector = index % kWidth;
+    auto* panel = reinterpret_cast<Ints*>(stored + (vector / kIntVectors * stride));
+    return panel[(index / kWidth / 2 * kIntVectors) + (vector % kIntVectors)];
+  }
+
+  static void add_step(Vectors& sums, const Rows& rows, const Columns& columns) {
 #pragma GCC unroll 2
-  for (Index pair = 0; pair < kStep / 2; pair += 2, left += 2 * kRowsSideBySide, right += 2 * kIntVectors) {
+    for (Index pair = 0; pair < kStep / 2; pair += 2) {
 #pragma GCC unroll 16
-    for (Index index = 0; index < kRowsAtOnce * kIntVectors; ++index) {
-      const Index row = index / kIntVectors;
-      const std::int32_t* own = left + (row / kRowsSideBySide * panel_size) + (row % kRowsSideBySide);
-      const Ints x0 = Ints{} + static_cast<std::uint32_t>(own[0]);
-      const Ints x1 = Ints{} + static_cast<std::uint32_t>(own[kRowsSideBySide]);
-      const Ints y0 = right[index % kIntVectors];
-      const Ints y1 = right[kIntVectors + (index % kIntVectors)];
-      sums[index] = kUsesWinograd ? add_products(sums[index], add_halves(x0, y1), add_halves(x1, y0))
-                                  : add_products(add_products(sums[index], x0, y0), x1, y1);
+      for (Index index = 0; index < kRowsAtOnce * kWidth; ++index) {
+        const Index row = index / kWidth;
+        const Index vector = index % kWidth;
+        const std::int32_t* xs = rows[row / kRowsSideBySide] + (row % kRowsSideBySide);
+        const Ints* ys = columns[vector / kIntVectors];
+        const Ints x0 = Ints{} + static_cast<std::uint32_t>(xs[pair * kRowsSideBySide]);
+        const Ints x1 = Ints{} + static_cast<std::uint32_t>(xs[(pair + 1) * kRowsSideBySide]);
+        const Ints y0 = ys[(pair * kIntVectors) + (vector % kIntVectors)];
+        const Ints y1 = ys[((pair + 1) * kIntVectors) + (vector % kIntVectors)];
+        sums[index] = uses_winograd(index) ? add_products(sums[index], add_halves(x0, y1), add_halves(x1, y0))
+                                           : add_products(add_products(sums[index], x0, y0), x1, y1);
+      }
     }
   }
-}
 
-// `upcoming` is memory to fetch a little at a time meanwhile.
-inline void multiply_rows(const Panel<kRowsSideBySide>& left, Index panel_size, const Panel<kTile>& right, Index terms,
-                          Modulus modulus, bool is_first, Ints* stored, const std::int32_t* upcoming, Index fetched) {
-  RowSums sums;
+  // `fetched` is where to fetch the next panels of columns, a little at a time.
+  [[gnu::noinline]] static void multiply(const RowPanels& left, const ColumnPanels& right, Index terms, Modulus modulus,
+                                         bool is_first, std::int32_t* stored, Index stride, Index fetched) {
+    Vectors sums;
 #pragma GCC unroll 16
-  for (Index index = 0; index < kRowsAtOnce / 2 * kIntVectors; ++index) {
-    const Ints both = is_first ? Ints{} : stored[index];
-    const Index even = index + (index / kIntVectors * kIntVectors);
-    sums[even] = (Ints)((SignedInts)(both << 16) >> 16);
-    sums[even + kIntVectors] = (Ints)((SignedInts)both >> 16);
-  }
-  const std::int32_t* xs = left.data;
-  const auto* ys = reinterpret_cast<const Ints*>(right.data);
-  for (Index run = 0;; ++run) {
-    for (Index line = 0; line < kRowsAtOnce / 2; ++line, fetched += kTile) Block::prefetch(upcoming, fetched);
-    for (Index steps = std::min(terms, kRun) / kStep; steps > 0; --steps) {
-      add_step(sums, xs, panel_size, ys);
-      xs += kRowsSideBySide * kStep / 2;
-      ys += kIntVectors * kStep / 2;
+    for (Index index = 0; index < kRowsAtOnce * kWidth; ++index) {
+      const Ints both = is_first ? Ints{} : pair_of(index, stored, stride);
+      sums[index] = (Ints)((SignedInts)(index / kWidth % 2 == 0 ? both << 16 : both) >> 16);
+      if (index / kWidth % 2 == 0) Block::prefetch(&pair_of(index, stored, stride), kPanels * stride / kIntLanes);
     }
-    terms -= kRun;
-    const std::uint32_t raise = terms > 0 ? 0x8000 : 0;
+    Rows rows;
+    Columns columns;
+    for (std::size_t panel = 0; panel < rows.size(); ++panel) rows[panel] = left.data + (panel * left.stride);
+    for (Index panel = 0; panel < kPanels; ++panel)
+      columns[panel] = reinterpret_cast<const Ints*>(right.data + (panel * right.stride));
+    const std::int32_t* upcoming = right.data + fetched;
+    for (Index run = 0;; ++run) {
+      for (Index line = 0; line < kRowsAtOnce / 2; ++line, upcoming += kTile) {
+        for (Index panel = 0; panel < kPanels; ++panel) Block::prefetch(upcoming, (kPanels + panel) * right.stride);
+      }
+      for (Index steps = std::min(terms, kRun) / kStep; steps > 0; --steps) {
+        add_step(sums, rows, columns);
+        for (auto& panel : rows) {
+          panel += kRowsSideBySide * kStep / 2;
+          asm("" : "+r"(panel));
+        }
+        for (auto& panel : columns) {
+          panel += kIntVectors * kStep / 2;
+          asm("" : "+r"(panel));
+        }
+      }
+      terms -= kRun;
+      const std::uint32_t raise = terms > 0 ? 0x8000 : 0;
 #pragma GCC unroll 16
-    for (Index index = 0; index < kRowsAtOnce * kIntVectors; ++index) {
-      sums[index] += raise - (kUsesWinograd ? right.excess[run][index % kIntVectors] : Ints{});
-      if (kUsesWinograd) sums[index] -= left.excess[run][0][index / kIntVectors];
+      for (Index index = 0; index < kRowsAtOnce * kWidth; ++index) {
+        const Index row = index / kWidth;
+        sums[index] += raise - (uses_winograd(index) ? (*right.excess)[run][index % kWidth] : Ints{});
+        if (uses_winograd(index)) sums[index] -= left.excess[row / kRowsSideBySide][run][0][row % kRowsSideBySide];
+      }
+      if (terms <= 0) break;
+#pragma GCC unroll 16
+      for (Ints& sum : sums) sum = modulus.folded(sum);
     }
-    if (terms <= 0) break;
 #pragma GCC unroll 16
-    for (Ints& sum : sums) sum = modulus.folded(sum);
+    for (Index index = 0; index < kRowsAtOnce * kWidth; ++index) {
+      if (index / kWidth % 2 == 1) continue;
+      pair_of(index, stored, stride) =
+          (modulus.reduced(sums[index]) & 0xffff) | (modulus.reduced(sums[index + kWidth]) << 16);
+    }
   }
-#pragma GCC unroll 16
-  for (Index index = 0; index < kRowsAtOnce / 2 * kIntVectors; ++index) {
-    const Index even = index + (index / kIntVectors * kIntVectors);
-    stored[index] = (modulus.reduced(sums[even]) & 0xffff) | (modulus.reduced(sums[even + kIntVectors]) << 16);
-  }
-}
+};
 
-inline void multiply(const Planes& left, const Planes& right, int plane, int modulus, Range rows, Range columns,
-                     Range terms, const Sums& sums) {
-  static_assert(!kUsesWinograd || kRowsAtOnce == kRowsSideBySide);
+template <bool kWinograd>
+void multiply(const Planes& left, const Planes& right, int plane, int modulus, Range rows, Range columns, Range terms,
+              const Sums& sums) {
+  static_assert(!kWinograd || kRowsAtOnce % kRowsSideBySide == 0);
   const Modulus own = Modulus::of(modulus);
-  const Index groups = rows.pieces(kRowsAtOnce);
+  const Index height = round_up(rows.size(), kRowsAtOnce);
   const Index next_sums = sums.panel_size();
-  std::array<Panel<kRowsSideBySide>, kMostMultipliedRows / kRowsAtOnce> row_panels;
-  Panel<kTile> column_panel;
+  std::array<Excess<kRowsSideBySide>, kMostMultipliedRows / kRowsSideBySide> row_excess;
+  Excess<kTile> column_excess;
   for (Index piece = 0; piece < terms.pieces(kDepth); ++piece) {
     const Range deep = terms.piece(piece, kDepth);
     const Index depth = round_up(deep.size(), kStep);
-    for (Index group = 0; group < groups; ++group) {
-      const Index row = rows.first + (group * kRowsAtOnce);
-      row_panels[group].data = left.at(plane, row - (row % kRowsSideBySide), deep.first) + (row % kRowsSideBySide);
-      find_excess<kRowsSideBySide>(row_panels[group].data, depth, row_panels[group].excess);
-    }
-    for (Index column = columns.first; column < columns.stop; column += kTile) {
-      column_panel.data = right.at(plane, column, deep.first);
-      find_excess<kTile>(column_panel.data, depth, column_panel.excess);
+    const std::int32_t* xs = left.at(plane, rows.first, deep.first);
+    for (Index panel = 0; kWinograd && panel < height / kRowsSideBySide; ++panel)
+      find_excess<kRowsSideBySide>(xs + (panel * left.panel_size()), depth, row_excess[panel]);
+    const auto multiply_columns = [&](auto tile, Index column) {
+      const ColumnPanels ys{right.at(plane, column, deep.first), right.panel_size(), &column_excess};
+      if (kWinograd) find_excess<kTile>(ys.data, depth, column_excess);
       std::int32_t* stored = sums.at(plane, rows.first, column);
-      for (Index group = 0; group < groups; ++group, stored += kRowsAtOnce / 2 * kTile) {
-        for (Index line = 0; line < kRowsAtOnce / 2; ++line) Block::prefetch(stored, next_sums + (line * kTile));
-        multiply_rows(row_panels[group], left.panel_size(), column_panel, depth, own, deep.first == 0,
-                      reinterpret_cast<Ints*>(stored), column_panel.data,
-                      right.panel_size() + (group * kRowsAtOnce * depth * kTile / 2 / kMostMultipliedRows));
+      for (Index row = 0; row < height; row += kRowsAtOnce) {
+        const Index panel = row / kRowsSideBySide;
+        tile.multiply(
+            {xs + (panel * left.panel_size()) + (row % kRowsSideBySide), left.panel_size(), &row_excess[panel]}, ys,
+            depth, own, deep.first == 0, stored + (row / 2 * kTile), next_sums,
+            row * depth * kTile / 2 / kMostMultipliedRows);
       }
-    }
+    };
+    Index column = columns.first;
+    for (; column + ((kPanelsAtOnce - 1) * kTile) < columns.stop; column += kPanelsAtOnce * kTile)
+      multiply_columns(Tile<kPanelsAtOnce, kWinograd>{}, column);
+    for (; kPanelsAtOnce > 1 && column < columns.stop; column += kTile) multiply_columns(Tile<1, kWinograd>{}, column);
   }
 }

@@ -6,7 +6,7 @@ namespace {
 
 constexpr Index kVectorBytes = 16;
 constexpr Index kRowsAtOnce = 2;
-constexpr bool kUsesWinograd = false;
+constexpr Index kPanelsAtOnce = 1;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -24,6 +24,6 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kPortable{"portable", [] { return true; }, span, pack, multiply, rebuild};
+const Kernel kPortable{"portable", [] { return true; }, span, pack, multiply<false>, rebuild};
 
 }  // namespace mixpert

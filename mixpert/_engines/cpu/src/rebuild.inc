@@ -82,11 +82,10 @@ inline void round_places(const Places& places, int count, const Result& result, 
       const Doubles head = heads[entry];
       Doubles slack = (magnitude(tails[entry]) * 0x1p-45) + own.errors[entry];
       if (format.precision < 53) slack += (Doubles)((Longs)(magnitude(head) * 0x1p-50) & (slack != 0));
-      const Doubles nearest = shortened(head, format.precision);
+      const Doubles nearest = shortened(head + (tails[entry] - slack), format.precision);
       const Longs leading = exponent_field(nearest) + own.exponents[entry] - 1023;
       const Longs is_nonzero = nearest != 0;
-      own.doubts[entry] |= (shortened(head + (tails[entry] - slack), format.precision) != nearest) |
-                           (shortened(head + (tails[entry] + slack), format.precision) != nearest) |
+      own.doubts[entry] |= (shortened(head + (tails[entry] + slack), format.precision) != nearest) |
                            (is_nonzero & ((leading <= format.min_exponent) | (leading >= format.max_exponent)));
       own.words[word][entry] = (Doubles)(((Bits)nearest + ((Bits)own.exponents[entry] << 52)) & (Bits)is_nonzero);
       heads[entry] = head - nearest;

@@ -17,12 +17,13 @@ namespace mixpert {
 namespace {
 
 constexpr Index kVectorBytes = 64;
-constexpr Index kRowsAtOnce = 16;
-constexpr bool kUsesWinograd = false;
+constexpr Index kRowsAtOnce = 8;
+constexpr Index kPanelsAtOnce = 2;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
-  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)y, (__m512i)x);
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(y), "v"(x));  // with the intrinsic, g++ copies the sums at every use
+  return sums;
 }
 
 template <class Vector>
@@ -41,9 +42,13 @@ bool any(Vector mask) {
 #endif
 
 // Every processor with these two has the other extensions above.
-const Kernel kVnni{"vnni",   [] { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); },
-                   span,     pack,
-                   multiply, rebuild};
+static bool has_vnni() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
+
+const Kernel kVnni{"vnni", has_vnni, span, pack, multiply<false>, rebuild};
+
+// AMD's processors have twice as many units that add such vectors as multiply them. Intel's have no more.
+const Kernel kVnniAmd{"vnni-amd", [] { return has_vnni() && __builtin_cpu_is("amd"); }, span, pack, multiply<true>,
+                      rebuild};
 
 }  // namespace mixpert
 #endif
