@@ -38,7 +38,7 @@ class Explanation:
     bound: "entrywise", relative to `|a| @ |b|`, or "normwise", relative to `norm2(row) * norm2(column)`.
     tol: The tolerance in force, or None under `config=` alone.
     backend: The back end. On "cpu", the first four fields are what INT8 units would have run for the same bits.
-    kernel: That of the compiled CPU engine, "portable", "avx2" or "vnni", or None if the engine did not multiply.
+    kernel: That of the compiled CPU engine, such as "avx2" or "vnni", or None if the engine did not multiply.
     fallback: "native", "float64", "trees" or "compensated", or None if nothing fell back.
     reason: Why, and what to try if INT8 did not serve.
     unproven_rows, unproven_columns: The lines that fell back for want of a proof.

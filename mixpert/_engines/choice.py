@@ -74,15 +74,15 @@ def resolve(
 def prefers_cpu(*, is_long: bool = True) -> bool:
     """Whether the compiled engine is built, and is known to be quicker than `xla` on this processor.
 
-    With INT8 units, XLA's product is quick, and the engine's lead is clear only where XLA's passes take most of the
-    time. Naming a kernel in the environment asks for the engine.
+    Beside units that only XLA uses, the engine's lead is clear only where XLA's passes take most of the time.
+    Naming a kernel in the environment asks for the engine.
     """
     found = library.load()
     if isinstance(found, str):
         return False
     if os.environ.get(library.KERNEL_VARIABLE):
         return True
-    return is_long and found.kernel() == "vnni" if found.has_int8_units else found.kernel() != "portable"
+    return found.kernel() != "portable" and (is_long or not found.has_quicker_int8_units)
 
 
 def _cpu_backend(platform: str, devices: int) -> CpuBackend:

@@ -24,9 +24,9 @@ class Library:
     kernels: tuple[str, ...]  # that matched the portable one on this processor, from the slowest to the quickest
 
     @property
-    def has_int8_units(self) -> bool:
-        """Whether the processor has instructions that make XLA's own INT8 product quick."""
-        return bool(self.functions.mixpert_has_int8_units())
+    def has_quicker_int8_units(self) -> bool:
+        """Whether the processor has instructions, such as AMX, that XLA's INT8 product uses and no kernel does."""
+        return bool(self.functions.mixpert_has_quicker_int8_units())
 
     def target(self, handler: str) -> str:
         """The digest is in the name, since the key of JAX's persistent cache leaves the library out."""
@@ -65,6 +65,7 @@ def load() -> Library | str:
         return f"its C++ engine was built for jaxlib {built_for} or later, and this is {installed}. {_REMEDY}"
 
     functions.mixpert_kernel.restype = ctypes.c_char_p
+    functions.mixpert_has_quicker_int8_units.restype = ctypes.c_bool
     functions.mixpert_planes_size.restype = ctypes.c_int64
     kernels: list[str] = []
     while name := functions.mixpert_kernel(len(kernels)):

@@ -47,8 +47,12 @@ def test_the_environment_picks_the_kernel(kernel, expected, monkeypatch):
 def test_every_kernel_that_the_processor_has_passed_its_trial():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     needs = {"portable": set(), "avx2": {"avx2", "fma"}, "vnni": {"avx512_vnni", "avx512bw"}}
+    needs["vnni-amd"] = needs["vnni"] | {"AuthenticAMD"}
     assert {name for name, own in needs.items() if own <= flags} <= set(library.loaded().kernels)
-    assert library.loaded().has_int8_units == bool({"avx512_vnni", "avx_vnni"} & flags or "sse2" not in flags)
+    has_only_short_vnni = "avx_vnni" in flags and "avx512_vnni" not in flags
+    assert library.loaded().has_quicker_int8_units == (
+        "amx_int8" in flags or has_only_short_vnni or "sse2" not in flags
+    )
 
 
 def test_a_kernel_that_cannot_run_is_refused(monkeypatch):
@@ -58,12 +62,13 @@ def test_a_kernel_that_cannot_run_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "has_int8_units", "defaults"),
-    [("avx2", False, "cpu cpu"), ("vnni", True, "xla cpu"), ("avx2", True, "xla xla"), ("portable", False, "xla xla")],
+    ("kernel", "has_quicker_units", "defaults"),
+    [("avx2", False, "cpu cpu"), ("vnni", False, "cpu cpu"), ("vnni", True, "xla cpu"), ("portable", False, "xla xla")],
 )
-def test_it_is_the_default_only_where_it_is_known_to_be_quicker(kernel, has_int8_units, defaults, monkeypatch):
+def test_it_is_the_default_only_where_it_is_known_to_be_quicker(kernel, has_quicker_units, defaults, monkeypatch):
     monkeypatch.delenv(library.KERNEL_VARIABLE)
-    monkeypatch.setattr(library, "load", lambda: SimpleNamespace(kernel=lambda: kernel, has_int8_units=has_int8_units))
+    found = SimpleNamespace(kernel=lambda: kernel, has_quicker_int8_units=has_quicker_units)
+    monkeypatch.setattr(library, "load", lambda: found)
     assert [choice.resolve(None, "cpu", is_long=x).name for x in (False, True)] == defaults.split()
 
 

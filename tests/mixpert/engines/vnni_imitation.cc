@@ -1,5 +1,5 @@
-// Takes the place of vnni.cc in the sanitized build, on a processor without VNNI. It has that kernel's vectors and
-// registers' worth of rows, with plain loops for its two instructions.
+// Takes the place of vnni.cc in the sanitized build, on a processor without VNNI. It has those kernels' vectors and
+// tiles, with plain loops for their two instructions.
 #include "kernel.h"
 
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -8,8 +8,8 @@ namespace mixpert {
 namespace {
 
 constexpr Index kVectorBytes = 64;
-constexpr Index kRowsAtOnce = 16;
-constexpr bool kUsesWinograd = false;
+constexpr Index kRowsAtOnce = 8;
+constexpr Index kPanelsAtOnce = 2;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -28,6 +28,7 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kVnni{"vnni", [] { return true; }, span, pack, multiply, rebuild};
+const Kernel kVnni{"vnni", [] { return true; }, span, pack, multiply<false>, rebuild};
+const Kernel kVnniAmd{"vnni-amd", [] { return true; }, span, pack, multiply<true>, rebuild};
 
 }  // namespace mixpert

@@ -4,6 +4,10 @@
 
 #include "engine.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace mixpert {
 namespace {
 
@@ -36,6 +40,20 @@ std::vector<double> trial(const Kernel& kernel) {
 }
 
 }  // namespace
+
+bool has_quicker_int8_units() {
+#ifdef __x86_64__
+  std::array<unsigned, 4> first{};
+  std::array<unsigned, 4> second{};
+  __get_cpuid_count(7, 0, first.data(), &first[1], &first[2], &first[3]);
+  __get_cpuid_count(7, 1, second.data(), &second[1], &second[2], &second[3]);
+  const bool has_amx = (first[3] & (1 << 25)) != 0;
+  const bool has_256_bit_vnni = (second[0] & (1 << 4)) != 0;
+  return has_amx || (has_256_bit_vnni && !kVnni.is_supported());
+#else
+  return true;
+#endif
+}
 
 const std::vector<const Kernel*>& usable_kernels() {
   static const auto& usable = *new std::vector([] {  // never freed: a call may be running at exit

@@ -11,4 +11,7 @@ namespace mixpert {
 // bits on it in a trial of every stage.
 const std::vector<const Kernel*>& usable_kernels();
 
+// Whether the processor has instructions for INT8 sums of products that XLA uses, and no kernel here does.
+bool has_quicker_int8_units();
+
 }  // namespace mixpert

@@ -9,10 +9,6 @@
 #include "engine.h"
 #include "xla/ffi/api/ffi.h"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 namespace mixpert {
 namespace {
 
@@ -201,17 +197,7 @@ const char* mixpert_kernel(int index) {
   }
 }
 
-// Whether the processor has instructions for INT8 sums of products, which XLA's own product then uses.
-int mixpert_has_int8_units() {
-#ifdef __x86_64__
-  unsigned features = 0;
-  unsigned unused = 0;
-  const bool has_avx_vnni = __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & 16) != 0;
-  return static_cast<int>(has_avx_vnni || __builtin_cpu_supports("avx512vnni"));
-#else
-  return 1;
-#endif
-}
+bool mixpert_has_quicker_int8_units() { return mixpert::has_quicker_int8_units(); }
 
 std::int64_t mixpert_planes_size(std::int64_t lines, std::int64_t inner, std::int64_t level) {
   return mixpert::moduli_for(level) * mixpert::prepared_plane_size(lines, inner);

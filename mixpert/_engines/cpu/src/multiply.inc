@@ -4,8 +4,6 @@ using SignedInts = std::int32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = std::uint16_t __attribute__((vector_size(kVectorBytes)));
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 
-constexpr Index kIntLanes = kVectorBytes / 4;
-constexpr Index kIntVectors = kTile / kIntLanes;
 constexpr Index kDepth = 512;  // terms of a panel of columns, which then fills half of the first cache
 constexpr Index kRun = 128;    // terms between folds
 static_assert((kRun * kLargestResidue * kLargestResidue) + ((Index{kLargestModulus / 2} + 2) << 15) < Index{1} << 31);
@@ -126,6 +124,7 @@ struct Tile {
       }
       for (Index steps = std::min(terms, kRun) / kStep; steps > 0; --steps) {
         add_step(sums, rows, columns);
+        // Hidden from the compiler, the addresses stay in registers. Or else it keeps offsets on the stack.
         for (auto& panel : rows) {
           panel += kRowsSideBySide * kStep / 2;
           asm("" : "+r"(panel));

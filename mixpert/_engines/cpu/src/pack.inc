@@ -30,24 +30,36 @@ inline void split(const Factor& factor, const Block& block, Index first, const s
   }
 }
 
+constexpr Index lane_of_low_half(Index lane) { return (2 * lane) + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 1 : 0); }
+
 // Each digit times its own residue adds up to under 2^53, and the nearest multiple of the modulus is taken from that.
-inline void reduce(const Digits& digits, int count, const double* residues, double modulus, Index width, Index stride,
-                   std::int32_t* to) {
+template <Index kWidth>
+void reduce(const Digits& digits, int count, const double* residues, double modulus, Index panel_size,
+            std::int32_t* to) {
   const double reciprocal = 1 / modulus;
-  for (Index vector = 0; vector < kVectors; ++vector) {
-    std::array<Doubles, kStep> sums;
-    for (Index k = 0; k < kStep; ++k) sums[k] = digits[0][k][vector];
-    for (int digit = 1; digit < count; ++digit) {
-      for (Index k = 0; k < kStep; ++k) sums[k] += digits[digit][k][vector] * residues[digit];
-    }
-    for (Index k = 0; k < kStep; ++k) sums[k] -= nearest_integer(sums[k] * reciprocal) * modulus;
-    for (Index k = 0; k < kStep; k += 2) {
+  constexpr Index kRun = std::min(kWidth, kIntLanes);  // of lanes that lie side by side in a plane
+  for (Index line = 0; line < kTile; line += kIntLanes) {
+    std::array<std::array<Doubles, kStep / 2>, 2> pairs;
+#pragma GCC unroll 2
+    for (Index half = 0; half < 2; ++half) {
+      const Index vector = (line / kLanes) + half;
+      std::array<Doubles, kStep> sums;
+      for (Index k = 0; k < kStep; ++k) sums[k] = digits[0][k][vector];
+      for (int digit = 1; digit < count; ++digit) {
+        for (Index k = 0; k < kStep; ++k) sums[k] += digits[digit][k][vector] * residues[digit];
+      }
+      for (Index k = 0; k < kStep; ++k) sums[k] -= nearest_integer(sums[k] * reciprocal) * modulus;
       // 2^15 keeps a negative first residue from borrowing from the second.
-      const HalfInts pairs = __builtin_convertvector((sums[k + 1] * 0x1p16) + (sums[k] + 0x1p15), HalfInts) ^ 0x8000;
-      for (Index lane = 0; lane < kLanes; lane += kRowsSideBySide) {
-        const Index line = (vector * kLanes) + lane;
-        std::memcpy(to + (line / kRowsSideBySide * stride) + (k / 2 * width) + (line % kRowsSideBySide),
-                    reinterpret_cast<const std::int32_t*>(&pairs) + lane, 4 * std::min(kLanes, kRowsSideBySide));
+      for (Index k = 0; k < kStep; k += 2)
+        pairs[half][k / 2] = (sums[k + 1] * 0x1p16) + (sums[k] + (kShifter + 0x1p15));
+    }
+    for (Index pair = 0; pair < kStep / 2; ++pair) {
+      const Ints both = shuffled<lane_of_low_half>((Ints)pairs[0][pair], (Ints)pairs[1][pair],
+                                                   std::make_index_sequence<kIntLanes>{}) ^
+                        0x8000;
+      for (Index lane = 0; lane < kIntLanes; lane += kRun) {
+        std::memcpy(to + ((line + lane) / kWidth * panel_size) + (pair * kWidth) + ((line + lane) % kWidth),
+                    reinterpret_cast<const std::int32_t*>(&both) + lane, 4 * kRun);
       }
     }
   }
@@ -56,7 +68,7 @@ inline void reduce(const Digits& digits, int count, const double* residues, doub
 inline void pack(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes) {
   const int count = factor.operand.parts * factor.digits;
   const bool is_left = factor.operand.is_left;
-  const Index stride = is_left ? planes.panel_size() : kRowsSideBySide;  // from four lines to the next four
+  const Index panel_size = planes.panel_size();
   const Index plane_size = Planes::plane_size(planes.lines, planes.terms);
   Digits digits;
   for_each_block(factor.operand, lines, terms, [&](const Block& block) {
@@ -71,8 +83,10 @@ inline void pack(const Factor& factor, const Moduli& moduli, Range lines, Range 
         std::int32_t* own = to + (plane * plane_size);
         // There are too many planes for the processor to foresee where the next step writes.
         for (Index line = 0; line < 4; ++line)
-          Block::prefetch(own, (planes.width * kStep / 2) + (line * (is_left ? stride : kTile)));
-        reduce(digits, count, &factor.digit_residues[plane * count], moduli.of_plane[plane], planes.width, stride, own);
+          Block::prefetch(own, (planes.width * kStep / 2) + (line * (is_left ? panel_size : kTile)));
+        const double* residues = &factor.digit_residues[plane * count];
+        is_left ? reduce<kRowsSideBySide>(digits, count, residues, moduli.of_plane[plane], panel_size, own)
+                : reduce<kTile>(digits, count, residues, moduli.of_plane[plane], panel_size, own);
       }
     }
   });

@@ -1,7 +1,8 @@
 // Residues to floats. The integer is found exactly, in places, and doubles round it wherever they can prove the result.
 
-// One value for each entry of two rows of a tile.
-constexpr Index kEntries = 2 * kVectors;
+// One value for each entry of a few rows of a tile. Eight vectors keep the arithmetic units busy.
+constexpr Index kRebuiltRows = std::max<Index>(8 / kVectors, 2);
+constexpr Index kEntries = kRebuiltRows * kVectors;
 template <class Vector>
 using PerEntry = std::array<Vector, kEntries>;
 
@@ -12,11 +13,13 @@ inline void read_residues(const std::int32_t* pairs, int planes, const Sums& sum
   const Index next_panel = sums.panel_size();
   const Index next_plane = sums.plane_size();
   for (int plane = 0; plane < planes; ++plane, pairs += next_plane) {
-    Block::prefetch(pairs, next_panel);
     auto* to = reinterpret_cast<double*>(&residues[plane]);
-    for (Index column = 0; column < kTile; ++column) {
-      to[column] = static_cast<std::int32_t>(static_cast<std::uint32_t>(pairs[column]) << 16) >> 16;
-      to[kTile + column] = pairs[column] >> 16;
+    for (Index first = 0; first < kRebuiltRows / 2 * kTile; first += kTile, to += 2 * kTile) {
+      Block::prefetch(pairs, next_panel + first);
+      for (Index column = 0; column < kTile; ++column) {
+        to[column] = static_cast<std::int32_t>(static_cast<std::uint32_t>(pairs[first + column]) << 16) >> 16;
+        to[kTile + column] = pairs[first + column] >> 16;
+      }
     }
   }
 }
@@ -127,7 +130,7 @@ void store_row(const Result& result, int word, Index row, Range columns, int par
 inline void settle(const Places& places, int count, Index row, Range columns, const Result& result, Rounding& own,
                    Patch& patch, LongSum& sum) {
   for (Index index = 0; index < columns.size(); ++index) {
-    const Index entry = (row % 2 * kVectors) + (index / kLanes);
+    const Index entry = (row % kRebuiltRows * kVectors) + (index / kLanes);
     const Index lane = index % kLanes;
     if (own.doubts[entry][lane] == 0) continue;
     if (own.errors[entry][lane] != 0 || own.exponents[entry][lane] > -kPoisoned) {
@@ -153,9 +156,9 @@ inline void rebuild(const Factor& left, const Factor& right, const Moduli& modul
   Rounding rounding;
   LongSum sum;
 
-  const auto finish = [&](Range pair, Range own) {
+  const auto finish = [&](Range few, Range own) {
     for (Index entry = 0; entry < kEntries; ++entry) {
-      const auto row = static_cast<std::size_t>(pair.first - patch.rows.first + (entry / kVectors));
+      const auto row = static_cast<std::size_t>(few.first - patch.rows.first + (entry / kVectors));
       const Index vector = ((own.first - patch.columns.first) / kLanes) + (entry % kVectors);
       rounding.errors[entry] = (rows.slips[row / kLanes][row % kLanes] * columns.norms[vector]) +
                                (rows.norms[row / kLanes][row % kLanes] * columns.slips[vector]);
@@ -166,10 +169,10 @@ inline void rebuild(const Factor& left, const Factor& right, const Moduli& modul
       round_places(places, moduli.places, result, rounding);
       Longs doubts{};
       for (const Longs& each : rounding.doubts) doubts |= each;
-      for (Index row = pair.first; row < pair.stop; ++row) {
+      for (Index row = few.first; row < few.stop; ++row) {
         if (any(doubts)) settle(places, moduli.places, row, own, result, rounding, patch, sum);
         for (int word = 0; word < result.word_count; ++word) {
-          const Doubles* values = &rounding.words[word][row % 2 * kVectors];
+          const Doubles* values = &rounding.words[word][row % kRebuiltRows * kVectors];
           result.is_double ? store_row<double>(result, word, row, own, part, values)
                            : store_row<float>(result, word, row, own, part, values);
         }
@@ -180,9 +183,9 @@ inline void rebuild(const Factor& left, const Factor& right, const Moduli& modul
   for (Index panel = 0; panel < patch.columns.pieces(kTile); ++panel) {
     const Range own = patch.columns.piece(panel, kTile);
     const std::int32_t* pairs = sums.at(0, patch.rows.first, own.first);
-    for (Index pair = 0; pair < patch.rows.pieces(2); ++pair, pairs += kTile) {
+    for (Index piece = 0; piece < patch.rows.pieces(kRebuiltRows); ++piece, pairs += kRebuiltRows / 2 * kTile) {
       read_residues(pairs, moduli.planes(), sums, residues);
-      finish(patch.rows.piece(pair, 2), own);
+      finish(patch.rows.piece(piece, kRebuiltRows), own);
     }
   }
 }

@@ -1,8 +1,7 @@
 // Every stage of a kernel. Before this, a kernel defines:
 //
 //   kVectorBytes, and Ints, a vector of that many bytes of uint32
-//   kRowsAtOnce, how many rows of kTile sums its registers hold
-//   kUsesWinograd, whether two additions are worth saving a multiplication
+//   kRowsAtOnce and kPanelsAtOnce, how many rows and panels of columns have their sums in its registers
 //   add_products(sums, x, y), which reads each lane of x and y as two int16 and adds both products to that of the sums
 //   any(mask), for a vector of int64
 

@@ -4,9 +4,10 @@
 using Doubles = double __attribute__((vector_size(kVectorBytes)));
 using Longs = std::int64_t __attribute__((vector_size(kVectorBytes)));
 using Bits = std::uint64_t __attribute__((vector_size(kVectorBytes)));
-using HalfInts = std::int32_t __attribute__((vector_size(kVectorBytes / 2)));
 
 constexpr Index kLanes = kVectorBytes / 8;
+constexpr Index kIntLanes = kVectorBytes / 4;
+constexpr Index kIntVectors = kTile / kIntLanes;
 constexpr Index kVectors = kTile / kLanes;  // that hold one term of a tile's lines
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -25,6 +26,42 @@ Vector larger(Vector x, Vector y) {
 template <class Vector>
 Vector smaller(Vector x, Vector y) {
   return x < y ? x : y;
+}
+
+// Lane i is lane `kSource(i)` of x followed by y.
+template <Index (*kSource)(Index), class Vector, std::size_t... kLane>
+Vector shuffled(Vector x, Vector y, std::index_sequence<kLane...> /*lanes*/) {
+#ifdef __clang__
+  return __builtin_shufflevector(x, y, kSource(kLane)...);
+#else
+  return __builtin_shuffle(x, y, Vector{kSource(kLane)...});
+#endif
+}
+
+template <Index kSide, Index kRow>
+constexpr Index lane_after_swap(Index lane) {
+  return ((lane & kSide) != 0 ? lane - kSide + kLanes : lane) + (kRow * kSide);
+}
+
+// Swaps the squares on either side of each diagonal, from those of `kSide` lanes up.
+template <Index kSide = 1>
+void transpose(std::array<Longs, kLanes>& rows) {
+#pragma GCC unroll 8
+  for (Index row = 0; row < kLanes; ++row) {
+    if ((row & kSide) != 0) continue;
+    const Longs upper = rows[row];
+    const Longs lower = rows[row + kSide];
+    rows[row] = shuffled<lane_after_swap<kSide, 0>>(upper, lower, std::make_index_sequence<kLanes>{});
+    rows[row + kSide] = shuffled<lane_after_swap<kSide, 1>>(upper, lower, std::make_index_sequence<kLanes>{});
+  }
+  if constexpr (2 * kSide < kLanes) transpose<2 * kSide>(rows);
+}
+
+template <class Float>
+Doubles load(const Float* from) {
+  Doubles x;
+  for (Index lane = 0; lane < kLanes; ++lane) x[lane] = from[lane];
+  return x;
 }
 
 // A power of two as two factors. A product with it is exact unless it leaves the normal range.
@@ -60,7 +97,22 @@ struct Block {
     const Index count = terms.size();
     if (lines < kTile || count % kStep != 0) std::fill_n(to, round_up(count, kStep) * kTile, 0.0);
     constexpr Index kAhead = 512 / sizeof(Float);
-    if (operand.is_left) {
+    if (operand.is_left && lines == kTile && count == kTerms && along == 1) {
+      for (Index vector = 0; vector < kVectors; ++vector) {
+        for (Index k = 0; k < kTerms; k += kLanes) {
+          std::array<Longs, kLanes> square;
+#pragma GCC unroll 8
+          for (Index lane = 0; lane < kLanes; ++lane) {
+            const Float* own = from + (((vector * kLanes) + lane) * across) + k;
+            prefetch(own, kAhead);
+            square[lane] = (Longs)load(own);
+          }
+          transpose(square);
+#pragma GCC unroll 8
+          for (Index lane = 0; lane < kLanes; ++lane) arrays[array][k + lane][vector] = (Doubles)square[lane];
+        }
+      }
+    } else if (operand.is_left) {
       for (Index line = 0; line < lines; ++line, from += across) {
         for (Index k = 0; k < count * along; k += 64 / sizeof(Float)) prefetch(from, k + kAhead);
         for (Index k = 0; k < count; ++k) to[(k * kTile) + line] = from[k * along];
