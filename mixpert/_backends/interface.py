@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray
 
 Side: TypeAlias = Literal["left", "right"]
@@ -176,6 +176,9 @@ class Backend(Protocol):
 
         The terms of a zero must change no result, since a kernel pads with zeros.
         """
+
+    def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
+        """The fields that the function of this name finds, from a compiled twin of it. With no twin, an empty list."""
 
     def pack(self, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Operand:
         """Add the planes, if it has none. Unless they are to `keep`, a back end may leave that to `multiply`."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from .interface import Moduli, Operand, Recipe, Scratch, Side, Sums, Terms, apart, inner_axis, pick
 from .reductions import Form, reduce
@@ -66,6 +67,9 @@ class XlaBackend:
     def measure(self, operand: Operand, terms: Callable[..., Terms]) -> dict[str, Array]:
         read = apart(self._as_read(operand)) if self.habits.reuses_kernels else self._as_read(operand)
         return self.reduce(terms, read.arguments, inner_axis(read.side))
+
+    def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
+        return []
 
     def pack(self, recipe: Recipe, operand: Operand, *, keep: bool = False) -> Operand:
         if operand.planes is not None or (self._loops(recipe) and not keep):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.floats import ABSENT, decompose, last_place, real_parts
-from .._backends.interface import Backend, Side, Terms, apart, line_axis
+from .._backends.interface import Backend, Operand, Side, Terms, apart, line_axis
 from .._schemes.common import NON_FINITE
 from .measure import measure, summable
 
@@ -83,6 +83,9 @@ def _profile(backend: Backend, values: Array, side: Side, tops: Array | None = N
         return Terms({"weight": weight, "depth": depth}, {name: summable([x], lines, 12) for name, x in sums.items()})
 
     tops = measure(backend, backend.load(values, side), True).top if tops is None else tops
+    across = Operand(values, "right" if side == "left" else "left", jnp.where(tops == NON_FINITE, ABSENT, -tops))
+    if fields := backend.compiled_pass("profile", across, [jnp.int32] * 3):
+        return tops, _Profile(*fields)
     found = backend.reduce(terms, apart([values, jnp.expand_dims(tops, 3 - axis)]), axis)
     typical = lax.div(found["total"], jnp.maximum(found["count"], 1)).astype(jnp.int32)
     return tops, _Profile(found["weight"], typical, found["depth"])

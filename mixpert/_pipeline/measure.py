@@ -43,6 +43,10 @@ def clip_unit(clip_depth: Array) -> Array:
 # Both ways call this alike, so it is traced and compiled once.
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def measure(backend: Backend, operand: Operand, clipped: bool) -> Measured:
+    types = [jnp.int32 if name in ("top", "clip_depth") else jnp.int64 for name in Measured._fields]
+    if found := backend.compiled_pass("measure", operand, types):
+        return Measured(*found)
+
     inner = operand.inner * (2 if jnp.iscomplexobj(operand.values) else 1)
     zero_offset = 0 if operand.offsets is None else ABSENT
     first = backend.measure(operand, functools.partial(_exponent_terms, inner, clipped, zero_offset))

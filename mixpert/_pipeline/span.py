@@ -11,7 +11,6 @@ from .._arithmetic.floats import ABSENT, bit_length, real_parts
 from .._arithmetic.levels import ZERO
 from .._arithmetic.rounding import holder
 from .._backends.interface import Backend, Operand, Terms
-from .._engines.cpu.backend import CpuBackend
 from .._schemes.common import NON_FINITE, POISONED
 
 
@@ -40,8 +39,9 @@ class Span(NamedTuple):
 
 def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_subnormals: bool) -> Span:
     """With `kept_bits`, a value's bits that far under its own top do not count."""
-    if isinstance(backend, CpuBackend) and backend.has_span_for(operand):
-        return Span(*backend.span(operand, kept_bits=kept_bits or 0, keeps_subnormals=keeps_subnormals))
+    settings = {"kept_bits": kept_bits or 0, "keeps_subnormals": keeps_subnormals}
+    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 2, **settings):
+        return Span(*fields)
 
     least_significand = 1 if keeps_subnormals else 1 << int(jnp.finfo(holder(operand.values.dtype)).nmant)
 

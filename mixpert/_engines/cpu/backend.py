@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ..._arithmetic.rounding import to_holder
 from ..._backends.interface import Operand, line_axis
-from ..._backends.xla import XlaBackend
+from ..._backends.reductions import Form
+from ..._backends.xla import Habits, XlaBackend
 from .library import loaded
 
 # The workspace holds residues. It takes part of the memory limit's 64 MB, and under one of its three times the arrays.
 _LEAST_WORKSPACE = 44 << 20
 _MOST_WORKSPACE = 80 << 20  # more gains no speed, and it is kept from call to call
 
-_SHORTEST_SIDE = 8  # the compiled pass follows 16 lines at once, so with fewer than this XLA's is quicker
+_SHORTEST_SIDE = 8  # a compiled pass follows 16 lines at once, so with fewer than this XLA's is quicker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +35,19 @@ class CpuBackend(XlaBackend):
     def name(self) -> str:
         return "cpu"
 
-    def has_span_for(self, operand: Operand) -> bool:
-        return min(operand.values.shape[1:]) >= _SHORTEST_SIDE
+    @property
+    def habits(self) -> Habits:
+        """The heavy reductions are compiled passes, so the others are left in a form that compiles sooner."""
+        return super().habits._replace(reductions=Form(True, True, (8,)))
 
-    def span(self, operand: Operand, **settings: int) -> list[Array]:
-        """The compiled twin of the exact way's pass."""
-        field = jax.ShapeDtypeStruct((len(operand.values), operand.values.shape[line_axis(operand.side)]), jnp.int32)
+    def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
+        if min(operand.values.shape[1:]) < _SHORTEST_SIDE:
+            return []
+        field = jax.ShapeDtypeStruct((len(operand.values), operand.values.shape[line_axis(operand.side)]), jnp.int64)
         arrays, described = arguments_of(operand)
-        return self.call("span", arrays, [field] * 2, is_left=operand.side == "left", **described, **settings)
+        settings = {"is_left": operand.side == "left", "keeps_subnormals": False, **described, **settings}
+        found = self.call(name, arrays, [field] * len(fields), **settings)
+        return [x.astype(dtype) for x, dtype in zip(found, fields, strict=True)]
 
     def call(self, handler: str, arrays: Sequence[Array], results: Sequence[Any], **settings: int) -> list[Array]:
         array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results))

@@ -28,7 +28,7 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kVnni{"vnni", [] { return true; }, span, pack, multiply<false>, rebuild};
-const Kernel kVnniAmd{"vnni-amd", [] { return true; }, span, pack, multiply<true>, rebuild};
+const Kernel kVnni{"vnni", [] { return true; }, run_pass, pack, multiply<false>, rebuild};
+const Kernel kVnniAmd{"vnni-amd", [] { return true; }, run_pass, pack, multiply<true>, rebuild};
 
 }  // namespace mixpert

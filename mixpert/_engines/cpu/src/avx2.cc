@@ -43,7 +43,7 @@ bool any(Vector mask) {
 #endif
 
 const Kernel kAvx2{"avx2",         [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
-                   span,           pack,
+                   run_pass,       pack,
                    multiply<true>, rebuild};
 
 }  // namespace mixpert

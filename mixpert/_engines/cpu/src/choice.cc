@@ -29,13 +29,17 @@ std::vector<double> trial(const Kernel& kernel) {
   const Operand left = operand(kLines, kInner);
   const Operand right = operand(kInner, kLines);
 
-  std::vector<std::int32_t> spans(2 * kLines);
   std::vector<double> product(kLines * kLines);
   const Engine engine{kernel, {}, kLeastWorkspace};
-  engine.span(right, 1, 0, {spans.data(), &spans[kLines]});
   engine.multiply(left, right, 1,
                   {{{reinterpret_cast<char*>(product.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}});
-  product.insert(product.end(), spans.begin(), spans.end());
+  for (const Pass pass : {Pass::kSpan, Pass::kMeasure, Pass::kProfile}) {
+    Fields fields{};
+    std::vector<Index> found(fields.arrays.size() * kLines);
+    for (std::size_t field = 0; field < fields.arrays.size(); ++field) fields.arrays[field] = &found[field * kLines];
+    engine.run_pass(pass, left, 1, 0, fields);
+    product.insert(product.end(), found.begin(), found.end());
+  }
   return product;
 }
 

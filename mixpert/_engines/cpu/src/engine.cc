@@ -186,14 +186,16 @@ void multiply_matrices(const Engine& engine, const Operand& left, const Operand&
 
 }  // namespace
 
-void Engine::span(const Operand& operand, Index batch, int kept_bits, const Spans& found) const {
+void Engine::run_pass(Pass pass, const Operand& operand, Index batch, int kept_bits, const Fields& fields) const {
   const Range lines{0, operand.lines()};
   const Index share = round_up(lines.pieces(Range{0, 2 * team.size}.pieces(batch)), kTile);
-  const Index size = std::min(share, operand.is_left ? 2 * kTile : kMostSpannedLines);
+  const Index size = std::min(share, operand.is_left ? 2 * kTile : kMostPassedLines);
   team.run(batch * lines.pieces(size), 4 * area(batch * lines.size(), operand.inner()), [&](Index task, Index) {
     const Index matrix = task / lines.pieces(size);
-    const Spans own{found.tops + (matrix * lines.size()), found.scales + (matrix * lines.size())};
-    kernel.span(operand.matrix(matrix), lines.piece(task % lines.pieces(size), size), kept_bits, own);
+    Fields own = fields;
+    for (int field = 0; field < Fields::kCounts[static_cast<int>(pass)]; ++field)
+      own.arrays[field] += matrix * lines.size();
+    kernel.run_pass(pass, usable(operand.matrix(matrix)), lines.piece(task % lines.pieces(size), size), kept_bits, own);
   });
 }
 

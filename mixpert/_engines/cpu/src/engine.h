@@ -13,7 +13,7 @@ struct Engine {
   Team team;
   Index workspace_bytes;  // for residues. A larger product is found in slabs
 
-  void span(const Operand& operand, Index batch, int kept_bits, const Spans& found) const;
+  void run_pass(Pass pass, const Operand& operand, Index batch, int kept_bits, const Fields& fields) const;
 
   // Fills the operand's planes. Their size sets the count of moduli.
   void prepare(const Operand& operand, Index batch) const;

@@ -87,11 +87,13 @@ class Call {
     return found;
   }
 
-  std::int32_t* integers(Index length, bool is_result) {
+  template <class Integer = std::int32_t>
+  Integer* integers(Index length, bool is_result) {
     const ffi::AnyBuffer buffer = next(is_result);
-    require(buffer.element_type() == ffi::S32 && has_shape(buffer, {batch_, length}),
-            "an array of integers has the wrong shape or type");
-    return static_cast<std::int32_t*>(buffer.untyped_data());
+    require(
+        buffer.element_type() == (sizeof(Integer) == 4 ? ffi::S32 : ffi::S64) && has_shape(buffer, {batch_, length}),
+        "an array of integers has the wrong shape or type");
+    return static_cast<Integer*>(buffer.untyped_data());
   }
 
   // Its words, and any offsets.
@@ -130,10 +132,15 @@ class Call {
   Index batch_ = 0;
 };
 
-void span(Call& call) {
+template <Pass kPass>
+void run_pass(Call& call) {
   const Operand operand = call.operand("", call.flag("is_left"));
-  const Spans found{call.integers(operand.lines(), true), call.integers(operand.lines(), true)};
-  call.engine().span(operand, call.batch(), call.integer("kept_bits", 0, 1000), found);
+  require(kPass == Pass::kSpan || operand.word_count == 1, "this pass takes one word");
+  Fields fields{};
+  for (int field = 0; field < Fields::kCounts[static_cast<int>(kPass)]; ++field)
+    fields.arrays[field] = call.integers<Index>(operand.lines(), true);
+  const int kept_bits = kPass == Pass::kSpan ? call.integer("kept_bits", 0, 1000) : 0;
+  call.engine().run_pass(kPass, operand, call.batch(), kept_bits, fields);
 }
 
 void prepare(Call& call) {
@@ -179,7 +186,12 @@ auto binding() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_span, mixpert::handle<mixpert::span>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_span, mixpert::handle<mixpert::run_pass<mixpert::Pass::kSpan>>,
+                              mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_measure, mixpert::handle<mixpert::run_pass<mixpert::Pass::kMeasure>>,
+                              mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_profile, mixpert::handle<mixpert::run_pass<mixpert::Pass::kProfile>>,
+                              mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
 

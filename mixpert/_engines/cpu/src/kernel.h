@@ -17,7 +17,7 @@ constexpr Index kTile = 16;  // lines are padded to a multiple of this
 constexpr Index kStep = 8;   // and their terms to a multiple of this
 constexpr Index kRowsSideBySide = 4;
 constexpr Index kMostMultipliedRows = 256;  // in one call of a kernel. Their panels then stay in the second cache
-constexpr Index kMostSpannedLines = 256;    // likewise
+constexpr Index kMostPassedLines = 256;     // likewise
 
 // An operand as residues, from `first_line` and `first_term` on. Each int32 holds those of two neighbouring terms.
 // A panel is `width` lines side by side, so that a product reads it from end to end.
@@ -56,8 +56,8 @@ struct Sums {
 // An operand as the residues see it. A line whose norm is over the limit is cut: it is rounded at a lower scale.
 struct Factor {
   const Operand& operand;
-  Index limit;  // a level
-  double slip;  // what a cut can move a line by, in the 2-norm and in units of its new integers
+  Index limit;       // a level
+  double cut_error;  // what a cut can move a line by, in the 2-norm and in units of its new integers
   int digits;
   int digit_bits;
   std::vector<double> digit_residues;
@@ -68,16 +68,22 @@ struct Factor {
   [[nodiscard]] Index scale(Index line) const { return operand.scales[line] - cut(line); }
 };
 
-// The fields of `Span` in the Python code, with a value for each line.
-struct Spans {
-  std::int32_t* tops;
-  std::int32_t* scales;
+enum class Pass : std::uint8_t { kSpan, kMeasure, kProfile };
+
+// What a pass finds. Each field has a value for each line.
+struct Fields {
+  static constexpr std::array kCounts{2, 7, 3};  // for each pass
+  std::array<Index*, 7> arrays;
+
+  void store(Index line, std::initializer_list<Index> values) const {
+    for (std::size_t field = 0; field < values.size(); ++field) arrays[field][line] = values.begin()[field];
+  }
 };
 
 struct Kernel {
   const char* name;
   bool (*is_supported)();
-  void (*span)(const Operand& operand, Range lines, int kept_bits, const Spans& found);
+  void (*run_pass)(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields);
   void (*pack)(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes);
 
   // Adds the products of these terms to the sums, which start from zero at term 0.

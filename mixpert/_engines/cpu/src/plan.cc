@@ -18,7 +18,7 @@ constexpr Index kShortestStretch = 256;  // of terms. With fewer, loading and st
 constexpr Index kCacheBytes = 4 << 20;   // a longer stretch than the kernels' own gains nothing past this
 
 // Rounding at the lower scale moves each word by half a unit, and rounding at the full one by less.
-double slip_of(const Operand& operand) {
+double cut_error_of(const Operand& operand) {
   return operand.word_count * std::sqrt(static_cast<double>(operand.inner() * operand.parts));
 }
 
@@ -75,9 +75,9 @@ Plan plan_product(const Operand& left, const Operand& right, const Result& resul
   const Index enough = Index{(result.format.precision * result.word_count) + inner_bits + kSpareBits} * kBinade;
   const Index longest = std::min<Index>(2 * enough, (capacity(kMostModuli) / 2) - (2 * kBinade));
   const auto wanted = [&](const Norms& x) { return x.nearly_all <= longest ? x.nearly_all : enough; };
-  // A cut line's norm may pass the limit by its slip, so that takes room too.
+  // A cut line's norm may pass the limit by the cut's error, so that takes room too.
   const auto room = [](const Operand& operand, const Norms& norms, Index limit) {
-    const double norm = std::exp2(static_cast<double>(limit) / kBinade) + slip_of(operand);
+    const double norm = std::exp2(static_cast<double>(limit) / kBinade) + cut_error_of(operand);
     return limit >= norms.largest ? limit : static_cast<Index>(std::log2(norm) * kBinade) + 2;
   };
   Plan plan{0, wanted(rows), wanted(columns)};
@@ -104,7 +104,7 @@ Factor make_factor(const Operand& operand, const Moduli& moduli, Index limit) {
                                                                                                               << 53)
     --digit_bits;
   const int digits = digits_of(digit_bits);
-  return {operand, limit,      slip_of(operand),
+  return {operand, limit,      cut_error_of(operand),
           digits,  digit_bits, moduli.digit_residues(operand.parts, digits, digit_bits)};
 }
 

@@ -24,6 +24,6 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kPortable{"portable", [] { return true; }, span, pack, multiply<false>, rebuild};
+const Kernel kPortable{"portable", [] { return true; }, run_pass, pack, multiply<false>, rebuild};
 
 }  // namespace mixpert

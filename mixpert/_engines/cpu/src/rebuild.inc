@@ -99,15 +99,15 @@ inline void round_places(const Places& places, int count, const Result& result, 
 // What the rounding needs of a patch's rows or columns.
 struct PatchLines {
   std::array<Longs, kPatch / kLanes> scales{};
-  std::array<Doubles, kPatch / kLanes> slips{};
-  std::array<Doubles, kPatch / kLanes> norms{};  // with room for the slip, and for the roundings of the error
+  std::array<Doubles, kPatch / kLanes> cut_errors{};
+  std::array<Doubles, kPatch / kLanes> norms{};  // with room for the cut's error, and for the roundings of the error
 
   PatchLines(const Factor& factor, Range lines) {
-    const double norm = (std::exp2(static_cast<double>(factor.limit) / kBinade) + factor.slip) * 1.001;
+    const double norm = (std::exp2(static_cast<double>(factor.limit) / kBinade) + factor.cut_error) * 1.001;
     for (Index index = 0; index < lines.size(); ++index) {
       const bool is_zero = factor.operand.norms[lines.first + index] < 0;
       scales[index / kLanes][index % kLanes] = factor.scale(lines.first + index);
-      slips[index / kLanes][index % kLanes] = factor.cut(lines.first + index) > 0 ? factor.slip : 0;
+      cut_errors[index / kLanes][index % kLanes] = factor.cut(lines.first + index) > 0 ? factor.cut_error : 0;
       norms[index / kLanes][index % kLanes] = is_zero ? 0 : norm;
     }
   }
@@ -160,8 +160,8 @@ inline void rebuild(const Factor& left, const Factor& right, const Moduli& modul
     for (Index entry = 0; entry < kEntries; ++entry) {
       const auto row = static_cast<std::size_t>(few.first - patch.rows.first + (entry / kVectors));
       const Index vector = ((own.first - patch.columns.first) / kLanes) + (entry % kVectors);
-      rounding.errors[entry] = (rows.slips[row / kLanes][row % kLanes] * columns.norms[vector]) +
-                               (rows.norms[row / kLanes][row % kLanes] * columns.slips[vector]);
+      rounding.errors[entry] = (rows.cut_errors[row / kLanes][row % kLanes] * columns.norms[vector]) +
+                               (rows.norms[row / kLanes][row % kLanes] * columns.cut_errors[vector]);
       rounding.exponents[entry] = -rows.scales[row / kLanes][row % kLanes] - columns.scales[vector];
     }
     for (int part = 0; part < result.parts; ++part) {

@@ -7,7 +7,7 @@
 
 // clang-format off: the order matters
 #include "vectors.inc"
-#include "span.inc"
+#include "passes.inc"
 #include "pack.inc"
 #include "multiply.inc"
 #include "rebuild.inc"

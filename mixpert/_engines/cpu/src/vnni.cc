@@ -44,10 +44,10 @@ bool any(Vector mask) {
 // Every processor with these two has the other extensions above.
 static bool has_vnni() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
 
-const Kernel kVnni{"vnni", has_vnni, span, pack, multiply<false>, rebuild};
+const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild};
 
 // AMD's processors have twice as many units that add such vectors as multiply them. Intel's have no more.
-const Kernel kVnniAmd{"vnni-amd", [] { return has_vnni() && __builtin_cpu_is("amd"); }, span, pack, multiply<true>,
+const Kernel kVnniAmd{"vnni-amd", [] { return has_vnni() && __builtin_cpu_is("amd"); }, run_pass, pack, multiply<true>,
                       rebuild};
 
 }  // namespace mixpert

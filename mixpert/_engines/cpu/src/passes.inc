@@ -1,0 +1,191 @@
+// The passes that sum up each line of an operand. The Python function of the same name defines each, and is its
+// reference. Each lane follows one line.
+
+constexpr int kNormBits = 15;
+constexpr int kClipBits = 9;
+constexpr int kLeadingBits = 6;
+
+// A state for each vector of lines.
+template <class State>
+struct LineStates {
+  Range lines;
+  std::array<State, kMostPassedLines / kLanes> states{};
+
+  // Calls `add(state, block, vector)` until it has had every term.
+  template <class Add>
+  void add_terms(const Operand& operand, const Add& add) {
+    for_each_block(operand, lines, {0, operand.inner()}, [&](const Block& block) {
+      for (Index vector = 0; vector < kVectors; ++vector) {
+        State& kept = states[((block.first_line - lines.first) / kLanes) + vector];
+        State own = kept;  // which can stay in registers
+        add(own, block, vector);
+        kept = own;
+      }
+    });
+  }
+
+  // Calls `use(state, lane, line)`.
+  template <class Use>
+  void for_each_line(const Use& use) {
+    for (Index index = 0; index < lines.size(); ++index)
+      use(states[index / kLanes], index % kLanes, lines.first + index);
+  }
+};
+
+// The value of a magnitude's highest bit that is set, and of its lowest.
+inline Doubles highest_bit(Doubles x) { return (Doubles)((Bits)x >> 52 << 52); }
+inline Doubles lowest_bit(Doubles x) { return x == highest_bit(x) ? x : x - (Doubles)((Bits)x & ((Bits)x - 1)); }
+
+// Of an integer from 0 to 2^51.
+inline Longs as_longs(Doubles x) { return (Longs)((Bits)(x + kShifter) << 13 >> 13); }
+
+// What counts at term k: nothing if its offset is absent.
+inline double least_counted(const Operand& operand, Index k) {
+  return operand.offset(k) == kAbsent ? std::numeric_limits<double>::quiet_NaN() : operand.least;
+}
+
+// With `kept_bits`, a value's bits that far under its own top do not count.
+inline void span(const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
+  struct State {
+    Doubles top;
+    Doubles lowest = Doubles{} + kInfinity;
+  };
+  const double least_normal =
+      operand.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  const double kept_share = kept_bits > 0 ? std::ldexp(2.0, -kept_bits) : 0;
+  LineStates<State> found{lines};
+  found.add_terms(operand, [&](State& own, const Block& block, Index vector) {
+    for (Index k = 0; k < block.terms.size(); ++k) {
+      State value{Doubles{} + least_normal};
+      for (int array = 0; array < operand.word_count * operand.parts; ++array) {
+        const Doubles x = magnitude(block.arrays[array][k][vector]);
+        value.top = larger(value.top, highest_bit(x));
+        value.lowest = smaller(value.lowest, x >= operand.least ? lowest_bit(x) : Doubles{} + kInfinity);
+      }
+      own.top = larger(own.top, value.top);
+      own.lowest = smaller(own.lowest, larger(value.top * kept_share, value.lowest));
+    }
+  });
+  found.for_each_line([&](const State& own, Index lane, Index line) {
+    const bool has_digits = own.top[lane] < kInfinity && own.lowest[lane] < kInfinity;
+    const Index blank = own.top[lane] < kInfinity ? kAbsent : kNonFinite;
+    fields.store(line, {has_digits ? std::ilogb(own.top[lane]) + 1 : blank,
+                        has_digits ? -std::ilogb(own.lowest[lane]) : kAbsent});
+  });
+}
+
+struct Measured {
+  Longs largest;  // the leading bits of the largest magnitude, with no offset
+  Longs top = Longs{} + (Index{kAbsent} * (1 << kLeadingBits));
+  Longs nonzeros;
+  Longs exponents;
+  Longs clip_depth;
+  Doubles clip;
+  Longs total;
+  Longs squares;
+  Longs clipped_total;
+  Longs clipped_squares;
+};
+
+inline void add_exponents(const Operand& operand, Measured& own, const Block& block, Index vector) {
+  for (int part = 0; part < operand.parts; ++part) {
+    for (Index k = 0; k < block.terms.size(); ++k) {
+      const Doubles x = magnitude(block.arrays[part][k][vector]);
+      const Longs counts = x >= least_counted(operand, block.terms.first + k);
+      const Longs leading = (Longs)((Bits)x >> (52 - kLeadingBits));
+      const Index offset = operand.offset(block.terms.first + k) - 1023;
+      own.largest = larger(own.largest, leading);
+      own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
+      own.nonzeros -= counts;
+      own.exponents += (exponent_field(x) + offset) & counts;
+    }
+  }
+}
+
+inline void add_sizes(const Operand& operand, Measured& own, const Block& block, Index vector) {
+  const Longs size_scale = kNormBits - own.top;
+  const Longs clip_scale = kClipBits + (own.clip_depth >> 4);
+  std::array powers{Power::of(size_scale), Power::of(clip_scale)};
+  std::array<Doubles, 4> sums{};  // of so few terms, they are exact
+  for (Index k = 0; k < block.terms.size(); ++k) {
+    const Index offset = operand.offset(block.terms.first + k);
+    if (offset == kAbsent) continue;
+    if (operand.offsets != nullptr) powers = {Power::of(size_scale + offset), Power::of(clip_scale + offset)};
+    Doubles larger_part{};
+    for (int part = 0; part < operand.parts; ++part) {
+      const Doubles x = counted(operand, magnitude(block.arrays[part][k][vector]));
+      // A tiny value must still round up to 1.
+      const Doubles scaled = larger(powers[0].times(x), smaller(x, Doubles{} + 0x1p-60));
+      const Doubles size = nearest_integer(scaled) + (nearest_integer(scaled) < scaled ? Doubles{} + 1 : Doubles{});
+      sums[0] += size;
+      sums[1] += size * size;
+      larger_part = larger(larger_part, x);
+    }
+    const Doubles scaled = smaller(powers[1].times(larger_part), own.clip);
+    const Doubles clipped = nearest_integer(scaled) - (nearest_integer(scaled) > scaled ? Doubles{} + 1 : Doubles{});
+    sums[2] += clipped;
+    sums[3] += clipped * clipped;
+  }
+  own.total += as_longs(sums[0]);
+  own.squares += as_longs(sums[1]);
+  own.clipped_total += as_longs(sums[2]);
+  own.clipped_squares += as_longs(sums[3]);
+}
+
+inline void measure(const Operand& operand, Range lines, const Fields& fields) {
+  LineStates<Measured> found{lines};
+  found.add_terms(operand,
+                  [&](Measured& own, const Block& block, Index vector) { add_exponents(operand, own, block, vector); });
+  found.for_each_line([&](Measured& own, Index lane, Index) {
+    const Index top = own.nonzeros[lane] == 0 ? kAbsent : ((own.top[lane] + 1) >> kLeadingBits) + 1;
+    own.top[lane] = own.largest[lane] >> kLeadingBits == 2047 ? kNonFinite : top;
+    const Index sixteenths = (own.nonzeros[lane] * ((Index{1} << 36) / (operand.inner() * operand.parts)) >> 32) + 11;
+    const Index count = std::max<Index>(own.nonzeros[lane], 1);
+    own.clip_depth[lane] = ((-16 * own.exponents[lane]) - (sixteenths * count)) / count;
+    own.clip[lane] = static_cast<double>((32 - (own.clip_depth[lane] & 15)) << (kClipBits - 5));
+  });
+  found.add_terms(operand,
+                  [&](Measured& own, const Block& block, Index vector) { add_sizes(operand, own, block, vector); });
+  found.for_each_line([&](const Measured& own, Index lane, Index line) {
+    fields.store(line, {own.top[lane], own.nonzeros[lane], own.total[lane], own.squares[lane], own.clip_depth[lane],
+                        own.clipped_total[lane], own.clipped_squares[lane]});
+  });
+}
+
+// The operand comes on the other side, so each lane follows one k. Inf and NaN lie only at absent offsets.
+inline void profile(const Operand& operand, Range lines, const Fields& fields) {
+  struct State {
+    Longs weight = Longs{} + kAbsent;
+    Longs depth = Longs{} + kAbsent;
+    Longs total;
+    Longs count;
+  };
+  LineStates<State> found{lines};
+  found.add_terms(operand, [&](State& own, const Block& block, Index vector) {
+    for (Index k = 0; k < block.terms.size(); ++k) {
+      const Index offset = operand.offset(block.terms.first + k) - 1023;
+      Longs highest{};
+      for (int part = 0; part < operand.parts; ++part) {
+        const Doubles x = magnitude(block.arrays[part][k][vector]);
+        const Longs counts = x >= least_counted(operand, block.terms.first + k);
+        // The lowest bit of a tiny value is subnormal, so it is found in a value from 1 to 2.
+        const auto significand = (Doubles)(((Bits)x << 12 >> 12) | (Bits)(Doubles{} + 1));
+        const Longs lowest = exponent_field(x) + exponent_field(lowest_bit(significand)) - 1023;
+        highest = larger(highest, exponent_field(x) & counts);
+        own.depth = counts ? larger(own.depth, -offset - lowest) : own.depth;
+      }
+      own.weight = highest != 0 ? larger(own.weight, highest + offset) : own.weight;
+      own.total += (highest + offset) & (highest != 0);
+      own.count -= highest != 0;
+    }
+  });
+  found.for_each_line([&](const State& own, Index lane, Index line) {
+    fields.store(line, {own.weight[lane], own.total[lane] / std::max<Index>(own.count[lane], 1), own.depth[lane]});
+  });
+}
+
+inline void run_pass(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
+  if (pass == Pass::kSpan) span(operand, lines, kept_bits, fields);
+  if (pass == Pass::kMeasure) measure(operand, lines, fields);
+  if (pass == Pass::kProfile) profile(operand, lines, fields);
+}
