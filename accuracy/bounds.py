@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from .._engines.schemes import SCHEMES, Config, Limbs
 from .._options import Options
-from .._pipeline.configs import check_config, choose_configs
-from .._schemes import SCHEMES, Config, Limbs
+from .._proof.configs import check_config, choose_configs
 from .grades import Grades, grade_together, shape_for
 from .progress import Progress, in_threads, silent
 from .searching import Finding, search_together

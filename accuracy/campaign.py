@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._schemes import SCHEMES, Residues
+from .._engines.schemes import SCHEMES, Residues
 from .progress import Progress, silent
 from .searching import SHAPES, STRATEGIES, Finding, search_together
 from .strategies import (

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import Explanation, explain, matmul
-from .._api import check_shapes
+from .._api.products import check_shapes
+from .._engines.schemes import Config
 from .._options import Options
-from .._pipeline.configs import check_config, choose_configs
-from .._pipeline.overlap import PROOF_PRODUCTS
-from .._schemes import Config
+from .._proof.configs import check_config, choose_configs
+from .._proof.overlap import PROOF_PRODUCTS
 from .progress import Progress, in_threads, silent
 from .reference import Errors, Floats, Reference, is_violation
 from .subjects import call_text, keeping, native_subjects, problem_of, refuse_exact_way

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from .._progress import Progress, silent
+from .._support.progress import Progress, silent
 
 __all__ = ["Progress", "in_threads", "silent"]
 

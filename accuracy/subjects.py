@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from .. import DoubleWord, explain, matmul
 from .._engines.problem import Problem
+from .._engines.schemes import Config
 from .._options import Options
-from .._pipeline.configs import normwise_error
-from .._pipeline.setup import takes_exact_way
-from .._schemes import Config
+from .._proof.configs import normwise_error
+from .._ways.choice import takes_exact_way
 from .reference import Comparison, Floats, Reference, Unit
 
 

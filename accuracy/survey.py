@@ -14,11 +14,11 @@ from jax import Array
 
 from .._arithmetic.levels import level_above, level_below, value_at
 from .._engines import choice
-from .._lowering import own_settings, platform_of
+from .._engines.schemes import Config
+from .._jax.lowering import own_settings, platform_of
 from .._options import Options
-from .._pipeline.careful import BalancedPair
-from .._pipeline.configs import configs_near
-from .._schemes import Config
+from .._proof.configs import configs_near
+from .._ways.careful.pair import BalancedPair
 from .reference import Floats
 from .subjects import problem_of
 

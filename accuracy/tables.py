@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._explanation import Explanation, percentage
-from .._pipeline.overlap import PROOF_PRODUCTS
+from .._proof.overlap import PROOF_PRODUCTS
+from .._ways.explanation import Explanation, percentage
 from .beyond import Beyond
 from .bounds import BoundMap, MapRow
 from .campaign import Campaign

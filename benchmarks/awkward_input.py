@@ -15,9 +15,9 @@ import numpy as np
 import scipy.io
 
 import mixpert
-from mixpert._bench.hardware import hardware
-from mixpert._bench.methods import proven_in_floats
-from mixpert._stopwatch import mean_seconds, median_seconds
+from mixpert._support.stopwatch import mean_seconds, median_seconds
+from mixpert._tools.bench.hardware import hardware
+from mixpert._tools.bench.methods import proven_in_floats
 
 TURNS = 9
 TURN_SECONDS = 0.05

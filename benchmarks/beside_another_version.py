@@ -16,7 +16,14 @@ import sys
 import time
 from pathlib import Path
 
-FIRST_CALL_SHAPES = [(1024, 1024, 1024), (128, 768, 512), (32, 32, 24)]
+FIRST_CALL_SIZE = 300
+FIRST_CALLS = {  # the type, the count of words, and the options
+    "float32": ("float32", 1, {}),
+    "float64": ("float64", 1, {}),
+    "float32, tol=0": ("float32", 1, {"tol": 0}),
+    "float64, tol=0": ("float64", 1, {"tol": 0}),
+    "double words": ("float64", 2, {}),
+}
 SPEED_SHAPES = [(4096, 4096, 4096), (1024, 1024, 1024), (64, 1024, 1024)]
 
 
@@ -35,7 +42,7 @@ def serve():
 
     def seconds(function, *args):
         start = time.perf_counter()
-        function(*args).block_until_ready()
+        jax.block_until_ready(function(*args))
         return time.perf_counter() - start
 
     @functools.cache
@@ -46,10 +53,13 @@ def serve():
         a, b = operands(*shape)
         return a, b[1:]
 
-    def first_call(wrap, shape):
-        a, b = floats(shape)
-        jax.clear_caches()
-        return seconds(wrap(proven), a, b)
+    def first_call(wrap, kind):
+        dtype, words, options = FIRST_CALLS[kind]
+        with jax.enable_x64(dtype == "float64"):
+            a, b = (x.astype(dtype) for x in floats([FIRST_CALL_SIZE] * 3))
+            args = jax.block_until_ready([mixpert.DoubleWord(x, x * 2.0**-60) if words == 2 else x for x in (a, b)])
+            jax.clear_caches()
+            return seconds(wrap(functools.partial(mixpert.matmul, **options)), *args)
 
     @functools.cache
     def compiled(method, *shape):
@@ -120,9 +130,9 @@ def main():
         print(f"{label}: {now:.2f} s against {before:.2f} s, or {now / before:.2f} times", flush=True)
 
     if args.only in (None, "first-call"):
-        for shape in FIRST_CALL_SHAPES:
-            for task in ("under jit", "outside jit"):
-                compare(f"The first call at {shape} {task}", task, shape)
+        for kind in FIRST_CALLS:
+            compare(f"The first call under jit, {kind}", "under jit", kind)
+        compare("The first call outside jit, float32", "outside jit", "float32")
     if args.only in (None, "transformer"):
         compare("Compiling 12 layers", "transformer", 12)
     if args.only in (None, "solve"):

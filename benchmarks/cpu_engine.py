@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import mixpert
-from mixpert._bench.hardware import hardware
-from mixpert._stopwatch import median_seconds
+from mixpert._support.stopwatch import median_seconds
+from mixpert._tools.bench.hardware import hardware
 
 TURN_SECONDS = 0.02
 KINDS = {

@@ -15,7 +15,7 @@ import numpy as np
 import tinygp
 
 import mixpert
-from mixpert._stopwatch import median_seconds, timed
+from mixpert._support.stopwatch import median_seconds, timed
 from mixpert.apps import linalg
 
 DRAWS = 5  # of the data. One number's error is too much a matter of luck to compare

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 from . import _folders
 
 if TYPE_CHECKING:
-    from ._api import dot_general, einsum, matmul
-    from ._choose import exact_config, normwise_bound, normwise_config
-    from ._double_word import DoubleWord
-    from ._emulate.api import emulate, sites
-    from ._emulate.plan import Plan
-    from ._emulate.sites import Site, Sites
+    from ._api.choose import exact_config, normwise_bound, normwise_config
+    from ._api.double_word import DoubleWord
+    from ._api.prepare import Prepared, prepare
+    from ._api.products import dot_general, einsum, matmul
+    from ._engines.schemes import Limbs, Residues
     from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError, UnreachedWarning
-    from ._explain import explain
-    from ._explanation import Explanation
-    from ._prepare import Prepared, prepare
-    from ._schemes import Limbs, Residues
-    from ._tune.api import tune
+    from ._programs.emulate.api import emulate, sites
+    from ._programs.emulate.plan import Plan
+    from ._programs.emulate.sites import Site, Sites
+    from ._programs.explain import explain
+    from ._programs.tune.api import tune
+    from ._ways.explanation import Explanation
 
 __all__ = [
     "DoubleWord",
@@ -49,12 +49,11 @@ __all__ = [
 
 # Each is imported on first use, so that the command is ready for Ctrl-C before JAX loads.
 _EXPORTS = {
-    "._api": ("dot_general", "einsum", "matmul"),
-    "._choose": ("exact_config", "normwise_bound", "normwise_config"),
-    "._double_word": ("DoubleWord",),
-    "._emulate.api": ("emulate", "sites"),
-    "._emulate.plan": ("Plan",),
-    "._emulate.sites": ("Site", "Sites"),
+    "._api.choose": ("exact_config", "normwise_bound", "normwise_config"),
+    "._api.double_word": ("DoubleWord",),
+    "._api.prepare": ("Prepared", "prepare"),
+    "._api.products": ("dot_general", "einsum", "matmul"),
+    "._engines.schemes": ("Limbs", "Residues"),
     "._errors": (
         "FallbackError",
         "FallbackWarning",
@@ -63,11 +62,12 @@ _EXPORTS = {
         "UnreachedError",
         "UnreachedWarning",
     ),
-    "._explain": ("explain",),
-    "._explanation": ("Explanation",),
-    "._prepare": ("Prepared", "prepare"),
-    "._schemes": ("Limbs", "Residues"),
-    "._tune.api": ("tune",),
+    "._programs.emulate.api": ("emulate", "sites"),
+    "._programs.emulate.plan": ("Plan",),
+    "._programs.emulate.sites": ("Site", "Sites"),
+    "._programs.explain": ("explain",),
+    "._programs.tune.api": ("tune",),
+    "._ways.explanation": ("Explanation",),
 }
 
 _folders.join_subpackages()

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from ._arithmetic.floats import unit_roundoff
+from ._engines.schemes import Config, check_is_config
 from ._errors import check_choice
-from ._schemes import Config, check_is_config
 
 BoundName: TypeAlias = Literal["entrywise", "normwise"]
 SchemeName: TypeAlias = Literal["limbs", "residues", "fastest"]
@@ -72,7 +72,7 @@ class Options:
 
 
 class WordOptions(Options):
-    """Those of a product of double words. Each travels as `high + 1j * low`, and a real operand has one word."""
+    """The options of a product of double words. Each travels as `high + 1j * low`; a real operand has one word."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 import mixpert
-from mixpert._backends.catalog import KERNEL_NAMES
-from mixpert._lowering import plan_call
+from mixpert._engines.backends.catalog import KERNEL_NAMES
+from mixpert._jax.lowering import plan_call
+from mixpert._jax.primitive import contraction_of, with_dots_replaced
 from mixpert._options import Options
-from mixpert._primitive import contraction_of, with_dots_replaced
 from mixpert.pallas_kernels import offline
 from mixpert.pallas_kernels.cards import H100, Card
 from mixpert.pallas_kernels.passes import count_passes
@@ -37,7 +37,7 @@ def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.
     def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
         contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), Options(**options), dot_params)
         call = plan_call(contraction, Options(**options), "cuda", None, 1)
-        call = dataclasses.replace(call, setup=dataclasses.replace(call.setup, careful=None))
+        call = dataclasses.replace(call, way=(call.way.halves() or [call.way])[0])
         return call.run_now(lhs, rhs, None)[0]
 
     with jax.enable_x64(operand.dtype == jnp.float64):

@@ -15,9 +15,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # this checkout, whatever is installed
 
-from mixpert._backends.catalog import KERNEL_NAMES
-from mixpert._cli import FAILED, INTERRUPTED
-from mixpert._cli.options import positive_number
+from mixpert._engines.backends.catalog import KERNEL_NAMES
+from mixpert._tools.cli import FAILED, INTERRUPTED
+from mixpert._tools.cli.options import positive_number
 from scripts.gpu_run.machine import examine
 from scripts.gpu_run.plan import REAL, REHEARSAL, narrowed, plan
 from scripts.gpu_run.results import NAME, Results, load

@@ -1,5 +1,6 @@
 import gc
 import os
+import zlib
 from pathlib import Path
 
 # Workers, the processes that tests start, and later runs all share what has been compiled. JAX reads these on import.
@@ -11,7 +12,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mixpert._engines.cpu import library
-from mixpert._pipeline import direct
 
 # The tests need the compiled engine, and run it as the default on any processor. Those of `xla` name that.
 os.environ.setdefault(library.KERNEL_VARIABLE, library.loaded().kernel())
@@ -28,28 +28,32 @@ gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and f
 
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
 
-# From jax 0.12, the second has no effect.
-UNOPTIMIZED = "--xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+ROTATION = 6  # CI runs each costly test on one commit in this many
+_UNOPTIMIZED = "jax_disable_most_optimizations"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--unoptimized", action="store_true", help="compile up to three times as fast, to slower code")
+    parser.addoption("--unoptimized", action="store_true", help="compile sooner, but for the tests marked `rounding`")
+    parser.addoption("--rotation", metavar="COMMIT", help="of the costly tests, run those that are this hash's turn")
 
 
-def pytest_configure(config):
-    if config.getoption("unoptimized") and UNOPTIMIZED not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {UNOPTIMIZED}"
-
-
-@pytest.fixture(autouse=True, scope="module")
-def small_shapes_reach_int8(request):
-    """Most tests use small shapes to stand for large ones, so only a module marked `direct` has the direct way."""
-    if not request.node.get_closest_marker("direct"):
-        with pytest.MonkeyPatch.context() as patch:
-            for name in ("suits_floats", "suits_digits", "suits_integers"):
-                patch.setattr(direct, name, lambda *_: False)
-            yield
+def pytest_collection_modifyitems(config, items):
+    if (commit := config.getoption("rotation")) is None:
         return
-    jax.clear_caches()  # what was compiled for the same shapes without it
-    yield
-    jax.clear_caches()
+
+    def waits(item):
+        # The cases of one variant share what they compile, so they take their turn together.
+        name = str((getattr(item, "callspec", None) and item.callspec.params.get("variant")) or item.nodeid)
+        return item.get_closest_marker("costly") and (zlib.crc32(name.encode()) + int(commit, 16)) % ROTATION != 0
+
+    config.hook.pytest_deselected(items=[item for item in items if waits(item)])
+    items[:] = [item for item in items if not waits(item)]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    is_unoptimized = item.config.getoption("unoptimized") and not item.get_closest_marker("rounding")
+    if jax.config.read(_UNOPTIMIZED) and not is_unoptimized:
+        jax.clear_caches()  # whose keys leave this setting out
+    jax.config.update(_UNOPTIMIZED, is_unoptimized)
+    os.environ[_UNOPTIMIZED.upper()] = str(is_unoptimized)  # for the processes that a test starts

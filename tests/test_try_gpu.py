@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from mixpert._autotune.workloads import CONFIGS
-from mixpert._backends.tuning import Settings, Tuning
-from mixpert._bench.timing import Timing
+from mixpert._engines.backends.tuning import Settings, Tuning
+from mixpert._tools.autotune.workloads import CONFIGS
+from mixpert._tools.bench.timing import Timing
 from scripts import try_gpu
 from scripts.gpu_run.jobs.bench import figures
 from scripts.gpu_run.jobs.sweep import tuning_of

@@ -20,6 +20,10 @@ from ._layers import prepare
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
+# Each shape is compiled, so the text is padded to one of a few.
+_SHORTEST_LENGTH = 32
+_SMALL_BATCHES = (1, 8)
+
 
 class Pooling(NamedTuple):
     first_token: bool  # or else the mean of the tokens
@@ -63,24 +67,33 @@ class SentenceEncoder:
         return cls(model, tokenizer.compile(), Pooling(modes == ["pooling_mode_cls_token"], "Normalize" in steps))
 
     def tokenize(self, sentences: Sequence[str]) -> tuple[Array, Array]:
-        """Ids and a mask. The length is padded to a power of two, so that few shapes are compiled."""
-        if isinstance(sentences, str) or not len(sentences):
-            raise ValueError("Pass a list of at least one sentence.")
-        rows = [list(encoding.ids) for encoding in self.tokenizer.encode_batch(list(sentences))]
-        length = min(1 << (max(map(len, rows)) - 1).bit_length(), self.model.config.max_position_embeddings)
-        ids = np.array([row + [0] * (length - len(row)) for row in rows], np.int32)
-        return jnp.asarray(ids), jnp.arange(length) < jnp.array([len(row) for row in rows])[:, None]
+        """Ids and a mask. The length is padded to 32, 64, 128 and so on, so that new text seldom compiles."""
+        ids, mask = jax.device_put(self._padded(sentences))
+        return ids, mask
 
     def encode(self, sentences: Sequence[str], batch_size: int = 32) -> Array:
         """One embedding per sentence. Text past the model's length is cut off."""
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        ids, mask = self.tokenize(sentences)
+        ids, mask = self._padded(sentences)
         graph, state = nnx.split(self.model)
-        size = min(batch_size, 1 << (len(ids) - 1).bit_length())
+        size = min([batch_size, *(x for x in _SMALL_BATCHES if x >= len(ids))])
         # The last batch is filled up from the first sentences, so that it has the same shape.
         batches = ((start + np.arange(size)) % len(ids) for start in range(0, len(ids), size))
-        return jnp.concatenate([_embed(graph, self.pooling, state, ids[x], mask[x]) for x in batches])[: len(ids)]
+        embeddings = [_embed(graph, self.pooling, state, ids[x], mask[x]) for x in batches]
+        return jnp.asarray(jax.device_put(np.concatenate(embeddings)[: len(ids)]))
+
+    def _padded(self, sentences: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """On the host, since JAX would compile each step again for each count of sentences."""
+        if isinstance(sentences, str) or not len(sentences):
+            raise ValueError("Pass a list of at least one sentence.")
+        rows = [list(encoding.ids) for encoding in self.tokenizer.encode_batch(list(sentences))]
+        lengths = np.array([len(row) for row in rows])
+        length = max(1 << (int(lengths.max()) - 1).bit_length(), _SHORTEST_LENGTH)
+        length = min(length, self.model.config.max_position_embeddings)
+        return np.array([row + [0] * (length - len(row)) for row in rows], np.int32), np.arange(length) < lengths[
+            :, None
+        ]
 
     def tune(self, sentences: Sequence[str], tol: float, **options: Any) -> "mixpert.Plan":
         """Let `mixpert.tune` choose each product's setting for a relative error of `tol` on these sentences.

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from mixpert._stopwatch import least_seconds, timed
+from mixpert._support.stopwatch import least_seconds, timed
 
 from .._products import Backend, Scheme
 

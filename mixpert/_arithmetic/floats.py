@@ -62,7 +62,7 @@ def joined(parts: Sequence[Array]) -> Array:
 
 
 def exponent_bias(dtype: DTypeLike) -> int:
-    """That of `fields`."""
+    """The exponent's bias, after 16-bit floats are widened."""
     return max(int(jnp.finfo(dtype).maxexp) - 1, 127)
 
 

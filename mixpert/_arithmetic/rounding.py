@@ -25,7 +25,7 @@ def to_holder(values: Array) -> Array:
 
 
 def from_holder(values: Array, dtype: DTypeLike) -> Array:
-    if np.dtype(dtype) != jnp.bfloat16:
+    if np.dtype(dtype) != jnp.bfloat16 or values.dtype == dtype:
         return values.astype(dtype)
     return lax.bitcast_convert_type((lax.bitcast_convert_type(values, jnp.int32) >> 16).astype(jnp.int16), dtype)
 

@@ -8,13 +8,13 @@ import os
 import jax
 import numpy as np
 
-from .._backends import tuning
-from .._backends.catalog import kernel_backend, obstacle
-from .._backends.interface import Backend
-from .._backends.sharded import Placement, ShardedBackend
-from .._backends.tuning import Rates, Settings, Tuning
-from .._backends.xla import XlaBackend
 from ..pallas_kernels.cards import Card, target_card
+from .backends import tuning
+from .backends.catalog import kernel_backend, obstacle
+from .backends.interface import Backend
+from .backends.sharded import Placement, ShardedBackend
+from .backends.tuning import Rates, Settings, Tuning
+from .backends.xla import XlaBackend
 from .cpu import library
 from .cpu.backend import CpuBackend
 

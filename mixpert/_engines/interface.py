@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from jax import Array
 
-from .._backends.interface import Operand, Planes
-from .._schemes import Config
+from .operand import Operand, Planes
 from .problem import Problem
+from .schemes import Config
 
 if TYPE_CHECKING:
     from .int8.schedule import Schedule
@@ -44,10 +44,10 @@ class Spanned(NamedTuple):
 
 
 class Engine(Protocol):
-    """An operand has 1 to 4 real or complex words that do not overlap, and its scales as its `line_data`."""
+    """An operand has 1 to 4 real or complex words that do not overlap, and its scales."""
 
     def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
-        """What `multiply` can take as the planes of an operand that is `Fitted` to `config`."""
+        """Pack an operand that is `Fitted` to `config` into planes that `multiply` can take."""
 
     def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
-        """The `problem.words` words of the result, each in the holder of the result's type."""
+        """Return the `problem.words` words of the result, each in the holder of the result's type."""

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backends.interface import SIDES, Backend, Operand, Scratch, Side, line_axis
+from .backends.interface import Backend, Scratch
+from .operand import SIDES, Inputs, Side, line_axis
 
 BATCH_AXIS = 0
 
@@ -66,21 +67,21 @@ def plan_panels(
     return min((Panels(axis, size, -(-shape[axis] // size)) for axis, size in sizes), key=cost)
 
 
-def in_panels(product: Callable[[Operand, Operand], _Result], left: Operand, right: Operand, panels: Panels) -> _Result:
+def in_panels(product: Callable[[Inputs, Inputs], _Result], left: Inputs, right: Inputs, panels: Panels) -> _Result:
     if panels.count == 1:
         return product(left, right)
 
-    def cut(operand: Operand, start: Array) -> Operand:
+    def cut(operand: Inputs, start: Array) -> Inputs:
         def sliced(x: Array, axis: int = 0) -> Array:
             return lax.dynamic_slice_in_dim(x, start, panels.size, axis, allow_negative_indices=False)
 
         if panels.axis == BATCH_AXIS:
-            whole: Operand = jax.tree.map(sliced, operand)
+            whole: Inputs = jax.tree.map(sliced, operand)
             return whole
         if not panels.cuts(operand.side):
             return operand
-        line_data = tuple(sliced(x, 1) for x in operand.line_data)
-        return operand.with_words([sliced(x, panels.axis) for x in operand.words]).replace(line_data=line_data)
+        per_line = tuple(sliced(x, 1) for x in operand.per_line)
+        return operand.with_arrays([sliced(x, panels.axis) for x in operand.arrays]).replace(per_line=per_line)
 
     # It is traced once for its type and for the loop.
     panel = jax.jit(lambda start: product(cut(left, start), cut(right, start)), inline=True)
@@ -92,21 +93,21 @@ def in_panels(product: Callable[[Operand, Operand], _Result], left: Operand, rig
         filled: _Result = jax.tree.map(lambda whole, part: put(whole, part, start), result, panel(start))
         return filled
 
-    shape = *left.values.shape[:2], right.values.shape[2]
+    shape = *left.first.shape[:2], right.first.shape[2]
     blank = jax.tree.map(lambda x: jnp.zeros(shape, x.dtype), jax.eval_shape(panel, jnp.int32(0)))
     result: _Result = lax.fori_loop(jnp.int32(0), jnp.int32(panels.count), fill, blank)
     return result
 
 
 def in_tiles(
-    product: Callable[[Operand, Operand], list[Array]],
-    left: Operand,
-    right: Operand,
+    product: Callable[[Inputs, Inputs], list[Array]],
+    left: Inputs,
+    right: Inputs,
     needed: Callable[[int, int, int], int],
     allowance: float,
 ) -> list[Array]:
     """In panels along every axis at once, so that the bytes `needed` for a (batch, rows, columns) fit the allowance."""
-    shape = *left.values.shape[:2], right.values.shape[2]
+    shape = *left.first.shape[:2], right.first.shape[2]
 
     def sizes(counts: Sequence[int]) -> list[int]:
         return [-(-size // count) for size, count in zip(shape, counts, strict=True)]

@@ -72,12 +72,12 @@ class Problem:
 
     @property
     def working_type(self) -> np.dtype[Any]:
-        """What a sum of floats is first rounded to."""
+        """The type to which a sum of floats is first rounded."""
         return holder(self.operand_type)
 
     @property
     def stored_type(self) -> np.dtype[Any]:
-        """That of the array that holds the result."""
+        """The type of the one array that holds all the words of the result."""
         return self.result_type if self.words == 1 else np.promote_types(self.result_type, np.complex64)
 
     @property

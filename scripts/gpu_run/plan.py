@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixpert._bench.cases import Case
+from mixpert._tools.bench.cases import Case
 
 from .jobs.bench import Entry
 from .runner import Stage, Step

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from mixpert._atomic import replacing
+from mixpert._support.atomic import replacing
 
 from .jobs.sweep import tuning_of
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mixpert._tables import grid
+from mixpert._support.tables import grid
 
 from .jobs.bench import SIDE_BY_SIDE
 

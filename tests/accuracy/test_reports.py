@@ -10,11 +10,11 @@ from checks import run
 from reference import SHARED_DATA, entrywise_error, needs_data, random
 
 import mixpert
-from mixpert._cli import main
-from mixpert._cli.files import read_array
+from mixpert._tools.cli import main
+from mixpert._tools.cli.files import read_array
 from mixpert.accuracy import bounds, diagnose, diagnosis, subjects, tables
 
-A, B = random(0, (24, 32)), random(1, (32, 20))
+A, B = random(0, (24, 40)), random(1, (40, 20))
 CONFIGS = [mixpert.Limbs(2), mixpert.Residues(4), mixpert.Residues(5)]
 ARGUMENTS = ["--tol", "1e-3", *(f"--config={config}" for config in CONFIGS)]
 MAP = ["report", "--inner", "32", "--tol", "1e-3", "--config", "Limbs(2)"]
@@ -23,7 +23,7 @@ MAP = ["report", "--inner", "32", "--tol", "1e-3", "--config", "Limbs(2)"]
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mixpert._cli.report.set_hypothesis_home_dir", lambda path: None)
+    monkeypatch.setattr("mixpert._tools.cli.report.set_hypothesis_home_dir", lambda path: None)
     monkeypatch.setattr(bounds, "_CALLS", 30)
 
 

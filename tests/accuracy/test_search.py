@@ -9,8 +9,8 @@ from hypothesis import find, settings
 
 import mixpert
 from mixpert._arithmetic import floats, levels
-from mixpert._pipeline import angle, overlap
-from mixpert._schemes import limbs, residues
+from mixpert._engines.schemes import limbs, residues
+from mixpert._proof import angle, overlap
 from mixpert.accuracy import Reference, Subject, attack_mixpert, grade, search, strategies
 
 SHAPE = (4, 2, 256, 2)
@@ -112,7 +112,7 @@ def truncate(monkeypatch):
 
 def understate_the_bound(monkeypatch):
     for scheme in (limbs, residues):
-        monkeypatch.setattr(scheme, "rounding_error", lambda a, b, true=scheme.rounding_error: 0.25 * true(a, b))
+        monkeypatch.setattr(scheme, "error_of_product", lambda a, b, true=scheme.error_of_product: 0.25 * true(a, b))
 
 
 def skip_the_proof(monkeypatch):

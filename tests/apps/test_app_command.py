@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from reference import random
 
-from mixpert._cli import main
+from mixpert._tools.cli import main
 from mixpert.apps import linalg, workloads
 
 

@@ -13,13 +13,13 @@ from safetensors.numpy import save_file
 from sklearn.datasets import load_digits
 
 import mixpert
-from mixpert._emulate.plan import PlannedSite
+from mixpert._programs.emulate.plan import PlannedSite
 
 # A new JAX can come out before a Flax that imports with it.
 nn, nnx, optax = (pytest.importorskip(x, exc_type=ImportError) for x in ("mixpert.apps.nn", "flax.nnx", "optax"))
 
 SENTENCES = ["The cat sits outside.", "Integer units multiply matrices quickly.", "A naïve café in 東京", ""]
-VERSION_1 = Path(__file__).parents[1] / "mixpert" / "data" / "plan_version_1.json"
+VERSION_1 = Path(__file__).parents[1] / "mixpert" / "programs" / "data" / "plan_version_1.json"
 TINY = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
 
 
@@ -152,6 +152,17 @@ def test_bert_agrees_with_onnx_runtime(encoder):
     summed = (hidden * mask[..., None]).sum(1)
     assert encoder.model.layers.attention.qkv.packing.get_value().config is not None
     np.testing.assert_allclose(encoder.encode(SENTENCES), summed / np.linalg.norm(summed, axis=1)[:, None], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_new_text_compiles_nothing(encoder, caplog):
+    encoder.encode(["One.", "Two words."])
+    with jax.log_compiles():
+        embeddings = encoder.encode(
+            ["A sentence that is a good deal longer than those were, at twenty tokens or so."] * 5
+        )
+    assert embeddings.shape == (5, 384)
+    assert not [record for record in caplog.records if "ompil" in record.message]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 from checks import costly_case
 
 import mixpert
-from mixpert._backends.catalog import KERNEL_NAMES, obstacle
+from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
 from mixpert.pallas_kernels.cards import target_card
 
 pytestmark = pytest.mark.kernels

@@ -11,10 +11,11 @@ import pytest
 from checks import costly_but, costly_case
 
 import mixpert
-from mixpert._autotune.workloads import candidates, workload
-from mixpert._backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
-from mixpert._backends.interface import ONE_PAIR, SIDES, Operand, Recipe
-from mixpert._backends.tuning import Settings
+from mixpert._engines.backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
+from mixpert._engines.backends.interface import ONE_PAIR, Recipe
+from mixpert._engines.backends.tuning import Settings
+from mixpert._engines.operand import SIDES, Inputs
+from mixpert._tools.autotune.workloads import candidates, workload
 from mixpert.pallas_kernels import offline
 from mixpert.pallas_kernels.cards import A10, A100, B200, H100, L4, RTX_PRO_6000
 from mixpert.pallas_kernels.machine_code import assemble
@@ -113,7 +114,7 @@ def test_a_cluster_shares_its_columns_and_frees_stages_together(changes):
     recipe = Recipe(*[lambda x, _: [x.astype(jnp.int8)]] * 2, ONE_PAIR, None)
 
     def product(values):
-        return backend.multiply(recipe, *(backend.pack(recipe, Operand(values[None], side)) for side in SIDES))
+        return backend.multiply(recipe, *(backend.pack(recipe, Inputs((values[None],), side)) for side in SIDES))
 
     [kernel] = checked_products(offline.compile_for(H100, product, SQUARE), H100)
     assert products_per_step(kernel.ptx) == 1
@@ -248,7 +249,7 @@ def test_mosaic_does_not_pad_a_long_vector_whole():
 def test_mosaic_refuses_rows_that_its_offsets_cannot_span():
     def pack(columns):
         values = jax.ShapeDtypeStruct((1, 128, columns), jnp.float32)
-        return offline.compile_for(H100, lambda x: planes(available("mosaic", H100), Operand(x, "right"), 1), values)
+        return offline.compile_for(H100, lambda x: planes(available("mosaic", H100), Inputs((x,), "right"), 1), values)
 
     assert pack(2**23).kernels
     with pytest.raises(ValueError, match=r"up to 8,388,608 columns at once, not 8,388,609\. .* backend='triton'"):
@@ -261,7 +262,7 @@ def test_the_cache_policy_reaches_the_loads_of_floats(name):
         backend = dataclasses.replace(available(name, H100), pack_tiles=PackTiles(evict_floats=evict))
 
         def pack(values, offsets):
-            return planes(backend, Operand(values, "right", offsets), 1)
+            return planes(backend, Inputs((values,), "right", offsets), 1)
 
         shapes = jax.ShapeDtypeStruct((1, 512, 512), "float32"), jax.ShapeDtypeStruct((1, 512), "int32")
         return offline.compile_for(H100, pack, *shapes).kernels[0].ptx

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mixpert._backends.catalog import kernel_backend
-from mixpert._backends.interface import ONE_PAIR, Operand, Recipe
+from mixpert._engines.backends.catalog import kernel_backend
+from mixpert._engines.backends.interface import ONE_PAIR, Recipe
+from mixpert._engines.operand import Inputs
 from mixpert.pallas_kernels.tiles import PackTiles, Tiles, tile_position
 
 
@@ -25,7 +26,7 @@ def test_impossible_settings_are_named(make):
 
 def test_the_packed_layout_is_as_documented():
     values = np.random.default_rng(0).integers(-60, 60, (2, 150, 5)).astype(np.float32)
-    operand = Operand(values, "right")
+    operand = Inputs((values,), "right")
     expected = np.zeros((2, 2, 2, 16, 128), np.int8)
     for (entry, inner, line), value in np.ndenumerate(values):
         expected[:, entry, inner // 128, line, inner % 128] = value, 2 * value

@@ -11,9 +11,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from ..._arithmetic.rounding import to_holder
-from ..._backends.interface import Operand, line_axis
-from ..._backends.reductions import Form
-from ..._backends.xla import Habits, XlaBackend
+from ..backends.xla import XlaBackend
+from ..operand import Operand, Side, line_axis
 from .library import loaded
 
 # The workspace holds residues. It takes part of the memory limit's 64 MB, and under one of its three times the arrays.
@@ -35,19 +34,21 @@ class CpuBackend(XlaBackend):
     def name(self) -> str:
         return "cpu"
 
-    @property
-    def habits(self) -> Habits:
-        """The heavy reductions are compiled passes, so the others are left in a form that compiles sooner."""
-        return super().habits._replace(reductions=Form(True, True, (8,)))
+    def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
+        return Operand((values,), side, offsets)
+
+    def count_under(self, levels: Array, limits: Array) -> Array:
+        counts = jax.ShapeDtypeStruct((len(levels), levels.shape[2]), jnp.int32)
+        return self.call("tally", [levels, limits], [counts])[0]
 
     def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
-        if min(operand.values.shape[1:]) < _SHORTEST_SIDE:
+        shape = operand.words[0].shape
+        if min(shape[1:]) < _SHORTEST_SIDE:
             return []
-        field = jax.ShapeDtypeStruct((len(operand.values), operand.values.shape[line_axis(operand.side)]), jnp.int64)
         arrays, described = arguments_of(operand)
+        results = [jax.ShapeDtypeStruct((shape[0], shape[line_axis(operand.side)]), dtype) for dtype in fields]
         settings = {"is_left": operand.side == "left", "keeps_subnormals": False, **described, **settings}
-        found = self.call(name, arrays, [field] * len(fields), **settings)
-        return [x.astype(dtype) for x, dtype in zip(found, fields, strict=True)]
+        return self.call(name, arrays, results, **settings)
 
     def call(self, handler: str, arrays: Sequence[Array], results: Sequence[Any], **settings: int) -> list[Array]:
         array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results))

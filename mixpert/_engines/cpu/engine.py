@@ -9,10 +9,11 @@ from jax import Array
 
 from ..._arithmetic.levels import BINADE, level_above
 from ..._arithmetic.rounding import holder
-from ..._backends.interface import SIDES, Operand, Planes, line_axis, pick
-from ..._schemes import Config, scheme_of
+from ..backends.interface import pick
 from ..interface import Fitted, Spanned
+from ..operand import SIDES, Operand, Planes, line_axis
 from ..problem import Problem
+from ..schemes import Config, scheme_of
 from .backend import CpuBackend, arguments_of
 from .library import loaded
 
@@ -23,14 +24,14 @@ class CpuEngine:
 
     def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
         largest = (scheme_of(config).largest_norm([config], problem.real_inner, side) for side in SIDES)
-        level, lines = sum(level_above(x).item() for x in largest), operand.values.shape[line_axis(operand.side)]
+        level, lines = sum(level_above(x).item() for x in largest), operand.words[0].shape[line_axis(operand.side)]
         size = problem.parts * loaded().planes_size(lines, problem.inner, level)
         arrays, settings = arguments_of(operand)
-        arrays += [*operand.line_data, _norms(problem, operand, Fitted([config]))]
+        arrays += [operand.scales, _norms(problem, operand, Fitted([config]))]
         planes = jax.ShapeDtypeStruct((problem.batch, size), jnp.int32)
         settings |= {"is_left": operand.side == "left", "keeps_subnormals": False}
         # Inside `shard_map`, the zeros give the planes the type of what varies between devices as the operand does.
-        return self.backend.call("prepare", arrays, [planes], **settings)[0] + 0 * operand.line_data[0][:, :1]
+        return self.backend.call("prepare", arrays, [planes], **settings)[0] + 0 * operand.scales[:, :1]
 
     def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
         info, arrays = jnp.finfo(problem.result_type), []
@@ -45,16 +46,16 @@ class CpuEngine:
         for operand in (left, right):
             own, described = arguments_of(operand, f"{operand.side}_")
             planes = [] if operand.planes is None else [operand.planes]
-            arrays += [*own, *operand.line_data, _norms(problem, operand, size), *planes]
+            arrays += [*own, operand.scales, _norms(problem, operand, size), *planes]
             settings |= {**described, f"{operand.side}_has_planes": len(planes)}
-        word = jax.ShapeDtypeStruct((*left.values.shape[:2], right.values.shape[2]), holder(problem.result_type))
+        word = jax.ShapeDtypeStruct((*left.words[0].shape[:2], right.words[0].shape[2]), holder(problem.result_type))
         return self.backend.call("multiply", arrays, [word] * problem.words, **settings)
 
 
 def _norms(problem: Problem, operand: Operand, size: Fitted | Spanned) -> Array:
-    """For each line, a level at or above that of its integers' 2-norm."""
+    """A level at or above that of the 2-norm of a line's integers: for each line, or one for all."""
     if isinstance(size, Spanned):
         lengths = jnp.maximum(size.lengths[operand.side == "right"], -BINADE)
         return jnp.minimum(lengths * BINADE + level_above(math.sqrt(problem.real_inner)), size.norm)
     largest = scheme_of(size.configs[0]).largest_norm(size.configs, problem.real_inner, operand.side)
-    return jnp.broadcast_to(pick(level_above(largest.ravel()), jnp.int32(size.rung)), operand.line_data[0].shape)
+    return pick(level_above(largest.ravel()), jnp.int32(size.rung))

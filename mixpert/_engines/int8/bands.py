@@ -10,19 +10,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..._arithmetic.exact import Leading, balanced, carry, unpacked
 from ..._arithmetic.floats import joined, real_parts, real_type
-from ..._backends.interface import Backend, Operand, Recipe, Scratch, Terms, apart, pick
-from ..._schemes import by_places
-from ..._schemes.common import POISONED
-from ..._schemes.residues import DIGIT_BITS
+from ..backends.interface import Backend, Recipe, Scratch, Terms, fusion_barrier, pick, without_inner_jit
+from ..operand import Inputs
 from ..panels import in_tiles
 from ..problem import Problem
+from ..schemes import by_places
+from ..schemes.common import POISONED
+from ..schemes.residues import DIGIT_BITS
 from .complex import from_three, summing
 from .schedule import Bands, Schedule, longest_stretch
 from .stages import stretches
@@ -34,9 +34,9 @@ _FREE_BYTES = 56 << 20
 _CACHE_BYTES = 8 << 20  # where digits are used too few times to be worth a trip to memory
 
 
-def multiply(backend: Backend, problem: Problem, schedule: Schedule, left: Operand, right: Operand) -> list[Array]:
+def multiply(backend: Backend, problem: Problem, schedule: Schedule, left: Inputs, right: Inputs) -> list[Array]:
     """As `Engine.multiply`."""
-    bytes_of_words = sum(word.size * word.dtype.itemsize for x in (left, right) for word in x.words)
+    bytes_of_words = sum(word.size * word.dtype.itemsize for x in (left, right) for word in x.arrays)
     allowance = (
         _ALLOWANCE * (bytes_of_words + problem.entries * problem.words * problem.result_type.itemsize) + _FREE_BYTES
     )
@@ -51,9 +51,9 @@ class _Sum(NamedTuple):
     dropped: Leading
 
 
-def _tile(backend: Backend, problem: Problem, schedule: Schedule, left: Operand, right: Operand) -> list[Array]:
+def _tile(backend: Backend, problem: Problem, schedule: Schedule, left: Inputs, right: Inputs) -> list[Array]:
     """Until the end, the parts of a complex entry lie side by side, as two columns."""
-    (batch, rows, _), columns, bands = left.values.shape, right.values.shape[2], schedule.bands
+    (batch, rows, _), columns, bands = left.first.shape, right.first.shape[2], schedule.bands
     shape, bits = (batch, rows, columns * problem.parts), bands.place_bits
     count, cuts = stretches(backend, longest_stretch(problem), left, right)
     last, step = schedule.left_bands + schedule.right_bands - 2, bands.width // bits
@@ -77,21 +77,21 @@ def _tile(backend: Backend, problem: Problem, schedule: Schedule, left: Operand,
     rounding = real_type(problem.result_type), problem.words, bits
     start = _Sum(jnp.zeros((bands.places(problem.real_inner), *shape), jnp.int32), Leading.zero(shape, *rounding))
     places, dropped = lax.fori_loop(jnp.int32(0), last + 1, add_weight, start)
-    [row_scales], [column_scales] = left.spread_line_data, right.spread_line_data
+    [row_scales], [column_scales] = left.spread_per_line, right.spread_per_line
     exponent = -row_scales - jnp.repeat(column_scales, problem.parts, 2)
-    with jax.disable_jit():  # each of JAX's operators is a `jit` of its own, which is slow to trace
-        first, *others = dropped.followed_by(list(places), last * step).rounded(exponent, *rounding)
+    whole = without_inner_jit(dropped.followed_by)(list(places), last * step)
+    first, *others = without_inner_jit(whole.rounded)(exponent, *rounding)
     words = [jnp.where(exponent > -POISONED // 2, jnp.nan, first), *others]
     return [joined(list(jnp.moveaxis(x.reshape(batch, rows, columns, -1), 3, 0))) for x in words]
 
 
-@jax.disable_jit()
-def _digits(problem: Problem, bands: Bands, operand: Operand, start: Array, width: Array) -> list[Operand]:
-    """One band of each part, as an operand whose words are its digits."""
+@without_inner_jit
+def _digits(problem: Problem, bands: Bands, operand: Inputs, start: Array, width: Array) -> list[Inputs]:
+    """One band of each part, with an array for each of its digits."""
 
     def digit(part: int, index: int) -> Array:
         # Tied to the digit's own first bit, the work that the digits have in common is not stored.
-        first, *words, offsets, scales = apart([start + index * DIGIT_BITS, *operand.arguments])
+        first, *words, offsets, scales = fusion_barrier([start + index * DIGIT_BITS, *operand.arguments])
         first, count = first - scales - offsets, jnp.clip(width - index * DIGIT_BITS, 0, DIGIT_BITS)
         own = [unpacked((*real_parts(x), jnp.zeros(x.shape, jnp.float32))[part]) for x in words]
         terms = [x.bits_from(first, count) for x in own]
@@ -99,8 +99,8 @@ def _digits(problem: Problem, bands: Bands, operand: Operand, start: Array, widt
             terms += [jnp.where(start == 0, x.rounding_at(first), 0) for x in own]
         return functools.reduce(lax.add, terms)
 
-    parts = (apart([digit(part, index) for index in range(bands.digits)]) for part in range(problem.parts))
-    return [Operand(digits[0], operand.side).with_words(digits) for digits in parts]
+    parts = (fusion_barrier([digit(part, index) for index in range(bands.digits)]) for part in range(problem.parts))
+    return [Inputs(tuple(digits), operand.side) for digits in parts]
 
 
 def _side_by_side(real: Array, imaginary: Array) -> Array:
@@ -108,12 +108,12 @@ def _side_by_side(real: Array, imaginary: Array) -> Array:
 
 
 def _by_residues(
-    rung: Array, backend: Backend, bands: Bands, places: int, lefts: list[Operand], rights: list[Operand]
+    rung: Array, backend: Backend, bands: Bands, places: int, lefts: list[Inputs], rights: list[Inputs]
 ) -> Callable[[Array], Array]:
     """From a place's index to its INT64 sum."""
     recipe = by_places.recipe(bands.counts, rung, bands.digits)
 
-    def product(recipe: Recipe, left: Operand, right: Operand) -> Array:
+    def product(recipe: Recipe, left: Inputs, right: Inputs) -> Array:
         return jnp.asarray(backend.multiply(recipe, backend.pack(recipe, left), backend.pack(recipe, right)))
 
     def rebuild(pairs: Array, weights: Array) -> Array:
@@ -121,14 +121,14 @@ def _by_residues(
 
     sums, *others = map(functools.partial(product, recipe), lefts, rights)
     if others and recipe.moduli is not None:
-        both = product(summing(recipe, bands.digits), *(x.with_words(x.words + y.words) for x, y in (lefts, rights)))
+        both = product(summing(recipe, bands.digits), *(x.with_arrays(x.arrays + y.arrays) for x, y in (lefts, rights)))
         totals = _side_by_side(*from_three(*(x.astype(jnp.int32) for x in (sums, *others, both))))
         sums = recipe.moduli.reduce(totals, *jnp.asarray(recipe.moduli.table.T[:, :, None, None, None]))
     return by_places.place_sums(rebuild, sums, bands.counts, rung, places)
 
 
 def _directly(
-    backend: Backend, bands: Bands, places: int, lefts: list[Operand], rights: list[Operand]
+    backend: Backend, bands: Bands, places: int, lefts: list[Inputs], rights: list[Inputs]
 ) -> Callable[[Array], Array]:
     """Likewise, for thin shapes. A place is as wide as a digit."""
     digits = range(bands.digits)
@@ -143,9 +143,9 @@ def _directly(
         arrays = [*(x[..., None] for x in left), *(x[:, None] for x in right)]
         return jnp.stack(list(backend.reduce(terms, [everywhere, *arrays], 2).values()))
 
-    sums, *others = (product(x.words, y.words) for x, y in zip(lefts, rights, strict=True))
+    sums, *others = (product(x.arrays, y.arrays) for x, y in zip(lefts, rights, strict=True))
     if others:
-        both = product(*(list(map(lax.add, x.words, y.words)) for x, y in (lefts, rights)))
+        both = product(*(list(map(lax.add, x.arrays, y.arrays)) for x, y in (lefts, rights)))
         sums = _side_by_side(*from_three(sums, others[0], both))
     return lambda place: jnp.where(place < len(sums), pick(sums, place), 0)
 
@@ -155,7 +155,7 @@ def _added(places: Array, place_sum: Callable[[Array], Array], bits: int) -> Arr
 
     def add(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         places, lighter = state
-        total = apart(place_sum(index) + carry(lighter, bits) + pick(places, index))
+        total = fusion_barrier(place_sum(index) + carry(lighter, bits) + pick(places, index))
         return lax.dynamic_update_index_in_dim(places, balanced(total, bits), index, 0), total
 
     start = places, jnp.zeros(places.shape[1:], jnp.int64)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from ..._backends.interface import Recipe
+from ..backends.interface import Recipe
 
 
 def from_three(real: Array, imaginary: Array, both: Array) -> tuple[Array, Array]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from jax import Array, lax
 
 from ..._arithmetic.floats import flushed, real_type
-from ..._backends.interface import Backend, Operand, Planes, Recipe
-from ..._schemes import Config, scheme_of
+from ..backends.interface import Backend, Recipe
 from ..interface import Fitted, Spanned
+from ..operand import Operand, Planes
 from ..problem import Problem
+from ..schemes import Config, scheme_of
 from . import bands, stages
 from .thin import sum_directly
 
@@ -23,16 +24,19 @@ class Int8Engine:
     backend: Backend
 
     def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
-        return stages.planes_of(self.backend, recipe_for(problem, Fitted([config])), operand, keep=True)
+        return stages.planes_of(
+            self.backend, recipe_for(problem, Fitted([config])), operand.inputs(operand.scales), keep=True
+        )
 
     def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
+        inputs = left.inputs(left.scales), right.inputs(right.scales)
         if isinstance(size, Fitted):
             if size.is_direct:
-                return [sum_directly(self.backend, problem, size.configs[0], left, right)]
-            return [stages.multiply(self.backend, recipe_for(problem, size), left, right)]
+                return [sum_directly(self.backend, problem, size.configs[0], *inputs)]
+            return [stages.multiply(self.backend, recipe_for(problem, size), *inputs)]
 
         def in_bands() -> list[Array]:
-            own = (x if size.keeps_subnormals else x.with_words(list(map(flushed, x.words))) for x in (left, right))
+            own = (x if size.keeps_subnormals else x.with_arrays(list(map(flushed, x.arrays))) for x in inputs)
             return bands.multiply(self.backend, problem, size.schedule, *own)
 
         if (fitted := size.schedule.one_pass) is None:

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from ..._arithmetic.levels import level_below
-from ..._backends.interface import LONGEST_SUM, pick
-from ..._schemes import Config, Residues, by_places
-from ..._schemes.residues import DIGIT_BITS, MODULI, MOST_IN_ONE_PASS, capacity
+from ..backends.interface import LONGEST_SUM, pick
 from ..interface import Fitted
 from ..problem import Problem
+from ..schemes import Config, Residues, by_places
+from ..schemes.residues import DIGIT_BITS, MODULI, MOST_IN_ONE_PASS, capacity
 
 _WIDEST_RANGE = 2100  # bits, from float64's least to its largest
 _RUNGS = 12  # how many counts of residues a call chooses from

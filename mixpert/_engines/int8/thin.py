@@ -8,17 +8,18 @@ import numpy as np
 from jax import Array, lax
 
 from ..._arithmetic.floats import joined, real_parts, real_type, terms_by_part
-from ..._backends.interface import Backend, Operand, Side, Terms
-from ..._schemes import Config, scheme_of
+from ..backends.interface import Backend, Terms
+from ..operand import Inputs, Side
 from ..problem import Problem
+from ..schemes import Config, scheme_of
 
 
-def sum_directly(backend: Backend, problem: Problem, config: Config, left: Operand, right: Operand) -> Array:
+def sum_directly(backend: Backend, problem: Problem, config: Config, left: Inputs, right: Inputs) -> Array:
     """The operands have no offsets but zeros."""
     types = real_type(problem.result_type), problem.working_real_type
     recipe = scheme_of(config).direct_recipe(config, problem.real_inner, *types)
     names = [[f"{group} {part}" for group in range(len(recipe.groups))] for part in range(problem.parts)]
-    [row_scales], [column_scales] = left.spread_line_data, right.spread_line_data
+    [row_scales], [column_scales] = left.spread_per_line, right.spread_per_line
 
     def planes(side: Side, values: Array, scales: Array) -> list[Sequence[Array]]:
         """Each as its parts."""
@@ -34,6 +35,6 @@ def sum_directly(backend: Backend, problem: Problem, config: Config, left: Opera
         return Terms(sums=sums)
 
     everywhere = jnp.zeros((problem.batch, problem.rows, problem.inner, problem.columns), bool)
-    arrays = left.values[..., None], row_scales[..., None], right.values[:, None], column_scales[:, None]
+    arrays = left.first[..., None], row_scales[..., None], right.first[:, None], column_scales[:, None]
     sums = backend.reduce(terms, [everywhere, *arrays], 2)
     return joined([recipe.rebuild([sums[name] for name in own], row_scales, column_scales) for own in names])

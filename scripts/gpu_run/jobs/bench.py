@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mixpert._bench.cases import Case
-from mixpert._bench.methods import BASELINE, methods
-from mixpert._bench.profile import profile
-from mixpert._bench.programs import Program, UnavailableError, lower
-from mixpert._bench.timing import Entrant, Timing, take_turns, warm_up
-from mixpert._stopwatch import mean_seconds
+from mixpert._support.stopwatch import mean_seconds
+from mixpert._tools.bench.cases import Case
+from mixpert._tools.bench.methods import BASELINE, methods
+from mixpert._tools.bench.profile import profile
+from mixpert._tools.bench.programs import Program, UnavailableError, lower
+from mixpert._tools.bench.timing import Entrant, Timing, take_turns, warm_up
 
 from ..worker import Journal
 from .sweep import use_tuning

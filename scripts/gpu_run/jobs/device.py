@@ -4,7 +4,7 @@ import importlib.metadata
 
 import jax
 
-from mixpert._backends.catalog import KERNEL_NAMES, obstacle
+from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
 from mixpert.pallas_kernels.cards import target_card
 
 from ..worker import Journal

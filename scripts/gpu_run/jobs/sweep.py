@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mixpert._autotune import worker
-from mixpert._autotune.sweep import Trial, decide
-from mixpert._autotune.workloads import candidates
-from mixpert._backends import tuning
-from mixpert._backends.catalog import kernel_backend
-from mixpert._backends.kernels import KernelBackend
-from mixpert._backends.tuning import Rates, Settings
-from mixpert._lowering import own_settings
+from mixpert._engines.backends import tuning
+from mixpert._engines.backends.catalog import kernel_backend
+from mixpert._engines.backends.kernels import KernelBackend
+from mixpert._engines.backends.tuning import Rates, Settings
+from mixpert._jax.lowering import own_settings
+from mixpert._tools.autotune import worker
+from mixpert._tools.autotune.sweep import Trial, decide
+from mixpert._tools.autotune.workloads import candidates
 from mixpert.pallas_kernels.cards import target_card
 
 from ..worker import Journal

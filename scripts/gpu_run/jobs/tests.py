@@ -7,7 +7,7 @@ import pytest
 
 from ..worker import Journal
 
-_PATHS = ("tests/mixpert/test_backends.py", "tests/pallas_kernels")
+_PATHS = ("tests/mixpert/engines/test_backends.py", "tests/pallas_kernels")
 
 
 def run(journal: Journal, backend: str, selection: Sequence[str], shard: tuple[int, int]) -> None:

@@ -185,10 +185,12 @@ def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
     assert_same_bits(mapped(np.tile(B, 2)), np.tile(expected, 2))
 
 
+WORD, COUNTS = np.ones((1, 20, 20), np.float32), np.zeros((1, 20), np.int32)
+
+
 def call_with(change):
     """A right call of the handler, changed."""
-    word, lines = np.ones((1, 20, 20), np.float32), np.zeros((1, 20), np.int32)
-    arrays, results = [word, lines, lines + 3 * 4096] * 2, [word]
+    arrays, results = [WORD, COUNTS, COUNTS + 3 * 4096] * 2, [WORD]
     settings = {"words": 1, "precision": 24, "min_exponent": -126, "max_exponent": 128, "saturates": 0}
     settings |= {f"{side}_{name}": 0 for side in ("left", "right") for name in ("has_offsets", "has_planes")}
     settings |= {"left_words": 1, "right_words": 1, "keeps_subnormals": 0}
@@ -214,6 +216,7 @@ def call_with(change):
         ({0: np.ones((1, 20, 20), np.int32)}, "must be float32"),
         ({0: np.ones((1, 20, 20), np.complex64)}, "needs a complex result"),
         ({1: np.zeros((1, 20), np.int16)}, "wrong shape or type"),
+        ({2: np.zeros((1, 19), np.int32)}, "the norms have the wrong shape"),
         ({5: None}, "an array is missing"),
         ({6: np.zeros(1, np.int32)}, "too many arrays"),
         ({6: np.ones((1, 7), np.int32), "right_has_planes": 1}, "Prepare it again"),
@@ -230,6 +233,23 @@ def test_a_handler_refuses_what_does_not_fit(change, message):
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
         call_with(change)
     assert (call_with({}) == 20).all()
+
+
+@pytest.mark.parametrize(
+    ("handler", "arrays", "results", "message"),
+    [
+        ("measure", [WORD], [COUNTS] * 6, "an array is missing"),
+        ("measure", [WORD], [COUNTS] * 6 + [COUNTS[:, 1:]], "a field has the wrong shape"),
+        ("profile", [WORD], [np.float32(COUNTS)] * 3, "a field has the wrong shape or type"),
+        ("profile", [WORD, WORD], [COUNTS] * 3, "takes one word"),
+        ("tally", [WORD, COUNTS], [COUNTS], "the levels have the wrong shape or type"),
+        ("tally", [np.int16(WORD), COUNTS[:, 1:]], [COUNTS], "wrong shape or type"),
+    ],
+)
+def test_a_pass_refuses_what_does_not_fit(handler, arrays, results, message):
+    settings = {"is_left": 1, "keeps_subnormals": 0, "has_offsets": 0, "words": len(arrays)}
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
+        np.asarray(CpuBackend(kernel="portable").call(handler, arrays, list(map(jax.typeof, results)), **settings)[0])
 
 
 def run_alone(script):
@@ -286,8 +306,7 @@ def test_calls_from_many_threads_keep_their_own_workspaces(expected):
 
 @slow
 @pytest.mark.unsanitized
-def test_many_tiny_matrices_go_to_the_engine_only_at_a_wide_range(monkeypatch):
-    monkeypatch.setattr("mixpert._pipeline.direct.suits_digits", lambda _: True)
+def test_many_tiny_matrices_go_to_the_engine_only_at_a_wide_range():
     a = random(0, (1100, 4, 4))
     for x, is_compiled in (a, False), (a * np.exp2(np.float32([60, 0, -30, -60])), True):
         result, explanation = run(x, x.mT, tol=0)

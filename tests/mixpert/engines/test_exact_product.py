@@ -14,17 +14,17 @@ from reference import assert_same_bits, nearest_words, random
 
 from mixpert._arithmetic.floats import ABSENT
 from mixpert._arithmetic.levels import ZERO
-from mixpert._backends.interface import Operand
-from mixpert._backends.xla import XlaBackend
+from mixpert._engines.backends.xla import XlaBackend
 from mixpert._engines.cpu.backend import CpuBackend
 from mixpert._engines.cpu.engine import CpuEngine
 from mixpert._engines.cpu.library import loaded
 from mixpert._engines.int8.engine import Int8Engine
 from mixpert._engines.int8.schedule import in_bands, plan_bands
 from mixpert._engines.interface import Spanned
+from mixpert._engines.operand import Operand
 from mixpert._engines.problem import Problem
-from mixpert._pipeline.span import span
-from mixpert._schemes.common import POISONED
+from mixpert._engines.schemes.common import POISONED
+from mixpert._proof.span import span
 
 pytestmark = pytest.mark.engine
 
@@ -42,7 +42,7 @@ def _x64():
 
 @functools.partial(jax.jit, static_argnames=("engine", "dtype", "words", "is_direct"))
 def multiply(engine, left, right, lengths, dtype, words, is_direct=False):
-    problem = Problem(*left.values.shape, right.values.shape[2], np.dtype(dtype), np.dtype(dtype), words)
+    problem = Problem(*left.words[0].shape, right.words[0].shape[2], np.dtype(dtype), np.dtype(dtype), words)
     bands = plan_bands(problem, None, None, is_direct=is_direct)
     schedule = in_bands(problem, bands, [x.max() for x in lengths], None, False)
     return engine.multiply(problem, left, right, Spanned(lengths, -ZERO, True, schedule))
@@ -67,7 +67,7 @@ class Lines:
     def operand(self, side):
         words = [x[None] if side == "left" else x.T[None] for x in self.words]
         offsets = None if self.offsets is None else np.int32(self.offsets)[None]
-        return Operand(None, side, offsets, (self.scales[None],)).with_words(words)
+        return Operand(tuple(words), side, offsets, self.scales[None])
 
 
 def drawn(seed, shape, dtype, count, low, high):
@@ -208,7 +208,7 @@ def test_kernels_threads_and_slabs_change_no_bit(shape):
     a, b = rng.integers(-(2**26), 2**26, (batch, rows, inner)), rng.integers(-(2**26), 2**26, (batch, inner, columns))
     scales = [np.zeros((batch, x), np.int32) for x in (rows, columns)]
     operands = [
-        Operand(x * 1.0, side, None, (s,)) for x, side, s in zip((a, b), ("left", "right"), scales, strict=True)
+        Operand((x * 1.0,), side, None, s) for x, side, s in zip((a, b), ("left", "right"), scales, strict=True)
     ]
     by_threads = [CpuEngine(CpuBackend(kernel=loaded().kernel(), threads=count)) for count in (1, 2, 13)]
     for engine in COMPILED + by_threads:
@@ -248,7 +248,7 @@ def test_the_compiled_span_is_that_of_xla(dtype, count, kept_bits):
     measure = jax.jit(span, static_argnames=("backend", "kept_bits", "keeps_subnormals"))
     for side, keeps in ("left", True), ("left", False), ("right", True):
         arguments = {
-            "operand": Operand(None, side).with_words(words),
+            "operand": Operand(tuple(words), side),
             "kept_bits": kept_bits,
             "keeps_subnormals": keeps,
         }

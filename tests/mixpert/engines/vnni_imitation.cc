@@ -1,5 +1,5 @@
 // Takes the place of vnni.cc in the sanitized build, on a processor without VNNI. It has those kernels' vectors and
-// tiles, with plain loops for their two instructions.
+// tiles, with plain loops for their own instructions.
 #include "kernel.h"
 
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -18,6 +18,9 @@ inline Ints add_products(Ints sums, Ints x, Ints y) {
   for (int half = 0; half < 32; ++half) sums[half / 2] += xs[half] * ys[half];
   return sums;
 }
+
+template <class Vector>
+Vector rounded_up(Vector x) { for (int lane = 0; lane < 8; ++lane) x[lane] = std::ceil(x[lane]); return x; }
 
 template <class Vector>
 bool any(Vector mask) {

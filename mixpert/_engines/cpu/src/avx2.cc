@@ -28,6 +28,11 @@ inline Ints add_products(Ints sums, Ints x, Ints y) {
 }
 
 template <class Vector>
+Vector rounded_up(Vector x) {
+  return _mm256_ceil_pd(x);
+}
+
+template <class Vector>
 bool any(Vector mask) {
   return _mm256_movemask_pd((__m256d)mask) != 0;
 }

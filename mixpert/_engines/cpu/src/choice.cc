@@ -35,8 +35,9 @@ std::vector<double> trial(const Kernel& kernel) {
                   {{{reinterpret_cast<char*>(product.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}});
   for (const Pass pass : {Pass::kSpan, Pass::kMeasure, Pass::kProfile}) {
     Fields fields{};
-    std::vector<Index> found(fields.arrays.size() * kLines);
-    for (std::size_t field = 0; field < fields.arrays.size(); ++field) fields.arrays[field] = &found[field * kLines];
+    std::vector<Index> found(fields.fields.size() * kLines);
+    for (std::size_t field = 0; field < fields.fields.size(); ++field)
+      fields.fields[field] = {&found[field * kLines], true};
     engine.run_pass(pass, left, 1, 0, fields);
     product.insert(product.end(), found.begin(), found.end());
   }

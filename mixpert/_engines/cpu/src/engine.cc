@@ -192,10 +192,24 @@ void Engine::run_pass(Pass pass, const Operand& operand, Index batch, int kept_b
   const Index size = std::min(share, operand.is_left ? 2 * kTile : kMostPassedLines);
   team.run(batch * lines.pieces(size), 4 * area(batch * lines.size(), operand.inner()), [&](Index task, Index) {
     const Index matrix = task / lines.pieces(size);
-    Fields own = fields;
-    for (int field = 0; field < Fields::kCounts[static_cast<int>(pass)]; ++field)
-      own.arrays[field] += matrix * lines.size();
+    const Fields own{fields.fields, matrix * lines.size()};
     kernel.run_pass(pass, usable(operand.matrix(matrix)), lines.piece(task % lines.pieces(size), size), kept_bits, own);
+  });
+}
+
+void Engine::tally(const std::int16_t* levels, Index batch, Index rows, Index columns, const std::int32_t* limits,
+                   std::int32_t* counts) const {
+  const Grid grid{{0, batch}, {0, columns}, 1, kTaskColumns};
+  team.run(grid.count(), area(batch * rows, columns) / 2, [&](Index task, Index) {
+    const Index matrix = grid.rows_of(task).first;
+    const Range own = grid.columns_of(task);
+    std::int32_t* to = counts + (matrix * columns);
+    std::fill(to + own.first, to + own.stop, 0);
+    for (Index row = matrix * rows; row < (matrix + 1) * rows; ++row) {
+      const std::int32_t limit = limits[row];
+      for (Index column = own.first; column < own.stop; ++column)
+        to[column] += levels[(row * columns) + column] < limit ? 1 : 0;
+    }
   });
 }
 

@@ -87,13 +87,38 @@ class Call {
     return found;
   }
 
-  template <class Integer = std::int32_t>
-  Integer* integers(Index length, bool is_result) {
-    const ffi::AnyBuffer buffer = next(is_result);
-    require(
-        buffer.element_type() == (sizeof(Integer) == 4 ? ffi::S32 : ffi::S64) && has_shape(buffer, {batch_, length}),
-        "an array of integers has the wrong shape or type");
-    return static_cast<Integer*>(buffer.untyped_data());
+  std::int32_t* integers(Index length) {
+    const ffi::AnyBuffer buffer = next(false);
+    require(buffer.element_type() == ffi::S32 && has_shape(buffer, {batch_, length}),
+            "an array of integers has the wrong shape or type");
+    return static_cast<std::int32_t*>(buffer.untyped_data());
+  }
+
+  // One for each line, or one for all.
+  std::int32_t* norms(Index lines) {
+    const ffi::AnyBuffer buffer = next(false);
+    const bool is_shared = buffer.dimensions().size() == 0;
+    require(buffer.element_type() == ffi::S32 && (is_shared || has_shape(buffer, {batch_, lines})),
+            "the norms have the wrong shape or type");
+    auto* given = static_cast<std::int32_t*>(buffer.untyped_data());
+    return is_shared ? shared_norms_.emplace_back(batch_ * lines, *given).data() : given;
+  }
+
+  // A batch of matrices of int16.
+  ffi::AnyBuffer levels() {
+    const ffi::AnyBuffer buffer = next(false);
+    require(buffer.element_type() == ffi::S16 && buffer.dimensions().size() == 3,
+            "the levels have the wrong shape or type");
+    batch_ = buffer.dimensions()[0];
+    return buffer;
+  }
+
+  Fields::Field field(Index lines) {
+    const ffi::AnyBuffer buffer = next(true);
+    const bool is_long = buffer.element_type() == ffi::S64;
+    require((is_long || buffer.element_type() == ffi::S32) && has_shape(buffer, {batch_, lines}),
+            "a field has the wrong shape or type");
+    return {buffer.untyped_data(), is_long};
   }
 
   // Its words, and any offsets.
@@ -104,15 +129,15 @@ class Call {
     const double least_normal =
         found.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
     found.least = flag("keeps_subnormals") ? std::numeric_limits<double>::denorm_min() : least_normal;
-    if (flag(prefix + "has_offsets")) found.offsets = integers(found.inner(), false);
+    if (flag(prefix + "has_offsets")) found.offsets = integers(found.inner());
     return found;
   }
 
   // Then also its scales, its norms and any planes.
   Operand scaled_operand(const std::string& prefix, bool is_left, bool has_planes, bool are_results) {
     Operand found = operand(prefix, is_left);
-    found.scales = integers(found.lines(), false);
-    found.norms = integers(found.lines(), false);
+    found.scales = integers(found.lines());
+    found.norms = norms(found.lines());
     if (!has_planes) return found;
     const ffi::AnyBuffer planes = next(are_results);
     found.planes = static_cast<std::int32_t*>(planes.untyped_data());
@@ -130,6 +155,7 @@ class Call {
   std::size_t taken_ = 0;
   std::size_t given_ = 0;
   Index batch_ = 0;
+  std::vector<std::vector<std::int32_t>> shared_norms_;
 };
 
 template <Pass kPass>
@@ -138,9 +164,20 @@ void run_pass(Call& call) {
   require(kPass == Pass::kSpan || operand.word_count == 1, "this pass takes one word");
   Fields fields{};
   for (int field = 0; field < Fields::kCounts[static_cast<int>(kPass)]; ++field)
-    fields.arrays[field] = call.integers<Index>(operand.lines(), true);
+    fields.fields[field] = call.field(operand.lines());
   const int kept_bits = kPass == Pass::kSpan ? call.integer("kept_bits", 0, 1000) : 0;
   call.engine().run_pass(kPass, operand, call.batch(), kept_bits, fields);
+}
+
+void tally(Call& call) {
+  const ffi::AnyBuffer levels = call.levels();
+  const Index rows = levels.dimensions()[1];
+  const Index columns = levels.dimensions()[2];
+  const std::int32_t* limits = call.integers(rows);
+  const Fields::Field counts = call.field(columns);
+  require(!counts.is_long, "the counts must be int32");
+  call.engine().tally(static_cast<const std::int16_t*>(levels.untyped_data()), call.batch(), rows, columns, limits,
+                      static_cast<std::int32_t*>(counts.data));
 }
 
 void prepare(Call& call) {
@@ -192,6 +229,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_measure, mixpert::handle<mixpert::run_pass
                               mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_profile, mixpert::handle<mixpert::run_pass<mixpert::Pass::kProfile>>,
                               mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_tally, mixpert::handle<mixpert::tally>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
 

@@ -70,13 +70,27 @@ struct Factor {
 
 enum class Pass : std::uint8_t { kSpan, kMeasure, kProfile };
 
-// What a pass finds. Each field has a value for each line.
+// What a pass finds. Each field has a value for each line, in an int64 if it `is_long`, and else in an int32.
 struct Fields {
   static constexpr std::array kCounts{2, 7, 3};  // for each pass
-  std::array<Index*, 7> arrays;
+  struct Field {
+    void* data;
+    bool is_long;
+  };
+
+  std::array<Field, 7> fields;
+  Index first_line;  // the matrix's own, among those of the batch
 
   void store(Index line, std::initializer_list<Index> values) const {
-    for (std::size_t field = 0; field < values.size(); ++field) arrays[field][line] = values.begin()[field];
+    const Field* field = fields.data();
+    for (const Index value : values) {
+      if (field->is_long) {
+        static_cast<Index*>(field->data)[first_line + line] = value;
+      } else {
+        static_cast<std::int32_t*>(field->data)[first_line + line] = static_cast<std::int32_t>(value);
+      }
+      ++field;
+    }
   }
 };
 

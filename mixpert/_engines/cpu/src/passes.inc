@@ -78,7 +78,7 @@ struct Measured {
   Longs largest;  // the leading bits of the largest magnitude, with no offset
   Longs top = Longs{} + (Index{kAbsent} * (1 << kLeadingBits));
   Longs nonzeros;
-  Longs exponents;
+  Longs exponents;  // the sum of their fields
   Longs clip_depth;
   Doubles clip;
   Longs total;
@@ -87,65 +87,73 @@ struct Measured {
   Longs clipped_squares;
 };
 
-inline void add_exponents(const Operand& operand, Measured& own, const Block& block, Index vector) {
-  for (int part = 0; part < operand.parts; ++part) {
+// The operand's parts and whether it has offsets are constants here, which saves a third of the time.
+template <int kParts, bool kHasOffsets>
+struct Measuring {
+  static void add_exponents(const Operand& operand, Measured& own, const Block& block, Index vector) {
+    for (int part = 0; part < kParts; ++part) {
+      for (Index k = 0; k < block.terms.size(); ++k) {
+        const Doubles x = magnitude(block.arrays[part][k][vector]);
+        const Longs counts = x >= (kHasOffsets ? least_counted(operand, block.terms.first + k) : operand.least);
+        const Index offset = kHasOffsets ? operand.offsets[block.terms.first + k] : 0;
+        const auto leading = (Longs)((Bits)x >> (52 - kLeadingBits));
+        own.largest = larger(own.largest, leading);
+        if (kHasOffsets) own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
+        own.nonzeros -= counts;
+        own.exponents += ((Longs)((Bits)x >> 52) + offset) & counts;
+      }
+    }
+    if (!kHasOffsets) own.top = own.largest;
+  }
+
+  static void add_sizes(const Operand& operand, Measured& own, const Block& block, Index vector) {
+    const Longs size_scale = kNormBits - own.top;
+    const Longs clip_scale = kClipBits + (own.clip_depth >> 4);
+    std::array powers{Power::of(size_scale), Power::of(clip_scale)};
+    std::array<Doubles, 4> sums{};  // of so few terms, they are exact
     for (Index k = 0; k < block.terms.size(); ++k) {
-      const Doubles x = magnitude(block.arrays[part][k][vector]);
-      const Longs counts = x >= least_counted(operand, block.terms.first + k);
-      const Longs leading = (Longs)((Bits)x >> (52 - kLeadingBits));
-      const Index offset = operand.offset(block.terms.first + k) - 1023;
-      own.largest = larger(own.largest, leading);
-      own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
-      own.nonzeros -= counts;
-      own.exponents += (exponent_field(x) + offset) & counts;
+      if (kHasOffsets) {
+        const Index offset = operand.offsets[block.terms.first + k];
+        if (offset == kAbsent) continue;
+        powers = {Power::of(size_scale + offset), Power::of(clip_scale + offset)};
+      }
+      Doubles larger_part{};
+      for (int part = 0; part < kParts; ++part) {
+        const Doubles given = magnitude(block.arrays[part][k][vector]);
+        const Doubles x = given < operand.least ? Doubles{} : given;
+        const Doubles size =
+            rounded_up(larger(powers[0].times(x), smaller(x, Doubles{} + 1)));  // 1 even after an underflow
+        sums[0] += size;
+        sums[1] += size * size;
+        larger_part = part == 0 ? x : larger(larger_part, x);
+      }
+      const Doubles negated = rounded_up(-smaller(powers[1].times(larger_part), own.clip));
+      sums[2] -= negated;
+      sums[3] += negated * negated;
     }
+    own.total += as_longs(sums[0]);
+    own.squares += as_longs(sums[1]);
+    own.clipped_total += as_longs(sums[2]);
+    own.clipped_squares += as_longs(sums[3]);
   }
-}
+};
 
-inline void add_sizes(const Operand& operand, Measured& own, const Block& block, Index vector) {
-  const Longs size_scale = kNormBits - own.top;
-  const Longs clip_scale = kClipBits + (own.clip_depth >> 4);
-  std::array powers{Power::of(size_scale), Power::of(clip_scale)};
-  std::array<Doubles, 4> sums{};  // of so few terms, they are exact
-  for (Index k = 0; k < block.terms.size(); ++k) {
-    const Index offset = operand.offset(block.terms.first + k);
-    if (offset == kAbsent) continue;
-    if (operand.offsets != nullptr) powers = {Power::of(size_scale + offset), Power::of(clip_scale + offset)};
-    Doubles larger_part{};
-    for (int part = 0; part < operand.parts; ++part) {
-      const Doubles x = counted(operand, magnitude(block.arrays[part][k][vector]));
-      // A tiny value must still round up to 1.
-      const Doubles scaled = larger(powers[0].times(x), smaller(x, Doubles{} + 0x1p-60));
-      const Doubles size = nearest_integer(scaled) + (nearest_integer(scaled) < scaled ? Doubles{} + 1 : Doubles{});
-      sums[0] += size;
-      sums[1] += size * size;
-      larger_part = larger(larger_part, x);
-    }
-    const Doubles scaled = smaller(powers[1].times(larger_part), own.clip);
-    const Doubles clipped = nearest_integer(scaled) - (nearest_integer(scaled) > scaled ? Doubles{} + 1 : Doubles{});
-    sums[2] += clipped;
-    sums[3] += clipped * clipped;
-  }
-  own.total += as_longs(sums[0]);
-  own.squares += as_longs(sums[1]);
-  own.clipped_total += as_longs(sums[2]);
-  own.clipped_squares += as_longs(sums[3]);
-}
-
-inline void measure(const Operand& operand, Range lines, const Fields& fields) {
+template <class Loops>
+void measure(const Operand& operand, Range lines, const Fields& fields) {
   LineStates<Measured> found{lines};
-  found.add_terms(operand,
-                  [&](Measured& own, const Block& block, Index vector) { add_exponents(operand, own, block, vector); });
+  found.add_terms(operand, [&](Measured& own, const Block& block, Index vector) {
+    Loops::add_exponents(operand, own, block, vector);
+  });
   found.for_each_line([&](Measured& own, Index lane, Index) {
-    const Index top = own.nonzeros[lane] == 0 ? kAbsent : ((own.top[lane] + 1) >> kLeadingBits) + 1;
+    const Index top = own.nonzeros[lane] == 0 ? kAbsent : ((own.top[lane] + 1) >> kLeadingBits) - 1022;
     own.top[lane] = own.largest[lane] >> kLeadingBits == 2047 ? kNonFinite : top;
     const Index sixteenths = (own.nonzeros[lane] * ((Index{1} << 36) / (operand.inner() * operand.parts)) >> 32) + 11;
     const Index count = std::max<Index>(own.nonzeros[lane], 1);
-    own.clip_depth[lane] = ((-16 * own.exponents[lane]) - (sixteenths * count)) / count;
+    own.clip_depth[lane] = ((-16 * (own.exponents[lane] - (1023 * own.nonzeros[lane]))) - (sixteenths * count)) / count;
     own.clip[lane] = static_cast<double>((32 - (own.clip_depth[lane] & 15)) << (kClipBits - 5));
   });
-  found.add_terms(operand,
-                  [&](Measured& own, const Block& block, Index vector) { add_sizes(operand, own, block, vector); });
+  found.add_terms(
+      operand, [&](Measured& own, const Block& block, Index vector) { Loops::add_sizes(operand, own, block, vector); });
   found.for_each_line([&](const Measured& own, Index lane, Index line) {
     fields.store(line, {own.top[lane], own.nonzeros[lane], own.total[lane], own.squares[lane], own.clip_depth[lane],
                         own.clipped_total[lane], own.clipped_squares[lane]});
@@ -186,6 +194,9 @@ inline void profile(const Operand& operand, Range lines, const Fields& fields) {
 
 inline void run_pass(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
   if (pass == Pass::kSpan) span(operand, lines, kept_bits, fields);
-  if (pass == Pass::kMeasure) measure(operand, lines, fields);
   if (pass == Pass::kProfile) profile(operand, lines, fields);
+  if (pass != Pass::kMeasure) return;
+  const std::array kinds{measure<Measuring<1, false>>, measure<Measuring<1, true>>, measure<Measuring<2, false>>,
+                         measure<Measuring<2, true>>};
+  kinds[(2 * (operand.parts - 1)) + (operand.offsets != nullptr ? 1 : 0)](operand, lines, fields);
 }

@@ -16,6 +16,11 @@ inline Ints add_products(Ints sums, Ints x, Ints y) {
 }
 
 template <class Vector>
+Vector rounded_up(Vector x) {
+  return Vector{std::ceil(x[0]), std::ceil(x[1])};
+}
+
+template <class Vector>
 bool any(Vector mask) {
   return (mask[0] | mask[1]) != 0;
 }

@@ -27,6 +27,11 @@ inline Ints add_products(Ints sums, Ints x, Ints y) {
 }
 
 template <class Vector>
+Vector rounded_up(Vector x) {
+  return _mm512_maskz_roundscale_pd(0xff, x, _MM_FROUND_CEIL);
+}
+
+template <class Vector>
 bool any(Vector mask) {
   return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0;
 }

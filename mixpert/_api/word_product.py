@@ -1,0 +1,64 @@
+"""`matmul` of double words. Each goes through the primitive as one complex array, and so shares all its rules."""
+
+import dataclasses
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from .._arithmetic.words import Words
+from .._jax.primitive import emulated_matmul
+from .._options import Options, WordOptions
+from .double_word import DoubleWord, own_words
+from .prepare import Prepared, dense
+
+Operand: TypeAlias = tuple[Array, ...]
+"""One word or two."""
+
+
+def has_words(*operands: Any) -> bool:
+    return any(isinstance(x, DoubleWord) for x in operands)
+
+
+def word_options(options: Options) -> WordOptions:
+    return WordOptions(**{field.name: getattr(options, field.name) for field in dataclasses.fields(options)})
+
+
+def word_operands(a: Any, b: Any) -> list[Operand]:
+    """The words of both operands, all in one type."""
+    given = (x.values if isinstance(x, Prepared) else x for x in (a, b))
+    return own_words(*(x if type(x) in (DoubleWord, np.ndarray, list) else dense(x) for x in given))
+
+
+@jax.jit
+def carrier(x: Operand) -> Array:
+    """A double word as `high + 1j * low`, and a single one as it is."""
+    return lax.complex(*x) if len(x) == 2 else x[0]
+
+
+def word_matmul(a: Operand, b: Operand, options: WordOptions) -> DoubleWord:
+    @jax.custom_jvp
+    def multiply(x: Operand, y: Operand) -> Words:
+        product = emulated_matmul(carrier(x), carrier(y), options, None)
+        return product.real, product.imag
+
+    def derivative(primals: Any, tangents: Any) -> tuple[Words, Words]:
+        """In single words, with the options that mean the same for those."""
+        high, low = multiply(*primals)
+        plain = Options(bound=options.bound, backend=options.backend, fallback=options.fallback)
+        (x, y), (dx, dy) = map(_summed, primals), map(_summed, tangents)
+        pairs = [(u, v) for u, v in ((dx, y), (x, dy)) if u is not None and v is not None]
+        terms = [emulated_matmul(u, v, plain, None) for u, v in pairs]
+        return (high, low), (sum(terms[1:], terms[0]), jnp.zeros_like(low))
+
+    multiply.defjvp(derivative, symbolic_zeros=True)
+    return DoubleWord(*multiply(a, b))
+
+
+def _summed(words: Any) -> Array | None:
+    """None for a tangent that is known to be zero."""
+    present = [x for x in words if not isinstance(x, SymbolicZero)]
+    return sum(present[1:], present[0]) if present else None

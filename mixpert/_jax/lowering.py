@@ -1,0 +1,124 @@
+"""What one `dot_general` with mixpert's options computes, as a function of arrays."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._arithmetic.levels import ZERO, level_below
+from .._arithmetic.rounding import from_holder
+from .._engines.choice import EXPORTED_CPU
+from .._options import Options
+from .._ways.choice import choose_way
+from .._ways.explanation import Explanation, complain
+from .._ways.packing import Packing
+from .._ways.way import Outcome, Product, Way
+from .contraction import Contraction
+from .sharding import devices_of_program, on_mesh
+
+
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """A way is traced alike whatever the caller has set, and may use 64-bit types inside."""
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def _run(
+    contraction: Contraction, way: Way, lhs: Array, rhs: Array, packing: Packing | None, allowed: Array
+) -> Product:
+    def multiply(*arguments: Any) -> Product:
+        result, outcome = way.run(*arguments)
+        return from_holder(result, way.problem.stored_type), outcome
+
+    if (layout := contraction.layout) is not None:
+        return on_mesh(contraction, layout, multiply, lhs, rhs, packing, allowed, keeps_order=way.has_fixed_order)
+    result, outcome = multiply(*contraction.matrices(lhs, rhs), packing, allowed)
+    return result.reshape(contraction.result_shape), outcome
+
+
+_compiled_run = jax.jit(_run, static_argnums=(0, 1))
+
+# XLA optimizes a copy of the way for each call, unless it is told to inline late, which JAX 0.10 cannot do.
+_LATE = jax.Inline.XLA_LATE if hasattr(jax, "Inline") else False
+_shared_result = jax.jit(lambda *arguments: _run(*arguments)[0], static_argnums=(0, 1), inline=_LATE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    contraction: Contraction
+    way: Way
+    options: Options
+
+    @property
+    def _allowed(self) -> np.ndarray:
+        """The level of the error, before the final rounding, that keeps `tol`."""
+        problem = self.way.problem
+        tol = self.options.tolerance(problem.result_type)
+        return level_below(problem.before_rounding(tol)) if tol else np.array(ZERO, np.int32)
+
+    def run_with_outcome(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
+        """Trace the product, and return it with the record of what ran."""
+        return _run(self.contraction, self.way, lhs, rhs, packing, jnp.asarray(self._allowed))
+
+    def run_inside_program(self, lhs: Array, rhs: Array, packing: Packing | None) -> Array:
+        way = self.way
+        if way.can_fall_back and self.options.fallback != "allow":
+            result, outcome = self.run_with_outcome(lhs, rhs, packing)
+            tell = functools.partial(jax.debug.callback, self.complain, outcome)
+            lax.cond(outcome.lost_rows.any() | outcome.lost_columns.any(), tell, lambda: None)
+            return result
+        # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
+        if way.can_fall_back and way.backend.platform == "cpu" and way.backend.devices == 1:
+            return jnp.asarray(_shared_result(self.contraction, way, lhs, rhs, packing, jnp.asarray(self._allowed)))
+        return self.run_with_outcome(lhs, rhs, packing)[0]
+
+    def run_now(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
+        """Run the product outside `jit`. The host takes the branch, so a way is compiled only when a call needs it."""
+
+        def run(way: Way) -> Product:
+            with own_settings(), jax.disable_jit(False), jax.transfer_guard("allow"):  # of `allowed`, a scalar
+                ran: Product = _compiled_run(self.contraction, way, lhs, rhs, packing, self._allowed)
+            return ran
+
+        if (halves := self.way.halves()) is None:
+            return run(self.way)
+        result, outcome = run(halves[0])
+        if jax.device_get(outcome.is_usual):
+            return result, outcome
+        del result
+        return run(halves[1])
+
+    def explain(self, outcome: Outcome) -> Explanation:
+        return self.way.explain(jax.tree.map(np.asarray, outcome), self.options)
+
+    def complain(self, outcome: Outcome) -> None:
+        complain(self.explain(outcome), self.options.fallback)
+
+
+def plan_call(contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int) -> Call:
+    placement = contraction.layout.placement if contraction.layout else None
+    way = choose_way(contraction.problem, options, platform, packing, devices, placement)
+    return Call(dataclasses.replace(contraction, widens=not way.keeps_subnormals), way, options)
+
+
+def target_of(context: Any, platform: str) -> tuple[str, int]:
+    """The platform of a lowering rule's program, and over how many devices XLA may still partition it."""
+    module = context.module_context
+    is_exported = platform == "cpu" and module.lowering_parameters.for_export
+    return EXPORTED_CPU if is_exported else platform, devices_of_program(module.axis_context)
+
+
+def platform_of(*arrays: Array) -> str:
+    """The platform on which an eager call on these arrays runs."""
+    placed = [x for x in arrays if isinstance(x, Array) and not isinstance(x, jax.core.Tracer)]
+    platform = (
+        next(iter(max(placed, key=lambda x: x.committed).devices())).platform if placed else jax.default_backend()
+    )
+    return "cuda" if platform == "gpu" else str(platform)

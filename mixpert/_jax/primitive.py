@@ -1,0 +1,192 @@
+"""The product as a JAX primitive. It has `dot_general`'s parameters, and borrows that primitive's rules by tracing them
+and swapping each `dot_general` that they emit.
+
+Its operands are `lhs`, `rhs` and then the leaves of a prepared operand's packing, if there is one.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from .._options import Options, WordOptions
+from .._ways.choice import check_options
+from .._ways.packing import Packing
+from .contraction import Contraction, contraction
+from .lowering import own_settings, plan_call, platform_of, target_of
+from .sharding import devices_of, layout_of
+
+product_p = core.Primitive("mixpert_dot_general")
+
+
+def bind(lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_params: dict[str, Any]) -> Array:
+    preferred = dot_params.get("preferred_element_type")
+    is_complex = any(jnp.issubdtype(jax.typeof(x).dtype, jnp.complexfloating) for x in (lhs, rhs))
+    if is_complex and preferred is not None and not jnp.issubdtype(preferred, jnp.complexfloating):
+        whole = dot_params | {"preferred_element_type": np.promote_types(preferred, np.complex64)}
+        return bind(lhs, rhs, options, packing, whole).real.astype(preferred)  # as `dot_general` gives
+    leaves, structure = jax.tree.flatten(packing)
+    result: Array = product_p.bind(lhs, rhs, *leaves, options=options, packing=structure, **dot_params)
+    return result
+
+
+def is_floating_dot(eqn: core.JaxprEqn) -> bool:
+    return eqn.primitive is lax.dot_general_p and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact)  # type: ignore[attr-defined]
+
+
+def with_dots_replaced(fn: Callable[..., Any], replace: Callable[..., Array], *args: Any) -> Any:
+    """Call `fn`, with `replace(lhs, rhs, dot_params)` in place of each floating `dot_general`, under `jit` too."""
+    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(traced, replace, jax.tree.leaves(args)))
+
+
+def _evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Array], args: Sequence[Any]) -> list[Any]:
+    jaxpr = traced.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *args], strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+
+    for eqn in jaxpr.eqns:
+        inputs = read(eqn.invars)
+        if is_floating_dot(eqn):
+            outputs = [replace(*inputs, eqn.params)]
+        elif eqn.primitive is core.primitives.jit_p:
+            outputs = _evaluate(eqn.params["jaxpr"], replace, inputs)
+        else:
+            output = eqn.primitive.bind(*inputs, **eqn.params)
+            outputs = output if eqn.primitive.multiple_results else [output]
+        values.update(zip(eqn.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def emulated(fn: Callable[..., Any], options: Options, *args: Any, packing: Packing | None = None) -> Any:
+    """Call one of JAX's own product functions with its products on INT8."""
+    return with_dots_replaced(fn, lambda lhs, rhs, params: bind(lhs, rhs, options, packing, params), *args)
+
+
+def emulated_matmul(lhs: Array, rhs: Array, options: Options, packing: Packing | None) -> Array:
+    """`emulated(jnp.matmul, ...)`, with the trace kept from call to call."""
+    traced = _native_matmul.trace(lhs, rhs).jaxpr
+    result: Array = _evaluate(traced, lambda x, y, params: bind(x, y, options, packing, params), [lhs, rhs])[0]
+    return result
+
+
+_native_matmul = jax.jit(jnp.matmul)
+
+
+def contraction_of(lhs: Any, rhs: Any, options: Options, dot_params: dict[str, Any]) -> Contraction:
+    """`lhs` and `rhs` are abstract values."""
+    own = _contraction_of(lhs, rhs, jax.sharding.get_abstract_mesh(), **dot_params)
+    return own.of_words() if isinstance(options, WordOptions) else own
+
+
+@functools.lru_cache(maxsize=1024)
+def _contraction_of(lhs: Any, rhs: Any, _mesh: Any, **dot_params: Any) -> Contraction:
+    result, _ = lax.dot_general_p.abstract_eval(lhs, rhs, **dot_params)
+    if result.sharding.spec.unreduced:
+        raise ValueError(
+            "Partial sums are added as integers, so the result cannot stay unreduced. Leave that out of out_sharding."
+        )
+    plain = contraction(lhs, rhs, dot_params["dimension_numbers"], result.dtype)
+    return dataclasses.replace(plain, layout=layout_of(plain, lhs, rhs, result))
+
+
+def _abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
+    result, _ = lax.dot_general_p.abstract_eval(lhs, rhs, **dot_params)
+    # Bad options are reported here, where the caller is still on the stack. A symbolic size is reported when lowered.
+    options.tolerance(result.dtype)
+    if options.config is not None or result.sharding.spec.unreduced:  # which `contraction_of` refuses
+        check_options(contraction_of(lhs, rhs, options, dot_params).problem, options)
+    return result
+
+
+def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packing: Any, **dot_params: Any) -> Array:
+    """Outside `jit`, a fallback is reported by an ordinary warning or exception."""
+    own = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
+    unflattened = jax.tree.unflatten(packing, leaves)
+    call = plan_call(own, options, platform_of(lhs, rhs), unflattened, devices_of(lhs, rhs))
+    result, outcome = call.run_now(lhs, rhs, unflattened)
+    if options.fallback != "allow":
+        call.complain(outcome)
+    return result
+
+
+def _lower(platform: str, ctx: Any, *operands: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
+    lhs, rhs, *leaves = ctx.avals_in
+    platform, devices = target_of(ctx, platform)
+    call = plan_call(
+        contraction_of(lhs, rhs, options, dot_params), options, platform, jax.tree.unflatten(packing, leaves), devices
+    )
+    # Inside shard_map each device's product is its own, so the way need not track which values vary.
+    ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])
+
+    def run(lhs: Array, rhs: Array, *leaves: Array) -> Array:
+        return call.run_inside_program(lhs, rhs, jax.tree.unflatten(packing, leaves))
+
+    with own_settings():
+        return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, options: Options, packing: Any, **dot_params: Any
+) -> tuple[Array, Any]:
+    """Derivatives use the floats, never a packing."""
+    lhs, rhs = primals[:2]
+    result = product_p.bind(*primals, options=options, packing=packing, **dot_params)
+    pairs = ((tangents[0], rhs), (lhs, tangents[1]))
+    terms = [bind(x, y, options, None, dot_params) for x, y in pairs if ad.Zero not in (type(x), type(y))]
+    return result, functools.reduce(lax.add, terms) if terms else ad.Zero(jax.typeof(result).to_tangent_aval())
+
+
+def _transpose(
+    cotangent: Any, lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: Any, **dot_params: Any
+) -> list[Any]:
+    is_left = ad.is_undefined_primal(lhs)
+    linear, fixed = (lhs, rhs) if is_left else (rhs, lhs)
+
+    def native_transpose(cotangent: Array, fixed: Array) -> Any:
+        def dot(x: Array) -> Any:
+            return lax.dot_general_p.bind(*((x, fixed) if is_left else (fixed, x)), **dot_params)
+
+        return jax.linear_transpose(dot, linear.aval)(cotangent)[0]
+
+    transposed = None if type(cotangent) is ad.Zero else emulated(native_transpose, options, cotangent, fixed)
+    return [*((transposed, None) if is_left else (None, transposed)), *[None] * len(leaves)]
+
+
+def _batch(
+    axis: Any,
+    operands: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    options: Options,
+    packing: Any,
+    **dot_params: Any,
+) -> tuple[Array, int | None]:
+    """The mapped axis joins the product's own, so the branches inside stay branches."""
+    if all(mapped is None for mapped in axes[:2]):
+        kept = jax.tree.unflatten(packing, operands[2:]) if all(mapped is None for mapped in axes) else None
+        return bind(operands[0], operands[1], options, kept, dot_params), None
+    kept = jax.tree.unflatten(packing, operands[2:])
+    if kept is not None and any(mapped is not None for mapped in (axes[kept.side == "right"], *axes[2:])):
+        kept = None
+    dot = jax.vmap(functools.partial(lax.dot_general_p.bind, **dot_params), tuple(axes[:2]))
+    return emulated(dot, options, *operands[:2], packing=kept), 0
+
+
+product_p.def_abstract_eval(_abstract_eval)
+product_p.def_impl(_run_eagerly)
+ad.primitive_jvps[product_p] = _jvp
+ad.primitive_transposes[product_p] = _transpose
+batching.fancy_primitive_batchers[product_p] = _batch
+mlir.register_lowering(product_p, functools.partial(_lower, "other"))
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(product_p, functools.partial(_lower, _platform), platform=_platform)

@@ -1,1 +1,0 @@
-"""One product, stage by stage: measure, choose, pack, multiply, rebuild, repair."""

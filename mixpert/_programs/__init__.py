@@ -1,0 +1,1 @@
+"""Whole JAX functions: rewriting their products, recording them, and choosing their tolerances."""

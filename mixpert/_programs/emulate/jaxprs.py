@@ -1,0 +1,175 @@
+"""Reading and rebinding JAX's traced programs. What has no stability promise, or differs by version, is kept here."""
+
+import contextlib
+import os
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+from jax import export
+from jax.extend import core, linear_util, source_info_util
+
+from ..._folders import FOLDERS, PACKAGE
+
+Equation: TypeAlias = core.JaxprEqn
+Jaxpr: TypeAlias = Any
+"""Open or closed. JAX 0.10 has a class for each."""
+Atom: TypeAlias = Any
+Function: TypeAlias = Callable[..., Sequence[Any]]
+
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+
+
+def is_jaxpr(value: object) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def is_literal(atom: Atom) -> bool:
+    return isinstance(atom, core.Literal)
+
+
+def opened(jaxpr: Jaxpr) -> core.Jaxpr:
+    result: core.Jaxpr = jaxpr.jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else jaxpr
+    return result
+
+
+def has_symbolic_sizes(eqn: Equation) -> bool:
+    return any(export.is_symbolic_dim(size) for x in eqn.invars for size in getattr(x.aval, "shape", ()))
+
+
+def variables(atoms: Sequence[Atom]) -> list[Atom]:
+    return [atom for atom in atoms if not is_literal(atom)]
+
+
+class Values(dict[Atom, Any]):
+    """What the variables of a jaxpr hold."""
+
+    def __init__(self, jaxpr: Jaxpr, args: Sequence[Any]) -> None:
+        inputs = [*opened(jaxpr).constvars, *opened(jaxpr).invars]
+        super().__init__(zip(inputs, [*getattr(jaxpr, "consts", ()), *args], strict=True))
+
+    def read(self, atoms: Sequence[Atom]) -> list[Any]:
+        return [atom.val if is_literal(atom) else self[atom] for atom in atoms]
+
+
+def inner_jaxprs(params: dict[str, Any]) -> dict[str, Jaxpr]:
+    """By a key that is the parameter's name, or the field's or position's in a tuple of them."""
+    found = {}
+    for name, value in params.items():
+        keyed = zip(_keys(value), value, strict=True) if isinstance(value, tuple) else [(name, value)]
+        found.update({key: x for key, x in keyed if is_jaxpr(x)})
+    return found
+
+
+def with_inner_jaxprs(params: dict[str, Any], replaced: dict[str, Jaxpr]) -> dict[str, Any]:
+    def replace(name: str, value: Any) -> Any:
+        if not isinstance(value, tuple) or not any(map(is_jaxpr, value)):
+            return replaced.get(name, value)
+        items = [replaced.get(key, x) for key, x in zip(_keys(value), value, strict=True)]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+
+    return {name: replace(name, value) for name, value in params.items()}
+
+
+def _keys(value: tuple[Any, ...]) -> Sequence[str]:
+    return getattr(value, "_fields", [str(index) for index in range(len(value))])
+
+
+def retraced(jaxpr: Jaxpr, fn: Function) -> Jaxpr:
+    """`fn` as a jaxpr that can stand in for this one."""
+    traced = jax.make_jaxpr(fn)(*(x.aval for x in opened(jaxpr).invars))
+    return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
+
+
+def expansion(eqn: Equation) -> Jaxpr | None:
+    """What an opaque high-level primitive turns into when it is compiled."""
+    if eqn.primitive.name != "call_hi_primitive":
+        return None
+    return jax.make_jaxpr(lambda *args: eqn.primitive.to_lojax(*args, **eqn.params))(*(x.aval for x in eqn.invars))
+
+
+def rebind(eqn: Equation, args: Sequence[Any], params: dict[str, Any] | None = None) -> list[Any]:
+    result = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params if params is None else params))
+    return list(result) if eqn.primitive.multiple_results else [result]
+
+
+def shard_map_like(eqn: Equation, body: Function, args: Sequence[Any]) -> list[Any]:
+    """The body of a `shard_map` can only be traced by another one, which knows how its values vary."""
+    settings = {name: eqn.params[name] for name in ("mesh", "in_specs", "out_specs", "check_vma")}
+    return list(
+        jax.shard_map(lambda *xs: tuple(body(*xs)), axis_names=eqn.params["newly_manual_axes"], **settings)(*args)
+    )
+
+
+def has_rules(eqn: Equation) -> bool:
+    return "jvp_jaxpr_fun" in eqn.params or "bwd" in eqn.params
+
+
+def with_rules_wrapped(
+    params: dict[str, Any], wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
+) -> dict[str, Any]:
+    """Custom derivative rules are traced only when they are needed, so they are wrapped and not rewritten."""
+
+    def wrap_thunk(thunk: Callable[..., Any], *zeros: bool) -> tuple[Any, ...]:
+        jaxpr, consts, *rest = thunk(*zeros)
+        inputs = [*jaxpr.constvars, *jaxpr.invars][len(consts) :]
+        rule = wrap(core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, consts)))
+        traced = jax.make_jaxpr(rule)(*(x.aval for x in inputs))
+        return traced.jaxpr, traced.consts, *rest
+
+    def wrapped(name: str) -> Any:
+        rule = params[name].call_wrapped
+        fn = wrap(rule) if name == "bwd" else lambda *zeros: wrap_thunk(rule, *zeros)
+        return linear_util.wrap_init(fn, debug_info=params[name].debug_info)
+
+    return params | {name: wrapped(name) for name in ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd") if name in params}
+
+
+class ScanLayout(NamedTuple):
+    constants: int
+    carries: int
+
+
+def scan_layout(eqn: Equation) -> ScanLayout:
+    """Read from the ranks, since the parameters that hold it differ by version."""
+    body = opened(eqn.params["jaxpr"])
+
+    def unsliced(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
+        ranks = ([getattr(x.aval, "ndim", 0) for x in atoms] for atoms in (outer, inner))
+        return sum(a == b for a, b in zip(*ranks, strict=True))
+
+    carries = unsliced(eqn.outvars, body.outvars)
+    return ScanLayout(unsliced(eqn.invars, body.invars) - carries, carries)
+
+
+def scopes(eqn: Equation) -> list[str]:
+    return [x.name for x in eqn.source_info.name_stack.stack if type(x).__name__ == "Scope"]
+
+
+def is_transposed(eqn: Equation) -> bool:
+    return any(type(x).__name__ == "Transform" and x.name == "transpose" for x in eqn.source_info.name_stack.stack)
+
+
+def source_line(eqn: Equation) -> str:
+    """The innermost line of the user's own code, or else of a library other than JAX."""
+    frames: list[Any] = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
+    outside: list[Any] = []
+    for frame in frames:
+        if frame.file_name == os.path.join(os.path.dirname(__file__), "program.py") and outside:
+            break  # the rest called the traced function
+        if not frame.file_name.startswith((_JAX_FOLDER, *_OWN_FOLDERS, "<frozen")):
+            outside.append(frame)
+    best = min(outside, key=lambda frame: frame.file_name.startswith(_LIBRARY_FOLDERS), default=None)
+    return f"{os.path.basename(best.file_name)}:{best.line_num}" if best else ""
+
+
+@contextlib.contextmanager
+def in_place_of(eqn: Equation, scope: str | None = None) -> Iterator[None]:
+    """What is bound inside takes the equation's source line and context, and its scopes unless one is given."""
+    outer = source_info_util.current_name_stack()
+    names = outer + eqn.source_info.name_stack if scope is None else outer.extend(scope)
+    with source_info_util.user_context(eqn.source_info.traceback, name_stack=names), eqn.ctx.manager:
+        yield

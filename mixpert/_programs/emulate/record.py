@@ -1,0 +1,74 @@
+"""Run a program and note what each of its products did."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from ..._jax.primitive import product_p
+from ..._ways.explanation import Explanation
+from . import jaxprs
+from .outline import Step
+from .products import dot_params_of
+from .program import Program
+from .sites import OUTSIDE, Site, Sites, list_sites
+from .stepwise import Stepwise, run_dot
+
+
+@dataclasses.dataclass
+class _Tally:
+    calls: int = 0
+    configs: collections.Counter[Any] = dataclasses.field(default_factory=collections.Counter)
+    shares: list[float] = dataclasses.field(default_factory=list)
+    worst: Explanation | None = None
+
+    def add(self, explanation: Explanation) -> None:
+        ran = "direct" if explanation.way == "direct" else explanation.config if explanation.int8_share else None
+        self.configs[ran] += 1
+        self.shares.append(explanation.int8_share)
+        if self.worst is None or explanation.int8_share < self.worst.int8_share:
+            self.worst = explanation
+
+    def applied_to(self, site: Site) -> Site:
+        is_forgotten = self.calls and not self.worst and not site.native_because
+        return dataclasses.replace(
+            site,
+            work=self.calls * (site.work_per_call or 0),
+            native_because=OUTSIDE if is_forgotten else site.native_because,
+            calls=self.calls,
+            configs=dict(self.configs),
+            int8_share=self.worst.int8_share if self.worst else 0.0 if self.calls else None,
+            int8_shares=tuple(self.shares) or (0.0,) * self.calls,
+            reason=self.worst.reason if self.worst else None,
+        )
+
+
+class _Recorder(Stepwise):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
+
+    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+        self.tallies[name].calls += 1
+        params = step.eqn.params
+        if step.eqn.primitive is not product_p:
+            return jaxprs.rebind(step.eqn, args)
+        packing = jax.tree.unflatten(params["packing"], args[2:])
+        result, explanation = run_dot(args[0], args[1], params["options"], packing, dot_params_of(params))
+        self.tallies[name].add(explanation())
+        return [result]
+
+    def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+        params = step.eqn.params
+        if step.eqn.primitive is product_p:
+            params = params | {"options": dataclasses.replace(params["options"], fallback="allow")}
+        return jaxprs.rebind(step.eqn, args, params)
+
+
+def record(program: Program) -> Sites:
+    program.check_concrete("explain")
+    recorder = _Recorder()
+    recorder.run(program.jaxpr, "", *program.placed().inputs)
+    return Sites([recorder.tallies[site.name].applied_to(site) for site in list_sites(program.jaxpr)])

@@ -1,0 +1,198 @@
+"""Evaluate a jaxpr with its products on INT8, at any depth."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._errors import FallbackError
+from ..._jax.primitive import product_p
+from ..._options import Options
+from . import jaxprs
+from .factorizations import blocked_form
+from .jaxprs import Equation, Jaxpr, Values
+from .outline import Step, mark, outline
+from .products import dot_params_of, on_int8
+from .program import trace
+from .reach import check_reached
+from .sharing import Group, multiply_together, schedule
+from .sites import Site, list_sites, located
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How the sites of one jaxpr run. `planned` overrides `options` by name, and None there means native."""
+
+    options: Options
+    planned: tuple[tuple[str, Options | None], ...] = ()
+    strict: bool = False
+    share_operands: bool = True
+    moves_factorizations: bool = True
+    where: Callable[[Site], bool] | None = None
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Options | None]:
+        return dict(self.planned)
+
+    def options_for(self, step: Step) -> Options | None:
+        if not step.is_open or (step.is_factorization and not self.moves_factorizations):
+            return None
+        return self._by_name.get(step.names[0], self.options)
+
+    def applied_to(self, jaxpr: Jaxpr) -> "Policy":
+        """With the sites that `where` turns down planned as native."""
+        if self.where is None:
+            return self
+        kept = ((site.name, None) for site in list_sites(jaxpr) if site.is_open and not self.where(site))
+        return dataclasses.replace(self, planned=(*self.planned, *kept))
+
+    def within(self, prefix: str) -> "Policy":
+        """Equal layers with equal settings get equal policies, and so share one rewrite."""
+        inside = ((name.removeprefix(prefix), x) for name, x in self.planned if prefix and name.startswith(prefix))
+        return dataclasses.replace(self, planned=tuple(inside))
+
+
+def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
+    steps = outline(jaxpr)
+    groups = schedule(steps, [policy.options_for(step) if policy.share_operands else None for step in steps])
+    return run_groups(jaxpr, groups, args, functools.partial(_run, policy))
+
+
+def run_groups(
+    jaxpr: Jaxpr, groups: Sequence[Group], args: Sequence[Any], run: Callable[[Group, list[list[Any]]], Sequence[Any]]
+) -> list[Any]:
+    """`run` takes a group and each step's inputs, and returns all their outputs. Values are freed after last use."""
+    outputs = jaxprs.opened(jaxpr).outvars
+    reads = [[var for step in group.steps for var in jaxprs.variables(step.eqn.invars)] for group in groups]
+    last_use = {var: index for index, read in enumerate([*reads, jaxprs.variables(outputs)]) for var in read}
+    values = Values(jaxpr, args)
+    for index, group in enumerate(groups):
+        results = run(group, [values.read(step.eqn.invars) for step in group.steps])
+        values.update(zip((var for step in group.steps for var in step.eqn.outvars), results, strict=True))
+        for var in reads[index]:
+            if last_use[var] == index:
+                values.pop(var, None)
+    return values.read(outputs)
+
+
+def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]:
+    step, args = group.steps[0], inputs[0]
+    if not step.is_open:
+        with jaxprs.in_place_of(step.eqn):
+            return _run_container(step, policy, args)
+    names, options = [x.names[0] for x in group.steps], policy.options_for(step)
+    if step.is_factorization and options is not None:
+        with jaxprs.in_place_of(step.eqn), _named_in_errors(names[0], step):
+            return _in_blocks(step.eqn, args, options)
+    with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
+        if options is None:
+            return jaxprs.rebind(step.eqn, args)
+        if len(group.steps) > 1:
+            return multiply_together(group, inputs, options)
+        return [on_int8(step.eqn, args[0], args[1], options)]
+
+
+def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
+    """The blocked algorithm is emulated like any function, but for its panels. So is JAX's own derivative rule."""
+    policy = Policy(options, share_operands=False)
+    is_wide = jnp.finfo(args[0].dtype).bits == 64  # the function may have turned x64 on for itself
+
+    def emulated(policy: Policy, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            with jax.enable_x64(is_wide or jax.enable_x64.value), jax.numpy_dtype_promotion("standard"):
+                return _emulated_rule(policy, function)(*args)
+
+        return run
+
+    forward = emulated(dataclasses.replace(policy, moves_factorizations=False), blocked_form(eqn))
+    if eqn.primitive is lax.linalg.triangular_solve_p:
+        return list(forward(*args))
+    with_rule = jax.custom_jvp(forward)
+    with_rule.defjvp(emulated(policy, functools.partial(jax.jvp, lambda *x: jaxprs.rebind(eqn, x))))
+    return list(with_rule(*args))
+
+
+_prefix = contextvars.ContextVar("prefix", default="")
+"""That of the sites being evaluated. It is only for errors, so it is no part of what decides a rewrite."""
+
+
+@contextlib.contextmanager
+def _inside(prefix: str) -> Iterator[None]:
+    token = _prefix.set(_prefix.get() + prefix)
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
+
+
+@contextlib.contextmanager
+def _named_in_errors(name: str, step: Step) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, FallbackError) as error:
+        cause = vars(error).setdefault("_cause", str(error))  # a factorization's name replaces that of its update
+        error.args = (f"{located(_prefix.get() + name, jaxprs.source_line(step.eqn))}: {cause}",)
+        raise
+
+
+def _run_container(step: Step, policy: Policy, args: list[Any]) -> list[Any]:
+    eqn, params = step.eqn, step.eqn.params
+    if step.prefixes:
+        inner = jaxprs.inner_jaxprs(params)
+        rewritten = {}
+        for key, prefix in step.prefixes.items():
+            with _inside(prefix):
+                if eqn.primitive.name == "shard_map":
+                    return jaxprs.shard_map_like(
+                        eqn, functools.partial(evaluate, inner[key], policy.within(prefix)), args
+                    )
+                rewritten[key] = _rewritten(inner[key], policy.within(prefix))
+        params = jaxprs.with_inner_jaxprs(params, rewritten)
+        if callable(params.get("policy")):
+            params["policy"] = _SavesLikeDots(params["policy"])
+    if jaxprs.has_rules(eqn):
+        # A rule is linear in its tangents. Joined to a primal's product, theirs could no longer be transposed.
+        in_rules = dataclasses.replace(policy, planned=(), share_operands=False)
+        params = jaxprs.with_rules_wrapped(params, functools.partial(_emulated_rule, in_rules))
+    return jaxprs.rebind(eqn, args, params)
+
+
+def _emulated_rule(policy: Policy, rule: Callable[..., Any]) -> Callable[..., Any]:
+    def emulated(*args: Any) -> Any:
+        program = trace(rule, args, {})
+        if policy.strict:
+            check_reached(list_sites(program.jaxpr))
+        return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))
+
+    return emulated
+
+
+# JAX keys its compiled code on a jaxpr's identity, so the same rewrite must return the same object.
+_rewrites: weakref.WeakKeyDictionary[Jaxpr, dict[Policy, Jaxpr]] = weakref.WeakKeyDictionary()
+
+
+def _rewritten(jaxpr: Jaxpr, policy: Policy) -> Jaxpr:
+    known = _rewrites.setdefault(jaxpr, {})
+    if policy not in known:
+        known[policy] = jaxprs.retraced(jaxpr, functools.partial(evaluate, jaxpr, policy))
+    return known[policy]
+
+
+@dataclass(frozen=True)
+class _SavesLikeDots:
+    """A checkpoint policy that takes mixpert's product for a `dot_general`, so that `dots_saveable` still saves it."""
+
+    policy: Callable[..., Any]
+
+    def __call__(self, primitive: Any, *avals: Any, **params: Any) -> Any:
+        if primitive is product_p:
+            return self.policy(lax.dot_general_p, *avals[:2], **dot_params_of(params))
+        return self.policy(primitive, *avals, **params)

@@ -1,0 +1,1 @@
+"""What is measured of the operands, and the bounds that follow from that."""

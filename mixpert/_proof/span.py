@@ -1,0 +1,61 @@
+"""The pass that finds, for each line, the bits that its values span."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._arithmetic.exact import unpacked
+from .._arithmetic.floats import ABSENT, bit_length, real_parts
+from .._arithmetic.levels import ZERO
+from .._arithmetic.rounding import holder
+from .._engines.backends.interface import Backend, Terms
+from .._engines.operand import Operand
+from .._engines.schemes.common import NON_FINITE, POISONED
+
+
+class Span(NamedTuple):
+    """Fields are (batch, lines)."""
+
+    top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
+    scale: Array  # the least that makes every value an integer
+
+    @property
+    def has_digits(self) -> Array:
+        return (self.top != ABSENT) & (self.top != NON_FINITE)
+
+    @property
+    def lengths(self) -> Array:
+        """The bits in each line's longest integer."""
+        return jnp.where(self.has_digits, self.top + self.scale, ABSENT)
+
+    def largest(self, per_line: Array) -> Array:
+        return jnp.where(self.has_digits, per_line, ZERO).max()
+
+    def applied_to(self, operand: Operand) -> Operand:
+        blank = jnp.where(self.top == NON_FINITE, POISONED, 0)
+        return operand.scaled_by(jnp.where(self.has_digits, self.scale, blank))
+
+
+def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_subnormals: bool) -> Span:
+    """With `kept_bits`, a value's bits that far under its own top do not count."""
+    settings = {"kept_bits": kept_bits or 0, "keeps_subnormals": keeps_subnormals}
+    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 2, **settings):
+        return Span(*fields)
+
+    least_significand = 1 if keeps_subnormals else 1 << int(jnp.finfo(holder(operand.words[0].dtype)).nmant)
+
+    def terms(*arguments: Array) -> Terms:
+        # Mosaic compiles a selection as unsigned if its constant comes first.
+        tops, scales = [], []
+        for x in map(unpacked, arguments[:-1]):
+            counts = x.significand >= least_significand
+            tops.append(jnp.where(x.is_finite, jnp.where(counts, x.top, ABSENT), NON_FINITE))
+            lowest = x.place + bit_length(x.significand & -x.significand) - 1
+            scales.append(jnp.where(counts, -lowest, ABSENT))
+        top, scale = functools.reduce(lax.max, tops), functools.reduce(lax.max, scales)
+        return Terms({"top": top, "scale": scale if kept_bits is None else jnp.minimum(scale, kept_bits - top)})
+
+    parts = [x for word in operand.words for x in real_parts(word)]
+    return Span(**backend.measure(operand.inputs().with_arrays(parts), terms))

@@ -1,0 +1,95 @@
+"""A method compiled for a case. mixpert's programs return their outcome too, so `explain` need not compile another."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ..._api.double_word import DoubleWord
+from ..._api.prepare import unwrap
+from ..._api.word_product import carrier, has_words, word_operands
+from ..._jax.lowering import own_settings, plan_call, platform_of
+from ..._jax.primitive import contraction_of, with_dots_replaced
+from ..._options import Options
+from ..._support.stopwatch import timed
+from ..._ways.explanation import Explanation
+from .cases import Case
+from .methods import Method
+
+
+class UnavailableError(ValueError):
+    """The device does not have a peer's arithmetic."""
+
+
+class Program(NamedTuple):
+    method: Method
+    run: Any  # from the method's operands to the result and a record
+    explain: Callable[[Any], Explanation | None]  # of that record; None for a peer
+    compile_seconds: float
+
+
+def lower(method: Method, case: Case) -> Callable[[], Program]:
+    """Returns the call that compiles, which can run in a thread beside others. Neither needs the case's arrays."""
+    if method.obstacle:
+        raise UnavailableError(method.obstacle)
+    product = _Ours(method.product) if isinstance(method.product, Options) else _Peer(method.product)
+    with own_settings(), product.refusals():
+        operands = jax.eval_shape(method.operands, *(jax.ShapeDtypeStruct(x, case.dtype) for x in case.operand_shapes))
+        lowered, lowering_seconds = timed(lambda: jax.jit(product.multiply).lower(*operands))
+
+    def finish() -> Program:
+        with product.refusals():
+            compiled, seconds = timed(lowered.compile)
+        return Program(method, compiled, product.explain, lowering_seconds + seconds)
+
+    return finish
+
+
+class _Peer(NamedTuple):
+    product: Callable[[Any, Any], Array]
+
+    def multiply(self, a: Any, b: Any) -> tuple[Array, None]:
+        return self.product(a, b), None
+
+    def explain(self, record: None) -> None:
+        return None
+
+    @contextlib.contextmanager
+    def refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, jax.errors.JaxRuntimeError) as error:
+            raise UnavailableError(str(error).splitlines()[0]) from error
+
+
+class _Ours:
+    """What `matmul` runs under `jit`, with the outcome as one more array, since each output costs a launch."""
+
+    refusals = contextlib.nullcontext
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    def multiply(self, a: Any, b: Any) -> tuple[Array | DoubleWord, Array]:
+        if is_double := has_words(a, b):
+            a, b = map(carrier, word_operands(a, b))
+        lhs, rhs, packing = unwrap(a, b, self._options)
+        outcomes = []
+
+        def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
+            contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), self._options, dot_params)
+            self._call = call = plan_call(contraction, self._options, platform_of(), packing, 1)
+            result, outcome = call.run_with_outcome(lhs, rhs, packing)
+            outcomes.append(outcome)
+            return result
+
+        result = with_dots_replaced(jnp.matmul, dot, lhs, rhs)
+        record, self._unravel = ravel_pytree(outcomes[0])
+        return DoubleWord(result.real, result.imag) if is_double else result, record
+
+    def explain(self, record: Array) -> Explanation:
+        return self._call.explain(self._unravel(record))

@@ -1,0 +1,1 @@
+"""The careful way, for what the angle bound cannot prove."""

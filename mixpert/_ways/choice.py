@@ -1,0 +1,122 @@
+"""Which way a product takes, from its shapes, types and options."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from .._engines import choice
+from .._engines.backends.catalog import KERNEL_NAMES
+from .._engines.backends.interface import Backend
+from .._engines.backends.sharded import Placement
+from .._engines.int8.schedule import fewest_residues, plan_bands
+from .._engines.problem import Problem
+from .._engines.schemes import SCHEMES, Residues
+from .._engines.schemes.residues import MODULI, MOST_IN_ONE_PASS
+from .._options import Options
+from .._proof.configs import check_config, choose_configs, normwise_error
+from . import costs, direct
+from .direct import DirectWay
+from .exact import ExactWay
+from .fallback.products import choose_fallback
+from .fallback.way import FallbackWay
+from .packing import Packing
+from .pieces import InPieces
+from .usual import NormwiseWay, UsualWay
+from .way import EmptyWay, Way
+
+
+def choose_way(
+    problem: Problem,
+    options: Options,
+    platform: str,
+    packing: Packing | None = None,
+    devices: int = 1,
+    placement: Placement | None = None,
+) -> Way:
+    way = _way_in_one_piece(problem, options, platform, packing, devices, placement if problem.pieces == 1 else None)
+    if problem.is_empty:
+        return EmptyWay(problem, way.backend)
+    measures_lines = not isinstance(way, DirectWay | FallbackWay)
+    return InPieces(problem, way.backend, way) if problem.pieces > 1 and measures_lines else way
+
+
+def _way_in_one_piece(
+    problem: Problem,
+    options: Options,
+    platform: str,
+    packing: Packing | None,
+    devices: int,
+    placement: Placement | None,
+) -> Way:
+    tol, long = options.tolerance(problem.result_type), is_long(problem, options)
+    names_int8 = options.scheme in SCHEMES or options.config is not None or options.backend in KERNEL_NAMES
+    may_be_direct, is_fastest = not names_int8 and not problem.is_empty, options.scheme == "fastest"
+
+    def backend_for(name: str | None, *, is_direct: bool, is_placed: bool = True) -> Backend:
+        """No GPU kernel serves the direct way."""
+        name = name or ("xla" if is_direct and platform != "cpu" else None)
+        return choice.resolve(name, platform, devices, placement if is_placed else None, is_long=long)
+
+    if takes_exact_way(problem, options):
+        is_direct = may_be_direct and direct.suits_digits(problem)
+        return _exact_way(problem, options, backend_for(options.backend, is_direct=is_direct), is_direct)
+
+    fallback = choose_fallback(problem, tol)
+
+    def fallback_beats(seconds: Callable[[Problem, choice.Rates], float]) -> bool:
+        rates = choice.rates(platform, devices, is_long=long) if is_fastest else None
+        return rates is not None and costs.fallback_seconds(fallback, problem, rates) <= seconds(problem, rates)
+
+    # A normwise entry must have the bits that it has in a larger product, unless only speed counts.
+    sums_floats = may_be_direct and (options.needs_proof or is_fastest) and direct.suits_floats(problem, tol)
+    if sums_floats and not fallback_beats(costs.direct_seconds):
+        return DirectWay(problem, backend_for(options.backend, is_direct=True))
+
+    is_direct = may_be_direct and not options.needs_proof and direct.suits_integers(problem)
+    # A packing of the compiled engine serves `xla` too, so it need not be asked for where it cannot run.
+    packed_for = None if packing is None or packing.backend == "cpu" or is_direct else packing.backend
+    backend = backend_for(options.backend or packed_for, is_direct=is_direct, is_placed=packing is None)
+    config, ladder = choose_configs(problem, options)
+    if config is None or fallback_beats(functools.partial(costs.int8_seconds, config)):
+        return FallbackWay(problem, backend, fallback)
+
+    uses_packing = packing is not None and packing.fits(problem)
+    if packing is not None and uses_packing:
+        # A packing with no proof was checked for its own type, but a narrower result adds a rounding.
+        uses_packing = (
+            options.needs_proof or options.config is not None or normwise_error(packing.config, problem) <= tol
+        )
+        config = packing.config if uses_packing else config
+    if options.needs_proof:
+        return UsualWay(problem, backend, config, uses_packing, ladder, fallback)
+    return NormwiseWay(problem, backend, config, uses_packing, is_direct)
+
+
+def takes_exact_way(problem: Problem, options: Options) -> bool:
+    has_many_residues = isinstance(options.config, Residues) and options.config.count > MOST_IN_ONE_PASS
+    return options.tol == 0 or problem.words == 2 or has_many_residues
+
+
+def is_long(problem: Problem, options: Options) -> bool:
+    return problem.working_real_type.itemsize == 8 or takes_exact_way(problem, options)
+
+
+def check_options(problem: Problem, options: Options) -> None:
+    check_config(config := options.config, problem)
+    may_need_bands = options.needs_proof and (options.tol == 0 or problem.words == 2)
+    if may_need_bands and config is not None and config.products < (fewest := fewest_residues(problem)):
+        raise ValueError(
+            f"{config} cannot hold the exact product of {problem.operand_type} values at K={problem.inner}. "
+            f"Use from {fewest} to {len(MODULI)} residues, or leave config= out."
+        )
+
+
+def _exact_way(problem: Problem, options: Options, backend: Backend, is_direct: bool) -> ExactWay:
+    check_options(problem, options)
+    rounding = None
+    if options.tol != 0 and not (is_direct and options.needs_proof):
+        rounding = choose_configs(problem, replace(options, scheme="residues"))[0]
+        if rounding is None:  # `config` cannot keep a normwise tol by rounding the lines
+            check_options(problem, replace(options, bound="entrywise"))
+    bands = plan_bands(problem, options.config, rounding, is_direct=is_direct)
+    return ExactWay(problem, backend, bands, rounding, options.needs_proof)

@@ -1,0 +1,154 @@
+"""The direct way, for shapes at which packing cannot pay: each term is made where it is summed, and no plane is stored.
+
+Under the entrywise bound the terms are float64 products, summed in an order that the shape fixes. Narrower floats have
+exact products. Those of 64-bit types are rounded, and then cut to multiples of the smallest normal number. Either way
+fusing a product with its addition changes nothing, and no sum is subnormal, so devices agree.
+
+Under the normwise bound the terms are products of the integers that INT8 would multiply, so the bits are INT8's.
+An engine sums those, as it does the digits of the exact way.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._arithmetic.floats import joined, narrow, real_parts, terms_by_part
+from .._engines.backends.interface import fusion_barrier, without_inner_jit
+from .._engines.problem import Problem
+from .._options import Options
+from .explanation import Explanation
+from .fallback.trees import Compensated, pairwise, tree_error
+from .packing import Packing
+from .way import Outcome, Product, Way
+
+# The leaves of a tree. Far apart in memory they often share a set of a CPU's first cache, which has about 8 ways.
+_WIDTH = 8
+_WIDEST = 32
+
+# The most multiply-adds per value of a, b and c. docs/performance.md has the times at each limit.
+_FLOAT_REUSE = 5  # from about 8 on, storing the partial sums takes a CPU as long as INT8 does
+_FLOAT_REUSE_IN_ONE_TREE = 16  # it stores none, but most GPUs are slow at float64
+_INTEGER_REUSE = 1.5  # a value is rounded anew for each use, so with two rows a prepared operand's INT8 is quicker
+_DIGIT_REUSE = 5
+
+_VECTOR = 4  # trees that a CPU sums side by side
+_USES_TO_STORE = 64
+_SHORTEST_BLOCK = 128  # of k. A tree stays within its block, and so on one device if K is sharded
+
+
+THIN_SHAPE_REASON = "Packing cannot pay at this shape, so {}. To run it on INT8, name a scheme."
+
+
+@dataclass(frozen=True)
+class DirectWay(Way):
+    """The sums of floats, whose bound is entrywise."""
+
+    has_fixed_order: ClassVar[bool] = True
+
+    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
+        return narrow(_in_floats(self.problem, a, b), self.problem.result_type), self._outcome()
+
+    def explain(self, outcome: Outcome, options: Options) -> Explanation:
+        bound, reason = direct_error(self.problem), THIN_SHAPE_REASON.format("float64 products were summed in trees")
+        fields = {"way": "direct", "int8_share": 0.0, "bound": "entrywise"}
+        return self._explanation(outcome, options, error_bound=bound, reason=reason, **fields)
+
+
+def suits_floats(problem: Problem, tol: float) -> bool:
+    limit = _FLOAT_REUSE_IN_ONE_TREE if problem.inner <= _WIDEST else _FLOAT_REUSE
+    return problem.reuse <= limit and direct_error(problem) <= tol
+
+
+def suits_digits(problem: Problem) -> bool:
+    return problem.reuse <= _DIGIT_REUSE
+
+
+def suits_integers(problem: Problem) -> bool:
+    return problem.reuse <= _INTEGER_REUSE
+
+
+def direct_error(problem: Problem) -> float:
+    """The error of the sums of floats after the final rounding, over `|a| |b|`."""
+    width = _first_width(problem) if _is_wide(problem) else 2**48  # narrower types are one tree, well under this
+    return float(problem.with_rounding(tree_error(width, problem.parts)))
+
+
+@without_inner_jit
+def _in_floats(problem: Problem, a: Array, b: Array) -> Array:
+    """The product, rounded to the working type."""
+    is_wide, smallest = _is_wide(problem), float(jnp.finfo(problem.working_type).smallest_normal)
+    multiply, width = _cut_product if is_wide else jnp.multiply, _first_width(problem)
+    blocks = math.gcd(problem.inner, 1 << (problem.inner // (2 * _SHORTEST_BLOCK)).bit_length())
+
+    def widened(values: Array) -> list[Array]:
+        parts = (part.astype(problem.working_real_type) for part in real_parts(values))
+        return [jnp.where(lax.abs(part) < smallest, 0, part).astype(jnp.float64) for part in parts]
+
+    def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
+        """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""
+        if uses < _USES_TO_STORE:
+            return _dealt(values, blocks, width, widened)
+        return zip(*(_dealt(part, blocks, width) for part in fusion_barrier(widened(values))), strict=True)
+
+    pairs = zip(leaves(a[:, :, :, None], problem.columns), leaves(b[:, None], problem.rows), strict=True)
+    terms = [terms_by_part(multiply, x, y) for x, y in pairs]
+    totals = [_total(pairwise(lax.add, part), is_wide) for part in zip(*terms, strict=True)]
+    totals = [narrow(x, problem.working_real_type) for x in totals]
+    # Devices differ in the bits of a NaN, and compilers in the sign of a sum of zeros.
+    return joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals])
+
+
+def _is_wide(problem: Problem) -> bool:
+    return problem.working_real_type.itemsize == 8
+
+
+def _first_width(problem: Problem) -> int:
+    """Beside values of 16 bits or fewer, the sums of narrow trees would pass the memory limit."""
+    is_widest = problem.columns == 1 or problem.inner <= _WIDEST or problem.operand_type.itemsize < 4
+    return _WIDEST if is_widest else _WIDTH
+
+
+def _cut_product(x: Array, y: Array) -> Array:
+    """Toward zero, so by less than the smallest normal number. Only some devices round up to that, so it goes too."""
+    product = x * y
+    bits = lax.bitcast_convert_type(product, jnp.int64)
+    dropped = jnp.maximum(53 - ((bits >> 52) & 2047).astype(jnp.int32), 0).astype(jnp.int64)
+    cut = lax.bitcast_convert_type(bits & (-1 << dropped), jnp.float64)
+    return jnp.where(lax.abs(product) <= 2.0**-1022, 0, cut)
+
+
+def _dealt(x: Array, blocks: int, width: int, convert: Callable[[Array], Any] = lambda x: x) -> list[Any]:
+    """The axes between rows and columns, as the leaves of as few trees as will do, with none across two `blocks`.
+
+    Each leaf is (batch, rows, blocks, lanes, columns), and is converted before it gets zeros, which a type may lack.
+    """
+    x = x.reshape(*x.shape[:2], blocks, -1, x.shape[-1])
+    length = x.shape[3]
+    lanes = math.ceil(length / width)
+    if width == _WIDEST and lanes > _VECTOR // 2:
+        lanes += -lanes % _VECTOR
+    # The last leaf is moved back to fit, less what it then shares with its neighbour. A CPU is slow to pad.
+    starts = [*range(0, length - lanes, lanes), length - lanes]
+    *leaves, last = (convert(x[:, :, :, start : start + lanes]) for start in starts)
+    is_new = np.arange(lanes)[:, None] >= -length % lanes
+    return [*leaves, last if is_new.all() else jax.tree.map(lambda x: jnp.where(is_new, x, 0), last)]
+
+
+def _total(trees: Array, is_compensated: bool) -> Array:
+    """The sum of the first trees, as (batch, rows, columns). Only the last tree spans the shards of K."""
+    sums: Any = Compensated(trees, jnp.zeros_like(trees)) if is_compensated else trees
+    add: Any = Compensated.plus if is_compensated else lax.add
+    for blocks in (min(trees.shape[2], _WIDTH), 1):
+        while math.prod(jax.tree.leaves(sums)[0].shape[2:4]) > blocks:
+            (first, *others), structure = jax.tree.flatten(sums)
+            # Stored before its axes merge, or a CPU would find each leaf's place by a division.
+            dealt = zip(*(_dealt(x, blocks, _WIDTH) for x in (fusion_barrier(first), *others)), strict=True)
+            sums = pairwise(add, [jax.tree.unflatten(structure, x) for x in dealt])
+    total: Array = sums.value if is_compensated else sums
+    return total[:, :, 0, 0]

@@ -1,0 +1,1 @@
+"""Products in floats, for what INT8 does not serve."""

@@ -1,0 +1,68 @@
+"""The cheapest float product that keeps the promise, for what INT8 does not serve."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._arithmetic.floats import narrow, real_parts, unit_roundoff
+from ..._arithmetic.rounding import to_holder
+from ..._engines.backends.interface import Backend, Scratch
+from ..._engines.operand import Inputs
+from ..._engines.panels import in_panels, plan_panels
+from ..._engines.problem import Problem
+from . import trees
+from .compensated import COMPENSATED_ERROR, compensated_product
+
+# The copies of a, b and c that each holds. One real product of the device's own fits the memory limit whole.
+_COPIES = {"trees": (0, 0, 5), "compensated": (3, 3, 7)}
+
+
+class Fallback(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    error: float  # of the final result, over `|a| |b|`
+
+    def product(self, backend: Backend, problem: Problem, a: Array, b: Array) -> Array:
+        """Multiply in floats, and return the holder of the result's type."""
+        by_trees = functools.partial(trees.fallback_product, is_sharded=backend.devices > 1)
+        products: dict[str, Callable[[Array, Array], Array]] = {"trees": by_trees, "compensated": compensated_product}
+        multiply = products.get(self.name, _float_product)
+        copies = _COPIES.get(self.name, (1, 1, 2) if problem.parts == 2 else (0, 0, 0))
+
+        def panel(left: Inputs, right: Inputs) -> Array:
+            product = multiply(left.first.astype(self.dtype), right.first.astype(self.dtype))
+            return to_holder(narrow(narrow(product, problem.working_type), problem.result_type))
+
+        panels = plan_panels(backend, a, b, Scratch(*(self.dtype.itemsize * count for count in copies)))
+        return in_panels(panel, Inputs((a,), "left"), Inputs((b,), "right"), panels)
+
+
+def _float_product(a: Array, b: Array) -> Array:
+    if not jnp.iscomplexobj(a):
+        return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # or a GPU would use TF32
+    # By parts, since a library's complex product ends by multiplying with 1 + 0j, which turns Inf into NaN.
+    (a_real, a_imaginary), (b_real, b_imaginary) = real_parts(a), real_parts(b)
+    return lax.complex(
+        _float_product(a_real, b_real) - _float_product(a_imaginary, b_imaginary),
+        _float_product(a_real, b_imaginary) + _float_product(a_imaginary, b_real),
+    )
+
+
+def choose_fallback(problem: Problem, tol: float) -> Fallback:
+    """A float sum of n products, in any order, is off by at most `n * u` times the sum of their magnitudes."""
+    wide = np.dtype(np.complex128 if problem.parts == 2 else np.float64)
+    for dtype in (problem.working_type, wide):
+        error = math.sqrt(problem.parts) * problem.real_inner * unit_roundoff(dtype)
+        error = error if dtype == problem.result_type else problem.with_rounding(error)
+        if error <= tol:
+            return Fallback("native" if dtype == problem.working_type else "float64", dtype, error)
+    twice_rounded = (wide != problem.working_type) * 2.0**-53
+    error = problem.with_rounding(trees.fallback_error(problem.parts) + twice_rounded)
+    if error <= tol:
+        return Fallback("trees", wide, error)
+    return Fallback("compensated", wide, problem.with_rounding(COMPENSATED_ERROR + twice_rounded))

@@ -1,0 +1,60 @@
+"""A product of very many short lines, in pieces that are each proven on their own."""
+
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._engines.panels import deal, undeal
+from .._options import Options
+from .explanation import Explanation
+from .packing import Packing
+from .way import Outcome, Product, Way
+
+
+@dataclass(frozen=True)
+class InPieces(Way):
+    each: Way  # of the whole product. A piece takes it at its own size
+
+    @property
+    def can_fall_back(self) -> bool:  # type: ignore[override]
+        return self.each.can_fall_back
+
+    @property
+    def keeps_subnormals(self) -> bool:  # type: ignore[override]
+        return self.each.keeps_subnormals
+
+    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
+        shape, pieces = self.problem.result_shape, self.problem.pieces
+        axis = shape.index(max(shape))
+        name = ("batch", "rows", "columns")[axis]
+        left, right = (deal(x, axis, pieces) if axis != uncut else None for x, uncut in ((a, 2), (b, 1)))
+
+        def piece(index: Array) -> Product:
+            own_a, own_b = left(index) if left else a, right(index) if right else b
+            size = (own_b if axis == 2 else own_a).shape[axis]
+            problem = replace(self.problem, **{name: size})  # type: ignore[arg-type]
+            result, outcome = replace(self.each, problem=problem).run(own_a, own_b, None, allowed)
+            if axis == 2:  # a lost piece is marked by its rows, which the other pieces share
+                is_lost = outcome.unproven_rows.all()
+                rows, columns = outcome.unproven_rows & ~is_lost, outcome.unproven_columns | is_lost
+                outcome = outcome._replace(unproven_rows=rows, unproven_columns=columns)
+            return result, outcome
+
+        def joined(masks: Array, line_axis: int) -> Array:
+            # A line of the operand that was not cut counts as lost if any piece lost it.
+            return undeal(masks, min(axis, 1), shape[axis]) if axis in (0, line_axis) else jnp.any(masks, 0)
+
+        results, (is_usual, is_compiled, products, error, *masks) = lax.map(piece, jnp.arange(pieces, dtype=jnp.int32))
+        outcome = Outcome(
+            is_usual.all(), is_compiled.any(), products.max(), error.max(), *map(joined, masks, (1, 2) * 2)
+        )
+        return undeal(results, axis, shape[axis]), outcome
+
+    def halves(self) -> tuple[Way, Way] | None:
+        """The second is the whole, since each piece takes its own branch."""
+        own = self.each.halves()
+        return own and (replace(self, each=own[0]), self)
+
+    def explain(self, outcome: Outcome, options: Options) -> Explanation:
+        return self.each.explain(outcome, options)
