@@ -20,9 +20,13 @@ from ._layers import prepare
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
-# Each shape is compiled, so the text is padded to one of a few.
 _SHORTEST_LENGTH = 32
-_SMALL_BATCHES = (1, 8)
+_FEW_SENTENCES = 8
+
+
+def _bucket(size: int, least: int) -> int:
+    """Each shape is compiled, so sizes are rounded up to a power of two."""
+    return max(1 << (size - 1).bit_length(), least)
 
 
 class Pooling(NamedTuple):
@@ -77,11 +81,10 @@ class SentenceEncoder:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
         ids, mask = self._padded(sentences)
         graph, state = nnx.split(self.model)
-        size = min([batch_size, *(x for x in _SMALL_BATCHES if x >= len(ids))])
+        size = min(batch_size, _bucket(len(ids), _FEW_SENTENCES) if len(ids) > 1 else 1)
         # The last batch is filled up from the first sentences, so that it has the same shape.
         batches = ((start + np.arange(size)) % len(ids) for start in range(0, len(ids), size))
-        embeddings = [_embed(graph, self.pooling, state, ids[x], mask[x]) for x in batches]
-        return jnp.asarray(jax.device_put(np.concatenate(embeddings)[: len(ids)]))
+        return jnp.concatenate([_embed(graph, self.pooling, state, ids[x], mask[x]) for x in batches])[: len(ids)]
 
     def _padded(self, sentences: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """On the host, since JAX would compile each step again for each count of sentences."""
@@ -89,11 +92,9 @@ class SentenceEncoder:
             raise ValueError("Pass a list of at least one sentence.")
         rows = [list(encoding.ids) for encoding in self.tokenizer.encode_batch(list(sentences))]
         lengths = np.array([len(row) for row in rows])
-        length = max(1 << (int(lengths.max()) - 1).bit_length(), _SHORTEST_LENGTH)
-        length = min(length, self.model.config.max_position_embeddings)
-        return np.array([row + [0] * (length - len(row)) for row in rows], np.int32), np.arange(length) < lengths[
-            :, None
-        ]
+        length = min(_bucket(int(lengths.max()), _SHORTEST_LENGTH), self.model.config.max_position_embeddings)
+        ids = np.array([row + [0] * (length - len(row)) for row in rows], np.int32)
+        return ids, np.arange(length) < lengths[:, None]
 
     def tune(self, sentences: Sequence[str], tol: float, **options: Any) -> "mixpert.Plan":
         """Let `mixpert.tune` choose each product's setting for a relative error of `tol` on these sentences.

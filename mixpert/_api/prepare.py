@@ -102,7 +102,12 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
     shape = (problem.rows, problem.inner) if side == "left" else (problem.inner, problem.columns)
 
     def pack(values: Array, backend: Backend = backend) -> Packing:
-        return make_packing(backend, problem, config, values.reshape(problem.batch, *shape), side, balanced=balanced)
+        made = make_packing(backend, problem, config, values.reshape(problem.batch, *shape), side, balanced=balanced)
+        if backend.name != "cpu":
+            return made
+        # Inside `shard_map`, this zero gives the engine's results the type of what varies between devices.
+        tied: Packing = jax.tree.map(lambda x: x + (0 * made.fingerprint[0]).astype(x.dtype), made)
+        return tied
 
     def without_the_engine(values: Array) -> Packing:
         """The compiled engine knows blank planes, and packs the floats itself."""

@@ -19,18 +19,18 @@ from .exact_einsum import as_one_contraction
 from .prepare import Prepared, dense, unwrap
 from .word_product import has_words, word_matmul, word_operands, word_options
 
-Operand: TypeAlias = ArrayLike | Prepared | list[Any]
+OperandLike: TypeAlias = ArrayLike | Prepared | list[Any]
 
 
 @overload
-def matmul(a: DoubleWord, b: DoubleWord | Operand, **options: Any) -> DoubleWord: ...
+def matmul(a: DoubleWord, b: DoubleWord | OperandLike, **options: Any) -> DoubleWord: ...
 @overload
-def matmul(a: Operand, b: DoubleWord, **options: Any) -> DoubleWord: ...
+def matmul(a: OperandLike, b: DoubleWord, **options: Any) -> DoubleWord: ...
 @overload
-def matmul(a: Operand, b: Operand, **options: Any) -> Array: ...
+def matmul(a: OperandLike, b: OperandLike, **options: Any) -> Array: ...
 def matmul(  # type: ignore[misc]
-    a: DoubleWord | Operand,
-    b: DoubleWord | Operand,
+    a: DoubleWord | OperandLike,
+    b: DoubleWord | OperandLike,
     *,
     tol: float | None = None,
     bound: BoundName = "entrywise",
@@ -80,8 +80,8 @@ class _ShapeError(TypeError, ValueError):
 
 
 def dot_general(
-    lhs: Operand,
-    rhs: Operand,
+    lhs: OperandLike,
+    rhs: OperandLike,
     dimension_numbers: DimensionNumbers,
     precision: lax.PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,

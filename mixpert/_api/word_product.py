@@ -15,7 +15,7 @@ from .._options import Options, WordOptions
 from .double_word import DoubleWord, own_words
 from .prepare import Prepared, dense
 
-Operand: TypeAlias = tuple[Array, ...]
+OwnWords: TypeAlias = tuple[Array, ...]
 """One word or two."""
 
 
@@ -27,21 +27,21 @@ def word_options(options: Options) -> WordOptions:
     return WordOptions(**{field.name: getattr(options, field.name) for field in dataclasses.fields(options)})
 
 
-def word_operands(a: Any, b: Any) -> list[Operand]:
+def word_operands(a: Any, b: Any) -> list[OwnWords]:
     """The words of both operands, all in one type."""
     given = (x.values if isinstance(x, Prepared) else x for x in (a, b))
     return own_words(*(x if type(x) in (DoubleWord, np.ndarray, list) else dense(x) for x in given))
 
 
 @jax.jit
-def carrier(x: Operand) -> Array:
+def carrier(x: OwnWords) -> Array:
     """A double word as `high + 1j * low`, and a single one as it is."""
     return lax.complex(*x) if len(x) == 2 else x[0]
 
 
-def word_matmul(a: Operand, b: Operand, options: WordOptions) -> DoubleWord:
+def word_matmul(a: OwnWords, b: OwnWords, options: WordOptions) -> DoubleWord:
     @jax.custom_jvp
-    def multiply(x: Operand, y: Operand) -> Words:
+    def multiply(x: OwnWords, y: OwnWords) -> Words:
         product = emulated_matmul(carrier(x), carrier(y), options, None)
         return product.real, product.imag
 

@@ -94,7 +94,7 @@ class Problem:
 
     @property
     def _excess(self) -> float:
-        """Two words, each rounded to integers, slip by up to 3/4 of a step. Only the high one is measured."""
+        """Two words, each rounded to integers, move by up to 3/4 of a step. Only the high one is measured."""
         return 1.0 if self.words == 1 else 2.3
 
     @property

@@ -105,7 +105,7 @@ class Call:
 def plan_call(contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int) -> Call:
     placement = contraction.layout.placement if contraction.layout else None
     way = choose_way(contraction.problem, options, platform, packing, devices, placement)
-    return Call(dataclasses.replace(contraction, widens=not way.keeps_subnormals), way, options)
+    return Call(dataclasses.replace(contraction, widens=not way.takes_own_types), way, options)
 
 
 def target_of(context: Any, platform: str) -> tuple[str, int]:

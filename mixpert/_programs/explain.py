@@ -9,7 +9,7 @@ from jax import Array
 
 from .._api.double_word import DoubleWord
 from .._api.prepare import unwrap
-from .._api.products import Operand, check_shapes
+from .._api.products import OperandLike, check_shapes
 from .._api.word_product import carrier, has_words, word_operands, word_options
 from .._jax.primitive import with_dots_replaced
 from .._options import Options
@@ -24,7 +24,7 @@ from .emulate.stepwise import run_dot
 @overload
 def explain(a: Callable[..., Any], /, *args: Any, **options: Any) -> Sites: ...
 @overload
-def explain(a: DoubleWord | Operand, b: DoubleWord | Operand, **options: Any) -> Explanation: ...
+def explain(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, **options: Any) -> Explanation: ...
 def explain(*args: Any, **options: Any) -> Explanation | Sites:
     """Run a product or a function, and return what happened and why. It never warns or raises for a fallback.
 
@@ -40,7 +40,7 @@ def explain(*args: Any, **options: Any) -> Explanation | Sites:
     return _explain_product(*args, **options)
 
 
-def _explain_product(a: DoubleWord | Operand, b: DoubleWord | Operand, **options: Any) -> Explanation:
+def _explain_product(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, **options: Any) -> Explanation:
     checked = Options(**options)
     if has_words(a, b):
         checked, packing, (lhs, rhs) = word_options(checked), None, map(carrier, word_operands(a, b))

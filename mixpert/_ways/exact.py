@@ -45,7 +45,7 @@ class ExactWay(Way):
     rounding: Config | None  # for which the lines are rounded, unless that needs a proof and the angle bound has none
     needs_proof: bool
 
-    keeps_subnormals: ClassVar[bool] = True
+    takes_own_types: ClassVar[bool] = True
 
     @property
     def is_direct(self) -> bool:
@@ -87,7 +87,9 @@ class ExactWay(Way):
         has_non_finite = jnp.maximum(spans[0].top.max(), spans[1].top.max()) == NON_FINITE
         high = lax.cond(has_non_finite, functools.partial(with_non_finite, backend, a[0], b[0]), lambda x: x, high)
         products = jnp.int32(0) if self.is_direct else schedule.products
-        return [high, *low], self._outcome(is_usual=rounds, is_compiled=is_compiled, products=products, error=error)
+        return [high, *low], self._outcome(
+            is_usual=rounds, is_compiled=is_compiled, chosen_products=products, error=error
+        )
 
     def _rounded(
         self, config: Config, operands: Sequence[Operand], spans: Sequence[Span], allowed: Array
@@ -118,25 +120,30 @@ class ExactWay(Way):
         return or_in_one_pass(self.problem, schedule, norms, is_normal & is_finite)
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
-        products = int(outcome.products)
+        products = int(outcome.chosen_products)
         config = self.rounding if self.is_direct else Residues(min(products, self.bands.counts[-1]))
         bound = self.problem.with_rounding(value_at(int(outcome.error)))
         if not outcome.is_usual:
             reason = "The angle bound could not prove tol. " * (self.rounding is not None)
             reason += "The product was found exactly, and rounded once."
-        elif self.needs_proof or self.rounding is None:
-            reason = "The lines were rounded, and the angle bound proves tol on every entry."
-        else:
+        elif self.rounding and not self.needs_proof:
             bound = normwise_error(self.rounding, self.problem)
             reason = f"The lines were rounded as for {self.rounding}, whose normwise bound holds for any finite input."
+        else:
+            reason = "The lines were rounded, and the angle bound proves tol on every entry."
         if self.is_direct:
             reason += " " + THIN_SHAPE_REASON.format("INT8 was not used")
         elif (pairs := products // self.bands.counts[-1]) > 1:
             reason += f" The lines span so many bits that INT8 takes {pairs} pairs of bands, each in {config}."
-        way = "direct" if self.is_direct else "usual" if outcome.is_usual else "exact"
-        share = float(not self.is_direct)
         return self._explanation(
-            outcome, options, config=config, way=way, int8_share=share, error_bound=bound, reason=reason
+            outcome,
+            options,
+            config=config,
+            way="direct" if self.is_direct else "usual" if outcome.is_usual else "exact",
+            products=products * self.problem.parts**2,
+            int8_share=float(not self.is_direct),
+            error_bound=bound,
+            reason=reason,
         )
 
 

@@ -14,15 +14,15 @@ from .way import Outcome, Product, Way
 
 @dataclass(frozen=True)
 class InPieces(Way):
-    each: Way  # of the whole product. A piece takes it at its own size
+    each: Way  # planned for the whole product, and resized for each piece
 
     @property
     def can_fall_back(self) -> bool:  # type: ignore[override]
         return self.each.can_fall_back
 
     @property
-    def keeps_subnormals(self) -> bool:  # type: ignore[override]
-        return self.each.keeps_subnormals
+    def takes_own_types(self) -> bool:  # type: ignore[override]
+        return self.each.takes_own_types
 
     def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
         shape, pieces = self.problem.result_shape, self.problem.pieces

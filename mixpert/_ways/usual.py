@@ -31,6 +31,10 @@ class _FittedWay(Way):
     config: Config
     uses_packing: bool
 
+    @property
+    def _products(self) -> int:
+        return self.config.products * self.problem.parts**2
+
     def _scaled(self, size: Fitted, values: Array, side: Side, packing: Packing | None, *, needs_proof: bool) -> Scaled:
         if packing is not None and packing.side == side:
             return packing.applied_to(engine_for(self.backend, self.problem, size), values)
@@ -39,8 +43,7 @@ class _FittedWay(Way):
 
     def _product(self, size: Fitted, left: Scaled, right: Scaled, **fields: Array) -> Product:
         [result], is_compiled = exact_product(self.backend, self.problem, left.operand, right.operand, size)
-        products = jnp.int32(0 if size.is_direct else self.config.products)
-        return result, self._outcome(is_usual=jnp.bool_(True), is_compiled=is_compiled, products=products, **fields)
+        return result, self._outcome(is_usual=jnp.bool_(True), is_compiled=is_compiled, **fields)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class UsualWay(_FittedWay):
 
     ladder: tuple[Config, ...]
     fallback: Fallback
-    stops_there: bool = False  # and gives a blank result instead
+    hands_over: bool = True  # or else, where the proof fails, the result is left blank for the caller to replace
 
     can_fall_back: ClassVar[bool] = True
 
@@ -65,7 +68,7 @@ class UsualWay(_FittedWay):
         serves = error <= allowed if packing is None else packing.is_current(self.backend, a, b) & (error <= allowed)
 
         def otherwise() -> Product:
-            if self.stops_there:
+            if not self.hands_over:
                 return self._blank(), self._outcome()
             tops = (left.tops, right.tops) if packing is None else ()  # a packing's were measured with its offsets
             return self.careful.run(a, b, None, allowed, *tops)
@@ -73,18 +76,23 @@ class UsualWay(_FittedWay):
         ran: Product = lax.cond(serves, lambda: self._product(size, left, right, error=error), otherwise)
         return ran
 
-    def halves(self) -> tuple[Way, Way]:
-        return replace(self, stops_there=True), self.careful
+    def halves(self) -> tuple[Way, Way] | None:
+        return (replace(self, hands_over=False), self.careful) if self.hands_over else None
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         if outcome.is_usual:
             bound = self.problem.with_rounding(value_at(int(outcome.error)))
             reason = f"{self.config} is proven on every entry by the angle bound."
             return self._explanation(
-                outcome, options, config=self.config, way="usual", error_bound=bound, reason=reason
+                outcome,
+                options,
+                config=self.config,
+                way="usual",
+                products=self._products,
+                error_bound=bound,
+                reason=reason,
             )
-        # In pieces, the one with the most products may have gone the usual way.
-        found = replace(self.careful, ladder=(self.config, *self.ladder)).explain(outcome, options)
+        found = self.careful.explain(outcome, options, self.config)
         opening = "The prepared packing could not serve, so the floats were used. " * self.uses_packing
         return replace(found, reason=opening + found.reason)
 
@@ -117,6 +125,7 @@ class NormwiseWay(_FittedWay):
             options,
             config=self.config,
             way="direct" if self.is_direct else "usual",
+            products=0 if self.is_direct else self._products,
             int8_share=float(not self.is_direct),
             error_bound=normwise_error(self.config, self.problem),
             reason=reason,

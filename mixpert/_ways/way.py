@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
     is_usual: Array  # whether the lines were scaled and rounded for the usual way's configuration
     is_compiled: Array  # whether the compiled CPU engine multiplied
-    products: Array  # of real INT8 matrices, in the configuration or the bands that ran
+    chosen_products: Array  # the real INT8 products of a configuration that the data chose, or else 0
     error: Array  # the level of the largest proven error over `|a| |b|`, before the final rounding
     unproven_rows: Array
     unproven_columns: Array
@@ -52,7 +52,7 @@ class Way(abc.ABC):
 
     can_fall_back: ClassVar[bool] = False
     has_fixed_order: ClassVar[bool] = False  # whether reordering the terms could change a bit
-    keeps_subnormals: ClassVar[bool] = False  # if so, the operands come in their own types, and are not widened
+    takes_own_types: ClassVar[bool] = False  # or else the operands are first widened, which drops subnormal numbers
 
     @abc.abstractmethod
     def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
@@ -82,7 +82,7 @@ class Way(abc.ABC):
         """An explanation with these fields, and with the others as they are where nothing falls back."""
         defaults: dict[str, Any] = {
             "config": None,
-            "products": int(outcome.products) * self.problem.parts**2,
+            "products": 0,
             "int8_share": 1.0,
             "bound": "entrywise" if options.needs_proof else "normwise",
             "tol": None if options.config and options.tol is None else options.tolerance(self.problem.result_type),

@@ -63,7 +63,7 @@ def test_each_configuration_is_measured_within_its_proof():
 
 @pytest.mark.slow
 def test_a_configurations_row_is_what_the_real_call_does():
-    scales = np.exp2(np.arange(32, dtype=np.float32))
+    scales = np.exp2(np.arange(40, dtype=np.float32))
     a, b = A * scales, B / scales[:, None]
     for row in diagnose(a, b, 1e-3, configs=CONFIGS).configs[::2]:
         result, explanation = run(a, b, config=row.config, tol=1e-3)

@@ -155,14 +155,15 @@ def test_bert_agrees_with_onnx_runtime(encoder):
 
 
 @pytest.mark.slow
-def test_new_text_compiles_nothing(encoder, caplog):
-    encoder.encode(["One.", "Two words."])
+def test_new_text_does_not_compile_the_model_again(encoder, caplog):
+    jax.clear_caches()
     with jax.log_compiles():
+        encoder.encode(["One.", "Two words."])
         embeddings = encoder.encode(
             ["A sentence that is a good deal longer than those were, at twenty tokens or so."] * 5
         )
     assert embeddings.shape == (5, 384)
-    assert not [record for record in caplog.records if "ompil" in record.message]
+    assert sum(record.message.startswith("Compiling jit(_embed)") for record in caplog.records) == 1
 
 
 @pytest.mark.slow

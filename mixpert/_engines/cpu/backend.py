@@ -39,7 +39,7 @@ class CpuBackend(XlaBackend):
 
     def count_under(self, levels: Array, limits: Array) -> Array:
         counts = jax.ShapeDtypeStruct((len(levels), levels.shape[2]), jnp.int32)
-        return self.call("tally", [levels, limits], [counts])[0]
+        return self.call("count_under", [levels, limits], [counts])[0]
 
     def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
         shape = operand.words[0].shape

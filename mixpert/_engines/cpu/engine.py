@@ -30,8 +30,7 @@ class CpuEngine:
         arrays += [operand.scales, _norms(problem, operand, Fitted([config]))]
         planes = jax.ShapeDtypeStruct((problem.batch, size), jnp.int32)
         settings |= {"is_left": operand.side == "left", "keeps_subnormals": False}
-        # Inside `shard_map`, the zeros give the planes the type of what varies between devices as the operand does.
-        return self.backend.call("prepare", arrays, [planes], **settings)[0] + 0 * operand.scales[:, :1]
+        return self.backend.call("prepare", arrays, [planes], **settings)[0]
 
     def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
         info, arrays = jnp.finfo(problem.result_type), []

@@ -13,7 +13,7 @@ from . import sources
 
 KERNEL_VARIABLE = "MIXPERT_CPU_KERNEL"
 
-_HANDLERS = ("span", "measure", "profile", "tally", "prepare", "multiply")
+_HANDLERS = ("span", "measure", "profile", "count_under", "prepare", "multiply")
 _REMEDY = "Run `pip install .` in mixpert's checkout, with g++ or clang++ installed, or use backend='xla'."
 
 

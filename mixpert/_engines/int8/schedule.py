@@ -64,18 +64,18 @@ def longest_stretch(problem: Problem) -> int:
     return LONGEST_SUM // problem.parts
 
 
-def plan_bands(problem: Problem, config: Config | None, usual: Config | None, *, is_direct: bool) -> Bands:
-    """With the residues of `config`, or else with enough for normal input in one band, and for `usual`."""
+def plan_bands(problem: Problem, config: Config | None, rounding: Config | None, *, is_direct: bool) -> Bands:
+    """With the residues of `config`, or else with enough for normal input in one band, and for `rounding`."""
     is_wide = problem.operand_type.itemsize == 8 * problem.parts
     if is_direct:
         digits = 4 if is_wide else 3
         return Bands((), digits, DIGIT_BITS, digits * DIGIT_BITS)
-    rounding = {usual.products} if usual else set()
-    most = config.products if config else max([_count_for(problem, 3 if is_wide else 2), *rounding])
-    counts = {*range(max(most - _RUNGS, 0) + 1, most + 1), *rounding}
+    for_rounding = {rounding.products} if rounding else set()
+    most = config.products if config else max([_count_for(problem, 3 if is_wide else 2), *for_rounding])
+    counts = {*range(max(most - _RUNGS, 0) + 1, most + 1), *for_rounding}
     # Without a proof to fail, there is one band, so even a count that is too small for a second will do.
     width = max((by_places.capacity_bits(most) - _sum_bits(problem)) // (2 * by_places.PLACE_BITS), 1)
-    longest = max([width * by_places.PLACE_BITS, *(_rounded_bits(problem, count) for count in rounding)])
+    longest = max([width * by_places.PLACE_BITS, *(_rounded_bits(problem, count) for count in for_rounding)])
     return Bands(tuple(sorted(counts)), -(-longest // DIGIT_BITS), by_places.PLACE_BITS, width * by_places.PLACE_BITS)
 
 
@@ -98,8 +98,10 @@ def _rounded_bits(problem: Problem, count: int) -> int:
     return int(capacity(count, problem.real_inner) + 1).bit_length() + 1
 
 
-def in_bands(problem: Problem, bands: Bands, lengths: Sequence[Array], usual: Config | None, rounds: Array) -> Schedule:
-    """The `lengths` are those of each side's longest integers, in bits. If `rounds`, they fit `usual`."""
+def in_bands(
+    problem: Problem, bands: Bands, lengths: Sequence[Array], rounding: Config | None, rounds: Array
+) -> Schedule:
+    """The `lengths` are those of each side's longest integers, in bits. If `rounds`, they fit `rounding`."""
     rows, columns = (jnp.maximum(x, 1) for x in lengths)
     left, right = (lax.div(x + (bands.width - 1), np.int32(bands.width)) for x in (rows, columns))
     cut = left, right, jnp.int32(bands.width), jnp.int32(max(len(bands.counts) - 1, 0))
@@ -107,8 +109,8 @@ def in_bands(problem: Problem, bands: Bands, lengths: Sequence[Array], usual: Co
         return Schedule(bands, *cut)
     capacities = np.array([by_places.capacity_bits(count) for count in bands.counts], np.int32)
     rung = (capacities < rows + columns + _sum_bits(problem)).sum(dtype=jnp.int32)
-    if usual is not None:
-        rung = jnp.where(rounds, jnp.minimum(rung, bands.counts.index(usual.products)), rung)
+    if rounding is not None:
+        rung = jnp.where(rounds, jnp.minimum(rung, bands.counts.index(rounding.products)), rung)
     longest = min(bands.digits * DIGIT_BITS, by_places.LONGEST)
     is_whole = (rung < len(capacities)) & (jnp.maximum(rows, columns) <= longest)
     left, right, width, rung = (jnp.where(is_whole, x, y) for x, y in zip((1, 1, longest, rung), cut, strict=True))

@@ -1,4 +1,4 @@
-"""The ways to write a float product as INT8 products."""
+"""The schemes that write a float product as INT8 products."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
@@ -49,7 +49,7 @@ class Scheme(Protocol):
         """The error before the final rounding, in the product of the two lines' units."""
 
     def recipe(self, configs: Sequence[Any], index: int | Array, inner: int, dtype: DTypeLike) -> Recipe:
-        """The product in `configs[index]`, rounded to the real `dtype` in its holder. Its line data is the scale."""
+        """The product in `configs[index]`, rounded to the real `dtype` in its holder. It takes each line's scale."""
 
     def direct_recipe(self, config: Any, inner: int, dtype: DTypeLike, operand_type: DTypeLike) -> Recipe:
         """For the same bits without INT8 units. Its planes may be wider, it has no moduli, and its sums are INT64."""

@@ -22,7 +22,7 @@ from .metric import is_floating
 _WIDER: dict[Any, Any] = {np.dtype(np.float32): np.dtype(np.float64), np.dtype(np.complex64): np.dtype(np.complex128)}
 # Primitives that depend on the exact type of an operand, or hand it to code that does.
 _TYPE_BOUND = frozenset(
-    {"mixpert_with_x64", "bitcast_convert_type", "nextafter", "pure_callback", "ffi_call", "linear_solve", "new_ref"}
+    {"mixpert_late_call", "bitcast_convert_type", "nextafter", "pure_callback", "ffi_call", "linear_solve", "new_ref"}
 )
 
 

@@ -56,7 +56,7 @@ class CarefulWay(Way):
         by_fallback = functools.partial(repair, backend, problem, self.fallback, a, b, verdict)
         return lax.cond(verdict.is_complete, lambda result: result, by_fallback, result), self._outcome(
             is_compiled=is_compiled,
-            products=pick(np.array([*(x.products for x in ladder), 0], np.int32), rung),
+            chosen_products=pick(np.array([*(x.products for x in ladder), 0], np.int32), rung),
             error=verdict.error,
             unproven_rows=verdict.rows,
             unproven_columns=verdict.columns,
@@ -71,16 +71,18 @@ class CarefulWay(Way):
         is_hopeless = spread * BINADE > jnp.maximum(allowed - step - BINADE, _NARROW_SPREAD * BINADE)
         return 2 * is_hopeless.sum() > self.problem.batch
 
-    def explain(self, outcome: Outcome, options: Options) -> Explanation:
-        config = {x.products: x for x in self.ladder}.get(int(outcome.products))
+    def explain(self, outcome: Outcome, options: Options, usual: Config | None = None) -> Explanation:
+        """In pieces, all that INT8 served may have gone the usual way, in the `usual` configuration."""
+        chosen = {x.products: x for x in self.ladder}.get(int(outcome.chosen_products))
         share = int(((~outcome.lost_rows).sum(1) * (~outcome.lost_columns).sum(1)).sum()) / self.problem.entries
+        config = chosen or (usual if share > 0 else None)
         proven = self.problem.with_rounding(value_at(int(outcome.error))) if config else 0.0
         found = self._explanation(
             outcome,
             options,
             config=config,
             way="careful",
-            products=PROOF_PRODUCTS + config.products * self.problem.parts**2 if config else 0,
+            products=PROOF_PRODUCTS * (chosen is not None) + config.products * self.problem.parts**2 if config else 0,
             int8_share=share,
             error_bound=proven if share == 1 else max(proven, self.fallback.error),
             fallback=None if share == 1 else self.fallback.name,

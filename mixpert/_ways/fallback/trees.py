@@ -70,9 +70,8 @@ def fallback_product(a: Array, b: Array, *, is_sharded: bool = False) -> Array:
         xs, ys = fusion_barrier(real_parts(left[:, None])), list(map(in_strips, real_parts(right)))
         leaves = (([x[..., k : k + 1] for x in xs], [y[:, :, k : k + 1] for y in ys]) for k in range(width))
         terms = [terms_by_part(jnp.multiply, x, y) for x, y in leaves]
-        trees = fusion_barrier(
-            [pairwise(lax.add, part) for part in zip(*terms, strict=True)]
-        )  # or each is computed twice
+        # Without the barrier, each tree would be computed twice.
+        trees = fusion_barrier([pairwise(lax.add, part) for part in zip(*terms, strict=True)])
         return [total.plus(Compensated(tree, jnp.zeros(()))) for total, tree in zip(sums, trees, strict=True)]
 
     zeros = jnp.zeros((batch, strips, rows, strip), jnp.float64)

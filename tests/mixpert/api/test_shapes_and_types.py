@@ -44,7 +44,7 @@ def test_every_small_shape(inner):
 )
 @pytest.mark.slow
 def test_awkward_shapes_with_the_proof(left, right):
-    check_promise(random(0, left), random(1, right), tol=1e-6, int8_share=1)
+    check_promise(random(0, left), random(1, right), tol=1e-6, scheme="residues", int8_share=1)
 
 
 @pytest.mark.parametrize(("left", "right"), [((5,), (5,)), ((5,), (2, 5, 3)), ((2, 3, 5), (5,)), ((4, 3, 5), (5, 2))])
@@ -94,7 +94,7 @@ def test_integers_go_to_jnp_matmul():
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 @pytest.mark.slow
 def test_16_bit_floats(dtype):
-    a, b = random(0, (8, 300), dtype), random(1, (300, 8), dtype)
+    a, b = random(0, (12, 300), dtype), random(1, (300, 12), dtype)
     check_promise(a, b, int8_share=1)
     a, b = np.zeros_like(a), np.zeros_like(b)
     a[0, 0], b[0, 0] = jnp.finfo(dtype).max, 1

@@ -177,7 +177,8 @@ def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
 
     def layer(b):
         prepared = mixpert.prepare(b, **FIXED)
-        jax.lax.while_loop(lambda _: False, lambda x: x * (b[0, 0] != 0), prepared.packing.planes)  # they must vary
+        for leaf in jax.tree.leaves(prepared.packing):
+            jax.lax.while_loop(lambda _: False, lambda x: x * (b[0, 0] != 0), leaf)  # so it must vary
         return fixed(A, prepared)
 
     mesh, columns = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,)), PartitionSpec(None, "x")
@@ -242,8 +243,8 @@ def test_a_handler_refuses_what_does_not_fit(change, message):
         ("measure", [WORD], [COUNTS] * 6 + [COUNTS[:, 1:]], "a field has the wrong shape"),
         ("profile", [WORD], [np.float32(COUNTS)] * 3, "a field has the wrong shape or type"),
         ("profile", [WORD, WORD], [COUNTS] * 3, "takes one word"),
-        ("tally", [WORD, COUNTS], [COUNTS], "the levels have the wrong shape or type"),
-        ("tally", [np.int16(WORD), COUNTS[:, 1:]], [COUNTS], "wrong shape or type"),
+        ("count_under", [WORD, COUNTS], [COUNTS], "the levels have the wrong shape or type"),
+        ("count_under", [np.int16(WORD), COUNTS[:, 1:]], [COUNTS], "wrong shape or type"),
     ],
 )
 def test_a_pass_refuses_what_does_not_fit(handler, arrays, results, message):

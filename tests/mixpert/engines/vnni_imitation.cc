@@ -20,7 +20,10 @@ inline Ints add_products(Ints sums, Ints x, Ints y) {
 }
 
 template <class Vector>
-Vector rounded_up(Vector x) { for (int lane = 0; lane < 8; ++lane) x[lane] = std::ceil(x[lane]); return x; }
+Vector rounded_up(Vector x) {
+  for (int lane = 0; lane < 8; ++lane) x[lane] = std::ceil(x[lane]);
+  return x;
+}
 
 template <class Vector>
 bool any(Vector mask) {

@@ -286,7 +286,7 @@ def test_bad_arguments(call, error, message):
 def test_promise_holds_for_joined_products():
     x = X * np.logspace(-6, 6, 8, dtype=np.float32)
     weights = [W / np.logspace(-6, 6, 8, dtype=np.float32)[:, None] * scale for scale in (1e-9, 1, 1e9)]
-    results = mixpert.emulate(lambda x: [x @ w for w in weights], tol=1e-5, fallback="raise")(x)
+    results = mixpert.emulate(lambda x: [x @ w for w in weights], tol=1e-5, scheme="residues", fallback="raise")(x)
     assert max(entrywise_error(c, x, w) for c, w in zip(results, weights, strict=True)) <= 1e-5
 
 

@@ -97,7 +97,7 @@ def test_query_key_and_value_run_as_one():
 @pytest.mark.parametrize("name", costly_but(["mlp"], MODELS))
 def test_int8_serves_and_agrees_with_float64(name):
     fn, *args = MODELS[name]()
-    emulated = with_gradient(mixpert.emulate(fn))
+    emulated = with_gradient(mixpert.emulate(fn, scheme="residues"))
     results = []  # taken from the run that is explained, since a second would compile the loops anew
     report = mixpert.explain(lambda *args: jax.debug.callback(results.extend, emulated(*args)), *args)
     jax.effects_barrier()

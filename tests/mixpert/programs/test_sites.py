@@ -157,7 +157,7 @@ def test_newton_schulz_starts_on_int8_and_ends_on_the_fallback():
         return lax.fori_loop(0, 6, lambda _, x: 1.5 * x - 0.5 * (x @ x.T) @ x, (x + x.T) / 2)
 
     start = np.eye(16, dtype=np.float32) + 0.05 * random(0, (16, 16))
-    report = mixpert.explain(mixpert.emulate(polar, fallback="raise"), start)
+    report = mixpert.explain(mixpert.emulate(polar, scheme="residues", fallback="raise"), start)
     gram = report["scan/dot"]
     assert gram.calls == len(gram.int8_shares) == sum(gram.configs.values()) == 6
     assert gram.int8_shares[0] == 1

@@ -77,7 +77,7 @@ def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
     [("limbs3", "normal"), *(pytest.param(x, "unprovable", marks=pytest.mark.slow) for x in ("proven", "prepared"))],
 )
 def test_the_timed_program_is_matmul_and_explains_itself(name, kind):
-    case, method = Case("square", 32, "float32"), methods("float32", None)[name]
+    case, method = Case("square", 40, "float32"), methods("float32", None)[name]
     floats = [jax.numpy.asarray(x) for x in case.operands(kind, 0)]
     entrant = warm_up(lower(method, case)(), *floats)
     operands, options = method.operands(*floats), vars(method.product)

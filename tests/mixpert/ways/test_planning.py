@@ -148,7 +148,7 @@ def test_the_backward_products_of_a_relu_classifier_with_padded_rows():
     d_logits = (np.asarray(jax.nn.softmax(hidden @ w2)) - labels) * (np.arange(N) < 200)[:, None]
     d_hidden = (d_logits @ w2.T) * (hidden > 0)
     for a, b in ((hidden.T, d_logits), (d_logits, w2.T), (x.T, d_hidden), (d_hidden, w1.T)):
-        check_promise(a, b, tol=1e-6, int8_share=0.9)
+        check_promise(a, b, tol=1e-6, scheme="residues", int8_share=0.9)
 
 
 def _with_one_unprovable_row():

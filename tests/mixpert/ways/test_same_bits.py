@@ -63,7 +63,7 @@ def test_pinned_hashes(backend, case):
         ((61, 4), (4, 7), np.float32, {"config": Limbs(3)}),
         ((23, 20, 2), (23, 2, 20), np.float32, {"config": Residues(5)}),
         pytest.param((7, 4), (4, 61), np.complex64, {"config": Residues(5)}, marks=slow),
-        pytest.param((61, 4), (4, 47), np.float32, {"tol": 1e-6}, marks=slow),
+        pytest.param((61, 4), (4, 47), np.float32, {"tol": 1e-6, "scheme": "residues"}, marks=slow),
     ],
 )
 def test_panels_change_no_bit(left, right, dtype, options, monkeypatch):
@@ -103,9 +103,9 @@ def test_the_program_laid_out_for_a_gpu_gives_the_same_bits():
 def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
     monkeypatch.setattr("mixpert._engines.problem._FREE_LINE_BYTES", 0)
     a, b = random(0, left), random(1, right)
-    check_promise(a, b, int8_share=0.99)
+    check_promise(a, b, scheme="residues", int8_share=0.99)
     a[..., 1, 0] = np.nan
-    result, explanation = run(a, b)
+    result, explanation = run(a, b, scheme="residues")
     np.testing.assert_array_equal(np.isnan(result), np.isnan(a @ b))
     assert [row for _, row in explanation.non_finite_rows] == [1] * (a.size // (a.shape[-2] * 3))
 
@@ -115,7 +115,8 @@ def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
 @pytest.mark.costly
 def test_many_calls_from_several_threads():
     cases = [
-        (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 2 else {}) for n in range(1, 21)
+        (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 2 else {"scheme": "residues"})
+        for n in range(1, 21)
     ]
 
     def call(index):
@@ -142,9 +143,19 @@ def test_a_lost_piece_hides_neither_the_share_nor_the_error_of_the_others():
     rng = np.random.default_rng(0)
     a, b = (np.float32(rng.uniform(1, 2, shape)) for shape in ((2, 4), (4, 400_000)))
     b[0, ::2] = np.nan
-    result, explanation = run(a, b, tol=2e-2)
+    result, explanation = run(a, b, tol=2e-2, scheme="limbs")
     assert explanation.int8_share == 0.5
     assert 1e-6 < entrywise_error(result[:, 1::2], a, b[:, 1::2]) <= explanation.error_bound
+
+
+@slow
+def test_pieces_report_what_one_of_them_ran(monkeypatch):
+    monkeypatch.setattr("mixpert._engines.problem._FREE_LINE_BYTES", 0)
+    a, b = (np.float32(np.random.default_rng(0).uniform(1, 2, shape)) for shape in ((1002, 2), (2, 2)))
+    explain = functools.partial(mixpert.explain, b=b, tol=1e-4, scheme="residues")
+    assert explain(a).config == Residues(7)
+    a[5, 0] = np.nan
+    assert (explain(a).config, explain(a).products) == (Residues(6), 6 + 2)
 
 
 def test_a_subnormal_counts_as_zero_however_it_is_converted():

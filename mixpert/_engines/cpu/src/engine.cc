@@ -197,8 +197,8 @@ void Engine::run_pass(Pass pass, const Operand& operand, Index batch, int kept_b
   });
 }
 
-void Engine::tally(const std::int16_t* levels, Index batch, Index rows, Index columns, const std::int32_t* limits,
-                   std::int32_t* counts) const {
+void Engine::count_under(const std::int16_t* levels, Index batch, Index rows, Index columns, const std::int32_t* limits,
+                         std::int32_t* counts) const {
   const Grid grid{{0, batch}, {0, columns}, 1, kTaskColumns};
   team.run(grid.count(), area(batch * rows, columns) / 2, [&](Index task, Index) {
     const Index matrix = grid.rows_of(task).first;

@@ -16,8 +16,8 @@ struct Engine {
   void run_pass(Pass pass, const Operand& operand, Index batch, int kept_bits, const Fields& fields) const;
 
   // Counts, in each column, the levels that are under their row's limit.
-  void tally(const std::int16_t* levels, Index batch, Index rows, Index columns, const std::int32_t* limits,
-             std::int32_t* counts) const;
+  void count_under(const std::int16_t* levels, Index batch, Index rows, Index columns, const std::int32_t* limits,
+                   std::int32_t* counts) const;
 
   // Fills the operand's planes. Their size sets the count of moduli.
   void prepare(const Operand& operand, Index batch) const;

@@ -169,15 +169,15 @@ void run_pass(Call& call) {
   call.engine().run_pass(kPass, operand, call.batch(), kept_bits, fields);
 }
 
-void tally(Call& call) {
+void count_under(Call& call) {
   const ffi::AnyBuffer levels = call.levels();
   const Index rows = levels.dimensions()[1];
   const Index columns = levels.dimensions()[2];
   const std::int32_t* limits = call.integers(rows);
   const Fields::Field counts = call.field(columns);
   require(!counts.is_long, "the counts must be int32");
-  call.engine().tally(static_cast<const std::int16_t*>(levels.untyped_data()), call.batch(), rows, columns, limits,
-                      static_cast<std::int32_t*>(counts.data));
+  call.engine().count_under(static_cast<const std::int16_t*>(levels.untyped_data()), call.batch(), rows, columns,
+                            limits, static_cast<std::int32_t*>(counts.data));
 }
 
 void prepare(Call& call) {
@@ -229,7 +229,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_measure, mixpert::handle<mixpert::run_pass
                               mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_profile, mixpert::handle<mixpert::run_pass<mixpert::Pass::kProfile>>,
                               mixpert::binding());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_tally, mixpert::handle<mixpert::tally>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_count_under, mixpert::handle<mixpert::count_under>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
 

@@ -102,9 +102,9 @@ struct Tile {
     }
   }
 
-  // `fetched` is where to fetch the next panels of columns, a little at a time.
+  // Meanwhile it fetches a little of the next panels of columns, from `ahead` values into each.
   [[gnu::noinline]] static void multiply(const RowPanels& left, const ColumnPanels& right, Index terms, Modulus modulus,
-                                         bool is_first, std::int32_t* stored, Index stride, Index fetched) {
+                                         bool is_first, std::int32_t* stored, Index stride, Index ahead) {
     Vectors sums;
 #pragma GCC unroll 16
     for (Index index = 0; index < kRowsAtOnce * kWidth; ++index) {
@@ -117,10 +117,10 @@ struct Tile {
     for (std::size_t panel = 0; panel < rows.size(); ++panel) rows[panel] = left.data + (panel * left.stride);
     for (Index panel = 0; panel < kPanels; ++panel)
       columns[panel] = reinterpret_cast<const Ints*>(right.data + (panel * right.stride));
-    const std::int32_t* upcoming = right.data + fetched;
     for (Index run = 0;; ++run) {
-      for (Index line = 0; line < kRowsAtOnce / 2; ++line, upcoming += kTile) {
-        for (Index panel = 0; panel < kPanels; ++panel) Block::prefetch(upcoming, (kPanels + panel) * right.stride);
+      for (Index line = 0; line < kRowsAtOnce / 2; ++line, ahead += kTile) {
+        for (Index panel = 0; panel < kPanels; ++panel)
+          Block::prefetch(right.data, ((kPanels + panel) * right.stride) + ahead);
       }
       for (Index steps = std::min(terms, kRun) / kStep; steps > 0; --steps) {
         add_step(sums, rows, columns);

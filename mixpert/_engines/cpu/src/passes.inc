@@ -1,5 +1,5 @@
-// The passes that sum up each line of an operand. The Python function of the same name defines each, and is its
-// reference. Each lane follows one line.
+// The passes that sum up each line of an operand. Their references are `span`, `measure` and `_profile` in
+// mixpert/_proof. Each lane follows one line.
 
 constexpr int kNormBits = 15;
 constexpr int kClipBits = 9;

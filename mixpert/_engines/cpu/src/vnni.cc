@@ -46,14 +46,18 @@ bool any(Vector mask) {
 #pragma GCC pop_options
 #endif
 
-// Every processor with these two has the other extensions above.
-static bool has_vnni() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
+namespace {
 
-const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild};
+// Every processor with these two has the other extensions above.
+bool has_vnni() { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
 
 // AMD's processors have twice as many units that add such vectors as multiply them. Intel's have no more.
-const Kernel kVnniAmd{"vnni-amd", [] { return has_vnni() && __builtin_cpu_is("amd"); }, run_pass, pack, multiply<true>,
-                      rebuild};
+bool has_amds_vnni() { return has_vnni() && __builtin_cpu_is("amd"); }
+
+}  // namespace
+
+const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild};
+const Kernel kVnniAmd{"vnni-amd", has_amds_vnni, run_pass, pack, multiply<true>, rebuild};
 
 }  // namespace mixpert
 #endif
