@@ -19,7 +19,9 @@ from .library import loaded
 _LEAST_WORKSPACE = 44 << 20
 _MOST_WORKSPACE = 80 << 20  # more gains no speed, and it is kept from call to call
 
-_SHORTEST_SIDE = 8  # a compiled pass follows 16 lines at once, so with fewer than this XLA's is quicker
+# A compiled pass follows 16 lines of one matrix at once, so on smaller matrices than these XLA's is quicker.
+_SHORTEST_SIDE = 8
+_FEWEST_VALUES = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +45,7 @@ class CpuBackend(XlaBackend):
 
     def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
         shape = operand.words[0].shape
-        if min(shape[1:]) < _SHORTEST_SIDE:
+        if min(shape[1:]) < _SHORTEST_SIDE or shape[1] * shape[2] < _FEWEST_VALUES:
             return []
         arrays, described = arguments_of(operand)
         results = [jax.ShapeDtypeStruct((shape[0], shape[line_axis(operand.side)]), dtype) for dtype in fields]
