@@ -24,7 +24,8 @@ class Balance(NamedTuple):
     offsets: Array  # (batch, inner), of the left operand
     row_tops: Array  # (batch, lines), before balancing
     column_tops: Array
-    depths: Array  # (2, batch): for each side, how many binades under its line's top the lowest set bit lies then
+    row_depth: Array  # (batch,): how many binades under its line's top the lowest set bit lies, after balancing
+    column_depth: Array
     spread: Array  # (batch,): about how many binades lie between the largest terms and a typical entry's largest
 
 
@@ -54,8 +55,8 @@ def balance(
         row_depth=left.depth,
         column_depth=right.depth,
     )
-    depths = jnp.stack([largest["row_depth"] + largest["negated offset"], largest["column_depth"] + largest["offset"]])
-    return Balance(offsets, row_tops, column_tops, depths, largest["term"] - largest["typical_term"])
+    depths = largest["row_depth"] + largest["negated offset"], largest["column_depth"] + largest["offset"]
+    return Balance(offsets, row_tops, column_tops, *depths, largest["term"] - largest["typical_term"])
 
 
 def evening_offsets(backend: Backend, values: Array, side: Side) -> Array:

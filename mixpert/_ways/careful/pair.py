@@ -39,7 +39,7 @@ class BalancedPair:
         operands = backend.load(a, "left", found.offsets), backend.load(b, "right", opposite(found.offsets))
         # Stacked, each operand's levels are stored by one kernel.
         rows, columns = (Lines(*fusion_barrier(jnp.stack(measure(backend, x, True).lines()))) for x in operands)
-        exact = found.depths[0, :, None] - found.row_tops, found.depths[1, :, None] - found.column_tops
+        exact = found.row_depth[:, None] - found.row_tops, found.column_depth[:, None] - found.column_tops
         return cls(backend, problem, operands, (rows, columns), exact)
 
     @without_inner_jit
