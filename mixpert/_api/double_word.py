@@ -65,7 +65,7 @@ class DoubleWord:
 
     @classmethod
     def from_longdouble(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> Self:
-        """Likewise from NumPy's floats of any width."""
+        """The nearest double words to NumPy's floats of any width."""
         word, wide = _word_type(dtype), np.asarray(values).astype(np.longdouble, casting="safe")
         with np.errstate(over="ignore", invalid="ignore"):
             high = wide.astype(word)
@@ -94,7 +94,7 @@ class DoubleWord:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of a word."""
+        """The type of a word."""
         return self.high.dtype
 
     @property
@@ -171,7 +171,7 @@ def refusal() -> TypeError:
 
 
 def own_words(*operands: Any) -> list[tuple[Array, ...]]:
-    """Those of each operand, in one type. A JAX array is converted as by JAX's own operators, and has one word.
+    """The words of each operand, in one type. A JAX array is converted as by JAX's own operators, and has one.
 
     A value from NumPy or Python gets a second if it needs one, since JAX would round it silently.
     """
@@ -255,7 +255,7 @@ def _word_type(dtype: DTypeLike | None) -> np.dtype[Any]:
 
 
 def _fraction(x: Any) -> Fraction:
-    """Of Python's own integers. `Fraction` would keep NumPy's, which overflow."""
+    """A fraction of Python's own integers. `Fraction` would keep NumPy's, which overflow."""
     ratio = x.as_integer_ratio() if isinstance(x, np.floating) else Fraction(x).as_integer_ratio()
     return Fraction(*map(int, ratio))
 

@@ -46,7 +46,7 @@ def word_matmul(a: OwnWords, b: OwnWords, options: WordOptions) -> DoubleWord:
         return product.real, product.imag
 
     def derivative(primals: Any, tangents: Any) -> tuple[Words, Words]:
-        """In single words, with the options that mean the same for those."""
+        """The tangent is found in single words, with the options that mean the same for those."""
         high, low = multiply(*primals)
         plain = Options(bound=options.bound, backend=options.backend, fallback=options.fallback)
         (x, y), (dx, dy) = map(_summed, primals), map(_summed, tangents)

@@ -100,7 +100,7 @@ def _clamped(amount: Array, x: Array) -> Array:
 
 
 def bit_length(x: Array) -> Array:
-    """Of a non-negative integer, as INT32."""
+    """The count of bits in a non-negative integer, as INT32."""
     return 8 * x.dtype.itemsize - lax.clz(x).astype(jnp.int32)
 
 
@@ -146,7 +146,7 @@ def rounded_word(values: Array, scale: Array) -> Array:
 
 
 def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[Array]:
-    """With no float64 arithmetic, which most GPUs are slow at. The rounded magnitude is `head * 2**zeros`."""
+    """The digits of `rounded_digits`, without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
     place = x.exponent + scale - x.fraction_bits
     # Past this width the value is under a quarter, and rounds to zero whatever the width.
     width = jnp.minimum(jnp.maximum(-place, 0), x.fraction_bits + 3).astype(x.significand.dtype)

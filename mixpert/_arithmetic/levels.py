@@ -24,7 +24,7 @@ Constant: TypeAlias = float | NDArray[np.float64]
 
 
 def level_above(x: Constant) -> NDArray[np.int32]:
-    """For constants. The nudge keeps a power of two off the step, where libraries' logarithms could differ."""
+    """A constant's level, rounded up. The nudge keeps a power of two off the step, where logarithms could differ."""
     with np.errstate(divide="ignore"):
         return np.asarray(np.maximum(np.ceil(np.log2(x) * BINADE + 1e-3), ZERO), np.int32)
 
@@ -65,7 +65,7 @@ def log2_above(x: Array) -> Array:
 
 
 def log2_below(x: Array) -> Array:
-    """For an integer above zero, or a positive normal float."""
+    """A level no higher than that of `x`, an integer above zero or a positive normal float."""
     return log2_above(x) - LOG_OVERSHOOT
 
 

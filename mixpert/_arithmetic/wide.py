@@ -34,7 +34,7 @@ def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: i
 
 
 def leading_word(digits: Sequence[Array], exponent: Array, bits: int, *, is_long: bool = True) -> tuple[Array, Array]:
-    """That sum as one word and an exponent, which round to the same float. The word is an INT64 if `is_long`."""
+    """One word and an exponent that round to the same float as the digits. The word is an INT64 if `is_long`."""
     carried = []
     head = digits[0]
     for digit in digits[1:]:

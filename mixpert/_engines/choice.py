@@ -98,7 +98,7 @@ def _cpu_backend(platform: str, devices: int) -> CpuBackend:
 
 
 def rates(platform: str, devices: int = 1, *, is_long: bool = True) -> Rates:
-    """Of the device's default back end, whichever is named, so that naming one changes no decision."""
+    """The rates of the device's default back end, whichever is named, so that naming one changes no decision."""
     if platform not in ("cpu", EXPORTED_CPU):
         found = _tuning(card.kind) if platform == "cuda" and (card := target_card()) else None
         return found.rates if found else _GPU_RATES

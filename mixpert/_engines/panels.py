@@ -106,7 +106,7 @@ def in_tiles(
     needed: Callable[[int, int, int], int],
     allowance: float,
 ) -> list[Array]:
-    """In panels along every axis at once, so that the bytes `needed` for a (batch, rows, columns) fit the allowance."""
+    """Run `product` in panels along every axis, so that the bytes `needed` for a (batch, rows, columns) are allowed."""
     shape = *left.first.shape[:2], right.first.shape[2]
 
     def sizes(counts: Sequence[int]) -> list[int]:

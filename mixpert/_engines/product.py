@@ -59,10 +59,9 @@ def exact_product(
 def engine_for(backend: Backend, problem: Problem, size: Fitted) -> Engine:
     config = size.configs[len(size.configs) // 2]
     drops_pairs = isinstance(config, Limbs) and config.products < config.a * config.b  # which is no exact product
-    is_quicker = problem.reuse >= _LEAST_REUSE.get(config.products, 0) and not size.is_direct
     is_tiny = problem.rows * problem.inner * problem.columns < _TINY_TERMS or problem.rows * problem.columns == 1
-    if is_tiny and problem.working_real_type.itemsize == 4 and _suits_xlas_lanes(problem):
-        is_quicker = False
+    suits_xla = size.is_direct or (is_tiny and problem.working_real_type.itemsize == 4 and _suits_xlas_lanes(problem))
+    is_quicker = problem.reuse >= _LEAST_REUSE.get(config.products, 0) and not suits_xla
     if isinstance(backend, CpuBackend) and is_quicker and not drops_pairs:
         return CpuEngine(backend)
     return Int8Engine(backend)

@@ -115,7 +115,7 @@ def packed_in_place(pack: Callable[[Array], Packing], values: Array, side: Side)
         return jax.tree.map(sharding, tree)
 
     def plane_shardings(planes: Any) -> Any:
-        """Those of any other back end than `xla` lie on one device."""
+        """The planes of any back end but `xla` lie on one device."""
         if not isinstance(planes, Planar):
             return shardings(planes)
         return shardings(planes, *((last, first) if planes.transposed else (first, last)))

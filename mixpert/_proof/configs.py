@@ -84,7 +84,7 @@ def choose_configs(problem: Problem, options: Options) -> tuple[Config | None, t
 
 
 def configs_near(problem: Problem, tol: float) -> list[Config]:
-    """Of each scheme, a few on either side of the one that ordinary input needs; and the whole default ladder."""
+    """Each scheme's few configurations around the one that ordinary input needs, and the whole default ladder."""
     configs, (_, ladder) = [], choose_configs(problem, Options(tol=tol))
     for name in SCHEMES:
         useful = _useful_configs(name, problem)

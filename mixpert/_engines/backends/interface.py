@@ -88,7 +88,7 @@ class Recipe(NamedTuple):
         return LONGEST_SUM // max(map(len, self.groups))
 
     def widened(self, sums: Sums) -> list[Array]:
-        """With room to add those of other parts of the same product."""
+        """The sums, in a type with room to add those of other parts of the same product."""
         return [x.astype(jnp.int32 if self.moduli else jnp.int64) for x in sums]
 
     def reduced(self, totals: Sequence[Array]) -> list[Array]:
@@ -143,7 +143,7 @@ class Backend(Protocol):
         """The last two stages, which a kernel may fuse."""
 
     def scratch(self, recipe: Recipe, *, fused: bool) -> Scratch:
-        """Of the last three stages, through `multiply_and_rebuild` if `fused`."""
+        """The temporary bytes of the last three stages, through `multiply_and_rebuild` if `fused`."""
 
     def reduce(self, terms: Callable[..., Terms], arrays: Sequence[Array], axis: int) -> dict[str, Array]:
         """Reduce `terms(*arrays)` along `axis`, likewise. The arrays broadcast to the shape of the first."""

@@ -145,7 +145,7 @@ def _in_kernel_order(operand: Inputs, function: Callable[..., Any]) -> Callable[
 
 
 def _for_each_row(encode: Callable[..., Sequence[Array]], table: list[list[int]], *arguments: Array) -> list[Array]:
-    """In place of rounds, so that the compiler knows the constants."""
+    """Encode with every row of the table in one go, so that the compiler knows the constants."""
     return [plane for row in table for plane in encode(*arguments, *row)]
 
 

@@ -35,7 +35,7 @@ class Rates(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Those of one kernel back end."""
+    """The tiles of one kernel back end."""
 
     pack_tiles: PackTiles = dataclasses.field(default_factory=PackTiles)
     tuned_tiles: tuple[tuple[int, Tiles], ...] = ()

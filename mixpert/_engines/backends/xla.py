@@ -124,7 +124,7 @@ class XlaBackend:
         )
 
     def _as_read(self, operand: Inputs) -> Inputs:
-        """For one pass. Transposed, a right operand reads like a left one."""
+        """The operand as one pass reads it. Transposed, a right operand reads like a left one."""
         transposes = self._transposes(operand.side)
         read = operand.with_arrays([self._stored(x.mT if transposes else x) for x in operand.arrays])
         return read.replace(side="left") if transposes else read

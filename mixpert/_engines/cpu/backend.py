@@ -61,7 +61,7 @@ class CpuBackend(XlaBackend):
 
 
 def arguments_of(operand: Operand, prefix: str = "") -> tuple[list[Array], dict[str, int]]:
-    """Its words and any offsets, and the settings that tell a handler so."""
+    """An operand's words and any offsets, and the settings that tell a handler so."""
     offsets = [] if operand.offsets is None else [operand.offsets]
     settings = {f"{prefix}words": len(operand.words), f"{prefix}has_offsets": len(offsets)}
     return [*map(to_holder, operand.words), *offsets], settings

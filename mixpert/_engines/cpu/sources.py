@@ -11,13 +11,13 @@ FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast"
 
 
 def digest() -> str:
-    """Of the sources, by which a library that was built from others is known."""
+    """A hash of the sources, by which a library that was built from others is known."""
     files = (path for pattern in ("*.cc", "*.h", "*.inc") for path in sorted(FOLDER.glob(pattern)))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
 def compiler_flags() -> list[str]:
-    """With the headers of the installed jaxlib. The library then runs on that version and on later ones."""
+    """The flags name the installed jaxlib's headers, so the library runs on that version and on later ones."""
     jaxlib = importlib.metadata.distribution("jaxlib")
     return [
         *FLAGS,

@@ -35,7 +35,7 @@ _CACHE_BYTES = 8 << 20  # where digits are used too few times to be worth a trip
 
 
 def multiply(backend: Backend, problem: Problem, schedule: Schedule, left: Inputs, right: Inputs) -> list[Array]:
-    """As `Engine.multiply`."""
+    """Return the words of the exact product, found in tiles that fit the memory limit."""
     bytes_of_words = sum(word.size * word.dtype.itemsize for x in (left, right) for word in x.arrays)
     allowance = (
         _ALLOWANCE * (bytes_of_words + problem.entries * problem.words * problem.result_type.itemsize) + _FREE_BYTES
@@ -130,7 +130,7 @@ def _by_residues(
 def _directly(
     backend: Backend, bands: Bands, places: int, lefts: list[Inputs], rights: list[Inputs]
 ) -> Callable[[Array], Array]:
-    """Likewise, for thin shapes. A place is as wide as a digit."""
+    """From a place's index to its INT64 sum, without residues. A place is then as wide as a digit."""
     digits = range(bands.digits)
 
     def terms(_: Array, *arrays: Array) -> Terms:

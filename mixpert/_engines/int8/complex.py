@@ -18,7 +18,7 @@ def from_three(real: Array, imaginary: Array, both: Array) -> tuple[Array, Array
 
 
 def summing(recipe: Recipe, words: int) -> Recipe:
-    """For operands with twice the `words` that `recipe` takes, which stand for the sum of their two halves."""
+    """A recipe for twice the `words` that `recipe` takes, which packs the sum of their two halves."""
     moduli = recipe.moduli
     assert moduli is not None
 

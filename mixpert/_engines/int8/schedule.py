@@ -52,7 +52,7 @@ class Schedule(NamedTuple):
 
     @property
     def products(self) -> Array:
-        """For real operands. With no residues, it counts the pairs of bands."""
+        """The INT8 products for real operands. With no residues, it counts the pairs of bands."""
         count = pick(np.array(self.bands.counts or (1,), np.int32), self.rung)
         in_bands = self.left_bands * self.right_bands * count
         if self.one_pass is None:
@@ -65,7 +65,7 @@ def longest_stretch(problem: Problem) -> int:
 
 
 def plan_bands(problem: Problem, config: Config | None, rounding: Config | None, *, is_direct: bool) -> Bands:
-    """With the residues of `config`, or else with enough for normal input in one band, and for `rounding`."""
+    """Bands with the residues of `config`, or else with enough for normal input in one band and for `rounding`."""
     is_wide = problem.operand_type.itemsize == 8 * problem.parts
     if is_direct:
         digits = 4 if is_wide else 3
@@ -80,7 +80,7 @@ def plan_bands(problem: Problem, config: Config | None, rounding: Config | None,
 
 
 def fewest_residues(problem: Problem) -> int:
-    """With which a band holds a whole significand."""
+    """The fewest residues with which a band holds a whole significand."""
     return _count_for(problem, math.ceil((jnp.finfo(problem.operand_type).nmant + 1) / by_places.PLACE_BITS))
 
 

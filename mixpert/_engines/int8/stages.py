@@ -40,7 +40,7 @@ def multiply(backend: Backend, recipe: Recipe, left: Inputs, right: Inputs) -> A
 
 
 def planes_of(backend: Backend, recipe: Recipe, operand: Inputs, *, keep: bool = False) -> Planes:
-    """Those of a complex operand are a list. One to `keep` leaves out the sum of the parts, for want of room."""
+    """Pack an operand. A complex one gives a list, which leaves out the sum of the parts if it is to `keep`."""
     reals = _as_real(recipe, operand)
     planes = [backend.pack(own, x, keep=keep).planes for own, x in (reals[:2] if keep else reals)]
     return planes if jnp.iscomplexobj(operand.first) else planes[0]

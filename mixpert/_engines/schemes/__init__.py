@@ -28,7 +28,7 @@ class Scheme(Protocol):
         """By cost. With each, `a @ a.T` is symmetric and `a @ a.conj().T` Hermitian."""
 
     def ladder(self, useful: Sequence[Any], usual: int) -> Sequence[Config]:
-        """Those that the careful way chooses from, when ordinary input needs `useful[usual]`."""
+        """The configurations that the careful way chooses from, when ordinary input needs `useful[usual]`."""
 
     def exact_configs(self, largest_a: int, largest_b: int, inner: int) -> Sequence[Config]:
         """Some that are exact on real integers up to these magnitudes, the cheapest among them."""
@@ -37,7 +37,7 @@ class Scheme(Protocol):
         """(configs, batch, lines). A line's scale depends on that line alone."""
 
     def largest_norm(self, configs: Sequence[Any], inner: int, side: Side) -> Bound:
-        """Of a line's integers, at those scales."""
+        """The largest 2-norm that a line's integers can have at those scales."""
 
     def widest_step(self, configs: Sequence[Any], inner: int, side: Side) -> Bound:
         """The largest step that any line can have, over its 2-norm."""
@@ -52,7 +52,7 @@ class Scheme(Protocol):
         """The product in `configs[index]`, rounded to the real `dtype` in its holder. It takes each line's scale."""
 
     def direct_recipe(self, config: Any, inner: int, dtype: DTypeLike, operand_type: DTypeLike) -> Recipe:
-        """For the same bits without INT8 units. Its planes may be wider, it has no moduli, and its sums are INT64."""
+        """A recipe for the same bits without INT8 units: with no moduli, wider planes, and INT64 sums."""
 
 
 SCHEMES: dict[str, Scheme] = {Limbs.scheme: LimbScheme(), Residues.scheme: ResidueScheme()}

@@ -25,7 +25,7 @@ def capacity_bits(count: int) -> int:
 
 
 def recipe(counts: Sequence[int], rung: Array, digits: int) -> Recipe:
-    """For `counts[rung]` residues. It rebuilds one weighted sum, for `place_sums`."""
+    """The recipe for `counts[rung]` residues. It rebuilds one weighted sum, for `place_sums`."""
 
     def encode(*arguments: Array) -> list[Array]:
         return [residues.residue_of_digits(arguments[:digits], *arguments[digits + 1 :])]

@@ -132,7 +132,7 @@ def quotient(fractions: Array) -> Array:
 
 
 def _flat_weights(count: int, planes: int) -> list[int]:
-    """In the order in which `_rebuild` takes them."""
+    """The weights, in the order in which `_rebuild` takes them."""
     bits = math.prod(MODULI[:planes]).bit_length()
     own = weights(count, planes, _WEIGHT_BITS, 2 if bits <= 2 * _WEIGHT_BITS else bits // _WEIGHT_BITS + 1)
     return [*own.factors, *own.fractions, *(x for row in own.by_place for x in row)]
