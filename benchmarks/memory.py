@@ -70,6 +70,7 @@ RESIDENT_KINDS = [("float32", {}), ("float64", {"tol": 0}), ("float64", {"words"
 RESIDENT_KINDS += [("float32", {"spread": 2}), ("bfloat16", {"spread": 2}), ("bfloat16", {"tol": 0})]
 RESIDENT_CASES = [(*shape, *kind) for shape in RESIDENT_SHAPES for kind in RESIDENT_KINDS]
 RESIDENT_CASES += [(1, 512, 512, 512, "float64", {"words": 2, "spread": 50})]
+RESIDENT_CASES += [(1, 4096, 4096, 4096, "bfloat16", {"spread": 2})]
 
 
 def compiled(operand, backend, batch, rows, inner, columns, dtype, options):

@@ -72,7 +72,7 @@ def multiply(job: ProductJob, tiles: Tiles, *, interpret: bool) -> list[Array]:
 
 
 def rebuild(job: RebuildJob, *, interpret: bool) -> Array:
-    tile = triton_rebuilding_tile(job.arguments.matrix)
+    tile = triton_rebuilding_tile(job.arguments.matrix, len(job.arguments.stack))
 
     def block(window: Window, arguments: Arguments, result: Ref) -> None:
         [entries] = job.finish(*_load_tile(arguments, len(job.arguments.stack), window))

@@ -89,7 +89,7 @@ def multiply(job: ProductJob, tiles: Tiles, capability: tuple[int, int] | None) 
 
 
 def rebuild(job: RebuildJob, capability: tuple[int, int] | None) -> Array:
-    tile = triton_rebuilding_tile(job.arguments.matrix)
+    tile = triton_rebuilding_tile(job.arguments.matrix, len(job.arguments.stack))
     grid = count_tiles(job.arguments.matrix, tile)
     body, names = _load_tile(job.arguments, grid, tile)
     statements, [entries] = translate(job.finish, job.arguments.scalars, names)

@@ -19,8 +19,9 @@ def triton_measuring_tile(matrix: Shape, axis: int) -> Shape:
     return _pass_tile(matrix, 64, 4096 if axis else 32)
 
 
-def triton_rebuilding_tile(matrix: Shape) -> Shape:
-    return _pass_tile(matrix, 8, 256)
+def triton_rebuilding_tile(matrix: Shape, planes: int) -> Shape:
+    """With many planes, eight entries for each thread would not fit its registers on every card."""
+    return _pass_tile(matrix, 8 if planes < 16 else 4, 256)
 
 
 def _pass_tile(matrix: Shape, per_thread: int, widest: int) -> Shape:

@@ -146,7 +146,7 @@ def rounded_word(values: Array, scale: Array) -> Array:
 
 
 def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[Array]:
-    """The digits of `rounded_digits`, without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
+    """The rounded digits, found without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
     place = x.exponent + scale - x.fraction_bits
     # Past this width the value is under a quarter, and rounds to zero whatever the width.
     width = jnp.minimum(jnp.maximum(-place, 0), x.fraction_bits + 3).astype(x.significand.dtype)

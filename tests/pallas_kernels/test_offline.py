@@ -175,6 +175,16 @@ def test_other_cards_need_no_float64_arithmetic(name, card):
         checked_products(program, card)
 
 
+@pytest.mark.costly
+def test_double_words_on_xla_keep_the_memory_limit():
+    def product(*words):
+        return mixpert.matmul(mixpert.DoubleWord(*words[:2]), mixpert.DoubleWord(*words[2:]), backend="xla")
+
+    with jax.enable_x64(True):
+        compiled = offline.compile_for(H100, product, *[DOUBLES] * 4).compiled
+    assert compiled.memory_analysis().temp_size_in_bytes <= 3 * 3 * 16 * DOUBLES.size + 64e6
+
+
 @pytest.mark.parametrize("name", costly_but(["mosaic"], KERNEL_NAMES))
 def test_double_words_compile_without_spills(name):
     def product(high, low):

@@ -52,8 +52,10 @@ class CpuBackend(XlaBackend):
         settings = {"is_left": operand.side == "left", "keeps_subnormals": False, **described, **settings}
         return self.call(name, arrays, results, **settings)
 
-    def call(self, handler: str, arrays: Sequence[Array], results: Sequence[Any], **settings: int) -> list[Array]:
-        array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results))
+    def call(
+        self, handler: str, arrays: Sequence[Array], results: Sequence[Any], array_bytes: int = 0, **settings: int
+    ) -> list[Array]:
+        """The workspace grows with the `array_bytes` that the memory limit has room beside."""
         workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + array_bytes * 3 // 4, _MOST_WORKSPACE)
         settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes}
         attributes: dict[str, Any] = {name: np.int64(value) for name, value in settings.items()}

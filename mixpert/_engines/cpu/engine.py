@@ -48,7 +48,10 @@ class CpuEngine:
             arrays += [*own, operand.scales, _norms(problem, operand, size), *planes]
             settings |= {**described, f"{operand.side}_has_planes": len(planes)}
         word = jax.ShapeDtypeStruct((*left.words[0].shape[:2], right.words[0].shape[2]), holder(problem.result_type))
-        return self.backend.call("multiply", arrays, [word] * problem.words, **settings)
+        results, is_narrow = [word] * problem.words, any(x.words[0].dtype.itemsize < 4 for x in (left, right))
+        # The holders of narrow types are copies, which take that room themselves.
+        array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results)) * (not is_narrow)
+        return self.backend.call("multiply", arrays, results, array_bytes, **settings)
 
 
 def _norms(problem: Problem, operand: Operand, size: Fitted | Spanned) -> Array:

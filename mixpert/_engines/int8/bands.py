@@ -29,7 +29,7 @@ from .stages import stretches
 
 # What a tile may take: this many times the bytes of a, b and c, and this many bytes. The library's limit leaves room
 # for a copy of each.
-_ALLOWANCE = 1.6
+_ALLOWANCE = 1.4
 _FREE_BYTES = 56 << 20
 _CACHE_BYTES = 8 << 20  # where digits are used too few times to be worth a trip to memory
 
