@@ -80,7 +80,7 @@ print(mixpert.matmul(x, x)[0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "sdist", "no compiler", costly_case("editable"), costly_case("git")])
+@pytest.mark.parametrize("route", ["wheel", "no compiler", *map(costly_case, ("sdist", "editable", "git"))])
 def test_an_installed_package_runs_the_main_job(route, tmp_path, monkeypatch):
     pytest.importorskip("build")
     has_compiler = route != "no compiler"

@@ -70,7 +70,7 @@ def _param(*variant, marks=()):
         _param(np.float32, "residues", "xla", "large", marks=COSTLY),
         _param(np.float32, "limbs"),
         _param(np.float64, "residues", marks=slow),
-        _param(np.complex64, "residues", marks=slow),
+        _param(np.complex64, "residues", marks=COSTLY),
         _param(np.float64, "limbs", marks=COSTLY),
         _param(np.complex64, "limbs", marks=COSTLY),
         _param(np.complex128, "residues", marks=COSTLY),
