@@ -17,6 +17,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from .host import call_on_host
 from .jobs import Arguments, MeasureJob, PackJob, RebuildJob, Rounds, each_round, round_constants
 from .layout import Tiled, next_power_of_two, padded_size
+from .mosaic_signs import keeping_signs
 from .tiles import PackTiles
 from .windows import Shape, Window, count_tiles, window_at
 
@@ -49,7 +50,7 @@ def measure(job: MeasureJob, *, interpret: bool) -> list[Array]:
 
     def block(window: Window, arguments: Arguments, *partials: _Memory) -> None:
         place = window.position[job.axis], window.entry, window.span(1 - job.axis)
-        terms = job.terms(*_load(arguments, window, layout))
+        terms = keeping_signs(job.terms, *_load(arguments, window, layout))
         for memory, reduced in zip(partials, job.reduced(terms, job.axis), strict=True):
             memory.store(place, reduced)
 
@@ -71,7 +72,7 @@ def pack(job: PackJob, tiles: PackTiles, *, interpret: bool) -> Tiled:
         rounds = jax.tree.map(lambda memory: memory.ref, rounds, is_leaf=_is_memory)
 
         def write(round_: Array) -> None:
-            for index, plane in enumerate(job.encode(*loaded, *round_constants(rounds, round_))):
+            for index, plane in enumerate(keeping_signs(job.encode, *loaded, *round_constants(rounds, round_))):
                 packed.store((round_ + index, *place), plane)
 
         each_round(rounds, write)
@@ -89,7 +90,7 @@ def rebuild(job: RebuildJob, *, interpret: bool) -> Array:
     tile, layout = (per_thread * _THREADS // columns, columns), _layout(columns, _VECTOR)
 
     def block(window: Window, arguments: Arguments, result: _Memory) -> None:
-        [entries] = job.finish(*_load(arguments, window, layout))
+        [entries] = keeping_signs(job.finish, *_load(arguments, window, layout))
         result.store((window.entry, window.span(0), window.span(1)), entries)
 
     padded = ShapeDtypeStruct((job.arguments.batch, *matrix), job.result.dtype)

@@ -21,6 +21,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from .host import call_on_host
 from .jobs import ProductJob, Rounds, round_constants
 from .layout import Tiled
+from .mosaic_signs import keeping_signs
 from .tiles import ACCUMULATOR_REGISTERS, RESERVED_BYTES, Tiles, divide, tile_position
 
 Ref = Any
@@ -260,7 +261,7 @@ class _Block:
             columns = _span(column_tile * chunks + chunk, width)
             column_data = [spread(ref, columns, 1) for ref in operands.column_data]
             chunk_sums = [x[:, chunk * width : (chunk + 1) * width] for x in sums]
-            values = job.finish(*chunk_sums, *row_data, *column_data, *constants)
+            values = keeping_signs(job.finish, *chunk_sums, *row_data, *column_data, *constants)
             all_rows = _span(matrix * job.grid(share)[0] + row_tile, share.rows)
             for result, value in zip(self.results, values, strict=True):
                 self.store(value, result.at[all_rows, columns], warpgroup)

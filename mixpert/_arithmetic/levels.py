@@ -73,7 +73,6 @@ def rough_log2_below(x: Array) -> Array:
     """Up to 6% low, but with no table, so that a kernel can run it. Zero and subnormals give ZERO."""
     linear = _linear(x)
     smallest = -1022 if x.dtype == jnp.float64 else -126
-    # Mosaic compiles a selection as unsigned if its constant comes first.
     return jnp.where(linear >= smallest * BINADE, linear - 1, ZERO)  # converting an integer may have rounded it up
 
 

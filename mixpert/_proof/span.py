@@ -47,7 +47,6 @@ def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_sub
     least_significand = 1 if keeps_subnormals else 1 << int(jnp.finfo(holder(operand.words[0].dtype)).nmant)
 
     def terms(*arguments: Array) -> Terms:
-        # Mosaic compiles a selection as unsigned if its constant comes first.
         tops, scales = [], []
         for x in map(unpacked, arguments[:-1]):
             counts = x.significand >= least_significand
