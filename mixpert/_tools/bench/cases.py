@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import ShapeDtypeStruct
 from numpy.typing import NDArray
 
 SMALLEST_SIZE = 16
@@ -33,9 +34,11 @@ class Case(NamedTuple):
     dtype: str
 
     @property
-    def operand_shapes(self) -> list[tuple[int, ...]]:
+    def floats(self) -> list[ShapeDtypeStruct]:
         batch, rows, inner, columns = SHAPES[self.shape](self.size)
-        return [(batch, *shape) if batch > 1 else shape for shape in ((rows, inner), (inner, columns))]
+        return [
+            ShapeDtypeStruct((batch, *x) if batch > 1 else x, self.dtype) for x in ((rows, inner), (inner, columns))
+        ]
 
     def operands(self, kind: str, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
         rng = np.random.default_rng(seed)
@@ -46,5 +49,5 @@ class Case(NamedTuple):
                 return (rng.random(shape) - 0.5) * np.exp(_SPREADS[kind] * normal)
             return normal * (rng.random(shape) < _SPARSE_SHARE) if kind == "sparse" else normal
 
-        a, b = (operand(shape).astype(self.dtype) for shape in self.operand_shapes)
+        a, b = (operand(x.shape).astype(self.dtype) for x in self.floats)
         return a, b

@@ -74,7 +74,7 @@ def _bare_int8() -> Method:
     return Method(lambda a, b: jnp.matmul(a, b.mT if k_major else b, preferred_element_type=jnp.int32), operands)
 
 
-def _two_words(x: Array) -> DoubleWord:
+def two_words(x: Array) -> DoubleWord:
     """With a low word that is full, and under half of the high one's last place."""
     return DoubleWord(x, x * (0.45 * unit_roundoff(x.dtype)))
 
@@ -92,7 +92,7 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         "normwise": ours(tol=tol, bound="normwise"),
         "fastest": ours(tol=tol, scheme="fastest"),
         "exact": ours(tol=0),
-        "double-word": Method(WordOptions(backend=backend), lambda a, b: (_two_words(a), _two_words(b))),
+        "double-word": Method(WordOptions(backend=backend), lambda a, b: (two_words(a), two_words(b))),
         BASELINE: _native(lax.Precision.HIGHEST),
         CEILING: _bare_int8(),
     }

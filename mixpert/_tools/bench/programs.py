@@ -1,4 +1,4 @@
-"""A method compiled for a case. mixpert's programs return their outcome too, so `explain` need not compile another."""
+"""A compiled method. mixpert's programs return their outcome too, so `explain` need not compile another."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from jax.flatten_util import ravel_pytree
 
 from ..._api.double_word import DoubleWord
@@ -17,7 +17,6 @@ from ..._jax.primitive import contraction_of, with_dots_replaced
 from ..._options import Options
 from ..._support.stopwatch import timed
 from ..._ways.explanation import Explanation
-from .cases import Case
 from .methods import Method
 
 
@@ -32,13 +31,13 @@ class Program(NamedTuple):
     compile_seconds: float
 
 
-def lower(method: Method, case: Case) -> Callable[[], Program]:
-    """Returns the call that compiles, which can run in a thread beside others. Neither needs the case's arrays."""
+def lower(method: Method, *floats: ShapeDtypeStruct) -> Callable[[], Program]:
+    """Returns the call that compiles, which can run in a thread beside others. Neither needs the arrays."""
     if method.obstacle:
         raise UnavailableError(method.obstacle)
-    product = _Ours(method.product) if isinstance(method.product, Options) else _Peer(method.product)
+    product = WithOutcome(method.product) if isinstance(method.product, Options) else _Peer(method.product)
     with own_settings(), product.refusals():
-        operands = jax.eval_shape(method.operands, *(jax.ShapeDtypeStruct(x, case.dtype) for x in case.operand_shapes))
+        operands = jax.eval_shape(method.operands, *floats)
         lowered, lowering_seconds = timed(lambda: jax.jit(product.multiply).lower(*operands))
 
     def finish() -> Program:
@@ -66,7 +65,7 @@ class _Peer(NamedTuple):
             raise UnavailableError(str(error).splitlines()[0]) from error
 
 
-class _Ours:
+class WithOutcome:
     """What `matmul` runs under `jit`, with the outcome as one more array, since each output costs a launch."""
 
     refusals = contextlib.nullcontext

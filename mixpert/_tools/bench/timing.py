@@ -73,7 +73,7 @@ def compare(
     unavailable: dict[str, str] = {}
     for name, method in methods.items():
         try:
-            programs[name] = lower(method, case)()
+            programs[name] = lower(method, *case.floats)()
         except UnavailableError as error:
             if name in (BASELINE, CEILING):
                 raise

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
         return {"method": self.method, "peer": "the CPU's own" if is_cpu_library else _PEERS[self.method]}
 
     def lower(self) -> Callable[[], Program]:
-        return lower(methods(self.case.dtype, self.backend)[self.method], self.case)
+        return lower(methods(self.case.dtype, self.backend)[self.method], *self.case.floats)
 
 
 def compile_all(journal: Journal, entries: Sequence[Any], tuned: bool) -> None:

@@ -68,7 +68,7 @@ def test_a_narrow_terminal_splits_no_row(capsys, monkeypatch):
 def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
     cold_and_then_warm = itertools.chain([5.0], itertools.repeat(0.003))
     monkeypatch.setattr(stopwatch, "mean_seconds", lambda call: next(cold_and_then_warm))
-    program = lower(methods("float32", None)["highest"], Case("square", 32, "float32"))()
+    program = lower(methods("float32", None)["highest"], *Case("square", 32, "float32").floats)()
     assert warm_up(program, *Case("square", 32, "float32").operands("normal", 0)).calls == 7
 
 
@@ -79,7 +79,7 @@ def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
 def test_the_timed_program_is_matmul_and_explains_itself(name, kind):
     case, method = Case("square", 40, "float32"), methods("float32", None)[name]
     floats = [jax.numpy.asarray(x) for x in case.operands(kind, 0)]
-    entrant = warm_up(lower(method, case)(), *floats)
+    entrant = warm_up(lower(method, *case.floats)(), *floats)
     operands, options = method.operands(*floats), vars(method.product)
     assert entrant.explanation == mixpert.explain(*operands, **options)
     assert (entrant.call()[0] == mixpert.matmul(*operands, **options)).all()
