@@ -1,4 +1,4 @@
-"""The tests, the benchmarks, a profile and the autotuner on a GPU, from a checkout with nothing installed.
+"""The checks, the tests, the benchmarks, a profile and the autotuner on a GPU, from a checkout with nothing installed.
 
     python scripts/try_gpu.py --out results
     python scripts/try_gpu.py --out more --resume results/results.json      # go on, here or on another machine

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from mixpert._engines.backends.tuning import Settings, Tuning
+from mixpert._tools.autotune.checks import CHECKS
 from mixpert._tools.autotune.workloads import CONFIGS
 from mixpert._tools.bench.timing import Timing
 from scripts import try_gpu
@@ -164,10 +165,11 @@ def test_the_plan_goes_by_worth_and_times_one_step_at_a_time():
     stages = plan(REAL, ["mosaic", "pallas"])
     names = [step.name for stage in stages for step in stage]
     squares = [f"bench float32 square {x}" for x in ("8192 xla", "4096 mosaic", "8192 mosaic")]
-    order = ["tests mosaic 1/12", *squares, "bench float64 square 4096 xla", "profile float32 4096", "sweep mosaic"]
+    order = ["checks mosaic 1/12", "tests mosaic 1/12", *squares, "bench float64 square 4096 xla", "sweep mosaic"]
     assert [name for name in names if name in order] == order
     assert len(set(names)) == len(names)
-    assert {x.name.split()[0] for stage in stages if len(stage) > 1 for x in stage} == {"tests", "compile"}
+    assert {x.name.split()[0] for stage in stages if len(stage) > 1 for x in stage} == {"checks", "tests", "compile"}
+    assert sorted(x for step in stages[0] for x in step.arguments.get("checks", ())) == sorted(CHECKS)
     [alone] = (x for stage in stages for x in stage if x.name == squares[0])
     assert {entry.backend for entry in alone.arguments["entries"]} == {"xla", None}
 
@@ -176,7 +178,7 @@ def test_a_chosen_step_keeps_its_compilations():
     stages, name = plan(REAL, ["mosaic"]), "bench float64 square 8192 mosaic"
     chosen = [step.name for stage in narrowed(stages, [name]) for step in stage]
     assert chosen == [f"compile for {name}", "compile xla and the peers for squares", name]
-    with pytest.raises(ValueError, match="The steps are: tests mosaic"):
+    with pytest.raises(ValueError, match="The steps are: checks mosaic"):
         narrowed(stages, ["mosiac"])
 
 
@@ -188,13 +190,19 @@ def test_the_second_ratio_is_over_the_faster_preset():
     assert figures(timings[:1], labels)[0]["speedup_over_tf32x3_and_bf16x6"] is None
 
 
-def test_the_tuning_follows_the_trials_so_far():
+def test_the_tuning_follows_the_trials_and_the_checks_so_far():
     trial = {"outcome": "matches", "backend": "mosaic", "settings": Settings().to_json(), "seconds": 1.0}
     items = {"xla": {"outcome": "done", "seconds": dict.fromkeys(map(str, CONFIGS), 2.0), "rates": [1e-9] * 5}}
     items |= {"a": {"outcome": "hung"}} | {str(sums): trial | {"sums": sums} for sums in CONFIGS}
-    assert Tuning.from_json(tuning_of({"sweep mosaic": {"items": items}})).default == "mosaic"
+    checked = {str(check): {"outcome": "matches", "backend": "mosaic"} for check in CHECKS}
+
+    def tuning(checked):
+        return Tuning.from_json(tuning_of({"checks mosaic 1/1": {"items": checked}, "sweep mosaic": {"items": items}}))
+
+    assert tuning(checked).default == "mosaic"
+    assert tuning(checked | {str(CHECKS[0]): {"outcome": "crashed"}}).kernels == {}
     items["b"] = trial | {"sums": 1, "outcome": "differs", "seconds": None}
-    assert Tuning.from_json(tuning_of({"sweep mosaic": {"items": items}})).kernels == {}
+    assert tuning(checked).kernels == {}
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mixpert._tools.autotune.checks import CHECKS, Check
 from mixpert._tools.bench.cases import Case
 
 from .jobs.bench import Entry
@@ -16,6 +17,7 @@ class Scale(NamedTuple):
     sizes: tuple[int, ...]
     shapes: tuple[str, ...]
     apps: dict[str, int | None]  # with their sizes
+    checks: tuple[Check, ...]
     tests: tuple[str, ...]  # how pytest selects them
     shards: int  # fixed, so that a step means the same on another machine
     turns: int
@@ -28,6 +30,7 @@ REAL = Scale(
     sizes=(4096, 8192),
     shapes=("tall", "deep", "batched"),
     apps=dict.fromkeys(("solve", "knn", "cholesky", "similarity", "kmeans", "lstsq")),
+    checks=CHECKS,
     tests=("-m", "gpu"),
     shards=12,
     turns=7,
@@ -39,6 +42,7 @@ REHEARSAL = Scale(
     sizes=(136,),  # much smaller, and xla takes the direct way, whose bits are not those of a kernel's INT8
     shapes=("tall",),
     apps={"similarity": 64},
+    checks=CHECKS[:1],
     tests=("-m", "not gpu and not slow", "-k", "test_each_plane or test_each_group"),
     shards=1,
     turns=2,
@@ -63,14 +67,14 @@ def plan(scale: Scale, kernels: Sequence[str]) -> list[Stage]:
     tuned = [_comparison(scale, case, backend, tuned=True) for backend in lead for case in singles]
     apps = [_step(f"app {name}", "apps:measure", name=name, size=size) for name, size in scale.apps.items()]
     return [
-        [*_tests(scale, lead), *_kernel_compilations(squares)],
+        [*_checks(scale, lead), *_tests(scale, lead), *_kernel_compilations(squares)],
         [_plain_compilation("squares", squares)],
         *_in_turn(squares),
         *_in_turn(profiles),
         *_sweeps(scale, lead),
         _kernel_compilations(tuned),
         *_in_turn(tuned),
-        _tests(scale, ["xla", *others]),
+        [*_checks(scale, others), *_tests(scale, ["xla", *others])],
         *_sweeps(scale, others),
         _kernel_compilations(comparisons(shapes)),
         [_plain_compilation("shapes", comparisons(shapes))],
@@ -97,6 +101,15 @@ def _step(name: str, job: str, /, *compiles_for: Step, **arguments: Any) -> Step
 
 def _in_turn(steps: Sequence[Step]) -> list[Stage]:
     return [[step] for step in steps]
+
+
+def _checks(scale: Scale, backends: Sequence[str]) -> Stage:
+    shards = scale.shards
+    return [
+        _step(f"checks {name} {i + 1}/{shards}", "checks:run", backend=name, checks=scale.checks[i::shards])
+        for name in backends
+        for i in range(shards)
+    ]
 
 
 def _tests(scale: Scale, backends: Sequence[str]) -> Stage:

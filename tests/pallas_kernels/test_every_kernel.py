@@ -141,7 +141,7 @@ def test_a_check_runs_the_kernels_that_it_holds_and_gets_the_bits_of_xla(check):
         return stages[type(job)](backend, job)
 
     with intercepting_jobs(run):
-        assert checks.digests(check, "pallas") == checks.digests(check, "xla")
+        assert checks.digests_of(check, "pallas") == checks.digests_of(check, "xla")
     assert held
     assert held <= ran
 

@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ..._folders import FOLDERS
+from ..._folders import FOLDERS, PACKAGE
 from ..._support.atomic import replacing
 from ...pallas_kernels.tiles import PackTiles, Tiles
 from .catalog import KERNEL_NAMES
@@ -123,11 +123,12 @@ def _key(device_kind: str) -> dict[str, object]:
 
 @functools.cache
 def _versions() -> dict[str, str | None]:
-    """The kernels count by their source, since a match with `xla` says nothing of a kernel that has changed since."""
+    """The kernels count by their source and their formulas', since a match with `xla` says nothing of other code."""
 
     def version(package: str) -> str | None:
         return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
-    sources = sorted(FOLDERS["pallas_kernels"].glob("*.py"))
+    folders = FOLDERS["pallas_kernels"], *(PACKAGE / name for name in ("_arithmetic", "_engines", "_proof"))
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     kernels = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     return {"kernels": kernels, **{package: version(package) for package in _PACKAGES}}

@@ -1,1 +1,1 @@
-"""Checks the kernels against `xla` on this device, times their settings, and measures the device's rates."""
+"""Times the kernels' settings on this device, checks every kernel against `xla`, and measures the device's rates."""

@@ -68,7 +68,7 @@ CHECKS = (
 )
 
 
-def digests(check: Check, backend: BackendName) -> dict[str, str]:
+def digests_of(check: Check, backend: BackendName) -> dict[str, str]:
     """For each input, a hash of the result and of what was proven. x64 must be on."""
     program, found = lower(check.method(backend), *check.floats)(), {}
     for name, floats in inputs(check.dtype):

@@ -1,28 +1,26 @@
 """Runs the workers one after another, and decides from their records."""
 
 import dataclasses
-import json
 import os
-import subprocess
-import sys
-import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
 from ..._engines.backends import tuning
 from ..._engines.backends.tuning import Rates, Settings, Tuning
-from ..._folders import PACKAGE
 from ...pallas_kernels.tiles import PackTiles
+from .checks import CHECKS, Check, differences
+from .process import WorkerError, records
 from .workloads import CONFIGS, MAIN
-
-RECORD_MARK = "mixpert-record "  # compilers and interpreters print too
 
 # A worker that says nothing for this long is taken to hang. The reference compiles everything before it speaks.
 _SILENT_KERNEL_SECONDS = 60
+_SILENT_CHECK_SECONDS = 300
 _SILENT_REFERENCE_SECONDS = 600
+
+_MOST_CHECKING_WORKERS = 8  # each takes about 0.6 GB of the GPU for its CUDA context
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,49 +33,44 @@ class Trial:
     detail: str = ""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Sweep:
     device: str
     size: int
     xla_seconds: dict[int, float]
     skipped: dict[str, str]
     tuning: Tuning
-    trials: list[Trial] = dataclasses.field(default_factory=list)
-    cache: Path | None = None
-
-
-class WorkerError(OSError):
-    """A worker crashed or hung."""
+    trials: list[Trial]
+    faults: dict[str, str]  # for each back end that reached the checks: the first that it failed, or ""
+    cache: Path | None
 
 
 def autotune(
-    names: Sequence[str], seconds: float, size: int | None, repeats: int, interpret: bool, tell: Callable[[Trial], None]
+    names: Sequence[str],
+    seconds: float,
+    size: int | None,
+    repeats: int,
+    interpret: bool,
+    tell: Callable[[Trial | str], None],
 ) -> Sweep:
-    """The defaults of each back end are always tried. Other settings are tried while `seconds` last."""
+    """The defaults of each back end are always tried, and other settings while `seconds` last. The checks follow."""
     end = time.time() + seconds
-    [xla] = _records({"size": size, "interpret": interpret}, _SILENT_REFERENCE_SECONDS)
+    [xla] = records({"size": size, "interpret": interpret}, _SILENT_REFERENCE_SECONDS)
     skipped = {name: xla["obstacles"][name] for name in names if xla["obstacles"][name]}
-    xla_seconds = {int(sums): x for sums, x in xla["seconds"].items()}
-    sweep = Sweep(xla["device"], xla["size"], xla_seconds, skipped, Tuning("xla", {}, Rates(*xla["rates"])))
-    waiting = [name for name in names if name not in skipped]
-    # Times from an interpreter say nothing of the device.
-    is_kept = xla["is_gpu"] or not interpret
+    xla_seconds, rates = {int(sums): x for sums, x in xla["seconds"].items()}, Rates(*xla["rates"])
+    waiting, trials = [name for name in names if name not in skipped], []
     for index, name in enumerate(waiting):
         deadline = time.time() + (end - time.time()) / (len(waiting) - index)
-        request = {
-            "name": name,
-            "size": sweep.size,
-            "repeats": repeats,
-            "deadline": deadline,
-            "digests": xla["digests"],
-        }
-        for trial in _trials(request):
-            sweep.trials.append(trial)
+        request = {"size": xla["size"], "repeats": repeats, "deadline": deadline, "digests": xla["digests"]}
+        for trial in _trials({"name": name, **request}):
+            trials.append(trial)
             tell(trial)
-        sweep.tuning = decide(sweep.trials, xla_seconds, sweep.tuning.rates)
-    if is_kept:
-        sweep.cache = tuning.save(sweep.device, sweep.tuning)
-    return sweep
+
+    is_kept = xla["is_gpu"] or not interpret  # an interpreter says nothing of the device
+    faults = _faults(decide(trials, xla_seconds, rates, waiting), CHECKS if is_kept else CHECKS[:1], tell)
+    decided = decide(trials, xla_seconds, rates, [name for name, fault in faults.items() if not fault])
+    cache = tuning.save(xla["device"], decided) if is_kept else None
+    return Sweep(xla["device"], xla["size"], xla_seconds, skipped, decided, trials, faults, cache)
 
 
 def best_trials(trials: Sequence[Trial]) -> dict[str, dict[int, Trial]]:
@@ -90,9 +83,9 @@ def best_trials(trials: Sequence[Trial]) -> dict[str, dict[int, Trial]]:
     return {name: found for name, found in best.items() if name not in differing and set(found) == set(CONFIGS)}
 
 
-def decide(trials: Sequence[Trial], xla_seconds: Mapping[int, float], rates: Rates) -> Tuning:
-    """The default is the quickest at the main workload among the back ends that beat xla there and in total."""
-    best = best_trials(trials)
+def decide(trials: Sequence[Trial], xla_seconds: Mapping[int, float], rates: Rates, names: Collection[str]) -> Tuning:
+    """The default is the quickest at the main workload among those of `names` that beat xla there and in total."""
+    best = best_trials([trial for trial in trials if trial.backend in names])
     main_seconds = {"xla": xla_seconds[MAIN]}
     kernels = {}
     for name, found in best.items():
@@ -109,7 +102,7 @@ def decide(trials: Sequence[Trial], xla_seconds: Mapping[int, float], rates: Rat
 def _trials(request: dict[str, Any]) -> Iterator[Trial]:
     trial = Trial(request["name"], MAIN, Settings(), "running")
     try:
-        for record in _records(request, _SILENT_KERNEL_SECONDS):
+        for record in records(request, _SILENT_KERNEL_SECONDS):
             trial = Trial(**{**record, "settings": Settings.from_json(record["settings"])})
             if trial.outcome != "running":
                 yield trial
@@ -117,40 +110,25 @@ def _trials(request: dict[str, Any]) -> Iterator[Trial]:
         yield dataclasses.replace(trial, outcome="failed", seconds=float("inf"), detail=str(error))
 
 
-def _worker_command() -> list[str]:
-    return [sys.executable, "-m", f"{__package__}.worker"]
+def _faults(decided: Tuning, checks: Sequence[Check], tell: Callable[[str], None]) -> dict[str, str]:
+    """Run the checks on each back end of `decided`, with the settings that it would get."""
+    workers = min(os.cpu_count() or 1, _MOST_CHECKING_WORKERS, len(checks))
 
+    def digests(name: str) -> dict[Check, dict[str, str]]:
+        def share(index: int) -> list[dict[str, Any]]:
+            request = {"name": name, "stored": decided.to_json(), "checks": checks[index::workers]}
+            return list(records(request, _SILENT_CHECK_SECONDS))
 
-def _records(request: dict[str, Any], patience: float) -> Iterator[dict[str, Any]]:
-    # The worker must find this copy of the package, installed or not.
-    paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    command = [*_worker_command(), json.dumps(request)]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment) as worker,
-    ):
-        assert worker.stdout is not None
+        tell(f"Checking every kernel: {len(checks)} products on {name}")
+        with ThreadPoolExecutor(workers) as pool:
+            return {Check(*x["check"]): x["digests"] for found in pool.map(share, range(workers)) for x in found}
+
+    def fault(name: str) -> str:
         try:
-            while line := _read_line(worker, worker.stdout.readline, patience):
-                if line.startswith(RECORD_MARK):
-                    yield json.loads(line.removeprefix(RECORD_MARK))
-            if status := worker.wait(patience):
-                errors.seek(0)
-                last_words = errors.read().strip().rpartition("\n")[2][:300]
-                raise WorkerError(f"The process that runs the products ended with status {status}. {last_words}")
-        finally:
-            worker.kill()
+            found = digests(name)
+        except WorkerError as error:
+            return str(error)
+        return next((f"{x}: {text}" for x in checks if (text := differences(found[x], expected[x]))), "")
 
-
-def _read_line(worker: subprocess.Popen[str], read: Callable[[], str], patience: float) -> str:
-    watchdog = threading.Timer(patience, worker.kill)
-    start = time.monotonic()
-    watchdog.start()
-    try:
-        line = read()
-    finally:
-        watchdog.cancel()
-    if not line and time.monotonic() - start >= patience:
-        raise WorkerError(f"The process that runs the products was stopped after {patience} s of silence.")
-    return line
+    expected = digests("xla") if decided.kernels else {}
+    return {name: fault(name) for name in decided.kernels}

@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..._engines.backends import tuning
 from ..._engines.backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
 from ..._engines.backends.tuning import Settings
 from ..._engines.backends.xla import XlaBackend
 from ..._jax.lowering import own_settings
+from ..._options import BackendName
 from ...pallas_kernels.cards import target_card
-from .sweep import RECORD_MARK
+from .checks import Check, digests_of
+from .process import RECORD_MARK
 from .timing import measure_rates, seconds_per_call
 from .workloads import CONFIGS, candidates, operands, workload
 
@@ -126,10 +130,20 @@ def _sweep(name: str, size: int, repeats: int, deadline: float, digests: dict[st
         report(outcome="matches", seconds=seconds)
 
 
+def _check(name: BackendName, stored: dict[str, Any], checks: list[list[str]]) -> None:
+    """Products find their settings in the cache, so this process gets one of its own."""
+    with tempfile.TemporaryDirectory() as os.environ["MIXPERT_CACHE_DIR"]:
+        tuning.save(jax.local_devices()[0].device_kind, tuning.Tuning.from_json(stored))
+        for check in checks:
+            _report(check=check, digests=digests_of(Check(*check), name))
+
+
 if __name__ == "__main__":
     request = json.loads(sys.argv[1])
     with own_settings():
-        if "name" in request:
+        if "checks" in request:
+            _check(**request)
+        elif "name" in request:
             _sweep(**request)
         else:
             _report(**reference(**request))

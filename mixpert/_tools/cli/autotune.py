@@ -33,10 +33,10 @@ def run(args: argparse.Namespace) -> int:
     start = time.monotonic()
     with warnings.catch_warnings(record=True) as caught, shown_progress() as progress:
 
-        def tell(trial: Trial) -> None:
+        def tell(news: Trial | str) -> None:
             """With the settings, so that a log keeps what an interrupted run found."""
             spent = min(1, (time.monotonic() - start) / max(args.seconds, 1))
-            progress(f"{_described(trial)} {trial.settings.to_json()}", spent)
+            progress(news if isinstance(news, str) else f"{_described(news)} {news.settings.to_json()}", spent)
 
         progress("Timing xla, the reference", 0)
         sweep = autotune(names, args.seconds, args.size, args.repeats, args.interpret, tell)
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         print_json({**vars(sweep), "tuning": sweep.tuning.to_json(), "trials": trials})
     else:
         print_fields(_fields(sweep, names))
-    return FAILED if any(trial.outcome == "differs" for trial in sweep.trials) else 0
+    return FAILED if any(trial.outcome == "differs" for trial in sweep.trials) or any(sweep.faults.values()) else 0
 
 
 def _described(trial: Trial) -> str:
@@ -64,11 +64,13 @@ def _fields(sweep: Sweep, names: list[str]) -> dict[str, object]:
         if name not in best:
             faults = [trial for trial in sweep.trials if trial.backend == name and trial.outcome != "matches"]
             return f"not usable: {_described(faults[-1])}"
+        if sweep.faults[name]:
+            return f"not usable: {printable(sweep.faults[name])}"
         ratios = (
             f"{sweep.xla_seconds[sums] / trial.seconds:.2f} for {CONFIGS[sums]}"
             for sums, trial in sorted(best[name].items())
         )
-        return f"same bits as xla; speed over xla: {'; '.join(ratios)}"
+        return f"same bits as xla from every kernel; speed over xla: {'; '.join(ratios)}"
 
     rates = sweep.tuning.rates
     products = (f"{name} {2e-9 / getattr(rates, name):,.0f}" for name in ("int8", "float32", "float64"))

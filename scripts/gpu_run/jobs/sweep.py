@@ -1,5 +1,6 @@
 """The trials of `mixpert autotune`, with an item for each, and the tuning that they decide."""
 
+import collections
 import dataclasses
 import itertools
 import json
@@ -13,6 +14,7 @@ from mixpert._engines.backends.kernels import KernelBackend
 from mixpert._engines.backends.tuning import Rates, Settings
 from mixpert._jax.lowering import own_settings
 from mixpert._tools.autotune import worker
+from mixpert._tools.autotune.checks import CHECKS
 from mixpert._tools.autotune.sweep import Trial, decide
 from mixpert._tools.autotune.workloads import candidates
 from mixpert.pallas_kernels.cards import target_card
@@ -45,12 +47,16 @@ def try_each(journal: Journal, name: str, size: int, most_trials: int | None, re
 
 
 def tuning_of(steps: Mapping[str, Any]) -> dict[str, Any] | None:
-    """As `Tuning.from_json` takes it, from the trials so far."""
+    """As `Tuning.from_json` takes it, from the trials so far of the back ends that have passed every check."""
     sweeps = [step["items"] for name, step in steps.items() if name.startswith("sweep ") and step["items"]]
     if not sweeps:
         return None
     xla, trials = sweeps[0][_REFERENCE], [trial for items in sweeps for trial in _trials(items)]
-    return decide(trials, {int(sums): x for sums, x in xla["seconds"].items()}, Rates(*xla["rates"])).to_json()
+    checked = (x for name, step in steps.items() if name.startswith("checks ") for x in step["items"].values())
+    passed = collections.Counter(x["backend"] for x in checked if x["outcome"] == "matches")
+    verified = [name for name, count in passed.items() if count == len(CHECKS)]
+    seconds = {int(sums): x for sums, x in xla["seconds"].items()}
+    return decide(trials, seconds, Rates(*xla["rates"]), verified).to_json()
 
 
 def use_tuning(journal: Journal) -> Any:

@@ -11,7 +11,8 @@ from mixpert._engines.backends.mosaic import MosaicBackend
 from mixpert._engines.backends.pallas import PallasBackend
 from mixpert._engines.backends.tuning import Rates, Settings
 from mixpert._jax.lowering import own_settings
-from mixpert._tools.autotune import sweep, worker
+from mixpert._tools.autotune import process, sweep, worker
+from mixpert._tools.autotune.checks import CHECKS
 from mixpert._tools.autotune.sweep import Trial, decide
 from mixpert._tools.autotune.workloads import CONFIGS, candidates
 from mixpert._tools.cli import main
@@ -24,10 +25,17 @@ XLA_SECONDS = dict.fromkeys(CONFIGS, 10.0)
 FAKE_WORKER = f"""
 import json, os, sys, time
 request = json.loads(sys.argv[1])
-def report(**record): print("noise\\n{sweep.RECORD_MARK}" + json.dumps(record), flush=True)
+def report(**record): print("noise\\n{process.RECORD_MARK}" + json.dumps(record), flush=True)
 if "name" not in request:
     report(device="Card", is_gpu=True, size=8, obstacles=dict.fromkeys(["mosaic", "pallas", "triton"]),
            rates={list(RATES)}, seconds={XLA_SECONDS}, digests={{}})
+    sys.exit()
+if "checks" in request:
+    for check in request["checks"]:
+        fault = os.environ.get("FAULT") if request["name"] != "xla" and check == {list(CHECKS[-1])} else None
+        report(check=check, digests=dict(normal="a", sparse="b" if fault == "bits" else "a"))
+        if fault == "crash":
+            sys.exit("Illegal address")
     sys.exit()
 trial = dict(backend=request["name"], settings={Settings().to_json()})
 for sums in {list(CONFIGS)}:
@@ -63,7 +71,7 @@ def matching(name, seconds):
     ids=["quickest", "tie", "slower-in-total", "incomplete", "differs-once"],
 )
 def test_a_default_has_matched_xla_and_beaten_it(trials, default, kept):
-    decided = decide(trials, XLA_SECONDS, RATES)
+    decided = decide(trials, XLA_SECONDS, RATES, ["mosaic", "pallas"])
     assert (decided.default, set(decided.kernels)) == (default, kept)
 
 
@@ -73,7 +81,8 @@ def test_the_best_packing_and_the_best_tiles_are_both_kept():
         Trial("pallas", 1, Settings(pack), "matches", 8),
         Trial("pallas", 1, Settings(tuned_tiles=tiles), "matches", 7),
     ]
-    assert decide(matching("pallas", [9] * 4) + better, XLA_SECONDS, RATES).kernels["pallas"] == Settings(pack, tiles)
+    decided = decide(matching("pallas", [9] * 4) + better, XLA_SECONDS, RATES, ["pallas"])
+    assert decided.kernels["pallas"] == Settings(pack, tiles)
 
 
 @pytest.mark.parametrize("backend", [MosaicBackend(), PallasBackend()], ids=["mosaic", "pallas"])
@@ -89,7 +98,7 @@ def test_the_sweep_starts_with_the_defaults_and_tries_what_each_back_end_has(bac
 
 
 def test_the_command_survives_a_hang_a_crash_and_wrong_bits(monkeypatch, capsys):
-    monkeypatch.setattr(sweep, "_worker_command", lambda: [sys.executable, "-c", FAKE_WORKER])
+    monkeypatch.setattr(process, "_worker_command", lambda: [sys.executable, "-c", FAKE_WORKER])
     monkeypatch.setattr(sweep, "_SILENT_KERNEL_SECONDS", 2)
     assert main(["autotune"]) == 1
     lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
@@ -99,11 +108,20 @@ def test_the_command_survives_a_hang_a_crash_and_wrong_bits(monkeypatch, capsys)
     assert tuning.load("Card") == tuning.Tuning("pallas", {"pallas": Settings()}, RATES)
 
 
+@pytest.mark.parametrize(("fault", "message"), [("bits", "not those of xla on sparse"), ("crash", "Illegal address")])
+def test_the_quickest_back_end_is_left_out_if_one_check_fails(monkeypatch, capsys, fault, message):
+    monkeypatch.setattr(process, "_worker_command", lambda: [sys.executable, "-c", FAKE_WORKER])
+    monkeypatch.setenv("FAULT", fault)
+    assert main(["autotune", "--backend=pallas"]) == 1
+    assert message in capsys.readouterr().out
+    assert tuning.load("Card") == tuning.Tuning("xla", {}, RATES)
+
+
 @pytest.mark.slow
 def test_the_worker_notices_other_bits(capsys):
     with own_settings():
         worker._sweep("pallas", size=8, repeats=1, deadline=0, digests={"1": ["not this", "nor this"]})
-    assert json.loads(capsys.readouterr().out.split(sweep.RECORD_MARK)[-1])["outcome"] == "differs"
+    assert json.loads(capsys.readouterr().out.split(process.RECORD_MARK)[-1])["outcome"] == "differs"
 
 
 @pytest.mark.slow
@@ -111,7 +129,9 @@ def test_the_worker_notices_other_bits(capsys):
 def test_a_rehearsal_checks_real_kernels_and_saves_nothing(capsys, tmp_path):
     arguments = ["--interpret", "--backend=pallas", "--size=16", "--repeats=2", "--seconds=0", "--json"]
     assert main(["autotune", *arguments]) == 0
-    assert [trial["outcome"] for trial in json.loads(capsys.readouterr().out)["trials"]] == ["matches"] * len(CONFIGS)
+    found = json.loads(capsys.readouterr().out)
+    assert [trial["outcome"] for trial in found["trials"]] == ["matches"] * len(CONFIGS)
+    assert found["faults"] == {"pallas": ""}
     assert (tmp_path / "cache").exists() == (choice.target_card() is not None)
 
 
