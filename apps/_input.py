@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
@@ -30,10 +30,15 @@ def dense(x: Any) -> Array | NDArray[Any]:
     return jnp.asarray(x) if given.dtype.kind in "OSUMm" else given  # JAX converts or refuses what is no NumPy number
 
 
+def widened(x: Array, dtype: DTypeLike) -> Array:
+    # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with this one.
+    return jnp.asarray(x if x.dtype == dtype else lax.optimization_barrier(x)).astype(dtype)
+
+
 def rounded(x: Array | NDArray[Any], dtype: DTypeLike, stacklevel: int) -> Array:
     """`x` in `dtype`. `stacklevel` counts from the caller."""
     if isinstance(x, jax.core.Tracer) or x.dtype == dtype or (isinstance(x, Array) and np.can_cast(x.dtype, dtype)):
-        return jnp.asarray(x).astype(dtype)
+        return widened(jnp.asarray(x), dtype)
     given = np.asarray(x)
     with np.errstate(over="ignore", invalid="ignore"):
         kept = given.astype(dtype)

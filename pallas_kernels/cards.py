@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.backend import get_default_device
 
 
 class Card(NamedTuple):
@@ -49,18 +50,23 @@ _CAPABILITIES = {
 }
 
 
-def target_card() -> Card | None:
-    """The NVIDIA GPU that JAX compiles for: the kind that the mesh names if there is one, else the default device.
+def target_card(device: Any = None) -> Card | None:
+    """The NVIDIA GPU that a real or abstract `device` is. By default that is the mesh's, or else the default device.
 
     None stands for any other device, and for an absent card whose name says nothing.
     """
-    abstract, devices = jax.sharding.get_abstract_mesh().abstract_device, jax.local_devices()
-    if abstract is None or abstract.platform not in ("gpu", "cuda"):
-        return _card_of(devices[0])
-    if present := [device for device in devices if device.device_kind == abstract.device_kind]:
+    device = device or gpu_of(jax.sharding.get_abstract_mesh()) or get_default_device()
+    if not isinstance(device, jax.sharding.AbstractDevice):
+        return _card_of(device)
+    if present := [x for x in jax.local_devices() if x.device_kind == device.device_kind]:
         return _card_of(present[0])
-    known = (x for names, x in _CAPABILITIES.items() if re.search(rf"\b({names})\b", abstract.device_kind))
-    return next((Card(abstract.device_kind, capability, abstract.num_cores or 1) for capability in known), None)
+    known = (x for names, x in _CAPABILITIES.items() if re.search(rf"\b({names})\b", device.device_kind))
+    return next((Card(device.device_kind, capability, device.num_cores or 1) for capability in known), None)
+
+
+def gpu_of(mesh: jax.sharding.AbstractMesh) -> jax.sharding.AbstractDevice | None:
+    device: jax.sharding.AbstractDevice | None = mesh.abstract_device
+    return device if device is not None and device.platform in ("gpu", "cuda") else None
 
 
 def _card_of(device: Any) -> Card | None:

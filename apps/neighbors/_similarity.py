@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 import mixpert
 
-from .._input import dense
+from .._input import dense, widened
 from .._products import Backend, Config, Product, Products, Scheme
 from .._scaling import ZERO, exponents
 from ._arguments import vectors
@@ -129,10 +129,10 @@ def _multiply(a: Array, b: Array, plan: _Plan, ranges: tuple[tuple[int, int], ..
     with jax.enable_x64(True):
         exact = jnp.bool(True)
         for x, (low, high) in zip((a, b), ranges, strict=True):
-            wide = x.astype(jnp.float64)
+            wide = widened(x, jnp.float64)
             exact &= ((wide >= low) & (wide <= high) & (wide == jnp.round(wide))).all()
             if jnp.issubdtype(x.dtype, jnp.floating):  # a subnormal number would pass for zero
-                sizes = exponents(x.astype(jnp.float32) if x.dtype.itemsize < 4 else x)
+                sizes = exponents(widened(x, jnp.float32) if x.dtype.itemsize < 4 else x)
                 exact &= ((sizes == ZERO) | (sizes >= 0)).all()
         p, q = plan.offsets
         a, b = a.astype(jnp.int64) - p, b.astype(jnp.int64) - q

@@ -8,12 +8,13 @@ from typing import Any, NoReturn, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray
 
 from .._arithmetic import words
-from .._arithmetic.words import Words
+from .._arithmetic.words import Words, as_rounded
+from .._jax.ieee import needing_ieee
 
 _WORD_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -137,7 +138,7 @@ class DoubleWord:
         return DoubleWord(*_multiply(*_both_words(self, other)))
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
-        x, y = (words.normalized(*own) for own in _both_words(self, other))
+        x, y = (words.normalized(*_needing_ieee(lax.stop_gradient(own))) for own in _both_words(self, other))
         return jnp.asarray((x[0] == y[0]) & (x[1] == y[1]))
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
@@ -191,7 +192,11 @@ def own_words(*operands: Any) -> list[tuple[Array, ...]]:
             both = (DoubleWord.from_longdouble if is_numpys else DoubleWord.from_fractions)(x, dtype)
             return (both.high, both.low) if both.low.any() else (both.high,)
 
-    return [tuple(jnp.asarray(word, dtype) for word in converted(x)) for x in operands]
+    def in_type(word: Any) -> Array:
+        word = word if _is_on_host(word) else jnp.asarray(word)
+        return jnp.asarray(as_rounded(word) if isinstance(word, Array) and word.dtype != dtype else word, dtype)
+
+    return [tuple(map(in_type, converted(x))) for x in operands]
 
 
 def _is_on_host(x: Any) -> bool:
@@ -202,11 +207,15 @@ def _both_words(*operands: Any) -> list[Words]:
     return [(x[0], x[1] if len(x) == 2 else jnp.zeros((), x[0].dtype)) for x in own_words(*operands)]
 
 
+def _needing_ieee(x: Words) -> Words:
+    return needing_ieee(x[0]), x[1]
+
+
 def _with_derivative(
     exact: Callable[[Words, Words], Words], tangent: Callable[[Array, Array, Array, Array], Array]
 ) -> Callable[[Words, Words], Words]:
     """`tangent(x, y, dx, dy)` works on single words. It all goes to the high word."""
-    function = jax.custom_jvp(exact)
+    function = jax.custom_jvp(lambda x, y: exact(_needing_ieee(x), y))
 
     @function.defjvp
     def _(primals: tuple[Words, Words], tangents: tuple[Words, Words]) -> tuple[Words, Words]:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from .._arithmetic.words import as_rounded
 from .._engines import choice
 from .._engines.backends.interface import Backend
 from .._engines.backends.xla import XlaBackend
@@ -21,11 +22,11 @@ from .._engines.problem import Problem
 from .._engines.schemes import Config
 from .._errors import check_choice
 from .._jax.late_call import late_call
-from .._jax.lowering import own_settings, platform_of
+from .._jax.lowering import device_of, own_settings, platform_of
 from .._jax.sharding import devices_of, packed_in_place
 from .._options import BackendName, BoundName, Options, SchemeName
 from .._proof.configs import choose_configs, normwise_error
-from .._ways.choice import is_long, takes_exact_way
+from .._ways.choice import check_platform, is_long, takes_exact_way
 from .._ways.packing import Packing, make_packing
 from .double_word import DoubleWord, refusal
 
@@ -98,7 +99,7 @@ def _problem(values: Array, side: Side) -> Problem:
 
 @functools.partial(jax.jit, static_argnames=("side", "config", "backend", "balanced"))
 def _compiled_packing(values: Array, side: Side, config: Config, backend: Backend, balanced: bool) -> Packing:
-    problem = _problem(values, side)
+    problem, values = _problem(values, side), as_rounded(values)
     shape = (problem.rows, problem.inner) if side == "left" else (problem.inner, problem.columns)
 
     def pack(values: Array, backend: Backend = backend) -> Packing:
@@ -120,14 +121,15 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
 
 
 def _packing(values: Array, side: Side, options: Options) -> Packing | None:
-    problem = _problem(values, side)
+    problem, platform = _problem(values, side), platform_of(values)
+    check_platform(problem, platform)
     if takes_exact_way(problem, options):
         return None
     if options.needs_proof and options.config is None and options.scheme != "limbs":
         options = replace(options, scheme="residues")  # which allow for heavy tails in the other operand
     config, _ = choose_configs(problem, options)
     backend = choice.resolve(
-        options.backend, platform_of(values), devices_of(values), is_long=is_long(problem, options)
+        options.backend, platform, devices_of(values), is_long=is_long(problem, options), device=device_of(values)
     )
     if problem.is_empty or config is None or problem.inner > recipe_for(problem, Fitted([config])).longest_inner:
         return None

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from .._arithmetic.words import as_rounded
 from .._engines.schemes import Config
 from .._jax.contraction import DimensionNumbers
 from .._jax.primitive import emulated, emulated_matmul
@@ -136,6 +137,8 @@ def einsum(
         )
 
     def native(*arrays: Array) -> Array:
+        if preferred_element_type is not None or len({x.dtype for x in arrays}) > 1:
+            arrays = tuple(map(as_rounded, arrays))  # JAX widens an operand before it sums over an axis of its own
         traced = dict(zip(places, arrays, strict=True))
         own = [traced.get(index, x) for index, x in enumerate(arguments)]
         einsum = functools.partial(

@@ -6,11 +6,18 @@ The bounds are those of Joldes, Muller and Popescu (ACM TOMS 44, 2017), for thei
 from typing import TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .floats import integer_type
 
 Words: TypeAlias = tuple[Array, Array]
+
+
+def as_rounded(values: Array) -> Array:
+    """The same values, fit to be widened. XLA on a GPU drops a narrowing cast together with a widening one after it."""
+    kept: Array = lax.optimization_barrier(values)
+    return kept
 
 
 def two_sum(x: Array, y: Array) -> Words:
@@ -24,7 +31,8 @@ def normalized(high: Array, low: Array) -> Words:
     """The same value, with the low word within half of the high one's last place. It is zero beside Inf or NaN."""
     # XLA would cancel a constant word against itself, or fuse a product into one use of a word and not another.
     # In jax 0.10 the barrier stops only the first, and the selection is for the second.
-    high, low = two_sum(*(jnp.where(x != x, jnp.nan, x) for x in lax.optimization_barrier((high, low))))
+    nan = np.array(np.nan, high.dtype)  # Python's would put a float64 in the program
+    high, low = two_sum(*(jnp.where(x != x, nan, x) for x in lax.optimization_barrier((high, low))))
     return high, jnp.where(lax.is_finite(low), low, 0)
 
 

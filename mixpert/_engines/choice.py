@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import logging
 import os
+from typing import Any
 
 import jax
-import numpy as np
 
 from ..pallas_kernels.cards import Card, target_card
 from .backends import tuning
@@ -26,12 +26,9 @@ EXPORTED_CPU = "exported cpu"
 VERIFIED: dict[str, Tuning] = {}
 """By device kind, what `mixpert autotune` found on real hardware. No kernel has run on a GPU yet."""
 
-# VNNI is a CPU's INT8 dot product, which XLA uses well from jax 0.11 on. NumPy finds it among Ice Lake's extensions.
-_HAS_VNNI = "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
-_CPU_INT8 = 3.5e-12 if _HAS_VNNI and jax.__version_info__ >= (0, 11) else 1.2e-11
-
 # Guesses, until `mixpert autotune` has run: two cores of a CPU, and a GPU with fast float64.
-_CPU_RATES = Rates(int8=_CPU_INT8, float32=1.3e-11, float64=2.7e-11, byte=4e-10, launch=1e-6)
+_CPU_RATES = Rates(int8=1.2e-11, float32=1.3e-11, float64=2.7e-11, byte=4e-10, launch=1e-6)
+_CPU_RATES_WITH_INT8_UNITS = _CPU_RATES._replace(int8=3.5e-12)
 _GPU_RATES = Rates(int8=1.4e-15, float32=3.9e-14, float64=3.3e-14, byte=4e-13, launch=6e-6)
 
 # In the compiled engine: what stands for an INT8 multiply-add, in float64 ones, and a byte's time, over XLA's.
@@ -40,12 +37,18 @@ _ENGINE_BYTE = 1 / 3
 
 
 def resolve(
-    name: str | None, platform: str, devices: int = 1, placement: Placement | None = None, *, is_long: bool = True
+    name: str | None,
+    platform: str,
+    devices: int = 1,
+    placement: Placement | None = None,
+    *,
+    is_long: bool = True,
+    device: Any = None,
 ) -> Backend:
     """A named back end is the one that runs, or else an error.
 
     XLA cannot partition a kernel, so on several devices a kernel needs to know the `placement`. A product `is_long` if
-    it has 64-bit values or takes the exact way.
+    it has 64-bit values or takes the exact way. `device` is the one compiled for, as `target_card` takes it.
     """
     if name == "cpu" or (name is None and platform == "cpu" and devices == 1 and prefers_cpu(is_long=is_long)):
         return _cpu_backend(platform, devices)
@@ -58,14 +61,17 @@ def resolve(
                 "Call it inside shard_map, or use backend='xla'."
             )
         name = "xla"
-    card = target_card() if platform == "cuda" else None
+    card = target_card(device) if platform == "cuda" else None
     found = _tuning(card.kind) if card and name != "xla" else None
     if name is None:
         name = _default(card, found) if card else "xla"
     if name == "xla":
         return XlaBackend(platform, devices)
     if card is None and platform != "cpu":
-        raise ValueError(f"backend={name!r} is not available: it needs an NVIDIA GPU to compile for. Use 'xla'.")
+        raise ValueError(
+            f"backend={name!r} is not available: it needs an NVIDIA GPU to compile for. Use 'xla', or if this machine "
+            "has several kinds of card, name the operands' one with jax.default_device or jax.set_mesh."
+        )
     settings = (found.kernels if found else {}).get(name, Settings())
     local = dataclasses.replace(kernel_backend(name, card), **vars(settings))
     return ShardedBackend(platform, devices, local=local, placement=placement) if devices > 1 and placement else local
@@ -97,15 +103,22 @@ def _cpu_backend(platform: str, devices: int) -> CpuBackend:
     return CpuBackend(kernel=library.loaded().kernel())
 
 
-def rates(platform: str, devices: int = 1, *, is_long: bool = True) -> Rates:
+def rates(platform: str, devices: int = 1, *, is_long: bool = True, device: Any = None) -> Rates:
     """The rates of the device's default back end, whichever is named, so that naming one changes no decision."""
     if platform not in ("cpu", EXPORTED_CPU):
-        found = _tuning(card.kind) if platform == "cuda" and (card := target_card()) else None
+        found = _tuning(card.kind) if platform == "cuda" and (card := target_card(device)) else None
         return found.rates if found else _GPU_RATES
-    own = found.rates if (found := _tuning("cpu")) else _CPU_RATES
+    own = found.rates if (found := _tuning("cpu")) else _guessed_cpu_rates()
     if platform == "cpu" and devices == 1 and prefers_cpu(is_long=is_long):
         return own._replace(int8=own.float64 * _ENGINE_TERM, byte=own.byte * _ENGINE_BYTE)
     return own
+
+
+def _guessed_cpu_rates() -> Rates:
+    """XLA uses a CPU's INT8 units well from jax 0.11 on. With no engine to ask, none are counted on."""
+    found = library.load()
+    uses_units = not isinstance(found, str) and found.has_int8_units and jax.__version_info__ >= (0, 11)
+    return _CPU_RATES_WITH_INT8_UNITS if uses_units else _CPU_RATES
 
 
 def _tuning(device_kind: str) -> Tuning | None:

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.backend import get_default_device
 
 from .._arithmetic.levels import ZERO, level_below
 from .._arithmetic.rounding import from_holder
@@ -18,9 +19,12 @@ from .._options import Options
 from .._ways.choice import choose_way
 from .._ways.explanation import Explanation, complain
 from .._ways.packing import Packing
+from .._ways.platforms import is_wholly_ieee
 from .._ways.way import Outcome, Product, Way
+from ..pallas_kernels.cards import gpu_of
 from .contraction import Contraction
-from .sharding import devices_of_program, on_mesh
+from .host_call import call_host
+from .sharding import devices_of, devices_of_program, on_mesh
 
 
 @contextlib.contextmanager
@@ -71,7 +75,7 @@ class Call:
         way = self.way
         if way.can_fall_back and self.options.fallback != "allow":
             result, outcome = self.run_with_outcome(lhs, rhs, packing)
-            tell = functools.partial(jax.debug.callback, self.complain, outcome)
+            tell = functools.partial(call_host, self.complain, outcome)
             lax.cond(outcome.lost_rows.any() | outcome.lost_columns.any(), tell, lambda: None)
             return result
         # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
@@ -83,7 +87,12 @@ class Call:
         """Run the product outside `jit`. The host takes the branch, so a way is compiled only when a call needs it."""
 
         def run(way: Way) -> Product:
-            with own_settings(), jax.disable_jit(False), jax.transfer_guard("allow"):  # of `allowed`, a scalar
+            with (
+                own_settings(),
+                jax.disable_jit(False),
+                jax.transfer_guard("allow"),  # of `allowed`, a scalar
+                jax.default_device(device_of(lhs, rhs)),  # for which Pallas compiles
+            ):
                 ran: Product = _compiled_run(self.contraction, way, lhs, rhs, packing, self._allowed)
             return ran
 
@@ -102,23 +111,60 @@ class Call:
         complain(self.explain(outcome), self.options.fallback)
 
 
-def plan_call(contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int) -> Call:
+def plan_call(
+    contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int, device: Any = None
+) -> Call:
     placement = contraction.layout.placement if contraction.layout else None
-    way = choose_way(contraction.problem, options, platform, packing, devices, placement)
+    way = choose_way(contraction.problem, options, platform, packing, devices, placement, device)
     return Call(dataclasses.replace(contraction, widens=not way.takes_own_types), way, options)
 
 
-def target_of(context: Any, platform: str) -> tuple[str, int]:
-    """The platform of a lowering rule's program, and over how many devices XLA may still partition it."""
+def plan_eager_call(contraction: Contraction, options: Options, packing: Packing | None, *operands: Array) -> Call:
+    return plan_call(contraction, options, platform_of(*operands), packing, devices_of(*operands), device_of(*operands))
+
+
+def target_of(context: Any, platform: str | None) -> tuple[str, int]:
+    """The platform of a lowering rule's program, and over how many devices XLA may still partition it.
+
+    A rule with no `platform` of its own may serve several at once, and then plans for the least able.
+    """
     module = context.module_context
+    platform = platform or min(platforms_of_rule(context), key=is_wholly_ieee)
     is_exported = platform == "cpu" and module.lowering_parameters.for_export
     return EXPORTED_CPU if is_exported else platform, devices_of_program(module.axis_context)
 
 
+def platforms_of_rule(context: Any) -> Sequence[str]:
+    return tuple(context.platforms or context.module_context.platforms)
+
+
+def device_of_rule(context: Any) -> Any:
+    """The device of a lowering rule's program, real or abstract."""
+    client = context.module_context.backend
+    return _device_among(client.devices() if client else jax.local_devices(), context.avals_in)
+
+
+def device_of(*arrays: Array) -> Any:
+    """The device of a call on these arrays, which may be abstract if they are traced."""
+    if traced := [jax.typeof(x) for x in arrays if isinstance(x, jax.core.Tracer)]:
+        return _device_among(get_default_device().client.local_devices(), traced)
+    committed = (x.sharding.addressable_devices for x in arrays if isinstance(x, Array) and x.committed)
+    return next((device for devices in committed for device in devices), None) or get_default_device()
+
+
+def _device_among(devices: Sequence[Any], operands: Sequence[Any]) -> Any:
+    """JAX shares one lowering among all devices, unless a mesh or the default device tells them apart."""
+    meshes = jax.sharding.get_abstract_mesh(), *(x.sharding.mesh for x in operands)
+    if named := next(filter(None, map(gpu_of, meshes)), None):
+        return named
+    if (default := jax.default_device.value) in devices:
+        return default
+    if len({x.device_kind for x in devices}) == 1:
+        return devices[0]
+    return jax.sharding.AbstractDevice("one of several kinds", None, devices[0].platform)
+
+
 def platform_of(*arrays: Array) -> str:
     """The platform on which an eager call on these arrays runs."""
-    placed = [x for x in arrays if isinstance(x, Array) and not isinstance(x, jax.core.Tracer)]
-    platform = (
-        next(iter(max(placed, key=lambda x: x.committed).devices())).platform if placed else jax.default_backend()
-    )
+    platform = device_of(*(x for x in arrays if not isinstance(x, jax.core.Tracer))).platform
     return "cuda" if platform == "gpu" else str(platform)

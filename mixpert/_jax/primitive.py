@@ -20,8 +20,8 @@ from .._options import Options, WordOptions
 from .._ways.choice import check_options
 from .._ways.packing import Packing
 from .contraction import Contraction, contraction
-from .lowering import own_settings, plan_call, platform_of, target_of
-from .sharding import devices_of, layout_of
+from .lowering import device_of_rule, own_settings, plan_call, plan_eager_call, target_of
+from .sharding import layout_of
 
 product_p = core.Primitive("mixpert_dot_general")
 
@@ -112,19 +112,18 @@ def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packi
     """Outside `jit`, a fallback is reported by an ordinary warning or exception."""
     own = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
     unflattened = jax.tree.unflatten(packing, leaves)
-    call = plan_call(own, options, platform_of(lhs, rhs), unflattened, devices_of(lhs, rhs))
+    call = plan_eager_call(own, options, unflattened, lhs, rhs)
     result, outcome = call.run_now(lhs, rhs, unflattened)
     if options.fallback != "allow":
         call.complain(outcome)
     return result
 
 
-def _lower(platform: str, ctx: Any, *operands: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
+def _lower(platform: str | None, ctx: Any, *operands: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
     lhs, rhs, *leaves = ctx.avals_in
     platform, devices = target_of(ctx, platform)
-    call = plan_call(
-        contraction_of(lhs, rhs, options, dot_params), options, platform, jax.tree.unflatten(packing, leaves), devices
-    )
+    own = contraction_of(lhs, rhs, options, dot_params)
+    call = plan_call(own, options, platform, jax.tree.unflatten(packing, leaves), devices, device_of_rule(ctx))
     # Inside shard_map each device's product is its own, so the way need not track which values vary.
     ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])
 
@@ -187,6 +186,6 @@ product_p.def_impl(_run_eagerly)
 ad.primitive_jvps[product_p] = _jvp
 ad.primitive_transposes[product_p] = _transpose
 batching.fancy_primitive_batchers[product_p] = _batch
-mlir.register_lowering(product_p, functools.partial(_lower, "other"))
+mlir.register_lowering(product_p, functools.partial(_lower, None))
 for _platform in ("cpu", "cuda"):
     mlir.register_lowering(product_p, functools.partial(_lower, _platform), platform=_platform)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from .._engines import choice
 from .._engines.backends.catalog import KERNEL_NAMES
@@ -17,10 +18,11 @@ from .._proof.configs import check_config, choose_configs, normwise_error
 from . import costs, direct
 from .direct import DirectWay
 from .exact import ExactWay
-from .fallback.products import choose_fallback
+from .fallback.products import Fallback, choose_fallback
 from .fallback.way import FallbackWay
 from .packing import Packing
 from .pieces import InPieces
+from .platforms import is_wholly_ieee, require_ieee
 from .usual import NormwiseWay, UsualWay
 from .way import EmptyWay, Way
 
@@ -32,8 +34,11 @@ def choose_way(
     packing: Packing | None = None,
     devices: int = 1,
     placement: Placement | None = None,
+    device: Any = None,
 ) -> Way:
-    way = _way_in_one_piece(problem, options, platform, packing, devices, placement if problem.pieces == 1 else None)
+    check_platform(problem, platform)
+    placement = placement if problem.pieces == 1 else None
+    way = _way_in_one_piece(problem, options, platform, packing, devices, placement, device)
     if problem.is_empty:
         return EmptyWay(problem, way.backend)
     measures_lines = not isinstance(way, DirectWay | FallbackWay)
@@ -47,6 +52,7 @@ def _way_in_one_piece(
     packing: Packing | None,
     devices: int,
     placement: Placement | None,
+    device: Any,
 ) -> Way:
     tol, long = options.tolerance(problem.result_type), is_long(problem, options)
     names_int8 = options.scheme in SCHEMES or options.config is not None or options.backend in KERNEL_NAMES
@@ -55,24 +61,31 @@ def _way_in_one_piece(
     def backend_for(name: str | None, *, is_direct: bool, is_placed: bool = True) -> Backend:
         """No GPU kernel serves the direct way."""
         name = name or ("xla" if is_direct and platform != "cpu" else None)
-        return choice.resolve(name, platform, devices, placement if is_placed else None, is_long=long)
+        return choice.resolve(name, platform, devices, placement if is_placed else None, is_long=long, device=device)
 
     if takes_exact_way(problem, options):
         is_direct = may_be_direct and direct.suits_digits(problem)
         return _exact_way(problem, options, backend_for(options.backend, is_direct=is_direct), is_direct)
 
-    fallback = choose_fallback(problem, tol)
+    # Where sums of floats have no known bound, the exact way stands in for each of them.
+    trusts_floats = is_wholly_ieee(platform)
+    if trusts_floats:
+        fallback = choose_fallback(problem, tol)
+    else:
+        exact = _unrounded_way(problem, backend_for("xla", is_direct=False), is_direct=False)
+        fallback = Fallback("exact", problem.operand_type, problem.with_rounding(0.0), exact)
 
     def fallback_beats(seconds: Callable[[Problem, choice.Rates], float]) -> bool:
-        rates = choice.rates(platform, devices, is_long=long) if is_fastest else None
+        rates = choice.rates(platform, devices, is_long=long, device=device) if is_fastest and trusts_floats else None
         return rates is not None and costs.fallback_seconds(fallback, problem, rates) <= seconds(problem, rates)
 
     # A normwise entry must have the bits that it has in a larger product, unless only speed counts.
     sums_floats = may_be_direct and (options.needs_proof or is_fastest) and direct.suits_floats(problem, tol)
     if sums_floats and not fallback_beats(costs.direct_seconds):
-        return DirectWay(problem, backend_for(options.backend, is_direct=True))
+        backend = backend_for(options.backend, is_direct=True)
+        return DirectWay(problem, backend) if trusts_floats else _unrounded_way(problem, backend, is_direct=True)
 
-    is_direct = may_be_direct and not options.needs_proof and direct.suits_integers(problem)
+    is_direct = may_be_direct and trusts_floats and not options.needs_proof and direct.suits_integers(problem)
     # A packing of the compiled engine serves `xla` too, so it need not be asked for where it cannot run.
     packed_for = None if packing is None or packing.backend == "cpu" or is_direct else packing.backend
     backend = backend_for(options.backend or packed_for, is_direct=is_direct, is_placed=packing is None)
@@ -101,6 +114,12 @@ def is_long(problem: Problem, options: Options) -> bool:
     return problem.working_real_type.itemsize == 8 or takes_exact_way(problem, options)
 
 
+def check_platform(problem: Problem, platform: str) -> None:
+    """Single words of up to 32 bits need only integers, and float operations that have nothing to round."""
+    if problem.words == 2 or problem.working_real_type.itemsize == 8:
+        require_ieee(platform, problem.working_real_type)
+
+
 def check_options(problem: Problem, options: Options) -> None:
     check_config(config := options.config, problem)
     may_need_bands = options.needs_proof and (options.tol == 0 or problem.words == 2)
@@ -109,6 +128,10 @@ def check_options(problem: Problem, options: Options) -> None:
             f"{config} cannot hold the exact product of {problem.operand_type} values at K={problem.inner}. "
             f"Use from {fewest} to {len(MODULI)} residues, or leave config= out."
         )
+
+
+def _unrounded_way(problem: Problem, backend: Backend, *, is_direct: bool) -> ExactWay:
+    return _exact_way(problem, Options(tol=0), backend, is_direct)
 
 
 def _exact_way(problem: Problem, options: Options, backend: Backend, is_direct: bool) -> ExactWay:

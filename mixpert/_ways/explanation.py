@@ -25,7 +25,7 @@ class Explanation:
     tol: The tolerance in force, or None under `config=` alone.
     backend: The back end. On "cpu", the first four fields are what INT8 units would have run for the same bits.
     kernel: That of the compiled CPU engine, such as "avx2" or "vnni", or None if the engine did not multiply.
-    fallback: "native", "float64", "trees" or "compensated", or None if nothing fell back.
+    fallback: "native", "float64", "trees", "compensated" or "exact", or None if nothing fell back.
     reason: Why, and what to try if INT8 did not serve.
     unproven_rows, unproven_columns: The lines that fell back for want of a proof.
     non_finite_rows, non_finite_columns: The lines that fell back because they hold Inf or NaN.

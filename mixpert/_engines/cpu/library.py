@@ -28,6 +28,11 @@ class Library:
         """Whether the processor has instructions, such as AMX, that XLA's INT8 product uses and no kernel does."""
         return bool(self.functions.mixpert_has_quicker_int8_units())
 
+    @property
+    def has_int8_units(self) -> bool:
+        """Whether the processor has an INT8 dot product of any kind, such as VNNI."""
+        return "vnni" in self.kernels or self.has_quicker_int8_units
+
     def target(self, handler: str) -> str:
         """The digest is in the name, since the key of JAX's persistent cache leaves the library out."""
         return f"mixpert_{handler}_{self.digest}"

@@ -81,7 +81,7 @@ def _tile(backend: Backend, problem: Problem, schedule: Schedule, left: Inputs, 
     exponent = -row_scales - jnp.repeat(column_scales, problem.parts, 2)
     whole = without_inner_jit(dropped.followed_by)(list(places), last * step)
     first, *others = without_inner_jit(whole.rounded)(exponent, *rounding)
-    words = [jnp.where(exponent > -POISONED // 2, jnp.nan, first), *others]
+    words = [jnp.where(exponent > -POISONED // 2, np.float32(np.nan), first), *others]
     return [joined(list(jnp.moveaxis(x.reshape(batch, rows, columns, -1), 3, 0))) for x in words]
 
 

@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..._jax.lowering import plan_call, platform_of
+from ..._jax.lowering import plan_eager_call
 from ..._jax.primitive import contraction_of
-from ..._jax.sharding import devices_of
 from ..._options import Options
 from ..._ways.explanation import Explanation
 from ..._ways.packing import Packing
@@ -36,7 +35,7 @@ def run_dot(
 ) -> tuple[Array, Callable[[], Explanation]]:
     """Run what the primitive runs. Return the result, and a way to read the record that the primitive discards."""
     contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
-    call = plan_call(contraction, options, platform_of(lhs, rhs), packing, devices_of(lhs, rhs))
+    call = plan_eager_call(contraction, options, packing, lhs, rhs)
     result, outcome = call.run_now(lhs, rhs, packing)
     return result, functools.partial(call.explain, outcome)
 

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..._jax.lowering import platform_of
 from ..._jax.primitive import product_p
 from ..._options import Options, WordOptions, tightest_tol
+from ..._ways.platforms import require_ieee
 from ..emulate import jaxprs
 from ..emulate.jaxprs import Equation
 from ..emulate.outline import Step
@@ -106,6 +108,7 @@ def _can_widen(step: Step) -> bool:
 
 def reference_run(program: Program) -> tuple[Any, int]:
     """The result, with its floats as NumPy arrays so that no later step narrows them, and its `while_loop` steps."""
+    require_ieee(platform_of(*program.inputs), np.float64)
     runner = _Wide()
     with jax.enable_x64(True):
         outputs = runner.run(program.jaxpr, "", *program.inputs)

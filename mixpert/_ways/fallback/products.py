@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,11 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from ..._arithmetic.floats import narrow, real_parts, unit_roundoff
+from ..._arithmetic.levels import ZERO
 from ..._arithmetic.rounding import to_holder
 from ..._engines.backends.interface import Backend, Scratch
 from ..._engines.operand import Inputs
 from ..._engines.panels import in_panels, plan_panels
 from ..._engines.problem import Problem
+from ..way import Way
 from . import trees
 from .compensated import COMPENSATED_ERROR, compensated_product
 
@@ -26,9 +29,13 @@ class Fallback(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     error: float  # of the final result, over `|a| |b|`
+    stand_in: Way | None = None  # runs in place of floats, on a platform whose own cannot keep a bound
 
     def product(self, backend: Backend, problem: Problem, a: Array, b: Array) -> Array:
         """Multiply in floats, and return the holder of the result's type."""
+        if self.stand_in is not None:
+            lines = replace(problem, rows=a.shape[1], columns=b.shape[2])
+            return replace(self.stand_in, problem=lines).run(a, b, None, jnp.int32(ZERO))[0]
         by_trees = functools.partial(trees.fallback_product, is_sharded=backend.devices > 1)
         products: dict[str, Callable[[Array, Array], Array]] = {"trees": by_trees, "compensated": compensated_product}
         multiply = products.get(self.name, _float_product)

@@ -24,7 +24,7 @@ TUNED = Tuning("pallas", {"pallas": Settings(PackTiles(evict_floats=True), ((3, 
 @pytest.fixture(autouse=True)
 def empty_cache_and_an_h100(tmp_path, monkeypatch):
     monkeypatch.setenv("MIXPERT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(choice, "target_card", lambda: H100)
+    monkeypatch.setattr(choice, "target_card", lambda _: H100)
     monkeypatch.setattr(pallas_route, "HAS_LOWERING", True)
     tuning.load.cache_clear()
     choice._hint_once.cache_clear()
@@ -119,7 +119,7 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(tmp_path):
     ],
 )
 def test_a_named_back_end_never_becomes_another(monkeypatch, name, card, message):
-    monkeypatch.setattr(choice, "target_card", lambda: card)
+    monkeypatch.setattr(choice, "target_card", lambda _: card)
     monkeypatch.setitem(sys.modules, "jax_triton", None)
     with pytest.raises(ValueError, match=f"backend='{name}' is not available.*({message})"):
         choice.resolve(name, "cuda")

@@ -68,7 +68,7 @@ def is_direct(shape, dtype=np.float32, platform="cpu", **options):
 )
 def test_the_shape_alone_chooses(bound, inside, outside):
     for dtype in (jnp.bfloat16, np.float32, np.complex128):
-        for platform in ("cpu", "other"):
+        for platform in ("cpu", "rocm"):
             assert [is_direct(x, dtype, platform, bound=bound) for x in (inside, outside)] == [True, False]
 
 
