@@ -8,8 +8,9 @@ from . import _folders
 if TYPE_CHECKING:
     from ._api.choose import exact_config, normwise_bound, normwise_config
     from ._api.double_word import DoubleWord
+    from ._api.einsum import einsum
     from ._api.prepare import Prepared, prepare
-    from ._api.products import dot_general, einsum, matmul
+    from ._api.products import dot_general, matmul
     from ._engines.schemes import Limbs, Residues
     from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError, UnreachedWarning
     from ._programs.emulate.api import emulate, sites
@@ -52,7 +53,8 @@ _EXPORTS = {
     "._api.choose": ("exact_config", "normwise_bound", "normwise_config"),
     "._api.double_word": ("DoubleWord",),
     "._api.prepare": ("Prepared", "prepare"),
-    "._api.products": ("dot_general", "einsum", "matmul"),
+    "._api.products": ("dot_general", "matmul"),
+    "._api.einsum": ("einsum",),
     "._engines.schemes": ("Limbs", "Residues"),
     "._errors": (
         "FallbackError",

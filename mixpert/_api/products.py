@@ -1,23 +1,17 @@
-"""`matmul`, `dot_general` and `einsum`. JAX's own functions supply the shapes and types; only the products differ."""
+"""`matmul` and `dot_general`. JAX's own functions supply the shapes and types; only the products differ."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, TypeAlias, overload
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from .._arithmetic.words import as_rounded
 from .._engines.schemes import Config
 from .._jax.contraction import DimensionNumbers
 from .._jax.primitive import emulated, emulated_matmul
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .double_word import DoubleWord
-from .exact_einsum import as_one_contraction
-from .prepare import Prepared, dense, unwrap
+from .prepare import Prepared, unwrap
 from .word_product import has_words, word_matmul, word_operands, word_options
 
 OperandLike: TypeAlias = ArrayLike | Prepared | list[Any]
@@ -106,52 +100,3 @@ def dot_general(
     )
     result: Array = emulated(native, options, left, right, packing=packing)
     return result
-
-
-def einsum(
-    subscripts: str | ArrayLike,
-    /,
-    *operands: ArrayLike | list[Any],
-    optimize: str | bool | list[tuple[int, ...]] = "auto",
-    precision: lax.PrecisionLike = None,
-    preferred_element_type: DTypeLike | None = None,
-    out_sharding: Any = None,
-    tol: float | None = None,
-    bound: BoundName = "entrywise",
-    scheme: SchemeName | None = None,
-    config: Config | None = None,
-    backend: BackendName | None = None,
-    fallback: FallbackName = "allow",
-) -> Array:
-    """`jnp.einsum` with `matmul`'s options. The promise holds for each pairwise contraction; `precision` is ignored."""
-    options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
-    arguments: list[Any] = [subscripts, *operands]
-    # The other form is an operand and its axes' labels, in turns, and then perhaps those of the result.
-    places = range(1, len(arguments)) if isinstance(subscripts, str) else range(0, len(arguments) - 1, 2)
-    if any(isinstance(x, Prepared) for x in arguments):
-        raise TypeError("einsum may reorder its operands, so it cannot use a packing. Use matmul, or pass x.values.")
-    if not isinstance(subscripts, str) and not (places and all(map(_are_labels, operands[::2]))):
-        raise TypeError(
-            "einsum takes a string and then the operands, as in einsum('ij,j', a, b), or each operand and then a list "
-            "of labels for its axes, as in einsum(a, [0, 1], b, [1])."
-        )
-
-    def native(*arrays: Array) -> Array:
-        if preferred_element_type is not None or len({x.dtype for x in arrays}) > 1:
-            arrays = tuple(map(as_rounded, arrays))  # JAX widens an operand before it sums over an axis of its own
-        traced = dict(zip(places, arrays, strict=True))
-        own = [traced.get(index, x) for index, x in enumerate(arguments)]
-        einsum = functools.partial(
-            jnp.einsum, optimize=optimize, preferred_element_type=preferred_element_type, out_sharding=out_sharding
-        )
-        if options.tol == 0:
-            jax.eval_shape(lambda: einsum(*own))  # for JAX's own refusals
-            own = as_one_contraction(own)
-        return einsum(*own)
-
-    result: Array = emulated(native, options, *(dense(arguments[index]) for index in places))
-    return result
-
-
-def _are_labels(x: object) -> bool:
-    return isinstance(x, Sequence) or (isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind in "iu")
