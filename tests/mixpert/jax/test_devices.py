@@ -203,6 +203,14 @@ def test_the_direct_way_rounds_correctly_on_a_tpu(on_a_tpu):
     assert_same_bits(np.asarray(mixpert.matmul(a, b)), rounded_product(a, b))
 
 
+@pytest.mark.parametrize("dtype", [costly_case(np.float32), costly_case(np.complex64)])
+def test_the_fallback_rounds_correctly_on_a_tpu(dtype, on_a_tpu):
+    a, b, options = random(0, (24, 40), dtype), random(1, (40, 24), dtype), {"tol": 1e-6, "config": mixpert.Limbs(1)}
+    explanation = mixpert.explain(a, b, **options)
+    assert (explanation.int8_share, explanation.fallback) == (0, "exact")
+    assert_same_bits(np.asarray(mixpert.matmul(a, b, **options)), rounded_product(a, b))
+
+
 @pytest.mark.parametrize(("rows", "dtype"), [costly_case(200, np.float32), costly_case(24, jnp.bfloat16)])
 def test_only_what_falls_back_has_other_bits_on_a_tpu(rows, dtype, request):
     a, b = random(0, (rows, 40), dtype), random(1, (40, 24), dtype)
