@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from .._engines.schemes import SCHEMES, Residues
+from .containers import mixed_types, of_any_operands
 from .progress import Progress, silent
 from .searching import SHAPES, STRATEGIES, Finding, search_together
 from .strategies import (
@@ -105,6 +106,9 @@ def _searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
         subject = Subject.of_mixpert(scheme=scheme)
         searches.append(_Search(dtype, subject, LARGE_SHAPE, math.ceil(each / _SHORT_PER_LARGE), _LIKELY_TO_FALL_BACK))
         searches.append(_Search(dtype, subject, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG), [long_inner]))
+    if "float64" in dtypes:  # in which the operands of every type are drawn
+        subjects = of_any_operands(), of_any_operands(scheme="residues"), of_any_operands(tol=0)
+        searches += [_Search("float64", subject, SHAPES[0], each, [mixed_types]) for subject in subjects]
     return searches + _searches_of_trees(math.ceil(examples / 3), dtypes)
 
 

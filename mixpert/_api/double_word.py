@@ -1,8 +1,7 @@
 """Numbers held as the sum of two floats, and the arithmetic that a residual needs."""
 
-import functools
-from collections.abc import Callable, Iterator
-from fractions import Fraction
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import Any, NoReturn, Self
 
 import jax
@@ -13,8 +12,12 @@ from jax.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray
 
 from .._arithmetic import words
-from .._arithmetic.words import Words, as_rounded
+from .._arithmetic.words import Words
 from .._jax.ieee import needing_ieee
+from .._jax.nominal import result_type
+from .._jax.settings import standard_rules
+from .operands import as_given
+from .word_conversion import Converted, as_fractions, converted, fraction, in_type, of_floats, of_fractions
 
 _WORD_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -24,32 +27,39 @@ class DoubleWord:
     """An array whose value is `high + low`: 106 bits with float64 words, or 48 with float32 ones.
 
     `matmul` takes one on either side. With u the words' unit roundoff, `+` and `-` are within `3 u**2` of the exact
-    value and `*` within `8 u**2`, away from overflow and underflow. A derivative has one word's precision.
-    A gradient with respect to one holds the derivative in each word, since each adds to the value: read its `high`.
+    value and `*` within `8 u**2`, away from overflow and underflow. A derivative has one word's precision, and
+    all of it belongs to `high`.
     """
 
-    __slots__ = ("high", "low")
+    __slots__ = ("_low", "high")
     __array_ufunc__ = None  # makes NumPy defer to the reflected operators
 
     high: Array
-    low: Array
 
+    @standard_rules()
     def __init__(self, high: ArrayLike, low: ArrayLike | None = None) -> None:
-        self.high = _word(high)
-        self.low = jnp.zeros_like(self.high) if low is None else _word(low, self.high.dtype)
-        if (self.high.shape, self.high.dtype) != (self.low.shape, self.low.dtype):
-            raise (TypeError if self.high.shape == self.low.shape else ValueError)(
-                f"The words of a DoubleWord must be alike, not {jax.typeof(self.high)} and {jax.typeof(self.low)}. "
+        high = _word(high)
+        second = jnp.zeros_like(high) if low is None else _word(low, high.dtype)
+        if (high.shape, high.dtype) != (second.shape, second.dtype):
+            raise (TypeError if high.shape == second.shape else ValueError)(
+                f"The words of a DoubleWord must be alike, not {jax.typeof(high)} and {jax.typeof(second)}. "
                 "Broadcast or convert one of them."
             )
+        self.high = _with_both_derivatives(high, second) if isinstance(low, jax.core.Tracer | list | tuple) else high
+        self._low = second
+
+    @property
+    def low(self) -> Array:
+        """It has no derivative, so that a gradient's two words add up to the derivative and not to twice that."""
+        return lax.stop_gradient(self._low) if isinstance(self._low, jax.core.Tracer) else self._low
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], None]:
-        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self.__slots__], None
+        return [(jax.tree_util.GetAttrKey("high"), self.high), (jax.tree_util.GetAttrKey("low"), self._low)], None
 
     @classmethod
     def tree_unflatten(cls, _: None, leaves: Any) -> Self:
         made = object.__new__(cls)  # unchecked, since JAX also puts axes and shardings in place of the words
-        made.high, made.low = leaves
+        made.high, made._low = leaves
         return made
 
     @classmethod
@@ -59,27 +69,19 @@ class DoubleWord:
         `dtype` is that of a word, by default the widest that JAX has enabled.
         """
         word = _word_type(dtype)
-        fractions = np.vectorize(_fraction, otypes=[object])(np.asarray(values, object))
-        high = np.vectorize(functools.partial(_nearest, word), otypes=[word])(fractions)
-        rest = fractions - _as_fractions(high)
-        return cls(high, np.vectorize(functools.partial(_nearest, word), otypes=[word])(rest))
+        return cls(*of_fractions(np.vectorize(fraction, otypes=[object])(np.asarray(values, object)), word))
 
     @classmethod
     def from_longdouble(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> Self:
         """The nearest double words to NumPy's floats of any width."""
-        word, wide = _word_type(dtype), np.asarray(values).astype(np.longdouble, casting="safe")
-        with np.errstate(over="ignore", invalid="ignore"):
-            high = wide.astype(word)
-            if (np.isinf(high) & np.isfinite(wide)).any():
-                raise _too_large(word)
-            return cls(high, np.where(np.isfinite(high), wide - high, 0).astype(word))
+        return cls(*of_floats(np.asarray(values), _word_type(dtype)))
 
     def to_fractions(self) -> NDArray[np.object_]:
         """The exact values, which must be finite."""
         high, low = np.asarray(self.high), np.asarray(self.low)
         if not (np.isfinite(high).all() and np.isfinite(low).all()):
             raise ValueError("No Fraction stands for Inf or NaN. Use to_longdouble(), or pick out the finite entries.")
-        return np.asarray(_as_fractions(high) + _as_fractions(low), object)
+        return np.asarray(as_fractions(high) + as_fractions(low), object)
 
     def to_longdouble(self) -> NDArray[np.longdouble]:
         """The nearest, which has 64 bits on x86."""
@@ -124,25 +126,32 @@ class DoubleWord:
     def __neg__(self) -> Self:
         return self._moved(jnp.negative)
 
+    @standard_rules()
     def __add__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        return DoubleWord(*_add(*_both_words(self, other)))
+        return self.tree_unflatten(None, _add(*_both_words(self, other)))
 
+    @standard_rules()
     def __sub__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
         x, y = _both_words(self, other)
-        return DoubleWord(*_add(x, (-y[0], -y[1])))
+        return self.tree_unflatten(None, _add(x, (-y[0], -y[1])))
 
     def __rsub__(self, other: Any) -> "DoubleWord":
         return (-self).__add__(other)
 
+    @standard_rules()
     def __mul__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        return DoubleWord(*_multiply(*_both_words(self, other)))
+        return self.tree_unflatten(None, _multiply(*_both_words(self, other)))
 
+    @standard_rules()
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
-        x, y = (words.normalized(*_needing_ieee(lax.stop_gradient(own))) for own in _both_words(self, other))
-        return jnp.asarray((x[0] == y[0]) & (x[1] == y[1]))
+        if not isinstance(other, DoubleWord | Number | list | tuple) and not hasattr(other, "shape"):
+            return NotImplemented  # type: ignore[no-any-return]
+        (x, _), (y, is_exact) = _in_one_type((self, other), refuses=False)
+        return jnp.asarray(_equal(*lax.stop_gradient((_as_two(x), _as_two(y)))) & is_exact)
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
-        return ~(self == other)
+        are_equal = self.__eq__(other)
+        return are_equal if are_equal is NotImplemented else ~are_equal
 
     def __matmul__(self, other: Any) -> NoReturn:
         raise TypeError("@ has no tol. Use mixpert.matmul(a, b), which takes a DoubleWord on either side.")
@@ -161,7 +170,7 @@ class DoubleWord:
         return f"DoubleWord(high={self.high!r}, low={self.low!r})"
 
     def _moved(self, move: Callable[[Array], Array]) -> Self:
-        return type(self)(move(self.high), move(self.low))
+        return self.tree_unflatten(None, (move(self.high), move(self.low)))
 
 
 def refusal() -> TypeError:
@@ -172,39 +181,33 @@ def refusal() -> TypeError:
 
 
 def own_words(*operands: Any) -> list[tuple[Array, ...]]:
-    """The words of each operand, in one type. A JAX array is converted as by JAX's own operators, and has one.
+    """The words of each operand, in one type. A plain operand gets a second word if one cannot hold its values."""
+    return [x.words for x in _in_one_type(operands, refuses=True)]
 
-    A value from NumPy or Python gets a second if it needs one, since JAX would round it silently.
-    """
-    plain = [x.high if isinstance(x, DoubleWord) else x if _is_on_host(x) else jnp.asarray(x) for x in operands]
-    typed = (x for x in plain if isinstance(x, Array) or getattr(x, "dtype", object) in _WORD_TYPES)
+
+def _in_one_type(operands: Sequence[Any], *, refuses: bool) -> list[Converted]:
+    """Python's numbers and lists take the type of the others."""
+    plain = [x.high if isinstance(x, DoubleWord) else as_given(x) for x in operands]
     if any(map(np.iscomplexobj, plain)):
         raise TypeError("A DoubleWord is real, so it cannot meet complex values. Take the two parts one at a time.")
-    dtype = jnp.result_type(*typed)
-
-    def converted(x: Any) -> tuple[Any, ...]:
-        if isinstance(x, DoubleWord):
-            return x.high, x.low
-        if not _is_on_host(x) or getattr(x, "dtype", object) in (dtype, np.float32, jnp.bfloat16):
-            return (x,)
-        is_numpys = isinstance(x, float | np.ndarray | np.generic) and np.asarray(x).dtype != object
-        with jax.ensure_compile_time_eval():
-            both = (DoubleWord.from_longdouble if is_numpys else DoubleWord.from_fractions)(x, dtype)
-            return (both.high, both.low) if both.low.any() else (both.high,)
-
-    def in_type(word: Any) -> Array:
-        word = word if _is_on_host(word) else jnp.asarray(word)
-        return jnp.asarray(as_rounded(word) if isinstance(word, Array) and word.dtype != dtype else word, dtype)
-
-    return [tuple(map(in_type, converted(x))) for x in operands]
-
-
-def _is_on_host(x: Any) -> bool:
-    return not any(isinstance(leaf, Array) for leaf in jax.tree.leaves(x))
+    pairs = list(zip(operands, plain, strict=True))
+    dtype = result_type(
+        *(y for x, y in pairs if isinstance(y, Array) or (hasattr(x, "dtype") and y.dtype in _WORD_TYPES))
+    )
+    return [
+        Converted((in_type(x.high, dtype), in_type(x.low, dtype)))
+        if isinstance(x, DoubleWord)
+        else converted(y, dtype, refuses=refuses)
+        for x, y in pairs
+    ]
 
 
 def _both_words(*operands: Any) -> list[Words]:
-    return [(x[0], x[1] if len(x) == 2 else jnp.zeros((), x[0].dtype)) for x in own_words(*operands)]
+    return list(map(_as_two, own_words(*operands)))
+
+
+def _as_two(x: tuple[Array, ...]) -> Words:
+    return x[0], x[1] if len(x) == 2 else jnp.zeros((), x[0].dtype)
 
 
 def _needing_ieee(x: Words) -> Words:
@@ -218,6 +221,7 @@ def _with_derivative(
     function = jax.custom_jvp(lambda x, y: exact(_needing_ieee(x), y))
 
     @function.defjvp
+    @standard_rules()
     def _(primals: tuple[Words, Words], tangents: tuple[Words, Words]) -> tuple[Words, Words]:
         high, low = function(*primals)
         change = tangent(*(high + low for high, low in (*primals, *tangents)))
@@ -228,6 +232,15 @@ def _with_derivative(
 
 _add = jax.jit(_with_derivative(words.add, lambda x, y, dx, dy: dx + dy))
 _multiply = jax.jit(_with_derivative(words.multiply, lambda x, y, dx, dy: dx * y + x * dy))
+_equal = jax.jit(lambda x, y: words.equal(_needing_ieee(x), y))
+
+
+@jax.custom_jvp
+def _with_both_derivatives(high: Array, low: Array) -> Array:
+    return high
+
+
+_with_both_derivatives.defjvps(lambda change, *_: change, lambda change, *_: change)
 
 
 def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:
@@ -261,26 +274,3 @@ def _word_type(dtype: DTypeLike | None) -> np.dtype[Any]:
             "Without it, DoubleWord.from_longdouble(x) keeps 48 bits of x in float32 words."
         )
     return word
-
-
-def _fraction(x: Any) -> Fraction:
-    """A fraction of Python's own integers. `Fraction` would keep NumPy's, which overflow."""
-    ratio = x.as_integer_ratio() if isinstance(x, np.floating) else Fraction(x).as_integer_ratio()
-    return Fraction(*map(int, ratio))
-
-
-def _as_fractions(values: NDArray[Any]) -> Any:
-    return np.vectorize(Fraction, otypes=[object])(values.astype(np.float64))
-
-
-def _nearest(word: np.dtype[Any], x: Fraction) -> float:
-    info, exponent = np.finfo(word), abs(x.numerator).bit_length() - x.denominator.bit_length()
-    exponent -= abs(x) < Fraction(2) ** exponent
-    step = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
-    if abs(rounded := round(x / step) * step) > float(info.max):
-        raise _too_large(word)
-    return float(rounded)
-
-
-def _too_large(word: np.dtype[Any]) -> OverflowError:
-    return OverflowError(f"A value is beyond the range of {word} words. Rescale it.")

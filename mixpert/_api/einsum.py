@@ -15,7 +15,8 @@ from .._engines.schemes import Config
 from .._jax.primitive import emulated
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .exact_einsum import as_one_contraction
-from .prepare import Prepared, dense
+from .operands import taken_in
+from .prepare import Prepared
 
 
 def einsum(
@@ -59,7 +60,7 @@ def einsum(
             own = as_one_contraction(own)
         return einsum(*own)
 
-    result: Array = emulated(native, options, *(dense(arguments[index]) for index in places))
+    result: Array = emulated(native, options, *taken_in(*(arguments[index] for index in places)))
     return result
 
 

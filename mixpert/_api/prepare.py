@@ -23,12 +23,13 @@ from .._engines.schemes import Config
 from .._errors import check_choice
 from .._jax.late_call import late_call
 from .._jax.lowering import device_of, own_settings, platform_of
+from .._jax.nominal import result_type
 from .._jax.sharding import devices_of, packed_in_place
 from .._options import BackendName, BoundName, Options, SchemeName
 from .._proof.configs import choose_configs, normwise_error
 from .._ways.choice import check_platform, is_long, takes_exact_way
 from .._ways.packing import Packing, make_packing
-from .double_word import DoubleWord, refusal
+from .operands import taken_in
 
 _MOST_BYTES_PER_BYTE = 4
 
@@ -53,7 +54,8 @@ class Prepared:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
+        """As JAX would give it. The values themselves may be wider, to keep every digit."""
+        return result_type(self.values)
 
     @property
     def config(self) -> Config | None:
@@ -81,25 +83,25 @@ def prepare(
     """
     check_choice("side", side, ("left", "right"))
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend)
-    values = dense(x)
+    [values] = taken_in(x)
     if values.ndim == 0 or not jnp.issubdtype(values.dtype, jnp.inexact):
         raise TypeError(
             f"prepare takes a floating-point vector, matrix or stack of matrices, not {jax.typeof(values)}."
         )
-    options.tolerance(values.dtype)
+    options.tolerance(result_type(values))
     return Prepared(values, _packing(lax.stop_gradient(values), side, options), side, options)
 
 
-def _problem(values: Array, side: Side) -> Problem:
-    """The product of `values` with a single line of the same type."""
+def _problem(values: Array, side: Side, dtype: np.dtype[Any]) -> Problem:
+    """The product of `values` with a single line of the same type, to a result of `dtype`."""
     *batch, first, last = values.shape if values.ndim > 1 else (1, values.size) if side == "left" else (values.size, 1)
     sizes = (first, last, 1) if side == "left" else (1, first, last)
-    return Problem(math.prod(batch), *sizes, values.dtype, values.dtype)
+    return Problem(math.prod(batch), *sizes, values.dtype, dtype)
 
 
 @functools.partial(jax.jit, static_argnames=("side", "config", "backend", "balanced"))
 def _compiled_packing(values: Array, side: Side, config: Config, backend: Backend, balanced: bool) -> Packing:
-    problem, values = _problem(values, side), as_rounded(values)
+    problem, values = _problem(values, side, values.dtype), as_rounded(values)
     shape = (problem.rows, problem.inner) if side == "left" else (problem.inner, problem.columns)
 
     def pack(values: Array, backend: Backend = backend) -> Packing:
@@ -121,7 +123,7 @@ def _compiled_packing(values: Array, side: Side, config: Config, backend: Backen
 
 
 def _packing(values: Array, side: Side, options: Options) -> Packing | None:
-    problem, platform = _problem(values, side), platform_of(values)
+    problem, platform = _problem(values, side, result_type(values)), platform_of(values)
     check_platform(problem, platform)
     if takes_exact_way(problem, options):
         return None
@@ -140,28 +142,20 @@ def _packing(values: Array, side: Side, options: Options) -> Packing | None:
         return sum(x.size * x.dtype.itemsize for x in leaves) <= (_MOST_BYTES_PER_BYTE - 1) * values.nbytes
 
     with own_settings():
-        # A packing changes bits, so `cpu` keeps one just where `xla` does, though its own planes may not fit.
-        if not fits(XlaBackend() if backend.name == "cpu" else backend):
+        # A packing changes bits, so every back end keeps one just where `xla` does, though its own planes may not fit.
+        if not fits(backend if backend.name == "xla" else XlaBackend()):
             return None
         packing: Packing = pack(values, backend=backend)
         return packing if fits(backend) else replace(packing, planes=None)
 
 
-def dense(x: Any) -> Array:
-    if isinstance(x, DoubleWord):
-        raise refusal()
-    if hasattr(x, "todense"):
-        raise TypeError(f"mixpert multiplies dense arrays, not a {type(x).__name__}. Pass x.todense() or x.toarray().")
-    return jnp.asarray(x)
-
-
 def unwrap(a: Any, b: Any, options: Options) -> tuple[Array, Array, Packing | None]:
     """Return two arrays, and the packing to use. If both operands are prepared, it is the right one's."""
-    lhs, rhs = (x.values if isinstance(x, Prepared) else dense(x) for x in (a, b))
+    lhs, rhs = taken_in(*(x.values if isinstance(x, Prepared) else x for x in (a, b)))
     packing = None
     for operand, side in ((a, "left"), (b, "right")):
         if isinstance(operand, Prepared):
-            _check_usable(operand, side, jnp.result_type(lhs, rhs), options)
+            _check_usable(operand, side, result_type(lhs, rhs), options)
             packing = operand.packing or packing
     return lhs, rhs, packing
 
@@ -186,7 +180,7 @@ def _check_usable(prepared: Prepared, side: str, dtype: np.dtype[Any], options: 
         raise refuse(f"as {packing.config}, not as {options.scheme}")
     if not options.needs_proof and options.config is None:
         bound, tol = (
-            normwise_error(packing.config, _problem(prepared.values, prepared.side)),
+            normwise_error(packing.config, _problem(prepared.values, prepared.side, dtype)),
             options.tol or options.tolerance(dtype),
         )
         if bound > tol:

@@ -5,15 +5,15 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from .._arithmetic.words import Words
 from .._jax.primitive import emulated_matmul
+from .._jax.settings import standard_rules
 from .._options import Options, WordOptions
 from .double_word import DoubleWord, own_words
-from .prepare import Prepared, dense
+from .prepare import Prepared
 
 OwnWords: TypeAlias = tuple[Array, ...]
 """One word or two."""
@@ -27,10 +27,10 @@ def word_options(options: Options) -> WordOptions:
     return WordOptions(**{field.name: getattr(options, field.name) for field in dataclasses.fields(options)})
 
 
+@standard_rules()
 def word_operands(a: Any, b: Any) -> list[OwnWords]:
     """The words of both operands, all in one type."""
-    given = (x.values if isinstance(x, Prepared) else x for x in (a, b))
-    return own_words(*(x if type(x) in (DoubleWord, np.ndarray, list) else dense(x) for x in given))
+    return own_words(*(x.values if isinstance(x, Prepared) else x for x in (a, b)))
 
 
 @jax.jit
@@ -39,12 +39,14 @@ def carrier(x: OwnWords) -> Array:
     return lax.complex(*x) if len(x) == 2 else x[0]
 
 
+@standard_rules()
 def word_matmul(a: OwnWords, b: OwnWords, options: WordOptions) -> DoubleWord:
     @jax.custom_jvp
     def multiply(x: OwnWords, y: OwnWords) -> Words:
         product = emulated_matmul(carrier(x), carrier(y), options, None)
         return product.real, product.imag
 
+    @standard_rules()
     def derivative(primals: Any, tangents: Any) -> tuple[Words, Words]:
         """The tangent is found in single words, with the options that mean the same for those."""
         high, low = multiply(*primals)
@@ -55,7 +57,7 @@ def word_matmul(a: OwnWords, b: OwnWords, options: WordOptions) -> DoubleWord:
         return (high, low), (sum(terms[1:], terms[0]), jnp.zeros_like(low))
 
     multiply.defjvp(derivative, symbolic_zeros=True)
-    return DoubleWord(*multiply(a, b))
+    return DoubleWord.tree_unflatten(None, multiply(a, b))
 
 
 def _summed(words: Any) -> Array | None:

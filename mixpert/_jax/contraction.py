@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .._arithmetic.floats import real_type, widen
@@ -43,13 +43,36 @@ class Contraction:
     def matrices(self, lhs: Array, rhs: Array) -> tuple[Array, Array]:
         def merged(x: Array, groups: Sequence[Axes]) -> Array:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
-            ordered = x.transpose([axis for group in groups for axis in group])
-            if self.problem.words == 2:  # of one type already. A barrier would store the complex array
-                return ordered.reshape(shape)
-            keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
-            return widen(ordered.reshape(shape), x.dtype if keeps_type else self.problem.operand_type)
+            return x.transpose([axis for group in groups for axis in group]).reshape(shape)
 
-        return merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
+        def converted(x: Array) -> Array:
+            if self.problem.words == 2:  # of one type already. A barrier would store the complex array
+                return x
+            keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
+            return widen(x, x.dtype if keeps_type else self.problem.operand_type)
+
+        a, b = merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
+        if _is_long_integer(a.dtype):
+            a, b = _in_two_terms(a, b)
+        if _is_long_integer(b.dtype):
+            b, a = (x.mT for x in _in_two_terms(b.mT, a.mT))
+        return converted(a), converted(b)
+
+
+def _is_long_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def _in_two_terms(integers: Array, other: Array) -> tuple[Array, Array]:
+    """The same product with twice the terms, each of which float64 holds: an integer's top 53 bits, and the rest.
+
+    Both have the integer's sign, so `|a| |b|` is the same too. A rest of zero must not meet an Inf.
+    """
+    magnitude = jnp.abs(integers).astype(jnp.uint64)
+    rest = magnitude & (1 << jnp.maximum(64 - lax.clz(magnitude), 53) - 53) - 1
+    parts = [jnp.where(integers < 0, -x.astype(jnp.float64), x.astype(jnp.float64)) for x in (magnitude - rest, rest)]
+    others = [other, jnp.where(jnp.isfinite(other), other, jnp.zeros_like(other))]
+    return lax.collapse(jnp.stack(parts, 3), 2), lax.collapse(jnp.stack(others, 2), 1, 3)
 
 
 def free_axes(rank: int, *used: Axes) -> tuple[int, ...]:
@@ -67,7 +90,8 @@ def contraction(lhs: Any, rhs: Any, dimension_numbers: DimensionNumbers, result_
     lhs_free, rhs_free = free_axes(lhs.ndim, lhs_inner, lhs_batch), free_axes(rhs.ndim, rhs_inner, rhs_batch)
     batch, rows, inner = ([lhs.shape[axis] for axis in axes] for axes in (lhs_batch, lhs_free, lhs_inner))
     columns = [rhs.shape[axis] for axis in rhs_free]
-    sizes = (math.prod(batch), math.prod(rows), math.prod(inner), math.prod(columns))
+    terms = math.prod(inner) << _is_long_integer(lhs.dtype) + _is_long_integer(rhs.dtype)
+    sizes = (math.prod(batch), math.prod(rows), terms, math.prod(columns))
     problem = Problem(*sizes, _holding_type(lhs.dtype, rhs.dtype, result_type), result_type)
     return Contraction(
         (lhs_batch, lhs_free, lhs_inner), (rhs_batch, rhs_inner, rhs_free), (*batch, *rows, *columns), problem
@@ -75,8 +99,9 @@ def contraction(lhs: Any, rhs: Any, dimension_numbers: DimensionNumbers, result_
 
 
 def _holding_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    """The narrowest type that holds each floating type's values. Unlike JAX's promotion, it reads no setting."""
+    """The narrowest type that holds each type's values. Unlike JAX's promotion, it reads no setting."""
     floating = {dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)}
+    floating |= {np.promote_types(x, np.float32) for x in dtypes if x.kind in "iu" and x.itemsize > 1}
     if len(floating) == 1:
         return floating.pop()
     return np.result_type(np.float32, *(dtype for dtype in floating if dtype.itemsize >= 4))

@@ -20,7 +20,9 @@ from .._options import Options, WordOptions
 from .._ways.choice import check_options
 from .._ways.packing import Packing
 from .contraction import Contraction, contraction
+from .integers import integer_product
 from .lowering import device_of_rule, own_settings, plan_call, plan_eager_call, target_of
+from .nominal import for_dot, nominal
 from .sharding import layout_of
 
 product_p = core.Primitive("mixpert_dot_general")
@@ -28,6 +30,11 @@ product_p = core.Primitive("mixpert_dot_general")
 
 def bind(lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_params: dict[str, Any]) -> Array:
     preferred = dot_params.get("preferred_element_type")
+    if preferred is not None and not jnp.issubdtype(preferred, jnp.inexact):
+        in_floats = functools.partial(
+            bind, lhs, rhs, options, None, dot_params | {"preferred_element_type": np.dtype("float32")}
+        )
+        return integer_product(lhs, rhs, dot_params, in_floats if options.tol == 0 else None)
     is_complex = any(jnp.issubdtype(jax.typeof(x).dtype, jnp.complexfloating) for x in (lhs, rhs))
     if is_complex and preferred is not None and not jnp.issubdtype(preferred, jnp.complexfloating):
         whole = dot_params | {"preferred_element_type": np.promote_types(preferred, np.complex64)}
@@ -41,9 +48,14 @@ def is_floating_dot(eqn: core.JaxprEqn) -> bool:
     return eqn.primitive is lax.dot_general_p and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact)  # type: ignore[attr-defined]
 
 
-def with_dots_replaced(fn: Callable[..., Any], replace: Callable[..., Array], *args: Any) -> Any:
-    """Call `fn`, with `replace(lhs, rhs, dot_params)` in place of each floating `dot_general`, under `jit` too."""
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+def with_dots_replaced(
+    fn: Callable[..., Any], replace: Callable[..., Array], *args: Any, stand_in: Callable[[Any], Any] = nominal
+) -> Any:
+    """Call `fn`, with `replace(lhs, rhs, dot_params)` in place of each `dot_general`, under `jit` too.
+
+    It is traced on `stand_in(x)` for each argument, and so must not convert one before it is multiplied.
+    """
+    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*jax.tree.map(stand_in, args))
     return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(traced, replace, jax.tree.leaves(args)))
 
 
@@ -56,8 +68,8 @@ def _evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Array], args: Seq
 
     for eqn in jaxpr.eqns:
         inputs = read(eqn.invars)
-        if is_floating_dot(eqn):
-            outputs = [replace(*inputs, eqn.params)]
+        if eqn.primitive is lax.dot_general_p:
+            outputs = [replace(*inputs, eqn.params | {"preferred_element_type": eqn.outvars[0].aval.dtype})]  # type: ignore[attr-defined]
         elif eqn.primitive is core.primitives.jit_p:
             outputs = _evaluate(eqn.params["jaxpr"], replace, inputs)
         else:
@@ -67,14 +79,20 @@ def _evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Array], args: Seq
     return read(jaxpr.outvars)
 
 
-def emulated(fn: Callable[..., Any], options: Options, *args: Any, packing: Packing | None = None) -> Any:
+def emulated(
+    fn: Callable[..., Any],
+    options: Options,
+    *args: Any,
+    packing: Packing | None = None,
+    stand_in: Callable[[Any], Any] = nominal,
+) -> Any:
     """Call one of JAX's own product functions with its products on INT8."""
-    return with_dots_replaced(fn, lambda lhs, rhs, params: bind(lhs, rhs, options, packing, params), *args)
+    return with_dots_replaced(fn, lambda x, y, params: bind(x, y, options, packing, params), *args, stand_in=stand_in)
 
 
 def emulated_matmul(lhs: Array, rhs: Array, options: Options, packing: Packing | None) -> Array:
     """`emulated(jnp.matmul, ...)`, with the trace kept from call to call."""
-    traced = _native_matmul.trace(lhs, rhs).jaxpr
+    traced = _native_matmul.trace(nominal(lhs), nominal(rhs)).jaxpr
     result: Array = _evaluate(traced, lambda x, y, params: bind(x, y, options, packing, params), [lhs, rhs])[0]
     return result
 
@@ -90,7 +108,7 @@ def contraction_of(lhs: Any, rhs: Any, options: Options, dot_params: dict[str, A
 
 @functools.lru_cache(maxsize=1024)
 def _contraction_of(lhs: Any, rhs: Any, _mesh: Any, **dot_params: Any) -> Contraction:
-    result, _ = lax.dot_general_p.abstract_eval(lhs, rhs, **dot_params)
+    result = _result_of(lhs, rhs, dot_params)
     if result.sharding.spec.unreduced:
         raise ValueError(
             "Partial sums are added as integers, so the result cannot stay unreduced. Leave that out of out_sharding."
@@ -99,8 +117,12 @@ def _contraction_of(lhs: Any, rhs: Any, _mesh: Any, **dot_params: Any) -> Contra
     return dataclasses.replace(plain, layout=layout_of(plain, lhs, rhs, result))
 
 
+def _result_of(lhs: Any, rhs: Any, dot_params: dict[str, Any]) -> Any:
+    return lax.dot_general_p.abstract_eval(for_dot(lhs, dot_params), for_dot(rhs, dot_params), **dot_params)[0]
+
+
 def _abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
-    result, _ = lax.dot_general_p.abstract_eval(lhs, rhs, **dot_params)
+    result = _result_of(lhs, rhs, dot_params)
     # Bad options are reported here, where the caller is still on the stack. A symbolic size is reported when lowered.
     options.tolerance(result.dtype)
     if options.config is not None or result.sharding.spec.unreduced:  # which `contraction_of` refuses
@@ -157,7 +179,8 @@ def _transpose(
 
         return jax.linear_transpose(dot, linear.aval)(cotangent)[0]
 
-    transposed = None if type(cotangent) is ad.Zero else emulated(native_transpose, options, cotangent, fixed)
+    transpose = functools.partial(emulated, native_transpose, options, stand_in=lambda x: for_dot(x, dot_params))
+    transposed = None if type(cotangent) is ad.Zero else transpose(cotangent, fixed)
     return [*((transposed, None) if is_left else (None, transposed)), *[None] * len(leaves)]
 
 
@@ -178,7 +201,7 @@ def _batch(
     if kept is not None and any(mapped is not None for mapped in (axes[kept.side == "right"], *axes[2:])):
         kept = None
     dot = jax.vmap(functools.partial(lax.dot_general_p.bind, **dot_params), tuple(axes[:2]))
-    return emulated(dot, options, *operands[:2], packing=kept), 0
+    return emulated(dot, options, *operands[:2], packing=kept, stand_in=lambda x: for_dot(x, dot_params)), 0
 
 
 product_p.def_abstract_eval(_abstract_eval)

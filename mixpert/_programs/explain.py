@@ -11,6 +11,7 @@ from .._api.double_word import DoubleWord
 from .._api.prepare import unwrap
 from .._api.products import OperandLike, check_shapes
 from .._api.word_product import carrier, has_words, word_operands, word_options
+from .._jax.nominal import result_type
 from .._jax.primitive import with_dots_replaced
 from .._options import Options
 from .._ways.explanation import Explanation
@@ -49,7 +50,7 @@ def _explain_product(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, *
     check_shapes(lhs, rhs)
     if any(isinstance(x, jax.core.Tracer) for x in (lhs, rhs)):
         raise TypeError('explain needs concrete arrays. Call it outside jit, or pass fallback="warn" to matmul.')
-    if not jnp.issubdtype(jnp.result_type(lhs, rhs), jnp.inexact):
+    if not jnp.issubdtype(result_type(lhs, rhs), jnp.inexact):
         raise TypeError(f"{lhs.dtype} and {rhs.dtype} go straight to jnp.matmul. Convert one to floats to use INT8.")
     explanations = []
 

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import fields, joined, real_parts
+from .._arithmetic.floats import flushed, joined, real_parts
 from .._arithmetic.levels import BINADE, ZERO, level_above, value_at
-from .._arithmetic.words import normalized
+from .._arithmetic.words import exactly_normalized, is_subnormal
 from .._engines.backends.interface import Backend, Terms, fusion_barrier
 from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.interface import Spanned
@@ -56,19 +56,20 @@ class ExactWay(Way):
         multiply: Callable[..., _Words] = jax.jit(self._multiply, inline=True)  # traced once for both branches
 
         def on_copies() -> _Words:
-            return multiply(allowed, *(normalized(*x) if len(x) == 2 else x for x in given))
+            return multiply(allowed, *(map(_as_counted, given) if self.problem.words == 2 else given))
 
         if self.problem.words == 2 and self.backend.name == "cpu" and not self.is_direct:
             # The engine reads the words where they lie, and copies would take a tenth of its time.
-            are_normalized = jnp.stack([_is_normalized(self.backend, *x) for x in given if len(x) == 2] or [True]).all()
-            words, outcome = lax.cond(are_normalized, lambda: multiply(allowed, *given), on_copies)
+            need_no_copy = _is_as_counted(self.backend, given[0]) & _is_as_counted(self.backend, given[1])
+            words, outcome = lax.cond(need_no_copy, lambda: multiply(allowed, *given), on_copies)
         else:
             words, outcome = on_copies()
         return joined(words), outcome
 
     def _multiply(self, allowed: Array, a: tuple[Array, ...], b: tuple[Array, ...]) -> _Words:
         problem, backend, left, right = self.problem, self.backend, Operand(a, "left"), Operand(b, "right")
-        keeps_subnormals = self.rounding is None  # the usual way's measuring takes them for zeros
+        # The usual way's measuring takes them for zeros, but it reads only high words, and `_as_counted` clears those.
+        keeps_subnormals = self.rounding is None or problem.words == 2
         # A tiny low word must not make its whole line long.
         kept_bits = 2 * (int(jnp.finfo(problem.result_type).nmant) + 1) + _SPARE_BITS if problem.words == 2 else None
         spans = [span(backend, x, kept_bits, keeps_subnormals=keeps_subnormals) for x in (left, right)]
@@ -147,9 +148,18 @@ class ExactWay(Way):
         )
 
 
-def _is_normalized(backend: Backend, high: Array, low: Array) -> Array:
-    def terms(*words: Array) -> Terms:
-        changes = (fields(x).bits ^ fields(y).bits for x, y in zip(words, normalized(*words), strict=True))
-        return Terms({"is_changed": (functools.reduce(lax.bitwise_or, changes) << 1 != 0).astype(jnp.int32)})
+def _as_counted(words: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Normalized, and zero where the whole value is subnormal. A subnormal low word may be all that is left of two."""
+    high, *low = exactly_normalized(*words) if len(words) == 2 else words
+    return flushed(high), *low
 
-    return backend.reduce(terms, [high, low], 2)["is_changed"].max() == 0
+
+def _is_as_counted(backend: Backend, words: tuple[Array, ...]) -> Array:
+    """True only if `_as_counted` would change no value."""
+
+    def terms(high: Array, *low: Array) -> Terms:
+        changes = list(map(is_subnormal, (high, *low)))
+        changes += [(x != 0) & ((high + x != high) | ~lax.is_finite(high)) for x in low]
+        return Terms({"is_changed": functools.reduce(lax.bitwise_or, changes).astype(jnp.int32)})
+
+    return backend.reduce(terms, words, 2)["is_changed"].max() == 0

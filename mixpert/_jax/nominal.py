@@ -1,0 +1,28 @@
+"""An operand may be a 64-bit array although x64 is off, to keep every digit. Its *nominal* type is the 32-bit one.
+
+Shapes and the result's type follow from nominal types, and only the product itself reads the wider values.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def nominal(x: Any) -> Any:
+    """`x`, or a stand-in for it that can be traced."""
+    own = jax.typeof(x)
+    dtype = jax.dtypes.canonicalize_dtype(own.dtype)
+    return x if dtype == own.dtype else jax.ShapeDtypeStruct(own.shape, dtype, weak_type=own.weak_type)
+
+
+def result_type(*operands: Any) -> np.dtype[Any]:
+    return np.dtype(jnp.result_type(*map(nominal, operands)))
+
+
+def for_dot(x: Any, dot_params: dict[str, Any]) -> Any:
+    """`x`, or a stand-in that `dot_general` takes. It narrows real operands, but refuses to narrow complex ones."""
+    if x.dtype == np.complex128 and dot_params.get("preferred_element_type") == np.complex64:
+        return jax.core.ShapedArray(x.shape, np.dtype(np.complex64))
+    return x
