@@ -13,6 +13,7 @@ import pytest
 from jax import lax
 
 from mixpert._engines.backends.catalog import kernel_backend, obstacle
+from mixpert._engines.backends.interface import without_inner_jit
 from mixpert._engines.backends.pallas import PallasBackend
 from mixpert._engines.schemes import Residues
 from mixpert._jax.lowering import own_settings
@@ -50,15 +51,11 @@ def kernel_of(job):
             function, scalars, form = job.encode, job.scalars, (*form, job.transposed, job.rounds is None)
         else:
             function, scalars, form = job.finish, arguments.scalars, (*form, arguments.constants is None)
-    return Kernel(STAGES[type(job)], form, frozenset(operations(jax.make_jaxpr(function)(*scalars).jaxpr)))
-
-
-def operations(jaxpr):
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "jit":
-            yield from operations(equation.params["jaxpr"].jaxpr)
-        else:
-            yield equation.primitive.name, *(x.aval.dtype.name for x in (equation.invars[-1], equation.outvars[0]))
+    equations = jax.make_jaxpr(without_inner_jit(function))(*scalars).eqns
+    types = ([x.aval.dtype.name for x in (each.invars[-1], each.outvars[0])] for each in equations)
+    return Kernel(
+        STAGES[type(job)], form, frozenset((x.primitive.name, *y) for x, y in zip(equations, types, strict=True))
+    )
 
 
 def every_product():
@@ -108,24 +105,14 @@ def census():
         yield after
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    """Those of the checks and those of all products: first without a prepared operand, and then with one too.
-
-    A prepared check also holds the kernels for a stale packing, but never runs them. So they must not count.
-    """
+def test_the_checks_hold_every_kernel():
+    """A prepared check also holds the kernels for a stale packing, but never runs them. So those must be met before."""
     with census() as after:
-        return [
-            after(x for x in products if ("prepared" in x) == is_prepared)
-            for is_prepared in (False, True)
-            for products in (CHECKS, every_product())
-        ]
-
-
-def test_the_checks_hold_every_kernel(kernels):
-    plain_checks, plain_products, all_checks, all_products = map(set, kernels)
-    assert (plain_checks, all_checks) == (plain_products, all_products)
-    assert {x.stage for x in all_checks} == set(STAGES.values())
+        for is_prepared in (False, True):
+            checked = after(x for x in CHECKS if ("prepared" in x) == is_prepared)
+            launched = after(x for x in every_product() if ("prepared" in x) == is_prepared and x not in CHECKS)
+            assert set(checked) == set(launched)
+    assert {x.stage for x in checked} == set(STAGES.values())
 
 
 @pytest.mark.costly
@@ -184,8 +171,10 @@ def is_as_wide(integer, other):
 
 @needs_mosaic
 @pytest.mark.newest_kernels
-def test_no_mosaic_kernel_loses_the_sign_of_an_integer(kernels):
-    assert lost_signs(kernels[-1].values()) == set()
+def test_no_mosaic_kernel_loses_the_sign_of_an_integer():
+    with census() as after:
+        jobs = after(CHECKS).values()
+    assert lost_signs(jobs) == set()
 
 
 @needs_mosaic
