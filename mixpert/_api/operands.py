@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+_FIRST_LOOK = 64  # values, which most often settle that an array needs the wider type
+
 
 def taken_in(*operands: Any) -> list[Array]:
     given = list(map(as_given, operands))
@@ -60,9 +62,8 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
     types = [jax.dtypes.canonicalize_dtype(widest), widest]
     is_integer = jnp.issubdtype(widest, jnp.integer)
     for dtype in [result] * (is_integer and jnp.issubdtype(result, jnp.floating) and not is_scalar) + types:
-        with np.errstate(all="ignore"):
+        if dtype == given.dtype or all(_fits(x, dtype) for x in (given.flat[:_FIRST_LOOK], given)):
             kept = given.astype(dtype, copy=False)
-        if dtype == given.dtype or _is_whole(kept, given):
             with jax.enable_x64(dtype.itemsize > types[0].itemsize or jax.enable_x64.value):
                 return jnp.asarray(kept.item() if is_scalar else kept)
     raise ValueError(
@@ -71,8 +72,10 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
     )
 
 
-def _is_whole(kept: NDArray[Any], given: NDArray[Any]) -> bool:
-    """A value that only the narrower type takes for subnormal could count as zero."""
+@np.errstate(all="ignore")
+def _fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` holds every value. One that is subnormal there, and only there, could count as zero."""
+    kept = given.astype(dtype)
     if jnp.issubdtype(kept.dtype, jnp.inexact) and kept.dtype.itemsize < 8 * (1 + np.iscomplexobj(kept)):
         sizes = (abs(part) for part in (kept.real, kept.imag)[: 1 + np.iscomplexobj(kept)])
         if any(((size < jnp.finfo(kept.dtype).smallest_normal) & (size != 0)).any() for size in sizes):

@@ -24,13 +24,14 @@ from .._ways.way import Outcome, Product, Way
 from ..pallas_kernels.cards import gpu_of
 from .contraction import Contraction
 from .host_call import call_host
+from .settings import standard_rules
 from .sharding import devices_of, devices_of_program, on_mesh
 
 
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
     """A way is traced alike whatever the caller has set, and may use 64-bit types inside."""
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+    with jax.enable_x64(True), standard_rules():
         yield
 
 
@@ -87,12 +88,7 @@ class Call:
         """Run the product outside `jit`. The host takes the branch, so a way is compiled only when a call needs it."""
 
         def run(way: Way) -> Product:
-            with (
-                own_settings(),
-                jax.disable_jit(False),
-                jax.transfer_guard("allow"),  # of `allowed`, a scalar
-                jax.default_device(device_of(lhs, rhs)),  # for which Pallas compiles
-            ):
+            with own_settings(), jax.default_device(device_of(lhs, rhs)):  # for which Pallas compiles
                 ran: Product = _compiled_run(self.contraction, way, lhs, rhs, packing, self._allowed)
             return ran
 

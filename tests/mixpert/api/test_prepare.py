@@ -184,3 +184,12 @@ def test_a_kernel_prepares_under_jit_with_x64_off(name):
 
     np.testing.assert_array_equal(jax.jit(layer, static_argnums=0)(name, w), layer("xla", w))
     assert jax.eval_shape(jax.vmap(jax.grad(lambda w: layer(name, w).sum())), w[None]).shape == (1, 128, 128)
+
+
+@pytest.mark.kernels
+def test_a_kernel_keeps_a_packing_just_where_xla_does():
+    """Padded to whole tiles, the planes would pass the size limit. The scales, which set the bits, still fit."""
+    b = np.random.default_rng(0).standard_normal((130, 130), np.float32)
+    on_xla, on_pallas = (jax.eval_shape(lambda x=x: mixpert.prepare(b, backend=x)) for x in ("xla", "pallas"))
+    assert on_pallas.config == on_xla.config == mixpert.Residues(8)
+    assert on_pallas.packing.planes is None
