@@ -4,10 +4,12 @@ import contextlib
 import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 from flax import errors, nnx
+
+from .closures import named_values, reading
 
 Traced = TypeVar("Traced")
 _HOLE = object()
@@ -17,23 +19,28 @@ def _is_stateful(x: object) -> bool:
     return isinstance(x, nnx.Pytree | nnx.Variable)
 
 
-class _Slot(NamedTuple):
-    """A variable that a function closes over, or a global that it reads."""
-
-    value: Any
-    assign: Callable[[Any], None]
+def _holds_state(x: object) -> bool:
+    return any(map(_is_stateful, jax.tree.leaves(_as_pytree(x), _is_stateful)))
 
 
 def trace_with_state(
     trace_pure: Callable[..., Traced], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Traced:
+    with contextlib.suppress(errors.TraceContextError):  # the function changes an object that it was not given
+        return _trace_on_copies(trace_pure, fn, args, kwargs, [])
+    with _with_remedy():
+        return _trace_on_copies(trace_pure, fn, args, kwargs, list(named_values(fn, _holds_state)))
+
+
+@contextlib.contextmanager
+def _with_remedy() -> Iterator[None]:
     try:
-        return _trace_on_copies(trace_pure, _as_pytree(fn), args, kwargs, [])
-    except errors.TraceContextError:
-        # The function changes an object that it was not given.
-        if not (slots := list(_slots(fn, set()))):
-            raise
-    return _trace_on_copies(trace_pure, _as_pytree(fn), args, kwargs, slots)
+        yield
+    except errors.TraceContextError as error:
+        raise errors.TraceContextError(
+            "The function updates a Flax NNX object whose state cannot be carried out of the trace. Pass the object as "
+            "an argument, as in emulate(lambda model, x: model(x))(model, x), and likewise to any nnx.jit around that."
+        ) from error
 
 
 def _as_pytree(fn: Any) -> Any:
@@ -50,10 +57,11 @@ def _call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _trace_on_copies(
-    trace_pure: Callable[..., Traced], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], slots: list[_Slot]
+    trace_pure: Callable[..., Traced], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
 ) -> Traced:
+    """`named` are the values with state that `fn` closes over or reads as globals."""
     given = args, kwargs
-    held = fn, [_as_pytree(slot.value) for slot in slots]
+    held = _as_pytree(fn), list(map(_as_pytree, named))
     objects = [x for x in jax.tree.leaves((given, held), _is_stateful) if _is_stateful(x)]
     if not objects:
         return trace_pure(lambda args, kwargs: (fn(*args, **kwargs), None), given, lambda _: None)
@@ -63,11 +71,11 @@ def _trace_on_copies(
         copies = nnx.merge(graph, state, copy=True)
         before = _contents(copies)
         remaining = iter(copies)
-        (args, kwargs), (fn, values) = jax.tree.map(
+        (args, kwargs), (own, values) = jax.tree.map(
             lambda x: next(remaining) if x is _HOLE or _is_stateful(x) else x, (given, held), is_leaf=_is_stateful
         )
-        with _assigned(slots, values):
-            result = fn(*args, **kwargs)
+        with reading(own, dict(zip(map(id, named), values, strict=True))) as on_copies:
+            result = on_copies(*args, **kwargs)
         changed = {
             path: leaf
             for path, leaf in nnx.to_flat_state(nnx.state(copies, graph=True))
@@ -75,47 +83,13 @@ def _trace_on_copies(
         }
         return result, nnx.from_flat_state(changed)
 
+    def write_back(changed: Any) -> None:
+        with _with_remedy():
+            nnx.update(objects, changed)
+
     without_objects = jax.tree.map(lambda x: _HOLE if _is_stateful(x) else x, given, is_leaf=_is_stateful)
-    return trace_pure(pure, (state, without_objects), functools.partial(nnx.update, objects))
+    return trace_pure(pure, (state, without_objects), write_back)
 
 
 def _contents(objects: list[Any]) -> dict[Any, list[Any]]:
     return {path: jax.tree.leaves(leaf) for path, leaf in nnx.to_flat_state(nnx.state(objects, graph=True))}
-
-
-@contextlib.contextmanager
-def _assigned(slots: Sequence[_Slot], values: Sequence[Any]) -> Iterator[None]:
-    try:
-        for slot, value in zip(slots, values, strict=True):
-            slot.assign(value)
-        yield
-    finally:
-        for slot in slots:
-            slot.assign(slot.value)
-
-
-def _slots(fn: Any, seen: set[int]) -> Iterator[_Slot]:
-    """Those that hold NNX objects, of `fn` and of the functions that it names."""
-    fn = getattr(fn, "func", getattr(fn, "__func__", fn))
-    if not isinstance(fn, types.FunctionType) or id(fn) in seen:
-        return
-    seen.add(id(fn))
-    slots = []
-    for cell in fn.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            slots.append(_Slot(cell.cell_contents, functools.partial(setattr, cell, "cell_contents")))
-    if fn.__globals__.get("__name__", "").partition(".")[0] not in ("jax", "flax", "mixpert"):
-        names = sorted(set(_names(fn.__code__)) & fn.__globals__.keys())
-        slots += [_Slot(fn.__globals__[name], functools.partial(fn.__globals__.__setitem__, name)) for name in names]
-    for slot in slots:
-        if any(map(_is_stateful, jax.tree.leaves(_as_pytree(slot.value), _is_stateful))):
-            yield slot
-        else:
-            yield from _slots(slot.value, seen)
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _names(inner)

@@ -1,7 +1,10 @@
 """Flax NNX models, which change in place."""
 
+import concurrent.futures
 import functools
+import threading
 
+import jax
 import jax.numpy as jnp
 import pytest
 from programs import assert_all_emulated, assert_coarse, coarse
@@ -29,10 +32,18 @@ class Normalized(nnx.Module):
 
 
 global_model = None
+global_calls = 0
 
 
 def through_a_global(x):
     return global_model(x)
+
+
+def through_a_recursion(model, transform):
+    def repeated(x, times=1):
+        return repeated(model(x), times - 1) if times else x
+
+    return transform(functools.partial(repeated, times=2))(X)
 
 
 def with_global(model, transform):
@@ -52,6 +63,7 @@ WAYS = {
     "partial": lambda model, transform: transform(functools.partial(Normalized.twice, model))(X),
     "closed over": lambda model, transform: transform(lambda x: model(x))(X),
     "global": with_global,
+    "recursion": through_a_recursion,
     "inside nnx.jit": lambda model, transform: nnx.jit(transform(lambda model, x: model(x)))(model, X),
     "around nnx.jit": lambda model, transform: transform(nnx.jit(lambda model, x: model(x)))(model, X),
 }
@@ -63,6 +75,54 @@ def test_nnx_state_updates_are_kept(way):
     assert_coarse(WAYS[way](emulated, coarse), WAYS[way](native, lambda fn: fn))
     assert_coarse(emulated.norm.mean[...], native.norm.mean[...])
     assert emulated.dropout.rngs.count[...] == native.dropout.rngs.count[...] > 0
+
+
+def test_threads_never_see_a_copy_in_their_variable():
+    global global_model
+    model = global_model = Normalized()
+    both_tracing, seen = threading.Barrier(2, timeout=60), []
+
+    def look():
+        seen.extend([id(cell.cell_contents), id(namespace["global_model"])])
+
+    def fn(x):
+        y = global_model(model(x))
+        both_tracing.wait()
+        look()
+        both_tracing.wait()
+        return y
+
+    namespace, cell = globals(), fn.__closure__[fn.__code__.co_freevars.index("model")]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(coarse(fn), [X, X]))
+    look()
+    assert seen == [id(model)] * 6
+    assert not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(nnx.state(model)))
+    assert model.norm.mean[...].any()
+
+
+def test_function_still_assigns_its_other_variables():
+    global global_model
+    global_model, before, calls = Normalized(), global_calls, 0
+
+    def fn(x):
+        global global_calls
+        nonlocal calls
+        y = global_model(x)
+        global_calls, calls = global_calls + 1, calls + 1
+        return y
+
+    coarse(fn)(X)
+    assert (global_calls, calls) == (before + 1, 1)
+
+
+def test_state_that_cannot_be_updated_is_refused():
+    model = Normalized()
+    hidden = type("Holder", (), {"model": model})
+    for fn in (coarse(lambda x: hidden.model(x)), jax.jit(coarse(lambda x: model(x)))):
+        with pytest.raises(Exception, match="Pass the object as an argument"):
+            fn(X)
+        assert not model.norm.mean[...].any()
 
 
 def test_nnx_model_that_is_only_read_can_be_closed_over_under_jit():
