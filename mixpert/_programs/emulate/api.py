@@ -54,7 +54,8 @@ def emulate(
         where: Takes a `Site`, and returns whether to move it. The others stay native.
         strict: Raise `UnreachedError` if a product is hidden, as in an eigendecomposition.
         share_operands: Run products with a common operand and equal options, such as Q, K and V, as one.
-        tol, bound, scheme, config, backend, fallback: As for `matmul`, for each product.
+        tol, bound, scheme, config, backend, fallback: As for `matmul`, for each product. Products of 16-bit floats
+            move only under `tol=0`.
     """
     if unknown:
         raise TypeError(f"emulate has no option {', '.join(unknown)}. Pass the function's own arguments to the result.")
@@ -76,7 +77,7 @@ def emulate(
         def emulated(*args: Any, **kwargs: Any) -> Any:
             nonlocal has_warned
             program = trace(fn, args, kwargs)
-            listing = functools.cache(lambda: list_sites(program.jaxpr))
+            listing = functools.cache(lambda: policy.sites_of(program.jaxpr))
             if strict:
                 check_reached(listing())
             if plan is not None:

@@ -46,15 +46,17 @@ class Step:
         return SHARED.join(prefix + name for name in self.names)
 
 
-_outlines: weakref.WeakKeyDictionary[Jaxpr, list[Step]] = weakref.WeakKeyDictionary()
+_outlines: weakref.WeakKeyDictionary[Jaxpr, dict[bool, list[Step]]] = weakref.WeakKeyDictionary()
 
 
-def outline(jaxpr: Jaxpr) -> list[Step]:
+def outline(jaxpr: Jaxpr, is_exact: bool = False) -> list[Step]:
+    """With `is_exact`, as for `tol=0`, more products are open. Their names are the same."""
     jaxpr = opened(jaxpr)
-    if jaxpr not in _outlines:
+    known = _outlines.setdefault(jaxpr, {})
+    if is_exact not in known:
         taken: collections.Counter[str] = collections.Counter()
-        _outlines[jaxpr] = [_step(eqn, taken) for eqn in _live_equations(jaxpr)]
-    return _outlines[jaxpr]
+        known[is_exact] = [_step(eqn, taken, is_exact) for eqn in _live_equations(jaxpr)]
+    return known[is_exact]
 
 
 def _live_equations(jaxpr: Jaxpr) -> list[Equation]:
@@ -66,7 +68,7 @@ def _live_equations(jaxpr: Jaxpr) -> list[Equation]:
     return live[::-1]
 
 
-def _step(eqn: Equation, taken: collections.Counter[str]) -> Step:
+def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Step:
     def unique(path: list[str], leaf: str) -> str:
         name = "/".join([*path, leaf]) + ":backward" * is_transposed(eqn)
         taken[name] += 1
@@ -77,7 +79,7 @@ def _step(eqn: Equation, taken: collections.Counter[str]) -> Step:
         taken[numbered] += 1  # an emulated function, called twice, brings numbered names of its own
         return numbered if taken[numbered] == 1 else unique_suffix(numbered)
 
-    if product := product_in(eqn):
+    if product := product_in(eqn, is_exact):
         path = scopes(eqn)
         marks = [(index, match[1]) for index, scope in enumerate(path) if (match := _MARK.fullmatch(scope))]
         if not marks:

@@ -35,7 +35,8 @@ class Product(NamedTuple):
         return self.kind in ("dot", "conv")
 
 
-def product_in(eqn: Equation) -> Product | None:
+def product_in(eqn: Equation, is_exact: bool = False) -> Product | None:
+    """`is_exact` stands for `tol=0`, which narrow types do not keep natively either."""
     name = eqn.primitive.name
     if eqn.primitive is product_p:
         return Product("dot")
@@ -48,10 +49,11 @@ def product_in(eqn: Equation) -> Product | None:
         return None
     kind = "dot" if eqn.primitive is lax.dot_general_p else "conv"
     lhs, rhs, result = (x.dtype for x in avals(eqn))
-    if not any(jnp.issubdtype(x, jnp.inexact) for x in (lhs, rhs)) or not jnp.issubdtype(result, jnp.inexact):
+    floats = [x for x in (lhs, rhs) if jnp.issubdtype(x, jnp.inexact)]
+    if not jnp.issubdtype(result, jnp.inexact) or not (floats or is_exact):
         return Product(kind, "integers stay as they are")
-    if result.itemsize < 4 or not any(jnp.issubdtype(x, jnp.inexact) and x.itemsize >= 4 for x in (lhs, rhs)):
-        return Product(kind, "floats of 16 bits or fewer stay as they are")
+    if not is_exact and min(result.itemsize, max(x.itemsize for x in floats)) < 4:
+        return Product(kind, "floats of 16 bits or fewer stay as they are, unless tol=0")
     if eqn.params.get("reduction_order") is not None:
         return Product(kind, "it fixes its own reduction_order", is_unreached=True)
     return Product(kind)

@@ -20,11 +20,12 @@ from . import jaxprs
 from .factorizations import blocked_form
 from .jaxprs import Equation, Jaxpr, Values
 from .outline import Step, mark, outline
-from .products import dot_params_of, on_int8
+from .products import dot_params_of
 from .program import trace
 from .reach import check_reached
 from .sharing import Group, multiply_together, schedule
-from .sites import Site, list_sites, located
+from .sites import Site, Sites, list_sites, located
+from .stand_in import moved, standing_in
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class Policy:
     def _by_name(self) -> dict[str, Options | None]:
         return dict(self.planned)
 
+    @property
+    def is_exact(self) -> bool:
+        return self.options.tol == 0
+
+    def sites_of(self, jaxpr: Jaxpr) -> Sites:
+        return list_sites(jaxpr, self.is_exact)
+
     def options_for(self, step: Step) -> Options | None:
         if not step.is_open or (step.is_factorization and not self.moves_factorizations):
             return None
@@ -51,7 +59,7 @@ class Policy:
         """With the sites that `where` turns down planned as native."""
         if self.where is None:
             return self
-        kept = ((site.name, None) for site in list_sites(jaxpr) if site.is_open and not self.where(site))
+        kept = ((site.name, None) for site in self.sites_of(jaxpr) if site.is_open and not self.where(site))
         return dataclasses.replace(self, planned=(*self.planned, *kept))
 
     def within(self, prefix: str) -> "Policy":
@@ -61,7 +69,7 @@ class Policy:
 
 
 def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
-    steps = outline(jaxpr)
+    steps = outline(jaxpr, policy.is_exact)
     groups = schedule(steps, [policy.options_for(step) if policy.share_operands else None for step in steps])
     return run_groups(jaxpr, groups, args, functools.partial(_run, policy))
 
@@ -95,9 +103,14 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
     with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
         if options is None:
             return jaxprs.rebind(step.eqn, args)
-        if len(group.steps) > 1:
-            return multiply_together(group, inputs, options)
-        return [on_int8(step.eqn, args[0], args[1], options)]
+        if len(group.steps) == 1:
+            return [moved(step.eqn, args[0], args[1], options)]
+        parts = multiply_together(group, inputs, options)
+    results = []
+    for member, part, (lhs, rhs) in zip(group.steps, parts, inputs, strict=True):
+        with jaxprs.in_place_of(member.eqn, mark([member.names[0]])):
+            results.append(standing_in(part, member.eqn, lhs, rhs, options))
+    return results
 
 
 def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
@@ -169,7 +182,7 @@ def _emulated_rule(policy: Policy, rule: Callable[..., Any]) -> Callable[..., An
     def emulated(*args: Any) -> Any:
         program = trace(rule, args, {})
         if policy.strict:
-            check_reached(list_sites(program.jaxpr))
+            check_reached(policy.sites_of(program.jaxpr))
         return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))
 
     return emulated

@@ -16,6 +16,7 @@ from . import jaxprs
 from .jaxprs import Equation, Jaxpr
 from .outline import SHARED, Step, outline
 from .products import avals, sizes
+from .stand_in import stand_in_p
 from .work import work_of
 
 _NAME_WIDTH = 28
@@ -174,8 +175,8 @@ class _Place(NamedTuple):
         return _Place(self.prefix + step.prefixes.get(key, ""), self.repeats * _repeats(step.eqn, key), source)
 
 
-def list_sites(jaxpr: Jaxpr) -> Sites:
-    survey = _Survey()
+def list_sites(jaxpr: Jaxpr, is_exact: bool = False) -> Sites:
+    survey = _Survey(is_exact)
     survey.visit(jaxpr, _Place("", 1, ""), [frozenset()] * len(jaxprs.opened(jaxpr).invars))
     order = {name: index for index, name in enumerate(survey.found)}
     return Sites([_site(name, *found, order) for name, found in survey.found.items()])
@@ -215,7 +216,8 @@ def _type_name(eqn: Equation) -> str:
 class _Survey:
     """Follows, for each value, the nearest sites that it comes from."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_exact: bool) -> None:
+        self.is_exact = is_exact
         self.found: dict[str, tuple[Step, _Place, _Sources]] = {}
 
     def visit(self, jaxpr: Jaxpr, place: _Place, inputs: Sequence[_Sources]) -> list[_Sources]:
@@ -224,8 +226,8 @@ class _Survey:
         def read(atoms: Sequence[Any]) -> list[_Sources]:
             return [frozenset() if jaxprs.is_literal(x) else known.get(x, frozenset()) for x in atoms]
 
-        for step in outline(jaxpr):
-            sources = read(step.eqn.invars)
+        for step in outline(jaxpr, self.is_exact):
+            sources = read(step.eqn.invars[:1] if step.eqn.primitive is stand_in_p else step.eqn.invars)
             if step.product:
                 self.found[step.name(place.prefix)] = step, place, _union(sources)
                 results = [frozenset([step.name(place.prefix)])] * len(step.eqn.outvars)

@@ -11,11 +11,12 @@ import pytest
 from jax import lax
 from jax.sharding import AxisType, PartitionSpec
 from programs import assert_all_emulated, assert_coarse, coarse, count_products, relative_error
-from reference import entrywise_error, random
+from reference import assert_same_bits, entrywise_error, random, rounded_product
 
 import mixpert
 
 X, W = random(0, (8, 8)), random(1, (8, 8)) / 3
+costly = [pytest.mark.slow, pytest.mark.costly]
 
 
 @jax.custom_jvp
@@ -180,6 +181,25 @@ def test_narrow_floats_and_integers_stay():
     assert_all_emulated(coarse(jnp.matmul), X.astype(np.complex64), W)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        (jnp.bfloat16, jnp.bfloat16),
+        pytest.param(jnp.float16, jnp.float16, marks=costly),
+        pytest.param(jnp.bfloat16, jnp.float32, marks=costly),
+        pytest.param(jnp.int16, jnp.float32, marks=costly),
+    ],
+)
+def test_narrow_products_are_rounded_correctly(dtype, result):
+    a, b = (np.array(x).astype(dtype) for x in ([[2**14, 1, -(2**14)]], [[2**14], [3], [2**14]]))
+    inner = jax.jit(functools.partial(jnp.dot, preferred_element_type=result))
+    fn = mixpert.emulate(inner, tol=0, strict=True)
+    for run in (fn, jax.jit(fn)):
+        assert_same_bits(run(a, b), rounded_product(a, b, result))
+    assert count_products(mixpert.emulate(inner, tol=0, where=lambda site: False), a, b) == (1, 0)
+    assert count_products(coarse(inner), a, b) == (1, 0)
+
+
 def test_products_of_mixpert_keep_their_options():
     fn = functools.partial(mixpert.matmul, config=mixpert.Limbs(2, products=3))
     np.testing.assert_array_equal(mixpert.emulate(fn, config=mixpert.Limbs(1))(X, W), fn(X, W))
@@ -236,6 +256,35 @@ def test_shared_operand_is_packed_once(fn):
     together, apart = coarse(fn)(X, weights), coarse(fn, share_operands=False)(X, weights)
     assert_coarse(together, fn(X, weights))
     assert relative_error(together, apart) == 0
+
+
+def gated(w):
+    return (X @ w) * jnp.tanh(X @ W)
+
+
+AROUND = {
+    "nothing": lambda fn: fn,
+    "jit": jax.jit,
+    "remat": jax.checkpoint,
+    "vmap": lambda fn: lambda w: jax.vmap(fn)(w[None])[0],
+    "scan": lambda fn: lambda w: lax.map(fn, w[None])[0],
+    "cond": lambda fn: lambda w: lax.cond(jnp.bool_(True), fn, jnp.zeros_like, w),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in ("nothing", "jit", "remat") else pytest.param(x, marks=costly) for x in AROUND]
+)
+def test_transpose_where_one_of_two_joined_products_is_linear(name):
+    assert count_products(coarse(gated), W) == (0, 1)
+    for fn in (AROUND[name](coarse(gated)), coarse(AROUND[name](gated))):
+        assert_coarse(jax.linear_transpose(fn, W)(X), jax.linear_transpose(gated, W)(X))
+
+
+def test_derivative_of_a_joined_product_is_its_own():
+    infinite = np.full_like(W, np.inf)
+    fn = coarse(lambda x: (x @ W, x @ infinite))
+    assert_coarse(jax.grad(lambda x: (fn(x)[0] * X).sum())(X), X @ W.T)
 
 
 def test_product_that_needs_the_other_is_not_joined():

@@ -1,6 +1,7 @@
 """Convolutions as products of patches."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -83,6 +84,14 @@ def test_gradients_are_right():
     fn = CONVOLUTIONS["grouped"]
     for emulated in (gradient(coarse(fn)), coarse(gradient(fn))):
         assert_coarse(jax.jit(emulated)(IMAGES, KERNELS), gradient(fn)(IMAGES, KERNELS))
+
+
+@pytest.mark.parametrize("tol", [0, pytest.param(None, marks=[pytest.mark.slow, pytest.mark.costly])])
+def test_gradient_of_the_input_is_one_product(tol):
+    kernel = np.float32([1e30, 1, -1e30] if tol == 0 else [*[2.0**-24] * 40, 1, *[2.0**-24] * 40])
+    fn = jax.grad(lambda x: mixpert.emulate(jnp.convolve, tol=tol)(x, kernel).sum())
+    for run in (fn, jax.jit(fn)):
+        np.testing.assert_allclose(run(np.ones(90, np.float32)), math.fsum(kernel), rtol=0 if tol == 0 else 2.0**-20)
 
 
 def test_site_has_the_sizes_of_the_product():
