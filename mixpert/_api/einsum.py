@@ -1,6 +1,5 @@
 """`einsum`. JAX's own supplies the order, the shapes and the types."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from .._arithmetic.words import as_rounded
 from .._engines.schemes import Config
-from .._jax.primitive import emulated
+from .._jax.einsum_terms import evaluate_einsum
+from .._jax.nominal import nominal
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
-from .exact_einsum import as_one_contraction
 from .operands import taken_in
 from .prepare import Prepared
 
@@ -34,7 +32,10 @@ def einsum(
     backend: BackendName | None = None,
     fallback: FallbackName = "allow",
 ) -> Array:
-    """`jnp.einsum` with `matmul`'s options. The promise holds for each pairwise contraction; `precision` is ignored."""
+    """`jnp.einsum` with `matmul`'s options. `precision` is ignored.
+
+    The promise holds over all the terms of each pairwise contraction, also along an index that only one operand has.
+    """
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
     arguments: list[Any] = [subscripts, *operands]
     # The other form is an operand and its axes' labels, in turns, and then perhaps those of the result.
@@ -48,20 +49,20 @@ def einsum(
         )
 
     def native(*arrays: Array) -> Array:
-        if preferred_element_type is not None or len({x.dtype for x in arrays}) > 1:
-            arrays = tuple(map(as_rounded, arrays))  # JAX widens an operand before it sums over an axis of its own
         traced = dict(zip(places, arrays, strict=True))
         own = [traced.get(index, x) for index, x in enumerate(arguments)]
-        einsum = functools.partial(
-            jnp.einsum, optimize=optimize, preferred_element_type=preferred_element_type, out_sharding=out_sharding
+        return jnp.einsum(
+            *own, optimize=optimize, preferred_element_type=preferred_element_type, out_sharding=out_sharding
         )
-        if options.tol == 0:
-            jax.eval_shape(lambda: einsum(*own))  # for JAX's own refusals
-            own = as_one_contraction(own)
-        return einsum(*own)
 
-    result: Array = emulated(native, options, *taken_in(*(arguments[index] for index in places)))
-    return result
+    arrays = taken_in(*(arguments[index] for index in places))
+    traced = jax.make_jaxpr(native)(*map(nominal, arrays))
+    if options.tol == 0 and len(arrays) != 2:
+        raise ValueError(
+            f"tol=0 rounds once, so it takes an einsum of two operands, not {len(arrays)}. "
+            "Call it on one pair at a time, which rounds each."
+        )
+    return evaluate_einsum(traced, options, arrays)
 
 
 def _are_labels(x: object) -> bool:

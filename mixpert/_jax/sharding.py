@@ -159,3 +159,14 @@ def devices_of_program(axis_context: Any) -> int:
 def _undivided(mesh: Any, manual_axes: Collection[str]) -> int:
     """Inside `shard_map`, the manual axes are already divided."""
     return math.prod(size for name, size in mesh.shape.items() if name not in manual_axes)
+
+
+def placed_by_xla(run: Callable[..., Array], result: Any, *operands: Array) -> Array:
+    """Call `run`, whose abstract `result` is known. Explicit sharding has no rule for merging axes, but XLA has."""
+    if not (mesh := result.sharding.mesh).explicit_axes:
+        return run(*operands)
+    with jax.sharding.use_abstract_mesh(mesh):
+        placed: Array = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=result.sharding.spec)(
+            *operands
+        )
+    return placed

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._jax.primitive import with_dots_replaced
+from ..._jax.sharding import placed_by_xla
 
 # Past this many slices along one axis, a gather compiles faster.
 _MOST_SLICES = 32
@@ -18,14 +19,7 @@ _MOST_SLICES = 32
 def convolve(lhs: Array, rhs: Array, params: dict[str, Any], result: Any, multiply: Callable[..., Array]) -> Array:
     """`params` are `conv_general_dilated`'s, `result` is its abstract value, and `multiply` replaces `dot_general`."""
     run = functools.partial(_by_patches, params=params, result=result, multiply=multiply)
-    if not (mesh := result.sharding.mesh).explicit_axes:
-        return run(lhs, rhs)
-    # Explicit sharding has no rule for merging the axes of the patches, so XLA places them.
-    with jax.sharding.use_abstract_mesh(mesh):
-        placed: Array = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=result.sharding.spec)(
-            lhs, rhs
-        )
-    return placed
+    return placed_by_xla(run, result, lhs, rhs)
 
 
 def _by_patches(lhs: Array, rhs: Array, params: dict[str, Any], result: Any, multiply: Callable[..., Array]) -> Array:

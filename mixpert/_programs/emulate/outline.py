@@ -6,12 +6,13 @@ A site's name is the path of those names. It is made of scopes and counts alone,
 import collections
 import re
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..._jax.primitive import product_p
+from ..._jax.einsum_terms import Terms, makers_of
+from .einsums import summed_terms
 from .factorizations import FORMS
 from .jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
-from .products import Product, is_sealed, product_in
+from .products import Product, is_mixperts, is_sealed, product_in
 
 SHARED = " + "
 """Joins the names of sites that run as one product."""
@@ -32,6 +33,7 @@ class Step:
     names: tuple[str, ...] = ()  # several where `emulate` has already joined products
     is_settled: bool = False  # whether mixpert or an earlier `emulate` has chosen how it runs
     prefixes: dict[str, str] = field(default_factory=dict)  # for the inner jaxprs that have products or rules
+    terms: tuple[Terms, ...] = ()  # of the sums that `jnp.einsum` makes before a product
 
     @property
     def is_open(self) -> bool:
@@ -55,7 +57,9 @@ def outline(jaxpr: Jaxpr, is_exact: bool = False) -> list[Step]:
     known = _outlines.setdefault(jaxpr, {})
     if is_exact not in known:
         taken: collections.Counter[str] = collections.Counter()
-        known[is_exact] = [_step(eqn, taken, is_exact) for eqn in _live_equations(jaxpr)]
+        steps, makers = [_step(eqn, taken, is_exact) for eqn in _live_equations(jaxpr)], makers_of(jaxpr.eqns)
+        outputs = variables(jaxpr.outvars)
+        known[is_exact] = [replace(step, terms=summed_terms(step.eqn, makers, outputs)) for step in steps]
     return known[is_exact]
 
 
@@ -83,7 +87,7 @@ def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Ste
         path = scopes(eqn)
         marks = [(index, match[1]) for index, scope in enumerate(path) if (match := _MARK.fullmatch(scope))]
         if not marks:
-            return Step(eqn, product, (unique(path, product.kind),), eqn.primitive is product_p)
+            return Step(eqn, product, (unique(path, product.kind),), is_mixperts(eqn))
         index, joined = marks[-1]
         return Step(eqn, product, tuple(unique(path[:index], name) for name in joined.split(SHARED)), True)
 
@@ -98,7 +102,7 @@ def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Ste
 
 
 def _matters(step: Step) -> bool:
-    return bool(step.product or step.prefixes or has_rules(step.eqn))
+    return bool(step.product or step.prefixes or step.terms or has_rules(step.eqn))
 
 
 def _has_products(jaxpr: Jaxpr) -> bool:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._jax.primitive import bind, product_p
+from ..._jax.summed import summed_p
 from ..._options import Options
 from . import factorizations
 from .convolution import convolve
@@ -38,7 +39,7 @@ class Product(NamedTuple):
 def product_in(eqn: Equation, is_exact: bool = False) -> Product | None:
     """`is_exact` stands for `tol=0`, which narrow types do not keep natively either."""
     name = eqn.primitive.name
-    if eqn.primitive is product_p:
+    if is_mixperts(eqn):
         return Product("dot")
     if name in factorizations.FORMS:
         return Product(name, factorizations.obstacle(eqn))
@@ -59,6 +60,10 @@ def product_in(eqn: Equation, is_exact: bool = False) -> Product | None:
     return Product(kind)
 
 
+def is_mixperts(eqn: Equation) -> bool:
+    return eqn.primitive in (product_p, summed_p)
+
+
 def is_sealed(eqn: Equation) -> bool:
     return eqn.primitive.name in _SEALED
 
@@ -77,6 +82,8 @@ def avals(eqn: Equation) -> tuple[Any, Any, Any]:
 def sizes(eqn: Equation) -> tuple[int, int, int, int]:
     """The batch, rows, inner size and columns of the matrix products that a dot or a convolution comes to."""
     lhs, rhs, result = avals(eqn)
+    if eqn.primitive is summed_p:
+        return *lhs.shape[:3], rhs.shape[1]
     numbers = eqn.params["dimension_numbers"]
     if eqn.primitive is lax.conv_general_dilated_p:
         groups = eqn.params["feature_group_count"] * eqn.params["batch_group_count"]

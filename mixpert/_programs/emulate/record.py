@@ -8,13 +8,31 @@ from typing import Any
 import jax
 
 from ..._jax.primitive import product_p
+from ..._jax.summed import run_now, summed_p
 from ..._ways.explanation import Explanation
 from . import jaxprs
 from .outline import Step
-from .products import dot_params_of
+from .products import dot_params_of, is_mixperts
 from .program import Program
 from .sites import OUTSIDE, Site, Sites, list_sites
 from .stepwise import Stepwise, run_dot
+
+_ROUNDED_OVER_ALL_TERMS = Explanation(
+    config=None,
+    way="direct",
+    products=0,
+    int8_share=0.0,
+    error_bound=0.0,
+    bound="entrywise",
+    tol=0.0,
+    backend="xla",
+    fallback=None,
+    reason="An index is on one side only, so the terms were summed exactly without INT8, and rounded once.",
+    unproven_rows=(),
+    unproven_columns=(),
+    non_finite_rows=(),
+    non_finite_columns=(),
+)
 
 
 @dataclasses.dataclass
@@ -53,6 +71,8 @@ class _Recorder(Stepwise):
     def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
         self.tallies[name].calls += 1
         params = step.eqn.params
+        if step.eqn.primitive is summed_p:
+            return [self._summed(self.tallies[name], args, params)]
         if step.eqn.primitive is not product_p:
             return jaxprs.rebind(step.eqn, args)
         packing = jax.tree.unflatten(params["packing"], args[2:])
@@ -60,9 +80,22 @@ class _Recorder(Stepwise):
         self.tallies[name].add(explanation())
         return [result]
 
+    @staticmethod
+    def _summed(tally: _Tally, args: list[Any], params: dict[str, Any]) -> jax.Array:
+        explanations = []
+
+        def noted_dot(*operands: Any) -> jax.Array:
+            result, explanation = run_dot(*operands)
+            explanations.append(explanation())
+            return result
+
+        result = run_now(args[0], args[1], **params, dot=noted_dot)
+        tally.add(explanations[0] if explanations else _ROUNDED_OVER_ALL_TERMS)
+        return result
+
     def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
         params = step.eqn.params
-        if step.eqn.primitive is product_p:
+        if is_mixperts(step.eqn):
             params = params | {"options": dataclasses.replace(params["options"], fallback="allow")}
         return jaxprs.rebind(step.eqn, args, params)
 

@@ -14,7 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._errors import FallbackError
+from ..._jax.einsum_terms import over_all_terms
 from ..._jax.primitive import product_p
+from ..._jax.summed import dot_params_of_sums, summed_p
 from ..._options import Options
 from . import jaxprs
 from .factorizations import blocked_form
@@ -69,9 +71,17 @@ class Policy:
 
 
 def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
-    steps = outline(jaxpr, policy.is_exact)
+    steps = [_from_terms(step, policy) if step.terms else step for step in outline(jaxpr, policy.is_exact)]
     groups = schedule(steps, [policy.options_for(step) if policy.share_operands else None for step in steps])
     return run_groups(jaxpr, groups, args, functools.partial(_run, policy))
+
+
+def _from_terms(step: Step, policy: Policy) -> Step:
+    """A step that moves reads what `jnp.einsum` summed. A sum alone has no site, and moves only if all sites do."""
+    moves = policy.options_for(step) is not None if step.product else policy.moves_factorizations and not policy.where
+    if not moves:
+        return dataclasses.replace(step, terms=())
+    return dataclasses.replace(step, eqn=step.eqn.replace(invars=[x.source for x in step.terms]))
 
 
 def run_groups(
@@ -95,6 +105,8 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
     step, args = group.steps[0], inputs[0]
     if not step.is_open:
         with jaxprs.in_place_of(step.eqn):
+            if step.terms:
+                return [over_all_terms(step.eqn, step.terms, args, policy.options)]
             return _run_container(step, policy, args)
     names, options = [x.names[0] for x in group.steps], policy.options_for(step)
     if step.is_factorization and options is not None:
@@ -103,6 +115,8 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
     with jaxprs.in_place_of(step.eqn, mark(names)), _named_in_errors(names[0], step):
         if options is None:
             return jaxprs.rebind(step.eqn, args)
+        if step.terms:
+            return [over_all_terms(step.eqn, step.terms, args, options)]
         if len(group.steps) == 1:
             return [moved(step.eqn, args[0], args[1], options)]
         parts = multiply_together(group, inputs, options)
@@ -208,4 +222,6 @@ class _SavesLikeDots:
     def __call__(self, primitive: Any, *avals: Any, **params: Any) -> Any:
         if primitive is product_p:
             return self.policy(lax.dot_general_p, *avals[:2], **dot_params_of(params))
+        if primitive is summed_p:
+            return self.policy(lax.dot_general_p, *avals, **dot_params_of_sums(avals[0].shape[0], params["dtype"]))
         return self.policy(primitive, *avals, **params)

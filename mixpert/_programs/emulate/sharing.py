@@ -65,7 +65,7 @@ def schedule(steps: Sequence[Step], options: Sequence[Options | None]) -> list[G
 
 def _key(step: Step, options: Options | None, side: int) -> tuple[Any, ...] | None:
     eqn = step.eqn
-    if options is None or eqn.primitive is not lax.dot_general_p or is_literal(eqn.invars[side]):
+    if options is None or step.terms or eqn.primitive is not lax.dot_general_p or is_literal(eqn.invars[side]):
         return None
     is_sharded = any(any(aval.sharding.spec) for aval in avals(eqn)) or eqn.params["out_sharding"] is not None
     lines = sizes(eqn)[1::2]

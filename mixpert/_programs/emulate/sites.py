@@ -8,14 +8,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 import jax.numpy as jnp
 
 from ..._engines.schemes import Config
-from ..._jax.primitive import product_p
 from ..._options import WordOptions
 from ..._support.tables import table
 from ..._ways.explanation import percentage
 from . import jaxprs
 from .jaxprs import Equation, Jaxpr
 from .outline import SHARED, Step, outline
-from .products import avals, sizes
+from .products import avals, is_mixperts, sizes
 from .stand_in import stand_in_p
 from .work import work_of
 
@@ -186,7 +185,7 @@ def _site(name: str, step: Step, place: _Place, sources: _Sources, order: dict[s
     eqn, product = step.eqn, step.product
     assert product is not None
     is_visible = product.is_visible
-    kept = "emulate keeps it native" if step.is_settled and eqn.primitive is not product_p else None
+    kept = "emulate keeps it native" if step.is_settled and not is_mixperts(eqn) else None
     operands: Sequence[Any] = avals(eqn)[:2] if is_visible else [x.aval for x in eqn.invars[:2]]
     work = work_of(eqn, product)
     return Site(

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ..._jax.lowering import platform_of
 from ..._jax.primitive import product_p
+from ..._jax.summed import summed_p, summed_product
 from ..._options import Options, WordOptions, tightest_tol
 from ..._ways.platforms import require_ieee
 from ..emulate import jaxprs
@@ -47,12 +48,17 @@ def _wide_params(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _at_tightest(eqn: Equation, args: Sequence[Any]) -> Array:
-    return on_int8(eqn, args[0], args[1], Options(tol=tightest_tol(avals(eqn)[2].dtype)))
+    options = Options(tol=tightest_tol(dtype := avals(eqn)[2].dtype))
+    if eqn.primitive is summed_p:
+        return summed_product(args[0], args[1], dtype, options)
+    return on_int8(eqn, args[0], args[1], options)
 
 
 def accurate_product(eqn: Equation, args: Sequence[Any]) -> Array:
     """Of a dot or a convolution, in float64. x64 must be on."""
     operands = _wide_operands(eqn, args)[:2]
+    if eqn.primitive is summed_p:
+        return summed_product(operands[0], operands[1], _wide_params(eqn.params)["dtype"], Options(tol=0))
     if avals(eqn)[2].dtype not in _WIDER:
         return _at_tightest(eqn, operands)
     primitive = lax.dot_general_p if eqn.primitive is product_p else eqn.primitive

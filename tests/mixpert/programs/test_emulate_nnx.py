@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import sys
 import threading
 
 import jax
@@ -83,7 +84,7 @@ def test_threads_never_see_a_copy_in_their_variable():
     both_tracing, seen = threading.Barrier(2, timeout=60), []
 
     def look():
-        seen.extend([id(cell.cell_contents), id(namespace["global_model"])])
+        seen.extend([id(cell.cell_contents), id(sys.modules[__name__].global_model)])
 
     def fn(x):
         y = global_model(model(x))
@@ -92,7 +93,7 @@ def test_threads_never_see_a_copy_in_their_variable():
         both_tracing.wait()
         return y
 
-    namespace, cell = globals(), fn.__closure__[fn.__code__.co_freevars.index("model")]
+    cell = fn.__closure__[fn.__code__.co_freevars.index("model")]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(coarse(fn), [X, X]))
     look()

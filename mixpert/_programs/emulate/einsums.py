@@ -1,0 +1,46 @@
+"""Which sums in a program are `jnp.einsum`'s own, and so part of a product. A sum that the user wrote is not."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from ..._jax.einsum_terms import Makers, Terms, terms_of
+from .jaxprs import Atom, Equation, scopes
+
+_SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
+
+
+def summed_terms(eqn: Equation, makers: Makers, outputs: Sequence[Atom]) -> tuple[Terms, ...]:
+    """Those of a dot's operands, if either is such a sum.
+
+    Or those of a sum that is returned. It is on its way to a backward product in another call or loop.
+    """
+    if eqn.primitive is lax.dot_general_p:
+        atoms = eqn.invars
+    elif eqn.primitive is lax.reduce_sum_p and eqn.outvars[0] in outputs:
+        atoms = eqn.outvars
+    else:
+        return ()
+
+    def is_own(other: Equation) -> bool:
+        return (call := _call_of(other)) is not None and call == _call_of(eqn)
+
+    result: Any = eqn.outvars[0].aval
+    terms = tuple(terms_of(atom, makers, is_own) for atom in atoms)
+    return terms if any(x.is_sum for x in terms) and jnp.issubdtype(result.dtype, jnp.inexact) else ()
+
+
+def _call_of(eqn: Equation) -> Hashable | None:
+    """What tells apart the call of `jnp.einsum` with several operands that made this equation, if one did.
+
+    Subscripts become a scope. Lists of labels leave only a frame in the traceback.
+    """
+    path = tuple(scopes(eqn))
+    if path and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
+        return path if match[1] else None
+    frames = list(zip(*eqn.source_info.traceback.raw_frames(), strict=True)) if eqn.source_info.traceback else []
+    starts = (index for index, (code, _) in enumerate(frames) if code is jnp.einsum.__code__)
+    return next(((path, *frames[start:]) for start in starts), None)
