@@ -55,6 +55,7 @@ CALLS = (
     *(Call(form, is_emulated=index % 2 == 1) for index, form in enumerate(FORMS)),
     *(Call(form, tol=0, is_emulated=index % 2 == 0) for index, form in enumerate(FORMS)),
     *(Call(FORMS[1], dtype, tol) for dtype in ("float64", "complex64", "bfloat16", "float16") for tol in (None, 0)),
+    *(Call(FORMS[1], dtype, 0.01) for dtype in ("bfloat16", "float16")),
     Call(FORMS[1], tol=2.0**-22),  # which leaves no room for a product of two rounded sums
     Call(FORMS[1], tol=1.01 * 2.0**-22),  # which just does
 )

@@ -1,12 +1,12 @@
 """The nearest float to `sum over k, p and q of x[k, p] * y[k, q]`, without forming the terms.
 
 Each line is scaled to integers, and those are cut into digits. A digit of `x` is summed over p, which is exact, and
-multiplied by one of `y` summed over q. Only one such pair is held at a time, so memory does not grow with the range.
+multiplied by one of `y` summed over q. Only one such pair of *planes* is held at a time, and of that only a stretch.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -19,21 +19,75 @@ from .floats import ABSENT, bit_length, joined, real_parts, real_type, terms_by_
 from .rounding import from_holder
 
 STRETCH = 1 << 14
-"""How many values of k are held at a time."""
+"""How many values of a line are held at a time."""
 
 # A product of two planes stays under 2**53, so float64 finds it exactly. Then 2**9 of those fit an INT64.
 _PRODUCT_BITS = 53
 _MOST_DIGIT_BITS = 26
 
-_Planes: TypeAlias = Callable[[Array], list[Array]]  # from (batch, lines, k, summed) to (batch, lines, k), by part
+_Parts: TypeAlias = list[list[Unpacked]]  # each real part as a sum of words
+_Planes: TypeAlias = Callable[["Summed"], list[Array]]  # (batch, lines, k), by part
 
 
-def nearest_sum(x: Array, y: Array, dtype: DTypeLike, *, has_float64: bool) -> Array:
-    """From (batch, rows, k, p) and (batch, columns, k, q), of any types, to (batch, rows, columns). It needs x64."""
+def stored(values: Array) -> Array:
+    """Bfloat16 as its bits. XLA on a CPU would convert a whole array to float32 to take a slice of it."""
+    return lax.bitcast_convert_type(values, jnp.int16) if values.dtype == jnp.bfloat16 else values
+
+
+def restored(values: Array, dtype: DTypeLike) -> Array:
+    return values if values.dtype == dtype else lax.bitcast_convert_type(values, dtype)
+
+
+class Summed(NamedTuple):
+    """An operand of any type, as (batch, lines, k, p)."""
+
+    stored: Array
+    dtype: np.dtype[Any]
+
+    @property
+    def terms(self) -> int:
+        return self.stored.shape[3]
+
+    def stretch(self, index: Array, size: int, axis: int) -> "Summed":
+        """The last overlaps its neighbour, and has zeros there."""
+        start = jnp.minimum(index * size, self.stored.shape[axis] - size)
+        values = lax.dynamic_slice_in_dim(self.stored, start, size, axis, allow_negative_indices=False)
+        is_new = start + lax.broadcasted_iota(start.dtype, values.shape, axis) >= index * size
+        return self._replace(stored=jnp.where(is_new, values, jnp.zeros_like(values)))
+
+    def parts(self, count: int) -> _Parts:
+        """An integer has a word for each 32 bits."""
+        values = restored(self.stored, self.dtype)
+        if jnp.issubdtype(self.dtype, jnp.inexact):
+            found = [[unpacked(part)] for part in real_parts(values)]
+        else:
+            negative, wide = values < 0, values.astype(jnp.int64)
+            magnitude = jnp.where(negative, -wide, wide)
+            words = ((magnitude >> at & 0xFFFFFFFF, jnp.int32(at)) for at in range(0, 8 * values.itemsize, 32))
+            found = [[Unpacked(negative, x, at, at + bit_length(x), jnp.ones_like(negative)) for x, at in words]]
+        return [*found, [unpacked(jnp.zeros(values.shape, jnp.float32))]][:count]
+
+    def folded(self, step: Callable[[Array, "Summed"], Array], start: Array) -> Array:
+        """Go along p, in stretches."""
+        size = min(max(STRETCH // self.stored.shape[2], 1), self.terms)
+        count = -(-self.terms // size)
+        return jnp.asarray(lax.fori_loop(0, count, lambda i, x: step(x, self.stretch(i, size, 3)), start))
+
+    def sums(self, terms: Callable[["Summed"], list[Array]], count: int) -> Array:
+        """Over p, of each of `count` arrays of integers."""
+        zeros = jnp.zeros((count, *self.stored.shape[:3]), jnp.int64)
+        return self.folded(lambda total, own: total + jnp.stack([x.sum(3, jnp.int64) for x in terms(own)]), zeros)
+
+    def as_one_sum(self) -> "Summed":
+        return self._replace(stored=self.stored.reshape(*self.stored.shape[:2], 1, -1))
+
+
+def nearest_sum(x: Summed, y: Summed, dtype: DTypeLike, *, has_float64: bool) -> Array:
+    """As (batch, rows, columns). It needs x64."""
     parts = 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
-    bits = _digit_bits(x.shape[2], x.shape[3], y.shape[3])
+    bits = _digit_bits(x.stored.shape[2], x.terms, y.terms)
     left, right = _Digits.of(x, parts, bits), _Digits.of(y, parts, bits)
-    zeros = [jnp.zeros((*x.shape[:2], y.shape[1]), jnp.int64)] * parts
+    zeros = [jnp.zeros((*x.stored.shape[:2], y.stored.shape[1]), jnp.int64)] * parts
     working_type = jnp.float64 if has_float64 else jnp.int64
 
     def next_place(place: Array, state: tuple[list[Array], list[Leading]]) -> tuple[list[Array], list[Leading]]:
@@ -41,13 +95,13 @@ def nearest_sum(x: Array, y: Array, dtype: DTypeLike, *, has_float64: bool) -> A
             planes = functools.partial(left.planes, index), functools.partial(right.planes, place - index)
             return _add_products(totals, x, y, *planes, working_type)
 
-        first, end = jnp.maximum(place + 1 - right.count, 0), jnp.minimum(place + 1, left.count)
+        first, end = jnp.maximum(place + 1 - right.places, 0), jnp.minimum(place + 1, left.places)
         totals = lax.fori_loop(first, end, next_pair, state[0])
         leading = [own.followed_by([balanced(total, bits)], place) for own, total in zip(state[1], totals, strict=True)]
         return [carry(total, bits) for total in totals], leading
 
     start = zeros, [Leading.zero(zeros[0].shape, real_type(dtype), 1, bits)] * parts
-    _, leading = lax.fori_loop(jnp.int32(0), left.count + right.count + 64 // bits, next_place, start)
+    _, leading = lax.fori_loop(jnp.int32(0), left.places + right.places + 64 // bits, next_place, start)
     exponent = left.lowest[:, :, None] + right.lowest[:, None]
     finite = [own.rounded(exponent, real_type(dtype), 1, bits)[0] for own in leading]
     with_non_finite = functools.partial(_with_non_finite, x, y)
@@ -55,104 +109,90 @@ def nearest_sum(x: Array, y: Array, dtype: DTypeLike, *, has_float64: bool) -> A
     return from_holder(joined(results), dtype)
 
 
-def _digit_bits(inner: int, *summed: int) -> int:
+def _digit_bits(inner: int, *terms: int) -> int:
     """The widest digits whose planes multiply exactly."""
 
     def fits(bits: int) -> bool:
-        return inner * math.prod(_pieces(size, bits) << bits for size in summed) <= 1 << _PRODUCT_BITS
+        return inner * math.prod(_pieces(count, bits) << bits for count in terms) <= 1 << _PRODUCT_BITS
 
     return next(filter(fits, range(_MOST_DIGIT_BITS, 0, -1)))
 
 
-def _pieces(summed: int, bits: int) -> int:
+def _pieces(terms: int, bits: int) -> int:
     """The digits in a sum of that many digits."""
-    return 1 + -(-(summed - 1).bit_length() // bits)
-
-
-def _words(values: Array, parts: int) -> list[list[Unpacked]]:
-    """Each real part as a sum of words. An integer's two halves are two."""
-    if jnp.issubdtype(values.dtype, jnp.inexact):
-        found = [[unpacked(part)] for part in real_parts(values)]
-    else:
-        negative, wide = values < 0, values.astype(jnp.int64)
-        magnitude = jnp.where(negative, -wide, wide)
-        halves = ((magnitude >> place & 0xFFFFFFFF, jnp.int32(place)) for place in range(0, 8 * values.itemsize, 32))
-        found = [[Unpacked(negative, x, at, at + bit_length(x), jnp.ones_like(negative)) for x, at in halves]]
-    return [*found, [unpacked(jnp.zeros(values.shape, jnp.float32))]][:parts]
-
-
-def _reduced(arrays: Sequence[Array], combine: Callable[..., Array], start: int, axes: tuple[int, ...]) -> list[Array]:
-    """In one variadic reduction, whose input XLA does not store."""
-    starts = [np.array(start, x.dtype) for x in arrays]
-    return list(lax.reduce(list(arrays), starts, lambda xs, ys: list(map(combine, xs, ys)), axes))
+    return 1 + -(-(terms - 1).bit_length() // bits)
 
 
 class _Digits(NamedTuple):
     lowest: Array  # (batch, lines): each value is a multiple of 2**lowest
-    count: Array  # of the places that the longest line's sums take
+    places: Array  # how many the longest line's sums take
     is_finite: Array
     parts: int
     bits: int
 
     @classmethod
-    def of(cls, values: Array, parts: int, bits: int) -> "_Digits":
-        each = []
-        for x in (word for part in _words(values, parts) for word in part):
-            counts, last = x.is_finite & (x.significand != 0), x.place + bit_length(x.significand & -x.significand) - 1
-            each.append([*(jnp.where(counts, y, ABSENT) for y in (x.top, -last)), (~x.is_finite).astype(jnp.int32)])
-        largest = [functools.reduce(lax.max, column) for column in zip(*each, strict=True)]
-        top, scale, has_non_finite = _reduced(largest, lax.max, ABSENT, (2, 3))
-        count = -(-jnp.maximum((top + scale).max(), 0) // bits) + _pieces(values.shape[3], bits) - 1
-        return cls(-scale, count, has_non_finite.max() == 0, parts, bits)
+    def of(cls, values: Summed, parts: int, bits: int) -> "_Digits":
+        def widened(largest: Array, own: Summed) -> Array:
+            for x in (word for part in own.parts(parts) for word in part):
+                counts = x.is_finite & (x.significand != 0)
+                last = x.place + bit_length(x.significand & -x.significand) - 1
+                found = [jnp.where(counts, x.top, ABSENT), jnp.where(counts, -last, ABSENT), ~x.is_finite]
+                largest = jnp.maximum(largest, jnp.stack([y.max((2, 3)).astype(jnp.int32) for y in found]))
+            return largest
 
-    def planes(self, index: Array, values: Array) -> list[Array]:
+        start = jnp.full((3, *values.stored.shape[:2]), ABSENT, jnp.int32)
+        top, scale, has_non_finite = values.as_one_sum().folded(widened, start)
+        places = -(-jnp.maximum((top + scale).max(), 0) // bits) + _pieces(values.terms, bits) - 1
+        return cls(-scale, places, has_non_finite.max() == 0, parts, bits)
+
+    def planes(self, index: Array, values: Summed) -> list[Array]:
         """The sums' digit at a place, uncarried: a sum of digits is cut into pieces, which go to the places above."""
-        bits, last = self.bits, _pieces(values.shape[3], self.bits) - 1
-        firsts = [self.lowest[:, :, None, None] + (index - piece) * bits for piece in range(last + 1)]
+        bits, pieces = self.bits, _pieces(values.terms, self.bits)
+        firsts = [self.lowest[:, :, None, None] + (index - piece) * bits for piece in range(pieces)]
 
-        def plane(words: list[Unpacked]) -> Array:
-            digits = [[x.bits_from(first, bits).astype(jnp.int64) for x in words] for first in firsts]
-            sums = _reduced([functools.reduce(lax.add, x) for x in digits], lax.add, 0, (3,))
-            lower = (x >> (piece * bits) & ((1 << bits) - 1) for piece, x in enumerate(sums[:-1]))
-            return sum(lower, sums[-1] >> (last * bits))
+        def digits(own: Summed) -> list[Array]:
+            each = ([x.bits_from(first, bits) for x in words] for first in firsts for words in own.parts(self.parts))
+            return [functools.reduce(lax.add, words) for words in each]
 
-        return list(map(plane, _words(values, self.parts)))
+        sums = values.sums(digits, pieces * self.parts).reshape(pieces, self.parts, *values.stored.shape[:3])
+        lower = (sums[piece] >> (piece * bits) & ((1 << bits) - 1) for piece in range(pieces - 1))
+        return list(sum(lower, sums[-1] >> ((pieces - 1) * bits)))
 
 
-def _add_products(totals: list[Array], x: Array, y: Array, left: _Planes, right: _Planes, dtype: Any) -> list[Array]:
-    """Add the product of `left(x)` and `right(y)`, found in `dtype`, a stretch at a time."""
-    inner, size = x.shape[2], min(x.shape[2], STRETCH)
+def _add_products(totals: list[Array], x: Summed, y: Summed, left: _Planes, right: _Planes, dtype: Any) -> list[Array]:
+    """Add the product of `left(x)` and `right(y)`, found in `dtype`."""
+    inner = x.stored.shape[2]
+    # A stretch along k is copied with all its terms, so it is short where those are many.
+    size = min(inner, max(STRETCH // max(x.terms, y.terms), min(STRETCH, inner // 8), 1))
 
     def multiply(a: Array, b: Array) -> Array:
         numbers = ((2,), (2,)), ((0,), (0,))
         return lax.dot_general(a.astype(dtype), b.astype(dtype), numbers, lax.Precision.HIGHEST).astype(jnp.int64)
 
-    def add_stretch(index: Any, totals: list[Array]) -> list[Array]:
-        start = jnp.minimum(index * size, inner - size)  # so the last overlaps its neighbour
-        xs, ys = (own(lax.dynamic_slice_in_dim(z, start, size, 2)) for own, z in ((left, x), (right, y)))
-        xs = [jnp.where(start + jnp.arange(size) >= index * size, plane, 0) for plane in xs]
-        return list(map(lax.add, totals, terms_by_part(multiply, xs, ys)))
+    def add_stretch(index: Array, totals: list[Array]) -> list[Array]:
+        products = terms_by_part(multiply, left(x.stretch(index, size, 2)), right(y.stretch(index, size, 2)))
+        return list(map(lax.add, totals, products))
 
     added: list[Array] = lax.fori_loop(0, -(-inner // size), add_stretch, totals)
     return added
 
 
-def _with_non_finite(x: Array, y: Array, results: list[Array]) -> list[Array]:
+def _with_non_finite(x: Summed, y: Summed, results: list[Array]) -> list[Array]:
     """An entry with non-finite factors is Inf if each of them makes a term of Inf with one sign, and else NaN."""
     parts = len(results)
 
-    def signs(only_infinite: bool, values: Array) -> list[Array]:
+    def signs(only_infinite: bool, values: Summed) -> list[Array]:
         def sign(words: list[Unpacked]) -> Array:
             has_digits, first = functools.reduce(lax.bitwise_or, (z.significand != 0 for z in words)), words[0]
-            size = jnp.where(first.is_finite, has_digits & (not only_infinite), ~has_digits).astype(jnp.int64)
-            return jnp.where(first.negative, -size, size).sum(3)
+            size = jnp.where(first.is_finite, has_digits & (not only_infinite), ~has_digits).astype(jnp.int8)
+            return jnp.where(first.negative, -size, size)
 
-        return list(map(sign, _words(values, parts)))
+        return list(values.sums(lambda own: list(map(sign, own.parts(parts))), parts))
 
-    def count(values: Array) -> Array:
-        return jnp.stack([(~part[0].is_finite).sum((2, 3), jnp.int64) for part in _words(values, parts)]).sum(0)
+    def count(values: Summed) -> Array:
+        return values.as_one_sum().sums(lambda own: [~z[0].is_finite for z in own.parts(parts)], parts).sum((0, 3))
 
-    factors = count(x)[:, :, None] * y.shape[3] + count(y)[:, None] * x.shape[3]
+    factors = count(x)[:, :, None] * y.terms + count(y)[:, None] * x.terms
     nets = [jnp.zeros_like(factors)] * parts
     for is_left in (True, False):
         left, right = (functools.partial(signs, only_infinite) for only_infinite in (is_left, not is_left))

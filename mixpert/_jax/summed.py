@@ -19,9 +19,9 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from .._arithmetic.exact import unpacked
-from .._arithmetic.floats import narrow, real_parts, unit_roundoff
+from .._arithmetic.floats import real_parts, unit_roundoff
 from .._arithmetic.rounding import holder
-from .._arithmetic.summed_terms import STRETCH, nearest_sum
+from .._arithmetic.summed_terms import STRETCH, Summed, nearest_sum, restored, stored
 from .._arithmetic.words import as_rounded
 from .._engines.operand import Inputs
 from .._engines.panels import in_tiles
@@ -82,12 +82,11 @@ def _without_summed_axis(aval: Any) -> Any:
 
 def _after_sums(options: Options, dtype: np.dtype[Any], sum_type: np.dtype[Any], sums: int) -> Options | None:
     """The options for the product of the rounded sums, or None if no such product keeps `tol`."""
-    if options.config is not None and options.tol is None and options.bound == "entrywise":
+    if options.config is not None and options.tol is None:
         return options
-    roundoffs = sums * unit_roundoff(sum_type) + (holder(dtype) != dtype) * unit_roundoff(dtype)
-    lost = roundoffs * (1 + 2.0**-20)  # for the products of two roundoffs, of which one is 2**-24 or less
+    lost = sums * unit_roundoff(sum_type) * (1 + 2.0**-20)  # over (1 + u)**sums - 1, and this formula's own roundings
     tol = (options.tolerance(dtype) - lost) / (1 + lost)
-    return dataclasses.replace(options, tol=tol) if tol >= tightest_tol(holder(dtype)) else None
+    return dataclasses.replace(options, tol=tol) if tol >= tightest_tol(dtype) else None
 
 
 def _multiply(
@@ -98,11 +97,15 @@ def _multiply(
     if 0 in (*x.shape, *y.shape):
         return jnp.zeros((*x.shape[:2], y.shape[1]), dtype)
     exactly = functools.partial(_nearest_in_tiles, x, y, dtype, is_wholly_ieee(platform))
-    if (rest := _after_sums(options, dtype, sum_type, (x.shape[3] > 1) + (y.shape[3] > 1))) is None:
+    summed_bytes = [z.shape[3] * z.itemsize for z in (x, y) if z.shape[3] > 1]
+    rest = _after_sums(options, dtype, sum_type, len(summed_bytes))
+    if (
+        rest is None or min(summed_bytes) <= sum_type.itemsize
+    ):  # sums as large as their terms would pass the memory limit
         return jnp.asarray(exactly())
 
     left, right = (rounded_sum(z, sum_type, options) if z.shape[3] > 1 else lax.squeeze(z, [3]) for z in (x, y))
-    result = narrow(_dot(dot, left, right, _INNER_AND_BATCH, holder(dtype), rest), dtype)
+    result = _dot(dot, left, right, _INNER_AND_BATCH, dtype, rest)
     rows, columns = _out_of_range(left, x.shape[3] > 1), _out_of_range(right, y.shape[3] > 1)
 
     def repaired() -> Array:
@@ -129,16 +132,16 @@ def _nearest_in_tiles(x: Array, y: Array, dtype: np.dtype[Any], has_float64: boo
     inner, parts = x.shape[2], 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
 
     def tile(left: Inputs, right: Inputs) -> list[Array]:
-        own = (z.reshape(*z.shape[:2], inner, -1) for z in (left.first, right.first.mT))
-        return [nearest_sum(*own, dtype, has_float64=has_float64)]
+        rows, columns = (z.reshape(*z.shape[:2], inner, -1) for z in (left.first, right.first.mT))
+        return [stored(nearest_sum(Summed(rows, x.dtype), Summed(columns, y.dtype), dtype, has_float64=has_float64))]
 
     def needed(batch: int, rows: int, columns: int) -> int:
-        values = (rows + columns) * min(inner, STRETCH)
+        values = rows * min(inner * x.shape[3], STRETCH) + columns * min(inner * y.shape[3], STRETCH)
         return batch * parts * (_BYTES_PER_ENTRY * rows * columns + _BYTES_PER_VALUE * values)
 
-    left, right = (as_rounded(z).reshape(*z.shape[:2], -1) for z in (x, y))
+    left, right = (as_rounded(stored(z)).reshape(*z.shape[:2], -1) for z in (x, y))
     allowance = _FREE_BYTES + (x.size * x.itemsize + y.size * y.itemsize) // 2
-    return in_tiles(tile, Inputs((left,), "left"), Inputs((right.mT,), "right"), needed, allowance)[0]
+    return restored(in_tiles(tile, Inputs((left,), "left"), Inputs((right.mT,), "right"), needed, allowance)[0], dtype)
 
 
 def run_now(x: Array, y: Array, *, dtype: np.dtype[Any], options: Options, dot: Callable[..., Array] = bind) -> Array:

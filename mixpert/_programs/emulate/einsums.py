@@ -1,7 +1,7 @@
 """Which sums in a program are `jnp.einsum`'s own, and so part of a product. A sum that the user wrote is not."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,14 +13,14 @@ from .jaxprs import Atom, Equation, scopes
 _SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
 
 
-def summed_terms(eqn: Equation, makers: Makers, outputs: Sequence[Atom]) -> tuple[Terms, ...]:
+def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tuple[Terms, ...]:
     """Those of a dot's operands, if either is such a sum.
 
-    Or those of a sum that is returned. It is on its way to a backward product in another call or loop.
+    Or those of a sum that is `leaving` for another call or loop, as it does on its way to a backward product.
     """
     if eqn.primitive is lax.dot_general_p:
         atoms = eqn.invars
-    elif eqn.primitive is lax.reduce_sum_p and eqn.outvars[0] in outputs:
+    elif eqn.primitive is lax.reduce_sum_p and eqn.outvars[0] in leaving:
         atoms = eqn.outvars
     else:
         return ()
@@ -38,9 +38,8 @@ def _call_of(eqn: Equation) -> Hashable | None:
 
     Subscripts become a scope. Lists of labels leave only a frame in the traceback.
     """
-    path = tuple(scopes(eqn))
-    if path and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
-        return path if match[1] else None
+    if (path := scopes(eqn)) and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
+        return path[-1] if match[1] else None
     frames = list(zip(*eqn.source_info.traceback.raw_frames(), strict=True)) if eqn.source_info.traceback else []
     starts = (index for index, (code, _) in enumerate(frames) if code is jnp.einsum.__code__)
-    return next(((path, *frames[start:]) for start in starts), None)
+    return next((tuple(frames[start:]) for start in starts), None)

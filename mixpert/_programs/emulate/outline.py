@@ -58,8 +58,9 @@ def outline(jaxpr: Jaxpr, is_exact: bool = False) -> list[Step]:
     if is_exact not in known:
         taken: collections.Counter[str] = collections.Counter()
         steps, makers = [_step(eqn, taken, is_exact) for eqn in _live_equations(jaxpr)], makers_of(jaxpr.eqns)
-        outputs = variables(jaxpr.outvars)
-        known[is_exact] = [replace(step, terms=summed_terms(step.eqn, makers, outputs)) for step in steps]
+        passed_on = [x for eqn in jaxpr.eqns if inner_jaxprs(eqn.params) for x in eqn.invars]
+        leaving = set(variables([*jaxpr.outvars, *passed_on]))
+        known[is_exact] = [replace(step, terms=summed_terms(step.eqn, makers, leaving)) for step in steps]
     return known[is_exact]
 
 

@@ -101,9 +101,11 @@ def test_only_einsums_own_sums_join_a_product():
                 ("ij,jk->", (1000, 1000), (1000, 1000), np.float32, None),
                 ("ijp,jk->ik", (4096, 4096, 2), (4096, 4096), np.float32, 0),
                 ("ijp,jk->ik", (4096, 4096, 2), (4096, 4096), jnp.bfloat16, None),
+                ("ijp,jk->ik", (4096, 4096, 2), (4096, 4096), jnp.bfloat16, 0.01),
                 ("ip,k->ik", (8192, 2), (8192,), np.complex64, 0),
                 ("ij,i->", (1 << 25, 2), (1 << 25,), jnp.bfloat16, 0),
                 ("ij,i->", (1 << 25, 2), (1 << 25,), np.float32, None),
+                ("ij,ik->", (3, 1 << 24), (3, 1 << 24), np.float32, None),
                 ("i,j->", (1 << 26,), (1 << 26,), jnp.bfloat16, 0),
             ]
         ),
@@ -224,7 +226,8 @@ def test_the_sums_are_multiplied_on_int8_at_a_site_of_the_same_name():
         tolerances=[1e-4],
         progress=False,
     )
-    assert 1e-7 < plan.error < 1e-3
+    assert [site.name for site in plan.sites] == [native.name]
+    assert 0 < plan.error < 1e-3
 
 
 @costly
