@@ -92,8 +92,8 @@ def _after_sums(options: Options, dtype: np.dtype[Any], sum_type: np.dtype[Any],
 def _multiply(
     x: Array, y: Array, dtype: np.dtype[Any], options: Options, platform: str, dot: Callable[..., Array] = bind
 ) -> Array:
-    matrices = (jax.ShapeDtypeStruct(z.shape[:3], z.dtype) for z in (x, y))
-    sum_type = holder(contraction(*matrices, _INNER_AND_BATCH, dtype).problem.operand_type)
+    rows, columns = (jax.ShapeDtypeStruct(z.shape[:3], z.dtype) for z in (x, y))
+    sum_type = holder(contraction(rows, columns, _INNER_AND_BATCH, dtype).problem.operand_type)
     if 0 in (*x.shape, *y.shape):
         return jnp.zeros((*x.shape[:2], y.shape[1]), dtype)
     exactly = functools.partial(_nearest_in_tiles, x, y, dtype, is_wholly_ieee(platform))
@@ -106,12 +106,12 @@ def _multiply(
 
     left, right = (rounded_sum(z, sum_type, options) if z.shape[3] > 1 else lax.squeeze(z, [3]) for z in (x, y))
     result = _dot(dot, left, right, _INNER_AND_BATCH, dtype, rest)
-    rows, columns = _out_of_range(left, x.shape[3] > 1), _out_of_range(right, y.shape[3] > 1)
+    odd_rows, odd_columns = _out_of_range(left, x.shape[3] > 1), _out_of_range(right, y.shape[3] > 1)
 
     def repaired() -> Array:
-        return jnp.where(rows[:, :, None] | columns[:, None], exactly(), result)
+        return jnp.where(odd_rows[:, :, None] | odd_columns[:, None], exactly(), result)
 
-    if isinstance(needs_repair := rows.any() | columns.any(), jax.core.Tracer):
+    if isinstance(needs_repair := odd_rows.any() | odd_columns.any(), jax.core.Tracer):
         return jnp.asarray(lax.cond(needs_repair, repaired, lambda: result))
     return repaired() if needs_repair else result  # on the host, so that it is compiled only when a call needs it
 

@@ -1,7 +1,7 @@
 """Which sums in a program are `jnp.einsum`'s own, and so part of a product. A sum that the user wrote is not."""
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tu
     Or those of a sum that is `leaving` for another call or loop, as it does on its way to a backward product.
     """
     if eqn.primitive is lax.dot_general_p:
-        atoms = eqn.invars
+        atoms: Sequence[Atom] = eqn.invars
     elif eqn.primitive is lax.reduce_sum_p and eqn.outvars[0] in leaving:
         atoms = eqn.outvars
     else:
@@ -40,6 +40,7 @@ def _call_of(eqn: Equation) -> Hashable | None:
     """
     if (path := scopes(eqn)) and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
         return path[-1] if match[1] else None
-    frames = list(zip(*eqn.source_info.traceback.raw_frames(), strict=True)) if eqn.source_info.traceback else []
+    traceback = eqn.source_info.traceback
+    frames: list[Any] = list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
     starts = (index for index, (code, _) in enumerate(frames) if code is jnp.einsum.__code__)
     return next((tuple(frames[start:]) for start in starts), None)

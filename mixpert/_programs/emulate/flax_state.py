@@ -37,7 +37,7 @@ def _with_remedy() -> Iterator[None]:
     try:
         yield
     except errors.TraceContextError as error:
-        raise errors.TraceContextError(
+        raise errors.TraceContextError(  # type: ignore[no-untyped-call]
             "The function updates a Flax NNX object whose state cannot be carried out of the trace. Pass the object as "
             "an argument, as in emulate(lambda model, x: model(x))(model, x), and likewise to any nnx.jit around that."
         ) from error

@@ -78,8 +78,8 @@ def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
 
 def _from_terms(step: Step, policy: Policy) -> Step:
     """A step that moves reads what `jnp.einsum` summed. A sum alone has no site, and moves only if all sites do."""
-    moves = policy.options_for(step) is not None if step.product else policy.moves_factorizations and not policy.where
-    if not moves:
+    moves_all = policy.moves_factorizations and policy.where is None  # no plan moves a factorization
+    if not (policy.options_for(step) if step.product else moves_all):
         return dataclasses.replace(step, terms=())
     return dataclasses.replace(step, eqn=step.eqn.replace(invars=[x.source for x in step.terms]))
 

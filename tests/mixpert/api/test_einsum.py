@@ -91,6 +91,15 @@ def test_only_einsums_own_sums_join_a_product():
     assert not joins(functools.partial(jnp.einsum, "ij,i->"), where=lambda site: False)
 
 
+def test_checkpoint_policy_saves_the_product():
+    def count(policy):
+        block = jax.checkpoint(lambda x, w: jnp.sin(jnp.einsum("ij,i->", x, w)), policy=policy)
+        return str(jax.make_jaxpr(jax.grad(mixpert.emulate(block)))(CANCELLING, ONE)).count("= mixpert_summed")
+
+    policies = jax.checkpoint_policies
+    assert [count(x) for x in (policies.nothing_saveable, policies.dots_with_no_batch_dims_saveable)] == [2, 1]
+
+
 @pytest.mark.parametrize(
     ("subscripts", "left", "right", "dtype", "tol"),
     [
