@@ -32,10 +32,13 @@ def eager_and_compiled(fn, *args):
 
 
 both_ways = pytest.mark.parametrize("einsum", [mixpert.einsum, emulated])
+eagerly_and_under_jit = pytest.mark.parametrize(
+    "transform", [lambda fn: fn, pytest.param(jax.jit, marks=COSTLY)], ids=["eager", "jit"]
+)
 
 
 @both_ways
-@pytest.mark.parametrize("transform", [lambda fn: fn, pytest.param(jax.jit, marks=COSTLY)], ids=["eager", "jit"])
+@eagerly_and_under_jit
 def test_small_terms_are_not_absorbed(einsum, transform):
     x = np.float32([[1, *[2.0**-24] * 30]])
     for subscripts in ("ij,i->", "ij,j->"):
@@ -43,10 +46,11 @@ def test_small_terms_are_not_absorbed(einsum, transform):
 
 
 @both_ways
-def test_sum_that_cancels_and_its_gradient(einsum):
+@eagerly_and_under_jit
+def test_sum_that_cancels_and_its_gradient(einsum, transform):
     fn = jax.value_and_grad(functools.partial(einsum, "ij,i->", tol=0), (0, 1))
-    for value, (of_x, of_w) in eager_and_compiled(fn, CANCELLING, ONE):
-        assert (value, of_x.tolist(), of_w.tolist()) == (1, [[1, 1, 1]], [1])
+    value, (of_x, of_w) = transform(fn)(CANCELLING, ONE)
+    assert (value, of_x.tolist(), of_w.tolist()) == (1, [[1, 1, 1]], [1])
 
 
 @costly

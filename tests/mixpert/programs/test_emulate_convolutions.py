@@ -86,7 +86,9 @@ def test_gradients_are_right():
         assert_coarse(jax.jit(emulated)(IMAGES, KERNELS), gradient(fn)(IMAGES, KERNELS))
 
 
-@pytest.mark.parametrize("tol", [0, pytest.param(None, marks=[pytest.mark.slow, pytest.mark.costly])])
+@pytest.mark.slow
+@pytest.mark.costly
+@pytest.mark.parametrize("tol", [0, None])
 def test_gradient_of_the_input_is_one_product(tol):
     kernel = np.float32([1e30, 1, -1e30] if tol == 0 else [*[2.0**-24] * 40, 1, *[2.0**-24] * 40])
     fn = jax.grad(lambda x: mixpert.emulate(jnp.convolve, tol=tol)(x, kernel).sum())
