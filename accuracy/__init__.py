@@ -3,7 +3,7 @@
 if __name__ != "mixpert.accuracy":  # a checkout would otherwise load each module twice
     raise ImportError("This folder is a part of mixpert. Import it as mixpert.accuracy.")
 
-from . import containers, strategies
+from . import containers, contractions, strategies
 from .beyond import Beyond, beyond
 from .bounds import BoundMap, bound_map
 from .campaign import Campaign, attack_mixpert
@@ -30,6 +30,7 @@ __all__ = [
     "beyond",
     "bound_map",
     "containers",
+    "contractions",
     "diagnose",
     "grade",
     "search",

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from .._engines.schemes import SCHEMES, Residues
 from .containers import mixed_types, of_any_operands
+from .contractions import CALLS, Tally, attack_einsum
 from .progress import Progress, silent
 from .searching import SHAPES, STRATEGIES, Finding, search_together
 from .strategies import (
@@ -51,6 +52,7 @@ class Campaign:
     findings: tuple[Finding, ...]
     violated: bool
     aimed: int = 0  # how many of the examples were aimed at the angle bound
+    einsums: Tally = field(default_factory=Tally)  # beside the examples
 
 
 def attack_mixpert(
@@ -65,6 +67,7 @@ def attack_mixpert(
 
     A third of them are aimed at the angle bound. A third as many again go to the direct way and the fallback on trees,
     and a quarter as many to `tol=0`, or all of them with `only_exact`. Double words get a quarter of what that gets.
+    A tenth as many go to `einsum`, and some to operands in other containers and types.
     """
     searches = _exact_searches(examples if only_exact else math.ceil(examples / 4), dtypes)
     searches, findings, aimed = searches if only_exact else _searches(examples, dtypes) + searches, [], 0
@@ -75,13 +78,17 @@ def attack_mixpert(
             aimed += findings[-1].examples  # the next search has the same subject and shape
         else:
             jax.clear_caches()  # a hundred compiled products would fill the memory
+    progress("einsum", 1)
+    calls = [x for x in CALLS if x.dtype in dtypes and (x.tol == 0 or not only_exact)]
+    einsums = attack_einsum(math.ceil(examples / 10), calls, seed=seed)
     return Campaign(
         seed,
         sum(finding.examples for finding in findings),
         sum(finding.on_int8 for finding in findings),
         tuple(findings),
-        any(finding.violation is not None for finding in findings),
+        any(finding.violation is not None for finding in findings) or einsums.violations > 0,
         aimed,
+        einsums,
     )
 
 

@@ -24,9 +24,9 @@ _FLOATS = ("bfloat16", "float32", "float64")
 
 def mixed_types(shape: Shape, dtype: DTypeLike = np.float64) -> st.SearchStrategy[Pair]:
     """Hard real operands, of which at most one holds integers."""
-    values = st.one_of(strategy(shape, dtype) for strategy in (worst_digits, cancellation, ties, operands))
+    values = st.one_of([strategy(shape, dtype) for strategy in (worst_digits, cancellation, ties, operands)])
     types = st.tuples(st.sampled_from(_FLOATS + _INTEGERS), st.sampled_from(_FLOATS)).flatmap(st.permutations)
-    return st.builds(lambda pair, own: tuple(map(_rounded_to, pair, own)), values, types)  # type: ignore[arg-type, return-value]
+    return st.builds(lambda x, names: (_rounded_to(x[0], names[0]), _rounded_to(x[1], names[1])), values, types)
 
 
 @np.errstate(all="ignore")
@@ -46,7 +46,11 @@ def as_passed(a: Floats, b: Floats) -> list[Any]:
     for x in (a, b):
         name = next(name for name in names if np.array_equal(_held(x, name), x, equal_nan=True))
         names, own = _FLOATS if name in _INTEGERS else names, x.astype(jnp.dtype(name))
-        containers = [np.asarray, np.asfortranarray, jnp.asarray if own.itemsize < 8 else lambda y: tuple(y.tolist())]
+        containers: list[Any] = [
+            np.asarray,
+            np.asfortranarray,
+            jnp.asarray if own.itemsize < 8 else lambda y: tuple(y.tolist()),
+        ]
         passed.append([*containers, np.ndarray.tolist][zlib.crc32(x.tobytes()) % 4](own))
     return passed
 

@@ -67,6 +67,9 @@ class Example:
     a: Values
     b: Values
 
+    def __str__(self) -> str:
+        return f"a = {self.a.tolist()}\nb = {self.b.tolist()}\n# {self.call}"
+
 
 @dataclass
 class Tally:

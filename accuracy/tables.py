@@ -9,6 +9,7 @@ from .._ways.explanation import Explanation, percentage
 from .beyond import Beyond
 from .bounds import BoundMap, MapRow
 from .campaign import Campaign
+from .contractions import Example
 from .diagnosis import Diagnosis, DynamicRange, LostLine, cheapest_proving
 from .grades import BLAS_THRESHOLD
 from .reference import Errors
@@ -50,10 +51,12 @@ def short_name(call: str) -> str:
     return call.replace("(a, b)", "").replace("a, b, ", "")
 
 
-def _verdict(violated: bool, findings: Sequence[Finding] = ()) -> Section:
+def _verdict(violated: bool, findings: Sequence[Finding] = (), einsum: Example | None = None) -> Section:
     if not violated:
         return Section("Verdict", "No bound was violated.")
-    cases = [str(finding.violation) for finding in findings if finding.violation is not None]
+    cases = [str(finding.violation) for finding in findings if finding.violation is not None] + [str(einsum)] * bool(
+        einsum
+    )
     code = "\n\n".join(x if len(x) < _LONGEST_CODE else f"{x.splitlines()[-1]}; --json has a and b" for x in cases)
     return Section("Verdict", "A BOUND WAS VIOLATED. This is a fault in mixpert.", code=code)
 
@@ -146,6 +149,7 @@ def campaign_sections(found: Campaign) -> list[Section]:
             "Search",
             f"{found.examples:,} examples with seed {found.seed}, {found.aimed:,} of them aimed at the angle bound. "
             f"INT8 served {found.on_int8:,} whole, {sum(x.on_usual_way for x in found.findings):,} by that bound. "
+            f"{found.einsums.examples:,} more were of einsum. "
             "The last two columns are for the INT8 call that came nearest its bound.",
             ("", "type", "K", "examples", "on INT8", "worst error / bound", "on INT8", "its bound"),
             [
@@ -158,7 +162,7 @@ def campaign_sections(found: Campaign) -> list[Section]:
                 for x in found.findings
             ],
         ),
-        _verdict(found.violated, found.findings),
+        _verdict(found.violated, found.findings, found.einsums.first),
     ]
 
 

@@ -145,7 +145,7 @@ class DoubleWord:
     @standard_rules()
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
         if not isinstance(other, DoubleWord | Number | list | tuple) and not hasattr(other, "shape"):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         (x, _), (y, is_exact) = _in_one_type((self, other), refuses=False)
         return jnp.asarray(_equal(*lax.stop_gradient((_as_two(x), _as_two(y)))) & is_exact)
 

@@ -86,9 +86,10 @@ def _fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
 def _widest_type(given: Array | NDArray[Any]) -> np.dtype[Any]:
     """Of JAX's types, the one for such values with x64 on."""
     if given.dtype != object:
-        widest = {"f": np.float64, "c": np.complex128}.get(given.dtype.kind)
+        widest: Any = {"f": np.float64, "c": np.complex128}.get(given.dtype.kind)
         is_too_wide = widest is not None and given.dtype.itemsize > np.dtype(widest).itemsize
         return np.dtype(widest) if is_too_wide else np.dtype(given.dtype.type)
-    if strays := {type(x).__name__ for x in given.flat if not hasattr(x, "conjugate")}:
+    objects = np.ravel(given)
+    if strays := {type(x).__name__ for x in objects if not hasattr(x, "conjugate")}:
         raise TypeError(f"mixpert multiplies arrays of numbers, not of {min(strays)}. Pass a NumPy or JAX array.")
-    return np.dtype(np.complex128 if any(map(np.iscomplexobj, given.flat)) else np.float64)
+    return np.dtype(np.complex128 if any(map(np.iscomplexobj, objects)) else np.float64)

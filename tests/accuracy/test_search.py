@@ -12,6 +12,7 @@ from mixpert._arithmetic import floats, levels
 from mixpert._engines.schemes import limbs, residues
 from mixpert._proof import angle, overlap
 from mixpert.accuracy import Reference, Subject, attack_mixpert, grade, search, strategies
+from mixpert.accuracy.tables import campaign_sections
 
 SHAPE = (4, 2, 256, 2)
 QUICK = settings(max_examples=300, phases=["generate"])
@@ -238,9 +239,17 @@ def test_a_campaign_adds_up_its_searches(monkeypatch):
     monkeypatch.setattr(Subject, "of_mixpert", stand_in)
     monkeypatch.setattr(Subject, "of_double_words", lambda **options: stand_in(words=2, **options))
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    monkeypatch.setattr("mixpert.accuracy.contractions.is_kept", lambda example: True)
     found = attack_mixpert(100, ["float32"])
+    assert found.einsums.examples >= 10
     assert found.examples == sum(x.examples for x in found.findings) >= 100
     assert {x.shape[2] for x in found.findings} == {7, 75, 256, 300, 1024, 140_000}
     assert found.aimed >= 100 / 3
     assert len({x.subject for x in found.findings}) == 15
     assert not found.violated
+
+    monkeypatch.setattr("mixpert.accuracy.contractions.is_kept", lambda example: False)
+    monkeypatch.setattr("mixpert.accuracy.campaign._exact_searches", lambda *_: [])
+    found = attack_mixpert(10, ["float32"], only_exact=True)
+    assert found.violated
+    assert "subscripts='ij,i->'" in campaign_sections(found)[-1].code
