@@ -26,8 +26,8 @@ def _compiling_for(card, has_x64):
 
 
 def trace(card, function, arguments):
-    [device] = topologies.get_topology_desc("offline", "cuda", target_config=offline._target(card), topology="1x1x1").devices
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    topology = topologies.get_topology_desc("offline", "cuda", target_config=offline._target(card), topology="1x1x1")
+    sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
     with _compiling_for(card, jax.config.jax_enable_x64):
         placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
         return jax.jit(function).trace(*placed)
@@ -35,12 +35,15 @@ def trace(card, function, arguments):
 
 def compile_launch(card, traced, has_x64):
     arrays = len(jax.tree.leaves((traced.args_info, traced.out_info)))
-    with tempfile.TemporaryDirectory() as folder, _compiling_for(card, has_x64):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        offline._environment(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_HOST_LLVM="1"),
+        _compiling_for(card, has_x64),
+    ):
         lowered = traced.lower()
         if call := re.search(r'@triton_kernel_call.*?backend_config = "([^"]*)"', lowered.as_text()):
             return _jax_triton_launch(call[1], arrays)
-        with offline._environment(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_HOST_LLVM="1"):
-            lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
+        lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
 
         def dumped(pattern):
             return [path.read_text() for path in Path(folder).glob(pattern)]

@@ -11,13 +11,23 @@ from collections.abc import Callable
 from unittest import mock
 
 import jax
+import pytest
 
 from mixpert._engines import choice
+from mixpert._engines.backends.catalog import kernel_backend, obstacle
+from mixpert.pallas_kernels import offline
 from mixpert.pallas_kernels.cards import Card
 from mixpert.pallas_kernels.host import call_on_host
 
 from . import compilers
 from .launch import Launch, run
+
+MARKS = [
+    pytest.mark.offline_gpu,
+    pytest.mark.slow,
+    pytest.mark.skipif(offline.missing_tool() is not None, reason=str(offline.missing_tool())),
+    pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated"),
+]
 
 # JAX keeps traced programs, so their callbacks must look up the device that is current when they run.
 _current = []
@@ -31,12 +41,19 @@ class Device:
     error: Exception | None = None
 
 
+def small_backend(name, card, **settings):
+    """For a card with so few multiprocessors that a block takes several tiles.
+
+    That also keeps its programs apart, in JAX's caches, from those that other tests compile for the whole card.
+    """
+    if reason := obstacle(name, card):
+        pytest.skip(reason)
+    return dataclasses.replace(kernel_backend(name, card._replace(multiprocessors=4)), **settings)
+
+
 @contextlib.contextmanager
 def simulating(card, backend=None, tamper=lambda launch: launch):
-    """Inside, naming `backend` gives that very one, and `tamper` may change each launch before it runs.
-
-    JAX's caches tell back ends apart by their cards, so `card` must be one that no other test compiles for.
-    """
+    """Inside, naming `backend` gives that very one, and `tamper` may change each launch before it runs."""
     device, resolve = Device(card, tamper), choice.resolve
 
     def resolved(name, *arguments, **options):
@@ -47,7 +64,8 @@ def simulating(card, backend=None, tamper=lambda launch: launch):
         for module, name, replacement in _LAUNCHERS:
             if importlib.util.find_spec(module):
                 owner = importlib.import_module(module)
-                stack.enter_context(mock.patch.object(owner, name, functools.partial(replacement, getattr(owner, name))))
+                replaced = functools.partial(replacement, getattr(owner, name))
+                stack.enter_context(mock.patch.object(owner, name, replaced))
         _current.append(device)
         stack.callback(_current.pop)
         try:

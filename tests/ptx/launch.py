@@ -22,6 +22,10 @@ class Launch(NamedTuple):
     shared_bytes: int
     cluster: int = 1  # blocks, along the grid's first dimension
 
+    @property
+    def name(self):
+        return _parsed(self.ptx).name
+
 
 _parsed = functools.lru_cache(64)(parse)
 

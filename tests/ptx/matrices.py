@@ -56,7 +56,8 @@ def _chunk_offsets(layout, first_line, lines, entry_bytes, is_transposed):
         raise SimulationError(f"the layout of the descriptor {layout:#x} is unknown")
     line = np.arange(first_line, first_line + lines)
     if is_transposed:
-        inner, byte = np.arange(_DEPTH_BYTES // entry_bytes)[:, None], line[:: _CHUNK_BYTES // entry_bytes] * entry_bytes
+        inner = np.arange(_DEPTH_BYTES // entry_bytes)[:, None]
+        byte = line[:: _CHUNK_BYTES // entry_bytes] * entry_bytes
         return inner // 8 * stride + inner % 8 * width + byte // width * leading + byte % width
     return (line // 8 * stride + line % 8 * width)[:, None] + [0, leading if width == _CHUNK_BYTES else _CHUNK_BYTES]
 
@@ -78,7 +79,9 @@ def _operand_from_memory(warps, descriptor, first_line, lines, kind, is_transpos
     r"\.(?P<kind>s32)\.(?P<left>[su]8)\.(?P<right>[su]8)",
     is_collective=True,
 )
-@instruction(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k16\.(?P<kind>f32)\.(?P<left>f16)\.(?P<right>f16)", is_collective=True)
+@instruction(
+    r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k16\.(?P<kind>f32)\.(?P<left>f16)\.(?P<right>f16)", is_collective=True
+)
 def multiply_in_warpgroup(warps, sums, a, b, keeps, *options, kind, left, right, saturates=None):
     """Until the wait, no other instruction can read the sums, and nothing may change the operands."""
     *signs, transposes_a, transposes_b = map(int, options or (1, 1, 0, 0))
