@@ -6,7 +6,7 @@ import operator
 import numpy as np
 
 from .machine import TYPES
-from .syntax import instruction
+from .syntax import SimulationError, instruction
 
 _INTEGER = r"(?P<kind>[su](16|32|64))"
 _BITS = r"(?P<kind>b(16|32|64))"
@@ -177,10 +177,12 @@ def _write_float(warps, result, value):
     warps.write(result, np.where(np.isnan(value), _CANONICAL_NAN, value.astype(np.float32).view("u4")))
 
 
-# A product with no rounding mode is left unknown, since the assembler may fuse it with a sum.
-@instruction(r"(?P<name>add|sub)(\.rn)?\.f32")
-@instruction(r"(?P<name>mul)\.rn\.f32")
-def float_operation(warps, result, a, b, name):
+@instruction(r"(?P<name>add|sub|mul)(?P<mode>\.rn)?\.f32")
+def float_operation(warps, result, a, b, name, mode):
+    if name == "mul" and not mode:
+        warps.fusable_products.add(result)
+    elif not mode and warps.fusable_products & {a, b}:
+        raise SimulationError("with no rounding modes, the assembler may or may not fuse a product with this sum")
     _write_float(warps, result, _OPERATIONS[name](*_read(warps, "f32", a, b)))
 
 

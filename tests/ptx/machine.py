@@ -68,6 +68,7 @@ class Warps:
         self.queues = collections.defaultdict(lambda: Queue(self))
         self.tickets = collections.defaultdict(lambda: np.zeros(self.count, int))  # the arrivals that a warp waits for
         self.accumulators = {}  # the last wgmma to write each register
+        self.fusable_products = set()
         self.may_finish = False
 
         cluster = np.repeat(clusters, LANES)

@@ -1,5 +1,6 @@
 """Parses the one kernel of a PTX module, and finds the function that executes each instruction."""
 
+import collections
 import functools
 import re
 from collections.abc import Callable
@@ -34,6 +35,7 @@ class Kernel(NamedTuple):
     parameters: list[str]
     shared_arrays: list[str]  # names for the start of dynamic shared memory
     widths: dict[str, int]  # of each register, in bits
+    unread: set[str]  # the registers that only one instruction names
     labels: dict[str, int]
     code: list[Instruction]
 
@@ -57,7 +59,9 @@ def parse(ptx):
     statements, declared, widths, labels = _statements(ptx[ptx.index("{", ptx.index(".entry")) :])
     code = [_instruction(_renamed(text, scopes, declared)) for text, scopes in statements]
     shared_arrays = re.findall(r"\.shared \.align \d+ \.b8 (\w+)(?:\[\])?;", ptx)
-    return Kernel(name, re.findall(r"(\w+_param_\d+)", head), shared_arrays, widths, labels, code)
+    mentions = collections.Counter(_NAME.findall(" ".join(step.text for step in code)))
+    unread = {register for register in widths if mentions[register] == 1}
+    return Kernel(name, re.findall(r"(\w+_param_\d+)", head), shared_arrays, widths, unread, labels, code)
 
 
 def _statements(body):

@@ -102,6 +102,7 @@ def test_a_store_with_no_barrier_after_the_loads_gives_wrong_bits():
     [
         ("sin.approx.f32 %x, %x;", "unknown instruction sin.approx.f32"),
         ("add.sat.s32 %x, %x, 1;", "unknown instruction add.sat.s32"),
+        ("mul.f32 %y, %x, %x; add.f32 %x, %y, %x;", "may or may not fuse"),
         ("mov.u32 %x, %clock;", "unknown name %clock"),
         ("ld.shared.b32 %x, [%slot];", "shared memory is read that was never written"),
         ("ld.global.b32 %x, [%target];", "global memory is read that was never written"),

@@ -58,7 +58,10 @@ def _matrix_rows(warps, address, count):
 @instruction(f"ldmatrix{_MATRICES}", is_collective=True)
 def load_matrices(warps, results, address, is_transposed):
     """The lanes hold a matrix row by row, two entries each."""
-    rows = warps.machine.shared_memory.load(_matrix_rows(warps, address, len(results)), _ROW_BYTES)
+    places = _matrix_rows(warps, address, len(results))
+    if warps.machine.kernel.unread.issuperset(results):  # Mosaic loads what a store replaces, and discards it
+        return
+    rows = warps.machine.shared_memory.load(places, _ROW_BYTES)
     matrices = rows.view("u2").reshape(-1, len(results), 8, 8)
     for name, matrix in zip(results, (matrices.mT if is_transposed else matrices).swapaxes(0, 1), strict=True):
         warps.write(name, warps.spread(matrix.flatten().view("u4")))
