@@ -36,7 +36,15 @@ def create_cache_policy(warps, result, fraction=None):
 
 @instruction(f"ld{_ACCESS}")
 def load(warps, results, address, policy=None, *, is_shared, kind):
-    size = len(results := _listed(results)) * TYPES[kind].itemsize
+    results, entry_bytes = _listed(results), TYPES[kind].itemsize
+    if len(results) > 1 and results[-1] in warps.machine.kernel.unread:
+        # LLVM widens a load to a whole aligned vector, which is safe even past the end of an array.
+        for index, name in enumerate(results):
+            if name not in warps.machine.kernel.unread:
+                own = address._replace(offset=address.offset + index * entry_bytes)
+                load(warps, name, own, is_shared=is_shared, kind=kind)
+        return
+    size = len(results) * entry_bytes
     memory, places = _places(warps, address, size, is_shared)
     for name, values in zip(results, warps.spread(memory.load(places, size).view(TYPES[kind])).T, strict=True):
         warps.write(name, values)
