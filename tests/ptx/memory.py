@@ -65,10 +65,10 @@ class GlobalMemory(Memory):
     def at(self, addresses, size):
         return self.locate((addresses >> _POINTER_BITS) - 1, addresses % (1 << _POINTER_BITS), size)
 
-    def store(self, places, rows):
+    def store(self, places, rows, state=WRITTEN):
         if (places * rows.shape[-1] * rows.itemsize < self.starts[self.first_result]).any():
             raise SimulationError("an operand is overwritten")
-        super().store(places, rows)
+        super().store(places, rows, state)
 
 
 class SharedMemory(Memory):

@@ -80,6 +80,13 @@ def test_lanes_that_part_meet_again_for_a_shuffle():
     np.testing.assert_array_equal(simulated(body), (np.arange(THREADS) ^ 1) + 1)
 
 
+def test_only_the_part_of_a_vector_that_is_read_must_have_been_written():
+    body = "and.b32 %slot, %slot, -8; st.shared.b32 [%slot], 7; ld.shared.v2.b32 {%x, %y}, [%slot];"
+    assert set(simulated(body)) == {7}
+    with pytest.raises(SimulationError, match="never written"):
+        simulated(f"{body} add.s32 %x, %x, %y;")
+
+
 COPY = "cp.async.ca.shared.global [%slot], [%source], 4; cp.async.commit_group;"
 READ_OTHER_WARP = "xor.b32 %y, %slot, 128; ld.shared.b32 %x, [%y];"
 MBARRIER = "setp.eq.b32 %p, %thread, 0; @%p mbarrier.init.shared.b64 [scratch], COUNT; bar.sync 0;"

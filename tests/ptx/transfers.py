@@ -3,7 +3,7 @@
 import numpy as np
 
 from .machine import LANES, TYPES
-from .memory import UNFENCED
+from .memory import UNFENCED, WRITTEN
 from .syntax import instruction
 
 _HINTS = r"(\.(nc|ca|cg|cs|L1::\w+|L2::\w+))*"
@@ -54,7 +54,7 @@ def load(warps, results, address, policy=None, *, is_shared, kind):
 def store(warps, address, sources, policy=None, *, is_shared, kind):
     rows = np.stack([warps.read(x, kind) for x in _listed(sources)], 1)[warps.active]
     memory, places = _places(warps, address, rows[0].nbytes, is_shared)
-    memory.store(places, rows, *[UNFENCED] * bool(is_shared))
+    memory.store(places, rows, UNFENCED if is_shared else WRITTEN)
 
 
 def _matrix_rows(warps, address, count):
