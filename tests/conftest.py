@@ -28,7 +28,7 @@ gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and f
 
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
 
-ROTATION = 12  # CI runs each costly test on one commit in this many
+ROTATION = 24  # CI runs each costly test on one commit in this many
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 

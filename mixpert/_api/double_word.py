@@ -17,7 +17,16 @@ from .._jax.ieee import needing_ieee
 from .._jax.nominal import result_type
 from .._jax.settings import standard_rules
 from .operands import as_given
-from .word_conversion import Converted, as_fractions, converted, fraction, in_type, of_floats, of_fractions
+from .word_conversion import (
+    Converted,
+    as_fractions,
+    converted,
+    factors_in_range,
+    fraction,
+    in_type,
+    of_floats,
+    of_fractions,
+)
 
 _WORD_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -45,13 +54,18 @@ class DoubleWord:
                 f"The words of a DoubleWord must be alike, not {jax.typeof(high)} and {jax.typeof(second)}. "
                 "Broadcast or convert one of them."
             )
-        self.high = _with_both_derivatives(high, second) if isinstance(low, jax.core.Tracer | list | tuple) else high
-        self._low = second
+        self.high, self.low = (
+            _with_derivative_in_high(high, second) if isinstance(low, jax.core.Tracer) else (high, second)
+        )
 
     @property
     def low(self) -> Array:
         """It has no derivative, so that a gradient's two words add up to the derivative and not to twice that."""
         return lax.stop_gradient(self._low) if isinstance(self._low, jax.core.Tracer) else self._low
+
+    @low.setter
+    def low(self, word: Array) -> None:
+        self._low = word
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], None]:
         return [(jax.tree_util.GetAttrKey("high"), self.high), (jax.tree_util.GetAttrKey("low"), self._low)], None
@@ -140,7 +154,10 @@ class DoubleWord:
 
     @standard_rules()
     def __mul__(self, other: "DoubleWord | ArrayLike") -> "DoubleWord":
-        return self.tree_unflatten(None, _multiply(*_both_words(self, other)))
+        product = self
+        for factor in [other] if isinstance(other, DoubleWord) else factors_in_range(other, self.dtype):
+            product = self.tree_unflatten(None, _multiply(*_both_words(product, factor)))
+        return product
 
     @standard_rules()
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
@@ -236,11 +253,14 @@ _equal = jax.jit(lambda x, y: words.equal(_needing_ieee(x), y))
 
 
 @jax.custom_jvp
-def _with_both_derivatives(high: Array, low: Array) -> Array:
-    return high
+def _with_derivative_in_high(high: Array, low: Array) -> Words:
+    return high, low
 
 
-_with_both_derivatives.defjvps(lambda change, *_: change, lambda change, *_: change)
+@_with_derivative_in_high.defjvp
+@standard_rules()
+def _(words: Words, changes: Words) -> tuple[Words, Words]:
+    return _with_derivative_in_high(*words), (changes[0] + changes[1], jnp.zeros_like(words[1]))
 
 
 def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:

@@ -4,6 +4,7 @@ With x64 off, JAX would round NumPy's and Python's values to 32 bits. A value th
 array instead. The result still has the type that JAX would give.
 """
 
+import contextlib
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+_PYTHON_NUMBERS = {int, float, complex}  # whose type gives way to an array's
 _FIRST_LOOK = 64  # values, which most often settle that an array needs the wider type
 
 
@@ -22,7 +24,7 @@ def taken_in(*operands: Any) -> list[Array]:
     with jax.numpy_dtype_promotion("standard"):
         result = jnp.result_type(*(jax.dtypes.canonicalize_dtype(_widest_type(x)) for x in given))
     return [
-        x if isinstance(x, Array) else _on_device(x, result, _is_scalar(y))
+        x if isinstance(x, Array) else _on_device(x, result, type(y) in _PYTHON_NUMBERS)
         for x, y in zip(given, operands, strict=True)
     ]
 
@@ -32,7 +34,8 @@ def as_given(x: Any) -> Array | NDArray[Any]:
     if hasattr(x, "todense"):
         raise TypeError(f"mixpert multiplies dense arrays, not a {type(x).__name__}. Pass x.todense() or x.toarray().")
     is_listed = isinstance(x, list | tuple)
-    is_traced = is_listed and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
+    kinds = set(map(type, jax.tree.leaves(x))) if is_listed else set()
+    is_traced = any(issubclass(kind, jax.core.Tracer) for kind in kinds)
     if is_traced or isinstance(x, Array | np.ma.MaskedArray) or hasattr(type(x), "__jax_array__"):
         return jnp.asarray(x)
     given = np.asarray(x)
@@ -40,20 +43,20 @@ def as_given(x: Any) -> Array | NDArray[Any]:
         return jnp.asarray(x)  # for JAX's own refusal
     # NumPy rounds Python's long integers where they stand beside floats.
     may_be_rounded = is_listed and given.dtype.kind in "fc" and bool((abs(given) >= 2.0**53).any())
-    return np.asarray(x, object) if may_be_rounded else given
+    given = np.asarray(x, object) if may_be_rounded else given
+    if kinds & _PYTHON_NUMBERS and any(hasattr(kind, "dtype") for kind in kinds):
+        with contextlib.suppress(OverflowError, TypeError):
+            if _fits(given, (own := jnp.asarray(x)).dtype):
+                return own
+    return given
 
 
-def holds(narrow: NDArray[Any], given: NDArray[Any]) -> Any:
+def _holds(narrow: NDArray[Any], given: NDArray[Any]) -> Any:
     """Where the values are the same. NumPy would compare a 64-bit integer and a float by rounding the integer."""
     if given.dtype.kind in "iu" and given.dtype.itemsize == 8 and (abs(given.astype(float)) >= 2.0**53).any():
         given = given.astype(object)
     narrow = narrow.astype(object) if given.dtype == object else narrow
     return (narrow == given) | ((narrow != narrow) & (given != given))
-
-
-def _is_scalar(x: Any) -> bool:
-    """Python's own, whose type gives way to an array's."""
-    return type(x) in (int, float, complex)
 
 
 def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> Array:
@@ -80,7 +83,7 @@ def _fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
         sizes = (abs(part) for part in (kept.real, kept.imag)[: 1 + np.iscomplexobj(kept)])
         if any(((size < jnp.finfo(kept.dtype).smallest_normal) & (size != 0)).any() for size in sizes):
             return False
-    return bool(np.all(holds(kept, given)))
+    return bool(np.all(_holds(kept, given)))
 
 
 def _widest_type(given: Array | NDArray[Any]) -> np.dtype[Any]:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from fractions import Fraction
+from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._arithmetic import words
 from .._arithmetic.words import as_rounded
-from .operands import holds
+from .operands import as_given
 
 
 class Converted(NamedTuple):
@@ -29,13 +30,45 @@ def converted(x: Array | NDArray[Any], dtype: np.dtype[Any], *, refuses: bool) -
     if isinstance(x, Array):
         with jax.enable_x64(x.dtype.itemsize == 8):
             return (_of_wider_floats if is_floating else _of_integers)(x, dtype)
-    if is_floating:
+    if is_floating or (x.dtype != object and np.finfo(np.longdouble).nmant >= 63):
         high, low = of_floats(x, dtype, refuses=refuses)
         with np.errstate(invalid="ignore"):
-            is_exact = (x.astype(np.longdouble) - high == low) | (x == high)
+            is_exact = (x.astype(np.longdouble) - high == low) | (x.astype(np.longdouble) == high)
     else:
         high, low, is_exact = _of_objects(x, dtype, refuses=refuses)
     return Converted(tuple(map(jnp.asarray, (high, low) if low.any() else (high,))), is_exact)
+
+
+def _is_small(x: Array | NDArray[Any], dtype: np.dtype[Any], binades: int) -> Any:
+    """Where host values need more than one normal word, but lie within so many binades of the subnormal numbers."""
+    if isinstance(x, Array) or x.dtype.kind != "f" or x.dtype.itemsize <= dtype.itemsize:
+        return np.False_
+    tiny = np.finfo(dtype).smallest_normal
+    with np.errstate(over="ignore"):
+        return (x != 0) & (abs(x) < np.ldexp(tiny, binades)) & ((abs(x) < tiny) | (x.astype(dtype) != x))
+
+
+def factors_in_range(x: Any, dtype: np.dtype[Any]) -> list[Any]:
+    """Their product is `x`. Values so small that a word would be subnormal come raised, and then powers of two."""
+    given, info = as_given(x), np.finfo(dtype)
+    is_typed_wider = hasattr(x, "dtype") and jax.dtypes.canonicalize_dtype(given.dtype) == np.float64 != dtype
+    if is_typed_wider or not (is_small := _is_small(given, dtype, 2 * info.nmant + 2)).any():
+        return [x if isinstance(given, np.ndarray) else given]
+    exponent = np.where(is_small, np.frexp(given)[1] - info.minexp // 2, 0)
+    powers = (np.maximum(part, info.minexp) for part in (exponent // 2, exponent - exponent // 2))
+    raised = np.ldexp(given, -exponent)
+    return [raised if hasattr(x, "dtype") else raised.tolist(), *(np.ldexp(dtype.type(1), power) for power in powers)]
+
+
+def refuse_underflow(x: Any, dtype: np.dtype[Any]) -> None:
+    """A product may raise such values to any size."""
+    binades = np.finfo(dtype).nmant + 2
+    if _is_small(as_given(x), dtype, binades).any():
+        least = np.ldexp(np.finfo(dtype).smallest_normal, binades)
+        raise ValueError(
+            f"Two {dtype} words cannot hold the digits of values under {least:.0e}. "
+            "Rescale the operand, set those values to zero, or use float64 words with x64 on."
+        )
 
 
 def _of_wider_floats(x: Array, dtype: np.dtype[Any]) -> Converted:
@@ -63,12 +96,11 @@ def _of_integers(x: Array, dtype: np.dtype[Any]) -> Converted:
 
 def _of_objects(x: NDArray[Any], dtype: np.dtype[Any], *, refuses: bool) -> tuple[Any, Any, Any]:
     """Of Python's numbers, or of integers."""
-    with np.errstate(over="ignore"):
-        if x.dtype != object and np.all(holds(floats := x.astype(dtype), x)):
-            return floats, np.zeros_like(floats), True
 
     def one(value: Any) -> tuple[float, float, bool]:
-        if isinstance(value, float | np.floating) and (value == 0 or not np.isfinite(value)):
+        if not refuses and not isinstance(value, Number):
+            return np.nan, 0.0, False
+        if value != value or abs(value) in (0, np.inf):
             return float(value), 0.0, True
         if not refuses and abs(fraction(value)) > float(np.finfo(dtype).max):
             return np.inf, 0.0, False

@@ -14,6 +14,7 @@ from .._jax.settings import standard_rules
 from .._options import Options, WordOptions
 from .double_word import DoubleWord, own_words
 from .prepare import Prepared
+from .word_conversion import refuse_underflow
 
 OwnWords: TypeAlias = tuple[Array, ...]
 """One word or two."""
@@ -30,7 +31,11 @@ def word_options(options: Options) -> WordOptions:
 @standard_rules()
 def word_operands(a: Any, b: Any) -> list[OwnWords]:
     """The words of both operands, all in one type."""
-    return own_words(*(x.values if isinstance(x, Prepared) else x for x in (a, b)))
+    given = [x.values if isinstance(x, Prepared) else x for x in (a, b)]
+    found = own_words(*given)
+    for plain in (x for x in given if not isinstance(x, DoubleWord)):
+        refuse_underflow(plain, found[0][0].dtype)
+    return found
 
 
 @jax.jit

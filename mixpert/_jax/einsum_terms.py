@@ -103,7 +103,8 @@ def over_all_terms(
     def run(*sources: Array) -> Array:
         if len(terms) == 1:
             lines = _grouped(sources[0], terms[0], range(result.ndim))
-            return rounded_sum(lines, dtype, options).reshape(result.shape)
+            is_diagonal = lines.shape[1] == 1 and lines.dtype == dtype
+            return (lines if is_diagonal else rounded_sum(lines, dtype, options)).reshape(result.shape)
         sides = zip(sources, terms, *eqn.params["dimension_numbers"], strict=True)
         x, y = (
             _grouped(z, own, batch, free_axes(len(own.kept), inner, batch), inner) for z, own, inner, batch in sides

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .nominal import nominal
+
 
 def integer_product(lhs: Array, rhs: Array, dot_params: dict[str, Any], in_floats: Callable[[], Array] | None) -> Array:
     """With `in_floats`, which rounds the exact product to float32, a result that has wrapped around is an error."""
-    if any(x.dtype != jax.dtypes.canonicalize_dtype(x.dtype) for x in (lhs, rhs)):
+    if any(nominal(x) is not x and x.dtype.kind in "iu" for x in (lhs, rhs)):
         raise OverflowError(
             "An operand has integers that do not fit 32 bits, which the result has while x64 is off. Turn it on with "
             'jax.config.update("jax_enable_x64", True), or make one operand floating.'

@@ -22,7 +22,9 @@ def result_type(*operands: Any) -> np.dtype[Any]:
 
 
 def for_dot(x: Any, dot_params: dict[str, Any]) -> Any:
-    """`x`, or a stand-in that `dot_general` takes. It narrows real operands, but refuses to narrow complex ones."""
-    if x.dtype == np.complex128 and dot_params.get("preferred_element_type") == np.complex64:
-        return jax.core.ShapedArray(x.shape, np.dtype(np.complex64))
+    """`x`, or a stand-in that `dot_general` takes. It narrows real floats, but refuses to narrow other operands."""
+    result = np.dtype(dot_params.get("preferred_element_type") or x.dtype)
+    is_narrowed = x.dtype.itemsize > result.itemsize and jnp.issubdtype(result, jnp.inexact)
+    if is_narrowed and (x.dtype.kind in "iu" or x.dtype.kind == result.kind == "c"):
+        return (x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)).update(dtype=result)
     return x

@@ -59,6 +59,7 @@ def kernel_of(job):
 
 
 def every_product():
+    yield from (Check("float8_e4m3fn", options) for options in ("proven", "exact"))
     for dtype, options in itertools.product(TYPES, ("proven", "normwise", "limbs", "exact", "30 residues")):
         yield Check(dtype, options)
         if dtype in ("float32", "float64") and options in ("proven", "normwise"):

@@ -129,7 +129,9 @@ class KernelBackend(XlaBackend, abc.ABC):
 def _arguments(operand: Inputs) -> Arguments:
     offsets = () if operand.offsets is None else (operand.offsets,)
     data = (operand.per_line, offsets) if operand.side == "left" else (offsets, operand.per_line)
-    return Arguments(jnp.stack(operand.arrays), *data)
+    # Bfloat16 holds every 8-bit float, and so those many types need no kernels of their own.
+    arrays = [x.astype(jnp.bfloat16) if x.dtype.name.startswith("float8") else x for x in operand.arrays]
+    return Arguments(jnp.stack(arrays), *data)
 
 
 def _in_kernel_order(operand: Inputs, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -32,11 +32,22 @@ def named_values(fn: Any, is_wanted: Callable[[Any], bool], seen: set[int] | Non
         yield from named_values(value, is_wanted, seen)
 
 
+class _Globals(dict[str, Any]):
+    """Some names of its own, in front of the user's globals as they are at each moment."""
+
+    def __init__(self, users: dict[str, Any]) -> None:
+        super().__init__({name: value for name, value in users.items() if name.startswith("__")})  # for Python itself
+        self.users = users
+
+    def __missing__(self, name: str) -> Any:
+        return self.users[name]
+
+
 @contextlib.contextmanager
 def reading(fn: Any, substitutes: dict[int, Any]) -> Iterator[Any]:
     """A copy of `fn` that finds `substitutes[id(x)]` wherever `named_values` found `x`."""
     copies: dict[int, Any] = {}
-    namespaces: dict[int, tuple[dict[str, Any], ...]] = {}  # the user's, the copy, and the copy as it began
+    namespaces: dict[int, _Globals] = {}
 
     def changes(x: Any) -> bool:
         return id(x) in substitutes or any(True for _ in named_values(x, lambda y: id(y) in substitutes))
@@ -52,21 +63,18 @@ def reading(fn: Any, substitutes: dict[int, Any]) -> Iterator[Any]:
         cells = {index: value for index, value in _closed_over(x).items() if changes(value)}
         names = {name: value for name, value in _globals_read(x).items() if changes(value)}
         closure = tuple(types.CellType() if i in cells else cell for i, cell in enumerate(x.__closure__ or ()))
-        own = initial = x.__globals__
-        if names:
-            _, own, initial = namespaces.setdefault(id(own), (own, snapshot := dict(own), dict(snapshot)))
+        own = namespaces.setdefault(id(x.__globals__), _Globals(x.__globals__)) if names else x.__globals__
         copy = copies[id(x)] = types.FunctionType(x.__code__, own, x.__name__, x.__defaults__, closure)
         copy.__kwdefaults__, copy.__dict__ = x.__kwdefaults__, x.__dict__
         for index, value in cells.items():  # only now, since a function may name itself
             closure[index].cell_contents = copied(value)
         for name, value in names.items():
-            own[name] = initial[name] = copied(value)
+            own[name] = copied(value)
         return copy
 
     yield copied(fn) if substitutes else fn
-    for users, own, initial in namespaces.values():  # the function's own assignments to its other globals
-        assigned = (name for name in own if name not in initial or own[name] is not initial[name])
-        users.update({name: own[name] for name in assigned if not changes(users.get(name))})
+    for own in namespaces.values():  # the function's own assignments to its other globals
+        own.users.update({name: value for name, value in own.items() if not changes(own.users.get(name))})
 
 
 def _closed_over(fn: types.FunctionType) -> dict[int, Any]:

@@ -38,9 +38,11 @@ def _call_of(eqn: Equation) -> Hashable | None:
 
     Subscripts become a scope. Lists of labels leave only a frame in the traceback.
     """
-    if (path := scopes(eqn)) and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
-        return path[-1] if match[1] else None
     traceback = eqn.source_info.traceback
     frames: list[Any] = list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+    if not any(code.co_filename == jnp.einsum.__code__.co_filename for code, _ in frames):
+        return None  # a scope of the user's may look like subscripts
+    if (path := scopes(eqn)) and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
+        return path[-1] if match[1] else None
     starts = (index for index, (code, _) in enumerate(frames) if code is jnp.einsum.__code__)
     return next((tuple(frames[start:]) for start in starts), None)

@@ -4,14 +4,16 @@ import contextlib
 import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from flax import errors, nnx
+from jax.extend import core
 
 from .closures import named_values, reading
+from .jaxprs import Jaxpr, inner_jaxprs
+from .program import Program
 
-Traced = TypeVar("Traced")
 _HOLE = object()
 
 
@@ -24,8 +26,8 @@ def _holds_state(x: object) -> bool:
 
 
 def trace_with_state(
-    trace_pure: Callable[..., Traced], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Traced:
+    trace_pure: Callable[..., Program], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Program:
     with contextlib.suppress(errors.TraceContextError):  # the function changes an object that it was not given
         return _trace_on_copies(trace_pure, fn, args, kwargs, [])
     with _with_remedy():
@@ -57,15 +59,16 @@ def _call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _trace_on_copies(
-    trace_pure: Callable[..., Traced], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
-) -> Traced:
+    trace_pure: Callable[..., Program], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
+) -> Program:
     """`named` are the values with state that `fn` closes over or reads as globals."""
     given = args, kwargs
     held = _as_pytree(fn), list(map(_as_pytree, named))
     objects = [x for x in jax.tree.leaves((given, held), _is_stateful) if _is_stateful(x)]
     if not objects:
         return trace_pure(lambda args, kwargs: (fn(*args, **kwargs), None), given, lambda _: None)
-    graph, state = nnx.split(objects, graph=True)
+    graph, before_any = nnx.split(objects, graph=True)
+    outdated: list[Any] = []  # the arrays that the function replaces in the copies
 
     def pure(state: Any, given: Any) -> tuple[Any, Any]:
         copies = nnx.merge(graph, state, copy=True)
@@ -81,6 +84,8 @@ def _trace_on_copies(
             for path, leaf in nnx.to_flat_state(nnx.state(copies, graph=True))
             if path not in before or list(map(id, jax.tree.leaves(leaf))) != list(map(id, before[path]))
         }
+        originals = dict(nnx.to_flat_state(before_any))
+        outdated.extend(x for path in changed for x in jax.tree.leaves(originals.get(path)))
         return result, nnx.from_flat_state(changed)
 
     def write_back(changed: Any) -> None:
@@ -88,7 +93,18 @@ def _trace_on_copies(
             nnx.update(objects, changed)
 
     without_objects = jax.tree.map(lambda x: _HOLE if _is_stateful(x) else x, given, is_leaf=_is_stateful)
-    return trace_pure(pure, (state, without_objects), write_back)
+    program = trace_pure(pure, (before_any, without_objects), write_back)
+    if named and {id(x) for x in outdated} & set(map(id, _constants(program.jaxpr))):
+        raise errors.TraceContextError("It also reads the original.")  # type: ignore[no-untyped-call]
+    return program
+
+
+def _constants(jaxpr: Jaxpr) -> Iterator[Any]:
+    yield from getattr(jaxpr, "consts", ())
+    for eqn in jaxpr.eqns:
+        yield from (x.val for x in eqn.invars if isinstance(x, core.Literal))
+        for inner in inner_jaxprs(eqn.params).values():
+            yield from _constants(inner)
 
 
 def _contents(objects: list[Any]) -> dict[Any, list[Any]]:

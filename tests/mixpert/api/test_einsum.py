@@ -256,3 +256,11 @@ def test_jaxs_strict_settings(tol):
     ):
         results = [einsum("ij,i->", x, w, tol=tol) for einsum in (mixpert.einsum, emulated)]
     assert results == [1, 1]
+
+
+def test_a_scope_that_looks_like_subscripts_keeps_the_users_operations():
+    def pooled(x):
+        with jax.named_scope("mask, pool"):
+            return jax.lax.select(x > 1.75, x, 0 * x).astype(jnp.int8).astype(x.dtype).sum(1) @ jnp.ones(2)
+
+    assert mixpert.emulate(pooled)(np.float32([[1.5, 2.5], [3, 4]])) == 9

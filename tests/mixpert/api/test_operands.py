@@ -155,6 +155,29 @@ def test_an_exact_product_of_integers_does_not_wrap(is_compiled):
         product([2**30, 2**30], [1, 1])
 
 
+def test_an_exact_product_of_long_integers():
+    as_floats = {"dimension_numbers": (((0,), (0,)), ((), ())), "preferred_element_type": np.float32}
+    same(mixpert.dot_general([2**40 + 1, -(2**40)], [1, 1], tol=0, **as_floats), np.float32(1))
+    with jax.enable_x64(True):
+        same(mixpert.matmul([2**62, 2**62 - 1], [1, 1], tol=0), np.int64(2**63 - 1))
+        with pytest.raises(OverflowError, match="does not fit int64"):
+            mixpert.matmul([2**62, 2**62], [1, 1], tol=0)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.int8])
+def test_pythons_numbers_take_the_type_of_their_list(dtype):
+    same(mixpert.matmul([dtype(1), 2], np.ones(2, dtype)), np.array(3, dtype))
+
+
+def test_values_too_small_for_float32_words_are_not_lost():
+    large, small = DoubleWord(np.float32([1e30])), [1.2345678901234e-35, 1e-50, 0.3, 1e-300]
+    exact = large.to_fractions() * [Fraction(x) for x in small]
+    for given in (small, np.array(small)):
+        assert (abs((large * given).to_fractions() - exact) <= 9 * 2.0**-48 * exact + 2.0**-126).all()
+    with pytest.raises(ValueError, match=r"cannot hold the digits of values under 4e-31\. Rescale"):
+        mixpert.matmul(large, np.array([1e-50]))
+
+
 SETTINGS = {
     "strict promotion": [lambda: jax.numpy_dtype_promotion("strict")],
     "no rank promotion": [lambda: jax.numpy_rank_promotion("raise")],

@@ -1,5 +1,6 @@
 """Double words at the ends of the range, their equality and signs, and their gradients."""
 
+from decimal import Decimal
 from fractions import Fraction
 
 import jax
@@ -75,6 +76,9 @@ def test_equality_is_exact():
         (tenth, 10**400),
         (tenth, None),
         (tenth, "0.1"),
+        (tenth, [None]),
+        (tenth, Decimal("inf")),
+        (DoubleWord(2.0**60), np.array(2**60 + 1)),
         (DoubleWord(1e-320), 0),
         (DoubleWord(1.0, least), 1),
         (DoubleWord(np.nan), np.nan),
@@ -122,3 +126,4 @@ def test_the_value_of_a_gradient_is_the_derivative():
     gradient = jax.grad(square)(DoubleWord(3.0))
     assert (gradient.high, gradient.low) == (18, 0)
     assert jax.grad(lambda *words: square(DoubleWord(*words)), (0, 1))(2.0, 1.0) == (18, 18)
+    assert jax.jvp(lambda low: DoubleWord(2.0, low), (1.0,), (1.0,))[1] == 1

@@ -117,6 +117,32 @@ def test_function_still_assigns_its_other_variables():
     assert (global_calls, calls) == (before + 1, 1)
 
 
+def count_a_call():
+    global global_calls
+    global_calls += 1
+
+
+def test_function_sees_what_a_callee_assigns():
+    global global_model
+    global_model, seen = Normalized(), []
+
+    def fn(x):
+        count_a_call()
+        seen.append(global_calls)
+        return global_model(x)
+
+    coarse(fn)(X)
+    assert seen[-1] == global_calls
+
+
+@pytest.mark.parametrize("read", [lambda x: x.norm.mean[...], lambda x: x.dropout.rngs.count[...]])
+def test_reading_updated_state_by_another_route_is_refused(read):
+    model = Normalized()
+    hidden = type("Holder", (), {"model": model})
+    with pytest.raises(Exception, match="Pass the object as an argument"):
+        coarse(lambda x: model(x) * read(hidden.model))(X)
+
+
 def test_state_that_cannot_be_updated_is_refused():
     model = Normalized()
     hidden = type("Holder", (), {"model": model})
