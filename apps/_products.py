@@ -37,9 +37,12 @@ class Product:
     config: Config | None
     bound: float  # over norm2(row) * norm2(column), before the result's own rounding; 0 for native, which has no proof
     backend: Backend | None
+    tol: float | None = None  # an entrywise bound to keep as well, by the fallback if need be
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return native(a, b) if self.config is None else mixpert.matmul(a, b, config=self.config, backend=self.backend)
+        if self.config is None:
+            return native(a, b)
+        return mixpert.matmul(a, b, tol=self.tol, config=self.config, backend=self.backend)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Scaling by powers of two, which changes no digit.
+"""Steps that lose no digit: scaling by powers of two, and a sum with its rounding error.
 
 The powers are held as exponents and applied to the bits, so that no step on the way overflows or underflows.
 """
@@ -9,6 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
+
+from ._settings import own_settings
 
 ZERO = -(1 << 20)
 """The exponent of zero."""
@@ -50,7 +53,8 @@ def shifted(x: Array, shift: Array) -> Array:
 
 @shifted.defjvp
 def _shifted_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return shifted(*primals), times_power(tangents[0], primals[1])
+    with own_settings(primals[0].dtype):
+        return shifted(*primals), times_power(tangents[0], primals[1])
 
 
 def times_power(x: Array, shift: Array) -> Array:
@@ -62,9 +66,16 @@ def times_power(x: Array, shift: Array) -> Array:
     return x
 
 
-def surviving(x: Array, shift: Array) -> Array:
-    """`x`, with zeros for what `shifted` would lose to underflow."""
-    return _by_parts(lambda x, shift: jnp.where(exponents(x) + shift < jnp.finfo(x.dtype).minexp, 0, x), x, shift)
+def surviving(x: Array, shift: Array, dtype: DTypeLike) -> Array:
+    """`x`, with zeros for what would underflow in `dtype` once it is shifted."""
+    return _by_parts(lambda x, shift: jnp.where(exponents(x) + shift < jnp.finfo(dtype).minexp, 0, x), x, shift)
+
+
+def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
+    """Knuth's: the sum, and what its rounding loses."""
+    total = x + y
+    kept = total - x
+    return total, (x - (total - kept)) + (y - kept)
 
 
 def _by_parts(function: Callable[[Array, Array], Array], x: Array, shift: Array) -> Array:

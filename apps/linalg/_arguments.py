@@ -1,24 +1,32 @@
 """The checks that the solvers share."""
 
-import functools
 import numbers
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from .._input import dense, rounded
+from .._input import Words, dense, float_type, holds, in_words
 from .._products import roundoff
+from .._settings import own_settings
 
 # Rounding the exact answer costs one roundoff or two, and checking it costs another.
 _LEAST_ROUNDOFFS = 4
 
 
-def floats(*arrays: ArrayLike) -> list[Array]:
-    """In one type of at least 32 bits. Integers become JAX's default float."""
+def floats(*arrays: ArrayLike) -> tuple[list[Words], np.dtype[Any]]:
+    """The operands in one type, and the answer's type. The first has 64 bits where the second would lose a digit."""
     given = list(map(dense, arrays))
-    dtype = jnp.promote_types(jnp.result_type(*given, float), jnp.float32)
-    return list(map(functools.partial(rounded, dtype=dtype, stacklevel=3), given))
+    dtype = float_type(*given)
+    working = dtype if all(holds(dtype, x) for x in given) else np.promote_types(dtype, np.float64)
+    with own_settings(working):
+        return [in_words(x, working) for x in given], dtype
+
+
+def as_columns(b: Array) -> Array:
+    return b if b.ndim == 2 else b[:, None]
 
 
 def check_matrix(a: Array, *, square: bool) -> None:

@@ -1,9 +1,12 @@
 """Substitution with a Cholesky factor."""
 
+import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
@@ -11,16 +14,20 @@ from jax.typing import ArrayLike
 from mixpert import blocked
 from mixpert.blocked.tiles import THIN, adjoint, tiling
 
-from .._products import Backend, Product, Products, Scheme, full_precision, native
-from .._scaling import exponents, line_scales, shifted, surviving, top_exponents
-from ._arguments import check_matrix, check_right_side, floats
+from .._input import Words
+from .._products import Backend, Product, Products, Scheme, full_precision, native, roundoff
+from .._scaling import ZERO, exponents, line_scales, shifted, surviving, top_exponents
+from .._settings import own_settings
+from ._arguments import as_columns, check_matrix, check_right_side, floats
 from ._derivatives import Equation, Units, as_solution
 from ._ladder import status_of
-from ._refine import is_loss, ratio, right_side
+from ._refine import is_loss, ratio
 from ._regular import random_column
 from ._result import Result, Status, reported, settled
+from ._unbounded import Unbounded, right_side, substituted
 
 
+@own_settings()
 def cho_solve(
     factor: Result | ArrayLike, b: ArrayLike, *, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Result:
@@ -31,53 +38,77 @@ def cho_solve(
     """
     if isinstance(factor, tuple):
         raise TypeError("Pass the result of cholesky or a lower triangular matrix, not SciPy's pair (c, lower).")
-    lower, b = floats(factor.value if isinstance(factor, Result) else factor, b)
-    check_matrix(lower, square=True)
-    check_right_side(lower, b)
+    (lower, sides), dtype = floats(factor.value if isinstance(factor, Result) else factor, b)
+    check_matrix(lower.high, square=True)
+    check_right_side(lower.high, sides.high)
     status = factor.status if isinstance(factor, Result) else status_of(otherwise=Status.CONVERGED)
-    return reported(_cho_solve(lower, b, status, Products(scheme, backend)))
+    with own_settings(lower.high.dtype):
+        result = _cho_solve(lower.high, sides.high, status, Products(scheme, backend), dtype)
+    return reported(result)
 
 
 def _forward(lower: Array, b: Array, product: Product) -> Array:
     return blocked.solve_lower(lower, b, product) if product.config else solve_triangular(lower, b, lower=True)
 
 
-def _invert(lower: Array, b: Array, product: Product) -> tuple[Array, Array]:
-    """The solution over `2**growth`, and that growth, which is taken out half way lest the second half overflow."""
-    half, growth = right_side(_forward(lower, b, product), jnp.int32(0))
+def _invert(lower: Array, given: Array, f: Unbounded, product: Product) -> Unbounded:
+    """`lower` is `given` with its rows equilibrated. Where floats may have flushed what matters, it starts again."""
+    # The growth is taken out half way, lest the second half overflow.
+    half, growth = right_side(Words(_forward(lower, f.rounded(), product)), jnp.int32(0))
     # With its rows and columns reversed, L^H is lower triangular too.
-    return _forward(jnp.flip(adjoint(lower)), half[::-1], product)[::-1], growth
+    x = Unbounded.of(Words(_forward(jnp.flip(adjoint(lower)), half.rounded()[::-1], product)[::-1]), growth)
+
+    def without_bounds() -> Unbounded:
+        upper = jax.tree.map(lambda x: jnp.flip(adjoint(x)), entries)
+        flipped = functools.partial(jax.tree.map, jnp.flipud)
+        found: Unbounded = flipped(substituted(upper, flipped(substituted(entries, f))))
+        return found
+
+    # No product underflows unless a factor is tiny, and what is then lost is nothing to an entry that is not tiny.
+    tiny = jnp.finfo(lower.dtype).minexp // 2
+    entries = Unbounded.of(Words(given), -top_exponents(exponents(given), 1))
+    factors = entries.exponent, f.exponent, half.exponent + jnp.minimum(growth, 0), x.exponent - growth
+    may_flush = jnp.stack([((own < tiny) & (own > ZERO // 2)).any() for own in factors]).any()
+    is_doubtful = (may_flush & (x.exponent < top_exponents(x.exponent, 0) + tiny).any()) | ~jnp.isfinite(x.high).all()
+    final: Unbounded = lax.cond(is_doubtful, without_bounds, lambda: x)
+    return final
 
 
-@functools.partial(jax.jit, static_argnames="products")
-def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products) -> Result:
+@functools.partial(jax.jit, static_argnames=("products", "dtype"))
+def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products, dtype: np.dtype[Any]) -> Result:
     lower, tiles = jnp.tril(lower), tiling(len(lower))
     rows = -top_exponents(exponents(lower), 1)
-    scaled, sides = shifted(lower, rows), b if b.ndim == 2 else b[:, None]
-    fixed, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
-    is_thin = tiles.panels == 1 or rhs.shape[1] < THIN
+    scaled, sides = shifted(lower, rows), as_columns(b)
+    (fixed, given), (f, excess) = lax.stop_gradient((scaled, lower)), right_side(Words(lax.stop_gradient(sides)), rows)
+    is_thin = tiles.panels == 1 or sides.shape[1] < THIN
     product = (Products("native") if is_thin else products).within(full_precision(b.dtype), tiles.block, b.dtype)
-    equation = Equation(
-        lambda lower, x: products.working(lower, products.working(adjoint(lower), x)),
-        lambda lower, _factors, _is_adjoint, rhs: _invert(lower, rhs, product),
-    )
-    x, growth = _invert(fixed, rhs, product)
-    rhs, excess = shifted(rhs, -growth), excess + growth
+    # A native product's entrywise bound. A normwise one would lose a block of x that is far under the rest.
+    product = dataclasses.replace(product, tol=tiles.block * roundoff(b.dtype))
 
-    kept = surviving(x, rows + excess)
+    def solve(lower: Array, given: Array, _is_adjoint: bool, f: Unbounded, shifts: Array) -> Array:
+        x = _invert(lower, given, f, product)
+        return shifted(x.high, x.exponent + shifts)
+
+    equation = Equation(lambda lower, x: products.working(lower, products.working(adjoint(lower), x)), solve)
+    found = _invert(fixed, given, f, product)
+    growth, shifts = top_exponents(found.exponent, 0), found.exponent + rows + excess
+    mantissas = surviving(found.high, shifts, dtype)
+    x, kept, rhs = found.over(growth)[0], shifted(mantissas, found.exponent - growth), f.over(growth)[0]
+    value = as_solution(equation, scaled, sides, given, shifted(mantissas, shifts), Units(rows, rows, excess + growth))
+
     mix = random_column(rhs.shape[1], b.dtype) * line_scales(x, 0).T
     one_x, one_b = native(kept, mix), native(rhs, mix)
     residual = jnp.linalg.norm(one_b - native(fixed, native(adjoint(fixed), one_x)))
     own_status = status_of(
         (~(jnp.isfinite(lower).all() & jnp.isfinite(b).all()), Status.NON_FINITE),
-        ((scaled.diagonal() == 0).any(), Status.SINGULAR),
-        (is_loss(x, kept), Status.UNDERFLOW),
+        ((exponents(lower.diagonal()) == ZERO).any(), Status.SINGULAR),
+        (is_loss(x, kept, dtype), Status.UNDERFLOW),
         otherwise=Status.CONVERGED,
     )
     updates = sum(tiles.remainders) * tiles.block if product.config else 0
     return settled(
         Result(
-            value=as_solution(equation, scaled, sides, None, x, Units(rows, rows, excess)).reshape(b.shape),
+            value=value.reshape(b.shape),
             status=jnp.maximum(factor_status, own_status),
             error=ratio(residual, jnp.linalg.norm(fixed) ** 2 * jnp.linalg.norm(one_x) + jnp.linalg.norm(one_b)),
             iterations=jnp.int32(1),
@@ -85,5 +116,6 @@ def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products)
             int8_share=jnp.float32(updates / (tiles.size**2 / 2)),
             ladder=((product.config,) if product.config else (),),
             check=None,
-        )
+        ),
+        dtype,
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
@@ -17,27 +18,38 @@ from mixpert import blocked
 from mixpert.blocked.tiles import adjoint, padded_with_identity, take, tiling
 
 from .._products import Backend, Product, Products, Scheme, native, roundoff
-from .._scaling import exponents, shifted, top_exponents
+from .._scaling import exponents, shifted, surviving, top_exponents, two_sum
+from .._settings import own_settings
 from ._arguments import check_matrix, floats, tolerance
 from ._ladder import Attempt, Rung, climb, int8_share, make_ladder, status_of
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
-from ._result import Result, Status, reported, settled
+from ._result import Result, Status, narrowing_error, reported, settled
 
 # The check's product may use up this share of `tol`.
 _CHECK_SHARE = 1 / 4
+# However ill-conditioned the matrix, more asymmetry than this is taken for a mistake.
+_PLAIN_ASYMMETRY = 2.0**-6
 
 
+@own_settings()
 def cholesky(
     a: ArrayLike, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Result:
     """The lower triangular L with `|a - L @ L^H|[i, j] <= tol * sqrt(a[i, i] * a[j, j])`, checked on every entry.
 
-    `tol` defaults to `16 + sqrt(order)` roundoffs. A matrix that is not finite, symmetric and positive definite raises
-    `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    `tol` defaults to `16 + sqrt(order)` roundoffs. Where rounding has left `a` asymmetric, it stands for its symmetric
+    part. A matrix that is not finite, symmetric and positive definite raises `numpy.linalg.LinAlgError`, or under `jit`
+    has `converged` false.
     """
-    (a,) = floats(a)
-    check_matrix(a, square=True)
-    return reported(_cholesky(a, tolerance(tol, a.dtype, 16 + math.sqrt(len(a))), Products(scheme, backend)))
+    ((matrix, low),), dtype = floats(a)
+    check_matrix(matrix, square=True)
+    if tol is None:
+        goal = tolerance(None, matrix.dtype, 16 + math.sqrt(len(matrix)))
+    else:
+        goal = tolerance(tol, dtype, 0) - narrowing_error(matrix.dtype, dtype)
+    with own_settings(matrix.dtype):
+        result = _cholesky(matrix, goal, Products(scheme, backend), dtype, is_rounded=low is not None)
+    return reported(result)
 
 
 def _factor(a: Array, rung: Rung) -> Array:
@@ -57,11 +69,8 @@ def _error(a: Array, factor: Array, product: Product) -> Array:
         i, j = index
 
         def subtract(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            # Knuth's two-sum keeps what each subtraction rounds away.
-            (high, low), term = state, -product(tile_of(factor, i, k), adjoint(tile_of(factor, j, k)))
-            total = high + term
-            kept = total - high
-            return total, low + ((high - (total - kept)) + (term - kept))
+            high, lost = two_sum(state[0], -product(tile_of(factor, i, k), adjoint(tile_of(factor, j, k))))
+            return high, state[1] + lost
 
         high, low = lax.fori_loop(0, j + 1, subtract, (tile_of(a, i, j), jnp.zeros_like(tile_of(a, i, j))))
         return (jnp.abs(high + low) / (roots[i][:, None] * roots[j])).max()
@@ -83,13 +92,14 @@ def _as_factor(products: Products, a: Array, factor: Array) -> Array:
 @_as_factor.defjvp
 def _factor_jvp(products: Products, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """`dL = L lower(inv(L) da inv(L)^H)`, where `lower` takes the lower triangle and halves the diagonal."""
-    factor = _as_factor(products, *primals)
-    inner = solve_triangular(factor, adjoint(solve_triangular(factor, tangents[0], lower=True)), lower=True)
-    return factor, products.working(factor, jnp.tril(inner) / (1 + jnp.eye(len(inner), dtype=inner.dtype)))
+    with own_settings(primals[0].dtype):
+        factor = _as_factor(products, *primals)
+        inner = solve_triangular(factor, adjoint(solve_triangular(factor, tangents[0], lower=True)), lower=True)
+        return factor, products.working(factor, jnp.tril(inner) / (1 + jnp.eye(len(inner), dtype=inner.dtype)))
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "products"))
-def _cholesky(a: Array, tol: float, products: Products) -> Result:
+@functools.partial(jax.jit, static_argnames=("tol", "products", "dtype", "is_rounded"))
+def _cholesky(a: Array, tol: float, products: Products, dtype: np.dtype[Any], is_rounded: bool) -> Result:
     n, tiles = len(a), tiling(len(a))
     shifts = -(top_exponents(exponents(a.diagonal())[:, None], 1) >> 1)
     given = shifted(a, shifts + shifts.T)
@@ -100,8 +110,9 @@ def _cholesky(a: Array, tol: float, products: Products) -> Result:
     input_status = status_of(
         (~jnp.isfinite(a).all(), Status.NON_FINITE),
         (~(diagonal > 0).all(), Status.INDEFINITE),
-        (asymmetry > tol, Status.ASYMMETRIC),
+        (asymmetry > max(tol, _PLAIN_ASYMMETRY), Status.ASYMMETRIC),
     )
+    rounding = jnp.minimum(asymmetry, roundoff(a.dtype)) + is_rounded * roundoff(a.dtype)  # between `a` and `matrix`
     check = products.within(_CHECK_SHARE * tol, tiles.tile, a.dtype)
 
     def attempt(factor: Array) -> Attempt:
@@ -109,24 +120,34 @@ def _cholesky(a: Array, tol: float, products: Products) -> Result:
         invert = functools.partial(cho_solve, (factor, True))
         smallest = smallest_singular_value(invert, invert, matrix)
         is_definite = is_regular(functools.partial(native, matrix), invert, n, matrix, smallest)
-        error = lax.cond(is_definite, lambda: _error(matrix, factor, check) + asymmetry, lambda: asymmetry + jnp.inf)
-        status = status_of((~is_definite, Status.INDEFINITE), (error <= tol, Status.CONVERGED))
+        # Cancellation may have cost `a` half of its digits, and an inversion as many as its condition number has.
+        explained = jnp.maximum(max(tol, math.sqrt(roundoff(dtype))), n * roundoff(dtype) / smallest)
+        error = lax.cond(is_definite, lambda: _error(matrix, factor, check) + rounding, lambda: rounding + jnp.inf)
+        status = status_of(
+            (~is_definite, Status.INDEFINITE),
+            (asymmetry > explained, Status.ASYMMETRIC),
+            (error <= tol, Status.CONVERGED),
+        )
         return Attempt(jnp.zeros(()), status, error, jnp.int32(0))
 
     ladder = make_ladder(products, tiles, [tiles.block], a.dtype, tol / 2)
     factor, last, attempts = climb(ladder, matrix, _factor, attempt, input_status)
+    # Only a narrower type than `a`'s can lose a part of a row that matters. Half a roundoff is left for that.
+    lost = jnp.linalg.norm(factor - surviving(factor, -shifts, dtype), axis=1).max()
+    status = jnp.where(lost > roundoff(dtype) / 4, int(Status.UNDERFLOW), last.status)
 
     updates = sum(rest * rest * tiles.block / 2 for rest in tiles.remainders)
     panels = (tiles.panels * tiles.block / 3 + sum(tiles.remainders)) * tiles.block**2 / 2
     return settled(
         Result(
             value=shifted(_as_factor(products, symmetric, factor), -shifts),
-            status=last.status,
+            status=status,
             error=last.error,
             iterations=last.iterations,
             attempts=attempts,
             int8_share=int8_share(ladder, updates + n**3 / 6, panels + 2.0 * n * n * MOST_PROBE_STEPS),
             ladder=tuple(rung.configs for rung in ladder),
             check=check.config,
-        )
+        ),
+        dtype,
     )

@@ -35,6 +35,7 @@ class Attempt(NamedTuple):
     error: Array
     iterations: Array
     forward_error: Array | None = None
+    residual: Array | None = None
     lacks_digits: Array | bool = False  # that better factors might give, though the backward error is small
 
 

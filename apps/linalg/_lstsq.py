@@ -4,26 +4,33 @@ With g = 0, x is the least-squares solution of `a x = f`. With f = 0, r is the s
 """
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from mixpert.blocked.tiles import adjoint, tiling
 
-from .._products import Backend, Products, Scheme
+from .._input import Words
+from .._products import Backend, Products, Scheme, native
 from .._scaling import exponents, shifted, top_exponents, unit_scale
-from ._arguments import check_matrix, check_right_side, floats, tolerance
+from .._settings import own_settings
+from ._arguments import as_columns, check_matrix, check_right_side, floats, tolerance
 from ._derivatives import Equation, Units, as_solution, by_refinement
+from ._entrywise import Equations, has_low_words, magnitudes, refine_entrywise
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._qr import QR, factor_qr, qr_work
-from ._refine import Goal, System, ratio, refine, right_side
+from ._refine import Goal, System, ratio, refine
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_roundoff
-from ._result import Result, reported, settled
+from ._result import Result, narrowing_error, reported, settled
+from ._unbounded import Rows, Unbounded, residual_by_rows, right_side
 
 
+@own_settings()
 def lstsq(
     a: ArrayLike,
     b: ArrayLike,
@@ -38,10 +45,19 @@ def lstsq(
     default that is to its last digit, with 16 roundoffs for the backward error. A rank-deficient or non-finite problem
     raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    a, b = floats(a, b)
-    check_matrix(a, square=False)
-    check_right_side(a, b)
-    return reported(_lstsq(a, b, tolerance(tol, a.dtype, 16), tol is None, Products(scheme, backend)))
+    (matrix, sides), dtype = floats(a, b)
+    check_matrix(matrix.high, square=False)
+    check_right_side(matrix.high, sides.high)
+    goal = tolerance(tol, dtype, 16) - narrowing_error(matrix.high.dtype, dtype)
+    with own_settings(matrix.high.dtype):
+        result = _lstsq(matrix, sides, goal, tol is None, Products(scheme, backend), dtype)
+    return reported(result)
+
+
+class _Factored(NamedTuple):
+    given: Words  # the tall matrix
+    columns: Array  # the shifts that equilibrate it
+    qr: QR
 
 
 def _apply(products: Products, a: Array, z: Array) -> Array:
@@ -53,8 +69,7 @@ def _smallest(factors: QR) -> Array:
     return smallest_singular_value(factors.invert_r, factors.invert_r_adjoint, factors.r)
 
 
-def _system(products: Products, a: Array, factors: QR, is_adjoint: bool = False) -> System:
-    """The system is its own adjoint."""
+def _system(products: Products, a: Array, factors: QR) -> System:
     rows, columns = a.shape
     norm = functools.partial(jnp.linalg.norm, axis=0)
 
@@ -70,43 +85,70 @@ def _system(products: Products, a: Array, factors: QR, is_adjoint: bool = False)
         # Changing `a` along r mends the second equation. Where g = 0, so does moving all of r into f.
         mended = ratio(norm(lower), size * norm(r) + norm(g))
         mended = jnp.where(norm(g) == 0, jnp.minimum(mended, ratio(norm(r), unit)), mended)
-        return jnp.concatenate([upper, lower]), (ratio(norm(upper), unit) + mended).max(initial=0)
+        return jnp.concatenate([upper, lower]), ratio(norm(upper), unit) + mended
 
     # A change in r moves x by up to its size over the smallest singular value.
     weights = jnp.where(jnp.arange(rows + columns)[:, None] < rows, unit_scale(_smallest(factors)), 1)
     return System(functools.partial(_apply, products, a), invert, check, weights)
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products"))
-def _lstsq(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Products) -> Result:
-    is_wide = a.shape[0] < a.shape[1]
-    tall, sides = adjoint(a) if is_wide else a, b if b.ndim == 2 else b[:, None]
-    (rows, columns), column_shifts = tall.shape, -top_exponents(exponents(tall), 0)
-    scaled, sides = shifted(tall, column_shifts), jnp.pad(sides, ((rows, 0) if is_wide else (0, columns), (0, 0)))
+def _described(products: Products, a: Array, factored: _Factored, _is_adjoint: bool) -> tuple[System, Equations]:
+    """The system is its own adjoint."""
+    (given, columns, factors), rows = factored, len(a)
+    entries = magnitudes(a, given.high)
+
+    def sizes(rhs: Array, z: Array) -> Array:
+        (f, g), (r, x) = jnp.split(rhs, [rows]), jnp.split(z, [rows])
+        # With g = 0, a good fit makes the second equation small. Its errors are then small beside the first's too.
+        return jnp.concatenate([f + r + native(entries, x), jnp.where(g.any(0), g + native(entries.T, r), 0)])
+
+    def by_rows(rhs: Unbounded, z: Unbounded) -> Rows:
+        (f, g), (r, x) = rhs.split(rows), z.split(rows)
+        upper = residual_by_rows(products, [f, r.negated()], given, columns, x)
+        lower = residual_by_rows(products, [g], given.moved(adjoint), columns.T, r)
+        return Rows(*map(jnp.concatenate, zip(upper, lower, strict=True)))
+
+    equations = Equations(sizes, by_rows, residual_roundoff(products, a.dtype), has_low_words(given))
+    return _system(products, a, factors), equations
+
+
+@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products", "dtype"))
+def _lstsq(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Products, dtype: np.dtype[Any]) -> Result:
+    is_wide, working = a.high.shape[0] < a.high.shape[1], a.high.dtype
+    tall = a.moved(adjoint) if is_wide else a
+    (rows, columns), column_shifts = tall.high.shape, -top_exponents(exponents(tall.high), 0)
+    scaled, padding = shifted(tall.high, column_shifts), ((rows, 0) if is_wide else (0, columns), (0, 0))
+    sides = b.moved(lambda b: jnp.pad(as_columns(b), padding))
     # The columns' shifts act on g where it is given, and on x where it is the answer.
     on_lower = jnp.pad(column_shifts.T, ((rows, 0), (0, 0)))
     before, after = (on_lower, 0 * on_lower) if is_wide else (0 * on_lower, on_lower)
-    matrix, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), before)
+    matrix, (f, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), before)
     is_answer = (jnp.arange(rows + columns)[:, None] < rows) == is_wide
+    goal = Goal(tol, is_to_last_digit, after + excess, is_answer, dtype=dtype)
 
     def attempt(factors: QR) -> Attempt:
         system, smallest = _system(products, matrix, factors), _smallest(factors)
         regular = is_regular(system.apply, system.invert, rows + columns, matrix, smallest, system.weights)
-        noise = residual_roundoff(products, a.dtype) * jnp.linalg.norm(matrix) / smallest
-        return refine(system, rhs, Goal(tol, is_to_last_digit, after + excess, is_answer, noise), regular)
+        noise = residual_roundoff(products, working) * jnp.linalg.norm(matrix) / smallest
+        return refine(system, f.rounded(), goal._replace(noise=noise), regular)
 
     tiles = tiling(columns)
-    ladder = make_ladder(products, tiles, [rows, tiles.block], a.dtype, refinable_bound(columns))
-    factors, last, attempts = climb(ladder, matrix, factor_qr, attempt, finite_status(a, b))
-    solve = functools.partial(by_refinement, functools.partial(_system, products), tol)
-    equation, units = Equation(functools.partial(_apply, products), solve), Units(before, after, excess)
-    r, x = jnp.split(as_solution(equation, scaled, sides, factors, last.value, units), [rows])
+    ladder = make_ladder(products, tiles, [rows, tiles.block], working, refinable_bound(columns))
+    factors, last, attempts = climb(ladder, matrix, factor_qr, attempt, finite_status(a.high, b.high))
+    factored, described = (
+        _Factored(lax.stop_gradient(tall), column_shifts, factors),
+        functools.partial(_described, products),
+    )
+    last, exponent = refine_entrywise(*described(matrix, factored, False), f, goal, last)
+    equation = Equation(functools.partial(_apply, products), functools.partial(by_refinement, described, tol))
+    z = shifted(last.value, exponent + goal.shifts)
+    r, x = jnp.split(as_solution(equation, scaled, sides.high, factored, z, Units(before, after, excess)), [rows])
 
     updates, panels = qr_work(rows, tiles)
-    sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
+    sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(
         Result(
-            value=(r if is_wide else x).reshape(a.shape[1], *b.shape[1:]),
+            value=(r if is_wide else x).reshape(a.high.shape[1], *b.high.shape[1:]),
             status=last.status,
             error=last.error,
             forward_error=last.forward_error,
@@ -115,5 +157,6 @@ def _lstsq(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Pro
             int8_share=int8_share(ladder, updates, panels + (6.0 * rows + columns) * columns * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
             check=None,
-        )
+        ),
+        dtype,
     )

@@ -1,9 +1,10 @@
 """Iterative refinement of `K z = f` with an approximate inverse M of K."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .._products import roundoff
@@ -20,7 +21,7 @@ _FINER = 1 / 8
 class System(NamedTuple):
     apply: Callable[[Array], Array]  # K z, to working precision
     invert: Callable[[Array], Array]  # M f
-    check: Callable[[Array, Array], tuple[Array, Array]]  # from f and z, an accurate residual and the backward error
+    check: Callable[[Array, Array], tuple[Array, Array]]  # from f and z, an accurate residual and each column's error
     weights: Array | float = 1.0  # that make the entries of z comparable
 
     def size(self, z: Array) -> Array:
@@ -35,6 +36,7 @@ class Goal(NamedTuple):
     shifts: Array | int = 0
     is_answer: Array | bool = True
     noise: Array | float = 0.0  # the share of z's size that the residual's own error hides
+    dtype: np.dtype[Any] | None = None  # of the answer, if that is not z's
 
 
 def _share_of_answer(goal: Goal, sizes: Array, z: Array) -> Array:
@@ -60,7 +62,7 @@ class _Steps(NamedTuple):
     taken: Array
 
 
-def _correction(system: System, goal: Goal, residual: Array, z: Array) -> tuple[Array, Array]:
+def correction(system: System, goal: Goal, residual: Array, z: Array) -> tuple[Array, Array]:
     """Solve `K d = residual` in working precision, until the steps no longer matter to `z + d` or stall."""
 
     def step(last: _Steps) -> _Steps:
@@ -82,7 +84,6 @@ class _Iterate(NamedTuple):
     residual: Array
     error: Array
     is_gaining: Array  # in `error`
-    underflows: Array
 
 
 class _Round(NamedTuple):
@@ -93,54 +94,46 @@ class _Round(NamedTuple):
     iterations: Array
 
 
-def right_side(b: Array, row_shifts: Array) -> tuple[Array, Array]:
-    """`b * 2**(row_shifts - excess)`, and each column's `excess`, which brings its largest entry into [1, 2)."""
-    excess = top_exponents(exponents(b) + row_shifts, 0)
-    return shifted(b, row_shifts - excess), excess
-
-
-def is_loss(z: Array, kept: Array) -> Array:
-    """Whether the two differ in some column by more than a rounding of its largest entry."""
-    return (jnp.abs(z - kept).max(0) > roundoff(z.dtype) * jnp.abs(z).max(0)).any()
+def is_loss(z: Array, kept: Array, dtype: np.dtype[Any]) -> Array:
+    """Whether the two differ in some column by more than a rounding of its largest entry to `dtype`."""
+    return (jnp.abs(z - kept).max(0) > roundoff(dtype) * jnp.abs(z).max(0)).any()
 
 
 def refine(system: System, f: Array, goal: Goal, is_worth_it: Array | bool = True) -> Attempt:
     """Each round works out a correction with cheap residuals, applies it, and takes an accurate residual.
 
-    The last correction is not applied, and estimates the forward error. `f` comes from `right_side`. What would
-    underflow in the caller's answer is dropped before the errors are taken.
+    The last correction is not applied, and estimates the forward error. `f` is near 1. What would
+    underflow in the caller's answer is dropped before the errors are taken, which are for each column.
     """
 
     def corrected(last: _Iterate, d: Array) -> _Iterate:
-        z = surviving(last.z + d, jnp.where(goal.is_answer, goal.shifts, 0))
+        z = surviving(last.z + d, jnp.where(goal.is_answer, goal.shifts, 0), goal.dtype or f.dtype)
         residual, error = system.check(f, z)
-        return _Iterate(z, residual, error, error < last.error / 2, is_loss(last.z + d, z))
+        return _Iterate(z, residual, error, error.max(initial=0) < last.error.max(initial=0) / 2)
 
     def step(state: _Round) -> _Round:
         last = state.iterate
-        d, count = _correction(system, goal, last.residual, last.z)
+        d, count = correction(system, goal, last.residual, last.z)
         is_halved = system.size(d) < system.size(state.correction) / 2
         is_active = state.is_active & is_halved & _matters(system, goal, d, last.z)
-        goes_on = is_active.any() | ((last.error > goal.tol) & last.is_gaining)
+        goes_on = is_active.any() | ((last.error > goal.tol).any() & last.is_gaining)
         iterate = lax.cond(goes_on, corrected, lambda last, _: last, last, d)
         return _Round(iterate, d, is_active, goes_on, state.iterations + count)
 
-    first = _Iterate(jnp.zeros_like(f), f, jnp.full((), jnp.inf, f.real.dtype), jnp.bool(True), jnp.bool(False))
+    first = _Iterate(jnp.zeros_like(f), f, jnp.full(f.shape[1], jnp.inf, f.real.dtype), jnp.bool(True))
     start = _Round(first, jnp.full_like(f, jnp.inf), jnp.ones(f.shape[1], bool), jnp.asarray(is_worth_it), jnp.int32(0))
     last, d, _, _, iterations = lax.while_loop(lambda state: state.goes_on, step, start)
-    status = status_of(
-        (~jnp.asarray(is_worth_it), Status.SINGULAR),
-        (last.error <= goal.tol, Status.CONVERGED),
-        (last.underflows, Status.UNDERFLOW),
-    )
+    status = status_of((~jnp.asarray(is_worth_it), Status.SINGULAR), ((last.error <= goal.tol).all(), Status.CONVERGED))
     # Twice the correction allows for its own error.
     seen = _share_of_answer(goal, 2 * jnp.abs(d), last.z)
     hidden = _share_of_answer(goal, goal.noise * system.size(last.z) / system.weights, last.z)
     lacks_digits = (seen > 2 * (2 * roundoff(f.dtype) if goal.is_to_last_digit else goal.tol) + 4 * hidden).any()
     unresolved = 0 if goal.is_to_last_digit else 2 * _FINER * goal.tol
     # This is over the size of z, which may itself be mostly error.
-    doubt = (seen + hidden + unresolved).max(initial=roundoff(f.dtype))
-    return Attempt(last.z, status, last.error, iterations, doubt / jnp.maximum(1 - doubt, 0), lacks_digits)
+    doubt = jnp.maximum(seen + hidden + unresolved, roundoff(f.dtype))
+    return Attempt(
+        last.z, status, last.error, iterations, doubt / jnp.maximum(1 - doubt, 0), last.residual, lacks_digits
+    )
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

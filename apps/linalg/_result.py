@@ -3,13 +3,15 @@
 import enum
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._products import Config
+from .._products import Config, roundoff
+from .._settings import own_settings
 
 
 class Status(enum.IntEnum):
@@ -29,7 +31,8 @@ _CAUSES = {
     "Drop the dependent rows or columns, or regularise it.",
     Status.INDEFINITE: "The matrix is not positive definite to {dtype} precision. "
     "Add a multiple of the identity, or use solve.",
-    Status.ASYMMETRIC: "The matrix is not symmetric (Hermitian) to within tol. Fill both triangles, or use solve.",
+    Status.ASYMMETRIC: "The matrix is not symmetric (Hermitian), by more than rounding explains. "
+    "Fill both triangles, pass (a + a.conj().T) / 2, or use solve.",
     Status.OVERFLOW: "The answer overflows {dtype}. Rescale the problem.",
     Status.UNDERFLOW: "The answer underflows {dtype}. Rescale the problem.",
 }
@@ -61,15 +64,18 @@ class Result:
     check: Config | None = field(metadata={"static": True})
 
     @property
+    @own_settings()
     def converged(self) -> Array:
         return self.status == int(Status.CONVERGED)
 
     @property
+    @own_settings()
     def configs(self) -> tuple[Config, ...]:
         """Those that ran: each factorisation's in turn, then the check's. Read it outside `jit`."""
         factored = (config for rung in self.ladder[: int(self.attempts.max())] for config in rung)
         return (*factored, *([self.check] if self.check else []))
 
+    @own_settings()
     def __repr__(self) -> str:
         if isinstance(self.status, jax.core.Tracer) or self.status.ndim:
             return f"Result(value={self.value!r}, converged={self.converged!r})"
@@ -80,17 +86,27 @@ class Result:
         )
 
 
-def settled(result: Result) -> Result:
-    """With an overflow noticed, and NaN in place of a failed value and of its derivatives."""
+def narrowing_error(working: np.dtype[Any], dtype: np.dtype[Any]) -> float:
+    """What rounding the answer to `dtype` adds to a backward error. A Cholesky factor counts twice."""
+    return 0.0 if working == dtype else 3 * roundoff(dtype)
+
+
+def settled(result: Result, dtype: np.dtype[Any]) -> Result:
+    """In `dtype`, with an overflow noticed, and NaN in place of a failed value and of its derivatives."""
+    value, narrowing = result.value.astype(dtype), narrowing_error(result.value.dtype, dtype)
     has_value = result.status <= int(Status.STALLED)
-    overflows = has_value & ~jnp.isfinite(result.value).all()
+    overflows = has_value & ~jnp.isfinite(value).all()
     usable = has_value & ~overflows
+
+    def final(error: Array, added: float) -> Array:
+        return jnp.where(usable, error + added, jnp.inf).astype(jnp.finfo(dtype).dtype)
+
     return replace(
         result,
-        value=result.value * jnp.where(usable, 1, jnp.nan).astype(result.value.dtype),
+        value=value * jnp.where(usable, 1, jnp.nan).astype(dtype),
         status=jnp.where(overflows, int(Status.OVERFLOW), result.status),
-        error=jnp.where(usable, result.error, jnp.inf),
-        forward_error=None if result.forward_error is None else jnp.where(usable, result.forward_error, jnp.inf),
+        error=final(result.error, narrowing),
+        forward_error=None if result.forward_error is None else final(result.forward_error, narrowing / 3),
     )
 
 
@@ -103,5 +119,5 @@ def reported(result: Result) -> Result:
         raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=result.value.dtype))
     if status == Status.STALLED:
         message = "tol was not reached at the highest precision; see .error. Use a larger tol or a wider type."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
     return result

@@ -1,26 +1,33 @@
 """Square systems, by LU and refinement."""
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from mixpert.blocked.tiles import adjoint, tiling
 
-from .._products import Backend, Products, Scheme, roundoff
+from .._input import Words
+from .._products import Backend, Products, Scheme, native, roundoff
 from .._scaling import exponents, shifted, top_exponents
-from ._arguments import check_matrix, check_right_side, floats, tolerance
+from .._settings import own_settings
+from ._arguments import as_columns, check_matrix, check_right_side, floats, tolerance
 from ._derivatives import Equation, Units, as_solution, by_refinement
+from ._entrywise import Equations, has_low_words, magnitudes, refine_entrywise
 from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._lu import LU, factor_lu, lu_work
-from ._refine import Goal, System, ratio, refine, right_side
+from ._refine import Goal, System, ratio, refine
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_bound, residual_roundoff
-from ._result import Result, reported, settled
+from ._result import Result, narrowing_error, reported, settled
+from ._unbounded import residual_by_rows, right_side
 
 
+@own_settings()
 def solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -35,10 +42,20 @@ def solve(
     itself is right to `tol`. By default that is to its last digit, with 16 roundoffs for the check. A singular or
     non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    a, b = floats(a, b)
-    check_matrix(a, square=True)
-    check_right_side(a, b)
-    return reported(_solve(a, b, tolerance(tol, a.dtype, 16), tol is None, Products(scheme, backend)))
+    (matrix, sides), dtype = floats(a, b)
+    check_matrix(matrix.high, square=True)
+    check_right_side(matrix.high, sides.high)
+    goal = tolerance(tol, dtype, 16) - narrowing_error(matrix.high.dtype, dtype)
+    with own_settings(matrix.high.dtype):
+        result = _solve(matrix, sides, goal, tol is None, Products(scheme, backend), dtype)
+    return reported(result)
+
+
+class _Factored(NamedTuple):
+    given: Words
+    rows: Array  # the shifts that equilibrate it
+    columns: Array
+    lu: LU
 
 
 def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_shifts: Array | None = None) -> System:
@@ -54,41 +71,58 @@ def _system(products: Products, a: Array, factors: LU, is_adjoint: bool, column_
             reach = jnp.minimum(reach, given_row_sums * shifted(jnp.abs(x), column_shifts.T).max(0))
         rest = residual(products, [b], a, x)
         # The factor covers the rounding in these few lines.
-        return rest, ratio(jnp.abs(rest), jnp.abs(b) + reach).max(initial=0) * (1 + 2 * (n + 8) * u) + residual_bound(
-            a.dtype
-        )
+        return rest, ratio(jnp.abs(rest), jnp.abs(b) + reach).max(0) * (1 + 2 * (n + 8) * u) + residual_bound(a.dtype)
 
     return System(
         functools.partial(products.working, a), factors.invert_adjoint if is_adjoint else factors.invert, check
     )
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products"))
-def _solve(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Products) -> Result:
-    n, tiles = len(a), tiling(len(a))
-    input_status = finite_status(a, b)
-    rows = -top_exponents(exponents(a), 1)
-    columns = -top_exponents(exponents(a) + rows, 0)
-    scaled, sides = shifted(a, rows + columns), b if b.ndim == 2 else b[:, None]
-    matrix, (rhs, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
+def _described(products: Products, a: Array, factored: _Factored, is_adjoint: bool) -> tuple[System, Equations]:
+    given, rows, columns, factors = factored
+    sizes = magnitudes(a, given.high)
+    if is_adjoint:
+        given, rows, columns, sizes = given.moved(adjoint), columns.T, rows.T, sizes.T
+    return _system(products, a, factors, is_adjoint), Equations(
+        lambda b, x: b + native(sizes, x),
+        lambda b, x: residual_by_rows(products, [b], given, rows + columns, x),
+        residual_roundoff(products, a.dtype),
+        has_low_words(given),
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products", "dtype"))
+def _solve(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Products, dtype: np.dtype[Any]) -> Result:
+    n, tiles, working = len(a.high), tiling(len(a.high)), a.high.dtype
+    rows = -top_exponents(exponents(a.high), 1)
+    columns = -top_exponents(exponents(a.high) + rows, 0)
+    scaled, sides = shifted(a.high, rows + columns), b.moved(as_columns)
+    matrix, (f, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
+    goal = Goal(tol, is_to_last_digit, columns.T + excess, dtype=dtype)
 
     def attempt(factors: LU) -> Attempt:
         system = _system(products, matrix, factors, False, columns)
         smallest = smallest_singular_value(factors.invert, factors.invert_adjoint, matrix)
         regular = is_regular(system.apply, system.invert, n, matrix, smallest)
-        noise = residual_roundoff(products, a.dtype) * jnp.linalg.norm(matrix) / smallest
-        return refine(system, rhs, Goal(tol, is_to_last_digit, columns.T + excess, noise=noise), regular)
+        noise = residual_roundoff(products, working) * jnp.linalg.norm(matrix) / smallest
+        return refine(system, f.rounded(), goal._replace(noise=noise), regular)
 
-    ladder = make_ladder(products, tiles, [tiles.block], a.dtype, refinable_bound(n))
-    factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, input_status)
-    equation = Equation(products.working, functools.partial(by_refinement, functools.partial(_system, products), tol))
-    x = as_solution(equation, scaled, sides, factors, last.value, Units(rows, columns.T, excess))
+    ladder = make_ladder(products, tiles, [tiles.block], working, refinable_bound(n))
+    factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, finite_status(a.high, b.high))
+    factored, described = (
+        _Factored(lax.stop_gradient(a), rows, columns, factors),
+        functools.partial(_described, products),
+    )
+    last, exponent = refine_entrywise(*described(matrix, factored, False), f, goal, last)
+    equation = Equation(products.working, functools.partial(by_refinement, described, tol))
+    x = shifted(last.value, exponent + goal.shifts)
+    x = as_solution(equation, scaled, sides.high, factored, x, Units(rows, columns.T, excess))
 
     updates, panels = lu_work(tiles)
-    sweeps = MOST_PROBE_STEPS + last.iterations * float(rhs.shape[1])
+    sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(
         Result(
-            value=x.reshape(b.shape),
+            value=x.reshape(b.high.shape),
             status=last.status,
             error=last.error,
             forward_error=last.forward_error,
@@ -97,5 +131,6 @@ def _solve(a: Array, b: Array, tol: float, is_to_last_digit: bool, products: Pro
             int8_share=int8_share(ladder, updates, panels + 2.0 * n * n * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
             check=None,
-        )
+        ),
+        dtype,
     )

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 
 from .._products import Backend, Config, Products, Scheme, native
 from .._scaling import line_scales, shifted
-from ._arguments import count, vectors
+from .._settings import own_settings
+from ._arguments import coordinates, count, vectors
 from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
 
@@ -37,6 +38,7 @@ class Clustering:
     configs: tuple[Config, ...] = field(metadata={"static": True})
 
 
+@own_settings()
 def kmeans(
     points: ArrayLike,
     k: int,
@@ -62,10 +64,13 @@ def kmeans(
     if not isinstance(tol, jax.core.Tracer) and not tol >= 0:
         raise ValueError(f"tol must be zero or positive, not {tol!r}.")
     screens = screens_for(Products(scheme, backend), k, points.shape[1], 1)
-    result: Clustering = _kmeans(points, start, seed, count("max_iter", max_iter), tol, k, screens)
+    arrays, origin, dtype = coordinates(*(x for x in (points, start) if x is not None))
+    draws = jax.random.uniform(jax.random.key(seed), (k, 2 + int(math.log(k))), jnp.float32)
+    with own_settings(jnp.float64):
+        result: Clustering = _kmeans(arrays, origin, draws, count("max_iter", max_iter), tol, screens, dtype)
     if not isinstance(result.labels, jax.core.Tracer) and (distinct := len(set(result.labels.tolist()))) < k:
         message = f"Only {distinct} distinct clusters were found of the {k} asked for. The points may hold duplicates."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return result
 
 
@@ -130,35 +135,40 @@ class _State(NamedTuple):
     is_still: Array  # no label changed in this step
 
 
-@functools.partial(jax.jit, static_argnames=("k", "screens"))
+@functools.partial(jax.jit, static_argnames=("screens", "dtype"))
 def _kmeans(
-    points: Array, init: Array | None, seed: Any, max_iter: int, tol: float, k: int, screens: tuple[Screen, ...]
+    arrays: list[Array],
+    origin: Array | None,
+    draws: Array,
+    max_iter: int,
+    tol: float,
+    screens: tuple[Screen, ...],
+    dtype: Any,
 ) -> Clustering:
-    dtype = jnp.promote_types(jnp.result_type(points, float), jnp.float32)
-    draws = jax.random.uniform(jax.random.key(seed), (k, 2 + int(math.log(k))), jnp.float32)
-    is_finite = jnp.isfinite(points).all() & (init is None or jnp.isfinite(init).all())
-    with jax.enable_x64(True):
-        given = [jnp.where(is_finite, x, 0) for x in (points, init) if x is not None]
-        scaled, shift = in_range(*given)
-        points, *initial = map(_with_tangent_of, given, scaled)
-        small_move = jnp.sqrt(jnp.float64(tol) / points.size) * _frobenius_distance(points, points.mean(0))
+    """`arrays` has the points, and the first centres if there are any. `draws` has a row for each cluster."""
+    k, is_finite = len(draws), jnp.stack([jnp.isfinite(x).all() for x in arrays]).all()
+    given = [jnp.where(is_finite, x, 0) for x in arrays]
+    scaled, shift = in_range(*given)
+    points, *initial = map(_with_tangent_of, given, scaled)
+    small_move = jnp.sqrt(jnp.float64(tol) / points.size) * _frobenius_distance(points, points.mean(0))
 
-        def step(state: _State) -> _State:
-            """The first step only assigns, so that the search is compiled once."""
-            is_first = state.iterations < 0
-            means = functools.partial(_means, points, state.labels, state.distances, k)
-            centers = lax.cond(is_first, lambda: state.centers, means)
-            distances, labels, _ = nearest(centers, points, 1, screens)
-            converged = state.is_still | (~is_first & (_frobenius_distance(centers, state.centers) <= small_move))
-            is_still = ~is_first & (labels[:, 0] == state.labels).all()
-            return _State(centers, labels[:, 0], distances[:, 0], state.iterations + 1, converged, is_still)
+    def step(state: _State) -> _State:
+        """The first step only assigns, so that the search is compiled once."""
+        is_first = state.iterations < 0
+        means = functools.partial(_means, points, state.labels, state.distances, k)
+        centers = lax.cond(is_first, lambda: state.centers, means)
+        distances, labels, _ = nearest(centers, points, 1, screens)
+        converged = state.is_still | (~is_first & (_frobenius_distance(centers, state.centers) <= small_move))
+        is_still = ~is_first & (labels[:, 0] == state.labels).all()
+        return _State(centers, labels[:, 0], distances[:, 0], state.iterations + 1, converged, is_still)
 
-        start = initial[0] if initial else _plus_plus(points, k, draws.astype(jnp.float64))
-        blank = jnp.zeros(len(points), jnp.int32), jnp.zeros(len(points)), jnp.int32(-1), *jnp.zeros(2, bool)
-        last = lax.while_loop(lambda x: ~x.converged & (x.iterations < max_iter), step, _State(start, *blank))
-        offsets = points - last.centers[last.labels]
-        centers, offsets = (_with_tangent_of(x, shifted(x, -shift)) for x in (last.centers, offsets))
-        centers, inertia = centers.astype(dtype), jnp.square(offsets).sum().astype(dtype)
+    start = initial[0] if initial else _plus_plus(points, k, draws.astype(jnp.float64))
+    blank = jnp.zeros(len(points), jnp.int32), jnp.zeros(len(points)), jnp.int32(-1), *jnp.zeros(2, bool)
+    last = lax.while_loop(lambda x: ~x.converged & (x.iterations < max_iter), step, _State(start, *blank))
+    offsets = points - last.centers[last.labels]
+    centers, offsets = (_with_tangent_of(x, shifted(x, -shift)) for x in (last.centers, offsets))
+    centers = centers if origin is None else centers + origin
+    centers, inertia = centers.astype(dtype), jnp.square(offsets).sum().astype(dtype)
     return Clustering(
         jnp.where(is_finite, centers, jnp.nan),
         jnp.where(is_finite, last.labels, -1),

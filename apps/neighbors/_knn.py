@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._input import widened
 from .._products import Backend, Config, Products, Scheme
 from .._scaling import shifted
-from ._arguments import count, vectors
-from ._search import Screen, configs_of, in_range, nearest, screens_for
+from .._settings import own_settings
+from ._arguments import coordinates, count, vectors
+from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
 
 @jax.tree_util.register_pytree_node_class
@@ -51,6 +53,7 @@ class Neighbors(tuple[Array, Array]):
         return cls(*leaves, configs)
 
 
+@own_settings()
 def knn(
     points: ArrayLike, queries: ArrayLike, k: int, *, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Neighbors:
@@ -61,9 +64,10 @@ def knn(
     points = vectors("points", points)
     queries = vectors("queries", queries, points.shape[1])
     k = count("k", k, len(points))
-    dtype = jnp.promote_types(jnp.result_type(points, queries, float), jnp.float32)
+    arrays, _, dtype = coordinates(points, queries)
     screens = screens_for(Products(scheme, backend), len(points), points.shape[1], k)
-    distances, indices, doubtful = _knn(points, queries, k, screens, dtype)
+    with own_settings(np.float64):
+        distances, indices, doubtful = _knn(*arrays, k, screens, dtype)
     return Neighbors(distances, indices, doubtful, configs_of(screens))
 
 
@@ -71,20 +75,22 @@ def knn(
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _knn(points: Array, queries: Array, k: int, screens: tuple[Screen, ...], dtype: Any) -> tuple[Array, Array, Array]:
     is_sound = jnp.isfinite(queries).all(1, keepdims=True) & jnp.isfinite(points).all()
-    with jax.enable_x64(True):
-        (points, queries), shift = in_range(*(jnp.where(jnp.isfinite(x), x, 0) for x in (points, queries)))
-        distances, indices, doubtful = nearest(points, queries, k, screens)
-        distances = shifted(distances, -shift).astype(dtype)
+    (points, queries), shift = in_range(points, queries)
+    distances, indices, doubtful = nearest(points, queries, k, screens)
+    distances = shifted(distances, -shift).astype(dtype)
     return jnp.where(is_sound, distances, jnp.nan), jnp.where(is_sound, indices, -1), doubtful
 
 
 @_knn.defjvp
 def _knn_jvp(k: int, screens: tuple[Screen, ...], dtype: Any, primals: Any, tangents: Any) -> Any:
     """The neighbours stay as they are, and a distance of zero has the derivative zero."""
-    distances, indices, doubtful = _knn(*primals, k, screens, dtype)
+    with own_settings(np.float64):
+        distances, indices, doubtful = _knn(*primals, k, screens, dtype)
 
-    def half_squares(points: Array, queries: Array) -> Array:
-        return jnp.square(queries[:, None].astype(dtype) - points[indices]).sum(-1) / 2
+        def offsets(points: Array, queries: Array) -> Array:
+            return widened(queries, np.float64)[:, None] - widened(points, np.float64)[indices]
 
-    change = jax.jvp(half_squares, primals, tangents)[1] / jnp.where(distances == 0, 1, distances)
+        offset, moved = jax.jvp(offsets, primals, tangents)
+        lengths = distances_between(jnp.where((offset == 0).all(-1, keepdims=True), 1, offset), jnp.zeros(()))
+        change = (offset / lengths[..., None] * moved).sum(-1).astype(dtype) * jnp.where(indices < 0, distances, 1)
     return (distances, indices, doubtful), (change, *(np.zeros(x.shape, jax.float0) for x in (indices, doubtful)))

@@ -55,13 +55,13 @@ def configs_of(screens: tuple[Screen, ...]) -> tuple[Config, ...]:
 
 
 def in_range(*arrays: Array) -> tuple[list[Array], Array]:
-    """Finite arrays as `nearest` takes them: in float64 and times `2**shift`. Then that shift."""
+    """The arrays as `nearest` takes them: finite, in float64 and times `2**shift`. Then that shift."""
     if (platform := jax.default_backend()) not in ("cpu", "gpu"):
         raise ValueError(
             f"The search needs IEEE float64 arithmetic, which the platform {platform!r} is not known to have. "
             "Run it on a GPU, or with JAX_PLATFORMS=cpu."
         )
-    wide = [widened(x, jnp.float64) for x in arrays]
+    wide = [widened(jnp.where(jnp.isfinite(x), x, 0), jnp.float64) for x in arrays]
     shift = _TOP - top_exponents(jnp.stack([exponents(x).max() for x in wide]), 0)[0]
     return [shifted(x, shift) for x in wide], shift
 

@@ -16,6 +16,7 @@ import mixpert
 from .._input import dense, widened
 from .._products import Backend, Config, Product, Products, Scheme
 from .._scaling import ZERO, exponents
+from .._settings import own_settings
 from ._arguments import vectors
 
 _LONGEST_BYTE_SUM = (2**31 - 1) // 128**2
@@ -39,6 +40,7 @@ class Similarity:
         return self.config.products if self.config else 0
 
 
+@own_settings()
 def similarity(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -53,8 +55,8 @@ def similarity(
     integer type. The result is int32, or int64 if the bounds need that.
     """
     products = Products(scheme, backend)
-    a = vectors("a", _unchanged(a))
-    b = a if b is None else vectors("b", _unchanged(b), a.shape[1])
+    a = jnp.asarray(vectors("a", _unchanged(a)))
+    b = a if b is None else jnp.asarray(vectors("b", _unchanged(b), a.shape[1]))
     ranges = [_range(x, bounds) for x in (a, b)]
     inner = a.shape[1]
     largest = inner * operator.mul(*(max(-low, high) for low, high in ranges))
@@ -70,16 +72,16 @@ def similarity(
 
 
 def _unchanged(x: ArrayLike) -> Array:
-    """With x64 off, JAX narrows 64-bit values silently, and in a list NumPy rounds an integer beside a float."""
+    """With x64 off, JAX narrows 64-bit values silently."""
     given = dense(x)
     if isinstance(given, np.ndarray):
         with np.errstate(over="ignore"):
-            kept = given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
-        exact = np.asarray(x, object) if isinstance(x, list | tuple) else given
-        if ((kept != exact) & (given == given)).any():
+            kept = given.astype(jax.dtypes.canonicalize_dtype(float if given.dtype == object else given.dtype))
+        if ((kept != given) & (given == given)).any():
             remedy = "Pass an integer array" if jax.enable_x64.value else "Enable jax_enable_x64"
             raise ValueError(f"The input must be whole numbers that {kept.dtype} holds. {remedy}.")
-    return jnp.asarray(given)
+        return jnp.asarray(kept)
+    return given
 
 
 def _range(x: Array, bounds: tuple[int, int] | None) -> tuple[int, int]:

@@ -15,8 +15,12 @@ from ..linalg._arguments import floats
 from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
 
 
+def _in_one_type(*arrays: Any) -> list[jax.Array]:
+    return [x.high for x in floats(*arrays)[0]]
+
+
 def _on_device(function: Callable[..., Any], *arrays: Any, **settings: Any) -> Callable[..., Compute]:
-    return lambda **options: functools.partial(function, *floats(*arrays), **settings, **options)
+    return lambda **options: functools.partial(function, *_in_one_type(*arrays), **settings, **options)
 
 
 def _read(name: str, result: linalg.Result) -> Reading:
@@ -28,7 +32,7 @@ def _read(name: str, result: linalg.Result) -> Reading:
 
 def solve(request: Request, tol: float | None = None) -> Case:
     a, *given = request.inputs or [request.rng.uniform(-0.5, 0.5, (request.size, request.size))]
-    (a,) = map(np.asarray, floats(a))
+    (a,) = map(np.asarray, _in_one_type(a))
     b = given[0] if given else np.random.default_rng(request.seed + 1).uniform(-0.5, 0.5, a.shape[:1]).astype(a.dtype)
 
     def scaled_residual(x: Any) -> float:

@@ -52,7 +52,7 @@ def knn(request: Request, k: int = 10) -> Case:
 
 def kmeans(request: Request, k: int | None = None) -> Case:
     (points,) = request.inputs or [_points(request, 16 * request.size)]
-    on_device = vectors("points", points)
+    on_device = jnp.asarray(vectors("points", points))
     k = count("k", (8 if request.inputs else max(1, request.size // 2)) if k is None else k, len(points))
     init, steps = points[sample_rows(request, len(points), k)], 300 if request.inputs else _LLOYD_STEPS
 

@@ -1,0 +1,174 @@
+"""Refinement of the equations that are too small for a norm to see.
+
+`refine` measures every entry against the largest, so a block of the problem far under the rest can be all error. A
+column that has such an equation is refined again here, in two words and with an exponent for each entry, until
+
+    |f - K z| <= level * (|K| |z| + |f|)        in every row,
+
+with `level` a few times `u**2`. Then z is exact for data that differ by that share in each entry, so whatever the data
+determine is right. Each correction is for the rows that still fail. It is then as small as their residuals, and so
+is its own error, which it spreads over all of z.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._input import Words
+from .._products import roundoff
+from .._scaling import ZERO, exponents, shifted, surviving, top_exponents
+from ._ladder import Attempt, status_of
+from ._refine import Goal, System, correction, ratio
+from ._regular import random_column
+from ._result import Status
+from ._unbounded import Rows, Unbounded
+
+# Twice what a residual's product may be off by, in its roundoffs.
+_LEVEL = 32
+# A correction may outgrow the one before when a large row slips back over the level, which is rare.
+_MOST_SETBACKS = 8
+# To find how far the level may move z, f is moved by this many times the level, which stands clear of the rounding.
+_PROBE = 2.0**8
+
+
+class Equations(NamedTuple):
+    """The equilibrated K by its rows, with nothing flushed."""
+
+    sizes: Callable[[Array, Array], Array]  # from |f| and |z|, `|f| + |K| |z|`. A row that needs no check gets 0
+    residual: Callable[[Unbounded, Unbounded], Rows]  # from one column of f and of z
+    roundoff: float  # of that residual
+    has_low_words: Array | bool  # which `refine` leaves out
+
+
+def has_low_words(a: Words) -> Array | bool:
+    return a.low is not None and (a.low != 0).any()
+
+
+def magnitudes(scaled: Array, given: Array) -> Array:
+    """`|scaled|`, with a floor where `given` is not zero, so that no product of two underflows."""
+    floor = 2.0 ** (jnp.finfo(scaled.dtype).minexp // 2)
+    return jnp.where(exponents(given) == ZERO, 0, jnp.maximum(jnp.abs(scaled), floor))
+
+
+def _is_doubtful(system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt) -> Array:
+    """For each column. An equation within `sqrt(u)` of the largest sees errors of about `u**1.5` at most."""
+    z = last.value
+    sizes = equations.sizes(magnitudes(f.rounded(), f.high), magnitudes(z, z))
+    is_small = sizes < roundoff(goal.dtype or z.dtype) ** 0.5 * system.size(z)
+    fails = (sizes > 0) & (is_small | (jnp.abs(last.residual) > goal.tol * sizes))
+    return fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
+
+
+class _Round(NamedTuple):
+    z: Unbounded
+    sizes: Unbounded  # of the equations
+    is_settled: Array
+    step: Array  # the exponent of the last correction
+    setbacks: Array
+    iterations: Array
+
+
+def _settle(system: System, equations: Equations, f: Unbounded, z: Unbounded, level: float, floor: Array) -> _Round:
+    """Refine one column. A residual under `2**floor` is settled too, or an exact zero would be chased for ever."""
+    goal = Goal(16 * roundoff(z.high.dtype))
+
+    def step(last: _Round) -> _Round:
+        rows = equations.residual(f, last.z)
+        own = exponents(rows.residual) + rows.exponent
+        fails = ~(jnp.abs(rows.residual) <= level * rows.size) & (own >= floor)
+        top = top_exponents(jnp.where(fails, own, ZERO), 0)
+        rest = shifted(jnp.where(fails, rows.residual, 0), rows.exponent - top)
+        d, count = correction(system, goal, rest, jnp.zeros_like(rest))
+        size = (exponents(system.size(d)) + top)[0, 0]
+        return _Round(
+            last.z.plus(Unbounded.of(Words(d), top)),
+            Unbounded.of(Words(rows.size.astype(d.dtype)), rows.exponent),
+            ~fails.any(),
+            size,
+            last.setbacks + ((size >= last.step) | ~jnp.isfinite(d).all()),
+            last.iterations + count,
+        )
+
+    start = _Round(z, f, jnp.bool(False), jnp.int32(-ZERO), jnp.int32(0), jnp.int32(0))
+    return lax.while_loop(lambda last: ~last.is_settled & (last.setbacks < _MOST_SETBACKS), step, start)
+
+
+def _share(part: Unbounded, whole: Unbounded, shifts: Array | int, is_answer: Array | bool) -> Array:
+    """The largest entry of one over that of the other, both times `2**shifts`."""
+    top = top_exponents(jnp.where(is_answer, whole.exponent + shifts, ZERO), 0)
+    sizes = (jnp.where(is_answer, jnp.abs(shifted(x.high, x.exponent + shifts - top)), 0) for x in (part, whole))
+    return ratio(*(x.max() for x in sizes))
+
+
+class _Column(NamedTuple):
+    z: Array
+    exponent: Array
+    status: Array
+    error: Array
+    forward_error: Array
+    iterations: Array
+
+
+def _refine_column(system: System, equations: Equations, f: Unbounded, z: Array, goal: Goal) -> _Column:
+    u, info, shifts = roundoff(z.dtype), jnp.finfo(z.dtype), jnp.broadcast_to(goal.shifts, z.shape)
+    level, dtype = min(_LEVEL * equations.roundoff, goal.tol / 2), goal.dtype or z.dtype
+    # Under this a residual changes no entry of the answer, even by the square of the largest condition number.
+    visible = jnp.finfo(dtype).minexp - jnp.where(goal.is_answer, shifts, ZERO).max()
+    floor = jnp.minimum(visible, 0) - 3 * info.nmant
+
+    def settle(last: _Round, probe: Array) -> tuple[_Round, _Round]:
+        moved = last.sizes.high * (probe * level) * random_column(len(z), z.dtype)
+        found = _settle(
+            system, equations, f.plus(Unbounded.of(Words(moved), last.sizes.exponent)), last.z, level, floor
+        )
+        return found, found
+
+    zero = jnp.int32(0)
+    start = _Round(Unbounded.of(Words(jnp.where(jnp.isfinite(z), z, 0))), f, jnp.bool(False), zero, zero, zero)
+    both = lax.scan(settle, start, jnp.array([0, _PROBE], info.dtype))[1]
+    found, probed = (jax.tree.map(lambda x, i=i: x[i], both) for i in range(2))
+
+    exact = found.z
+    kept = surviving(exact.high, jnp.where(goal.is_answer, exact.exponent + shifts, 0), dtype)
+    lost = exact._replace(high=exact.high - kept)
+    loss = jnp.maximum(*(_share(lost, exact, own, goal.is_answer) for own in (0, shifts)))
+    # The level holds for both words. The second roundoff covers the residual's own error.
+    error = jnp.where(found.is_settled, level + 2 * u + 2 * loss, 1)
+    status = status_of((error <= goal.tol, Status.CONVERGED), (found.is_settled, Status.UNDERFLOW))
+    doubt = 2 * u + loss + 8 / _PROBE * _share(probed.z.plus(exact.negated()), exact, shifts, goal.is_answer)
+    forward_error = jnp.where(found.is_settled, doubt / jnp.maximum(1 - doubt, 0), jnp.inf)
+    return _Column(kept, exact.exponent, status, error, forward_error, found.iterations)
+
+
+def refine_entrywise(
+    system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt
+) -> tuple[Attempt, Array]:
+    """Go on from what `refine` found. The new value is z over `2**exponent`, which comes with it."""
+    has_factors = last.status <= int(Status.STALLED)
+    is_doubtful = has_factors & _is_doubtful(system, equations, f, goal, last)
+    shape, count = last.value.shape, is_doubtful.sum(dtype=jnp.int32)
+    order, shifts = lax.top_k(is_doubtful.astype(jnp.int32), shape[1])[1], jnp.broadcast_to(goal.shifts, shape)
+
+    def step(index: Array, columns: _Column) -> _Column:
+        place = order[index]
+        own_f, own_z, own_shifts = jax.tree.map(lambda x: x[:, place, None], (f, last.value, shifts))
+        found = _refine_column(system, equations, own_f, own_z, goal._replace(shifts=own_shifts))
+        return _Column(
+            *(old.at[..., place].set(new.reshape(old.shape[:-1])) for old, new in zip(columns, found, strict=True))
+        )
+
+    none = jnp.zeros(shape[1], jnp.int32)
+    columns = _Column(last.value, jnp.zeros(shape, jnp.int32), none, last.error, last.forward_error, none)
+    if shape[1]:
+        columns = lax.fori_loop(jnp.int32(0), count, step, columns)
+    final = last._replace(
+        value=columns.z,
+        status=jnp.where(has_factors, columns.status.max(initial=0), last.status),
+        error=columns.error.max(initial=0),
+        forward_error=columns.forward_error.max(initial=roundoff(last.value.dtype)),
+        iterations=last.iterations + columns.iterations.max(initial=0),
+    )
+    return final, columns.exponent
