@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
+from checks import costly_case, x64_for
 from reference import SHARED_DATA, needs_data, random
 
 from mixpert.apps.linalg import Status, cho_solve, cholesky
@@ -63,6 +64,24 @@ def test_the_precision_is_raised_for_a_nearly_singular_matrix():
 def test_bad_matrices_are_named(a, cause):
     with pytest.raises(np.linalg.LinAlgError, match=cause):
         cholesky(a, TOL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "condition"), [(np.float32, 1e3), costly_case(np.float64, 1e12)])
+def test_an_inverse_and_a_posterior_are_factored_and_plain_asymmetry_is_not(dtype, condition):
+    vectors, points = np.linalg.eigh(A.astype(float))[1], np.linspace(0, 20, 2 * N, dtype=dtype)
+    k = (vectors * np.geomspace(1, condition, N) @ vectors.T).astype(dtype)
+    inverse = scipy.linalg.lu_solve(scipy.linalg.lu_factor(k), np.eye(N, dtype=dtype))  # NumPy's would use float64
+    prior = np.exp(-abs(points[:, None] - points))
+    posterior = prior[::2, ::2] - prior[::2, 1::2] @ np.linalg.inv(prior[1::2, 1::2]) @ prior[1::2, ::2]
+    with x64_for(dtype):
+        for a in (inverse, posterior):
+            assert (a != a.T).any()
+            for result in (cholesky(a), jax.jit(cholesky)(a)):
+                assert result.converged
+                assert error_of((np.longdouble(a) + a.T) / 2, result.value) <= result.error
+        with pytest.raises(np.linalg.LinAlgError, match="not symmetric"):
+            cholesky(np.eye(N, dtype=dtype) + np.eye(N, k=1, dtype=dtype) / 100)
 
 
 def test_a_failure_under_jit_reaches_cho_solve():

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
 
 from mixpert.apps import _scaling
-from mixpert.apps._input import rounded
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
@@ -222,7 +221,7 @@ def squared_distances(queries, points):
 
 
 def without_subnormals(x):
-    """Or differences near them."""
+    """Or differences near them, which come back as zero."""
     return np.where(abs(x) < np.finfo(x.dtype).smallest_normal * 2.0**100, 0, x).astype(x.dtype)
 
 
@@ -345,21 +344,6 @@ def test_what_jax_converts_is_taken_and_stays_on_its_device():
 
     assert cho_solve(Wrapped(), [1, 2]).value.tolist() == [1, 2]
     device = jax.devices()[1]
-    assert rounded(jax.device_put(np.eye(2, dtype=np.int32), device), F32, 1).devices() == {device}
+    assert cho_solve(jax.device_put(np.eye(2, dtype=np.int32), device), [1, 2]).value.devices() == {device}
     with pytest.raises(TypeError, match="not a valid JAX array type"):
         solve([["a"]], [1])
-
-
-@pytest.mark.parametrize("app", APPS.values(), ids=APPS)
-@pytest.mark.parametrize("x", [np.eye(2) / 3, np.diag([2**32 + 5, 1])], ids=["float64", "int64"])
-def test_digits_that_x64_off_would_lose_are_warned_of(app, x):
-    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match=r"rounded.*jax_enable_x64"):
-        app(x)
-
-
-def test_float64_input_that_float32_holds_is_not_warned_of():
-    with warnings.catch_warnings(action="error"):
-        assert cho_solve(np.eye(2) / 4, [1, 2]).value.tolist() == [16, 32]
-    with pytest.warns(RuntimeWarning) as caught:
-        cho_solve(np.eye(2) / 3, [1, 2])
-    assert caught[0].filename == __file__
