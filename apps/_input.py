@@ -57,7 +57,7 @@ def _is_long_integer(x: Any) -> bool:
 
 def float_type(*arrays: Given) -> np.dtype[Any]:
     """That of a result: JAX's own for these operands, and at least 32 bits."""
-    nearest = (np.dtype(complex if x.dtype.kind == "c" else float) if _is_beyond_jax(x) else x for x in arrays)
+    nearest = (np.zeros((), complex if x.dtype.kind == "c" else float) if _is_beyond_jax(x) else x for x in arrays)
     return np.dtype(jnp.promote_types(jnp.result_type(*nearest, float), jnp.float32))
 
 

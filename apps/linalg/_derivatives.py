@@ -15,7 +15,7 @@ from jax import Array, lax
 from .._input import Words
 from .._scaling import shifted, times_power
 from .._settings import own_settings
-from ._entrywise import Equations, refine_entrywise
+from ._entrywise import Equations, doubtful_columns, refine_entrywise
 from ._refine import Goal, System, refine
 from ._result import Status
 from ._unbounded import Unbounded, right_side
@@ -47,7 +47,9 @@ def by_refinement(
     shifts: Array,
 ) -> Array:
     (system, equations), goal = described(a, factors, is_adjoint), Goal(tol, shifts=shifts)
-    last, exponent = refine_entrywise(system, equations, f, goal, refine(system, f.rounded(), goal))
+    last = refine(system, f.rounded(), goal)
+    is_doubtful = doubtful_columns(system, equations, f, goal, last)
+    last, exponent = refine_entrywise(system, equations, f, goal, last, is_doubtful)
     return jnp.where(last.status != int(Status.STALLED), shifted(last.value, exponent + shifts), jnp.nan)
 
 

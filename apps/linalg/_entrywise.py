@@ -53,13 +53,14 @@ def magnitudes(scaled: Array, given: Array) -> Array:
     return jnp.where(exponents(given) == ZERO, 0, jnp.maximum(jnp.abs(scaled), floor))
 
 
-def _is_doubtful(system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt) -> Array:
-    """For each column. An equation within `sqrt(u)` of the largest sees errors of about `u**1.5` at most."""
+def doubtful_columns(system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt) -> Array:
+    """Those that `refine` may have left wrong. An equation within `sqrt(u)` of the largest is off by about `u**1.5`."""
     z = last.value
     sizes = equations.sizes(magnitudes(f.rounded(), f.high), magnitudes(z, z))
     is_small = sizes < roundoff(goal.dtype or z.dtype) ** 0.5 * system.size(z)
     fails = (sizes > 0) & (is_small | (jnp.abs(last.residual) > goal.tol * sizes))
-    return fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
+    is_doubtful = fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
+    return is_doubtful & (last.status <= int(Status.STALLED))
 
 
 class _Round(NamedTuple):
@@ -144,11 +145,9 @@ def _refine_column(system: System, equations: Equations, f: Unbounded, z: Array,
 
 
 def refine_entrywise(
-    system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt
+    system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt, is_doubtful: Array
 ) -> tuple[Attempt, Array]:
     """Go on from what `refine` found. The new value is z over `2**exponent`, which comes with it."""
-    has_factors = last.status <= int(Status.STALLED)
-    is_doubtful = has_factors & _is_doubtful(system, equations, f, goal, last)
     shape, count = last.value.shape, is_doubtful.sum(dtype=jnp.int32)
     order, shifts = lax.top_k(is_doubtful.astype(jnp.int32), shape[1])[1], jnp.broadcast_to(goal.shifts, shape)
 
@@ -164,11 +163,6 @@ def refine_entrywise(
     columns = _Column(last.value, jnp.zeros(shape, jnp.int32), none, last.error, last.forward_error, none)
     if shape[1]:
         columns = lax.fori_loop(jnp.int32(0), count, step, columns)
-    final = last._replace(
-        value=columns.z,
-        status=jnp.where(has_factors, columns.status.max(initial=0), last.status),
-        error=columns.error.max(initial=0),
-        forward_error=columns.forward_error.max(initial=roundoff(last.value.dtype)),
-        iterations=last.iterations + columns.iterations.max(initial=0),
-    )
-    return final, columns.exponent
+    status = jnp.where(is_doubtful.any(), columns.status.max(initial=0), last.status)
+    iterations = last.iterations + columns.iterations.max(initial=0)
+    return Attempt(columns.z, status, columns.error, iterations, columns.forward_error), columns.exponent

@@ -4,11 +4,10 @@ With g = 0, x is the least-squares solution of `a x = f`. With f = 0, r is the s
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -19,14 +18,15 @@ from .._products import Backend, Products, Scheme, native
 from .._scaling import exponents, shifted, top_exponents, unit_scale
 from .._settings import own_settings
 from ._arguments import as_columns, check_matrix, check_right_side, floats, tolerance
-from ._derivatives import Equation, Units, as_solution, by_refinement
-from ._entrywise import Equations, has_low_words, magnitudes, refine_entrywise
-from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
+from ._derivatives import Units
+from ._entrywise import Equations, doubtful_columns, has_low_words, magnitudes
+from ._ladder import Attempt, Rung, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._qr import QR, factor_qr, qr_work
-from ._refine import Goal, System, ratio, refine
+from ._refine import System, ratio, refine
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
+from ._stages import Options, Progress, solution, without_doubt
 from ._unbounded import Rows, Unbounded, residual_by_rows, right_side
 
 
@@ -49,8 +49,10 @@ def lstsq(
     check_matrix(matrix.high, square=False)
     check_right_side(matrix.high, sides.high)
     goal = tolerance(tol, dtype, 16) - narrowing_error(matrix.high.dtype, dtype)
+    options = Options(goal, tol is None, Products(scheme, backend), dtype)
     with own_settings(matrix.high.dtype):
-        result = _lstsq(matrix, sides, goal, tol is None, Products(scheme, backend), dtype)
+        progress = without_doubt(_refined(matrix, sides, options), _described, options)
+        result = _result(progress, (matrix.high.shape[1], *sides.high.shape[1:]), options)
     return reported(result)
 
 
@@ -112,19 +114,31 @@ def _described(products: Products, a: Array, factored: _Factored, _is_adjoint: b
     return _system(products, a, factors), equations
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products", "dtype"))
-def _lstsq(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Products, dtype: np.dtype[Any]) -> Result:
-    is_wide, working = a.high.shape[0] < a.high.shape[1], a.high.dtype
+def _ladder(tall: Array, products: Products) -> list[Rung]:
+    (rows, columns), tiles = tall.shape, tiling(tall.shape[1])
+    return make_ladder(products, tiles, [rows, tiles.block], tall.dtype, refinable_bound(columns))
+
+
+@functools.partial(jax.jit, static_argnames="options")
+def _refined(a: Words, b: Words, options: Options) -> Progress:
+    is_wide, products, working = a.high.shape[0] < a.high.shape[1], options.products, a.high.dtype
     tall = a.moved(adjoint) if is_wide else a
     (rows, columns), column_shifts = tall.high.shape, -top_exponents(exponents(tall.high), 0)
-    scaled, padding = shifted(tall.high, column_shifts), ((rows, 0) if is_wide else (0, columns), (0, 0))
-    sides = b.moved(lambda b: jnp.pad(as_columns(b), padding))
+    scaled = shifted(tall.high, column_shifts)
+
+    def with_zeros(b: Array) -> Array:
+        # JAX cannot transpose a float64 `pad` where the caller has x64 off.
+        zeros = jnp.zeros((a.high.shape[1], b.shape[1]), working)
+        return jnp.concatenate([zeros, b] if is_wide else [b, zeros])
+
+    sides = b.moved(as_columns).moved(with_zeros)
     # The columns' shifts act on g where it is given, and on x where it is the answer.
     on_lower = jnp.pad(column_shifts.T, ((rows, 0), (0, 0)))
     before, after = (on_lower, 0 * on_lower) if is_wide else (0 * on_lower, on_lower)
     matrix, (f, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), before)
     is_answer = (jnp.arange(rows + columns)[:, None] < rows) == is_wide
-    goal = Goal(tol, is_to_last_digit, after + excess, is_answer, dtype=dtype)
+    units = Units(before, after, excess)
+    goal = options.goal(units, is_answer)
 
     def attempt(factors: QR) -> Attempt:
         system, smallest = _system(products, matrix, factors), _smallest(factors)
@@ -132,31 +146,30 @@ def _lstsq(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Pro
         noise = residual_roundoff(products, working) * jnp.linalg.norm(matrix) / smallest
         return refine(system, f.rounded(), goal._replace(noise=noise), regular)
 
-    tiles = tiling(columns)
-    ladder = make_ladder(products, tiles, [rows, tiles.block], working, refinable_bound(columns))
+    ladder = _ladder(matrix, products)
     factors, last, attempts = climb(ladder, matrix, factor_qr, attempt, finite_status(a.high, b.high))
-    factored, described = (
-        _Factored(lax.stop_gradient(tall), column_shifts, factors),
-        functools.partial(_described, products),
-    )
-    last, exponent = refine_entrywise(*described(matrix, factored, False), f, goal, last)
-    equation = Equation(functools.partial(_apply, products), functools.partial(by_refinement, described, tol))
-    z = shifted(last.value, exponent + goal.shifts)
-    r, x = jnp.split(as_solution(equation, scaled, sides.high, factored, z, Units(before, after, excess)), [rows])
+    factored = _Factored(lax.stop_gradient(tall), column_shifts, factors)
+    is_doubtful = doubtful_columns(*_described(products, matrix, factored, False), f, goal, last)
+    return Progress(scaled, sides.high, factored, f, units, is_answer, last, attempts, is_doubtful)
 
-    updates, panels = qr_work(rows, tiles)
+
+@functools.partial(jax.jit, static_argnames=("shape", "options"))
+def _result(progress: Progress, shape: tuple[int, ...], options: Options) -> Result:
+    (rows, columns), last, ladder = progress.a.shape, progress.last, _ladder(progress.a, options.products)
+    r, x = jnp.split(solution(progress, functools.partial(_apply, options.products), _described, options), [rows])
+    updates, panels = qr_work(rows, tiling(columns))
     sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(
         Result(
-            value=(r if is_wide else x).reshape(a.high.shape[1], *b.high.shape[1:]),
+            value=(x if shape[0] == columns else r).reshape(shape),
             status=last.status,
             error=last.error,
             forward_error=last.forward_error,
             iterations=last.iterations,
-            attempts=attempts,
+            attempts=progress.attempts,
             int8_share=int8_share(ladder, updates, panels + (6.0 * rows + columns) * columns * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
             check=None,
         ),
-        dtype,
+        options.dtype,
     )

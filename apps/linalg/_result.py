@@ -92,14 +92,14 @@ def narrowing_error(working: np.dtype[Any], dtype: np.dtype[Any]) -> float:
 
 
 def settled(result: Result, dtype: np.dtype[Any]) -> Result:
-    """In `dtype`, with an overflow noticed, and NaN in place of a failed value and of its derivatives."""
+    """In `dtype`, with the worst column's errors, an overflow noticed, and NaN for a failed value and its derivatives."""
     value, narrowing = result.value.astype(dtype), narrowing_error(result.value.dtype, dtype)
     has_value = result.status <= int(Status.STALLED)
     overflows = has_value & ~jnp.isfinite(value).all()
     usable = has_value & ~overflows
 
     def final(error: Array, added: float) -> Array:
-        return jnp.where(usable, error + added, jnp.inf).astype(jnp.finfo(dtype).dtype)
+        return jnp.where(usable, error.max(initial=0) + added, jnp.inf).astype(jnp.finfo(dtype).dtype)
 
     return replace(
         result,

@@ -1,11 +1,10 @@
 """Square systems, by LU and refinement."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -16,14 +15,15 @@ from .._products import Backend, Products, Scheme, native, roundoff
 from .._scaling import exponents, shifted, top_exponents
 from .._settings import own_settings
 from ._arguments import as_columns, check_matrix, check_right_side, floats, tolerance
-from ._derivatives import Equation, Units, as_solution, by_refinement
-from ._entrywise import Equations, has_low_words, magnitudes, refine_entrywise
-from ._ladder import Attempt, climb, finite_status, int8_share, make_ladder, refinable_bound
+from ._derivatives import Units
+from ._entrywise import Equations, doubtful_columns, has_low_words, magnitudes
+from ._ladder import Attempt, Rung, climb, finite_status, int8_share, make_ladder, refinable_bound
 from ._lu import LU, factor_lu, lu_work
-from ._refine import Goal, System, ratio, refine
+from ._refine import System, ratio, refine
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_bound, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
+from ._stages import Options, Progress, solution, without_doubt
 from ._unbounded import residual_by_rows, right_side
 
 
@@ -46,8 +46,10 @@ def solve(
     check_matrix(matrix.high, square=True)
     check_right_side(matrix.high, sides.high)
     goal = tolerance(tol, dtype, 16) - narrowing_error(matrix.high.dtype, dtype)
+    options = Options(goal, tol is None, Products(scheme, backend), dtype)
     with own_settings(matrix.high.dtype):
-        result = _solve(matrix, sides, goal, tol is None, Products(scheme, backend), dtype)
+        progress = without_doubt(_refined(matrix, sides, options), _described, options)
+        result = _result(progress, (matrix.high.shape[1], *sides.high.shape[1:]), options)
     return reported(result)
 
 
@@ -91,14 +93,20 @@ def _described(products: Products, a: Array, factored: _Factored, is_adjoint: bo
     )
 
 
-@functools.partial(jax.jit, static_argnames=("tol", "is_to_last_digit", "products", "dtype"))
-def _solve(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Products, dtype: np.dtype[Any]) -> Result:
-    n, tiles, working = len(a.high), tiling(len(a.high)), a.high.dtype
+def _ladder(a: Array, products: Products) -> list[Rung]:
+    tiles = tiling(len(a))
+    return make_ladder(products, tiles, [tiles.block], a.dtype, refinable_bound(len(a)))
+
+
+@functools.partial(jax.jit, static_argnames="options")
+def _refined(a: Words, b: Words, options: Options) -> Progress:
+    n, products, working = len(a.high), options.products, a.high.dtype
     rows = -top_exponents(exponents(a.high), 1)
     columns = -top_exponents(exponents(a.high) + rows, 0)
     scaled, sides = shifted(a.high, rows + columns), b.moved(as_columns)
     matrix, (f, excess) = lax.stop_gradient(scaled), right_side(lax.stop_gradient(sides), rows)
-    goal = Goal(tol, is_to_last_digit, columns.T + excess, dtype=dtype)
+    units = Units(rows, columns.T, excess)
+    goal = options.goal(units, True)
 
     def attempt(factors: LU) -> Attempt:
         system = _system(products, matrix, factors, False, columns)
@@ -107,30 +115,30 @@ def _solve(a: Words, b: Words, tol: float, is_to_last_digit: bool, products: Pro
         noise = residual_roundoff(products, working) * jnp.linalg.norm(matrix) / smallest
         return refine(system, f.rounded(), goal._replace(noise=noise), regular)
 
-    ladder = make_ladder(products, tiles, [tiles.block], working, refinable_bound(n))
+    ladder = _ladder(matrix, products)
     factors, last, attempts = climb(ladder, matrix, factor_lu, attempt, finite_status(a.high, b.high))
-    factored, described = (
-        _Factored(lax.stop_gradient(a), rows, columns, factors),
-        functools.partial(_described, products),
-    )
-    last, exponent = refine_entrywise(*described(matrix, factored, False), f, goal, last)
-    equation = Equation(products.working, functools.partial(by_refinement, described, tol))
-    x = shifted(last.value, exponent + goal.shifts)
-    x = as_solution(equation, scaled, sides.high, factored, x, Units(rows, columns.T, excess))
+    factored = _Factored(lax.stop_gradient(a), rows, columns, factors)
+    is_doubtful = doubtful_columns(*_described(products, matrix, factored, False), f, goal, last)
+    return Progress(scaled, sides.high, factored, f, units, True, last, attempts, is_doubtful)
 
-    updates, panels = lu_work(tiles)
+
+@functools.partial(jax.jit, static_argnames=("shape", "options"))
+def _result(progress: Progress, shape: tuple[int, ...], options: Options) -> Result:
+    n, last, ladder = len(progress.a), progress.last, _ladder(progress.a, options.products)
+    x = solution(progress, options.products.working, _described, options)
+    updates, panels = lu_work(tiling(n))
     sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(
         Result(
-            value=x.reshape(b.high.shape),
+            value=x.reshape(shape),
             status=last.status,
             error=last.error,
             forward_error=last.forward_error,
             iterations=last.iterations,
-            attempts=attempts,
+            attempts=progress.attempts,
             int8_share=int8_share(ladder, updates, panels + 2.0 * n * n * sweeps),
             ladder=tuple(rung.configs for rung in ladder),
             check=None,
         ),
-        dtype,
+        options.dtype,
     )

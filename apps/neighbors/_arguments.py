@@ -57,7 +57,7 @@ def coordinates(*given: Given) -> Coordinates:
 
 
 def _moved(high: Array, low: Array, origin: Array) -> Array:
-    high, lost = two_sum(high, -origin)
+    high, lost = two_sum(*jax.lax.optimization_barrier((high, -origin)))  # or XLA would cancel a constant
     moved, lost = two_sum(high, lost + low)
     if not isinstance(lost, jax.core.Tracer) and lost.any():
         raise ValueError(

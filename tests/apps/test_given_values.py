@@ -98,7 +98,9 @@ def test_under_jit_an_array_that_is_closed_over_and_traced_integers_keep_their_d
         costly_case(lambda b: solve(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
         costly_case(lambda b: lstsq(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
         costly_case(lambda b: cho_solve([[1, 0], [1 + GAP, 1]], b).value[1], [-1, 1]),
-        costly_case(lambda b: kmeans(b[:, None], 1, init=[[0.1]]).centers[0, 0], [0.5, 0.5]),
+        costly_case(lambda d: solve(jnp.diag(d), [1, 1 + GAP], scheme="native").value[1], [0, -1]),
+        costly_case(lambda d: lstsq(d[:, None], [1, 3 + GAP], scheme="native").value[0], [-1.5, -0.5]),
+        costly_case(lambda d: cho_solve(jnp.diag(d), [1, 1 + GAP]).value[1], [0, -2]),
         (lambda b: knn([[1, 1 + GAP], [5, 5]], b[None], 1).distances[0, 0], [0, -1]),
     ],
 )
