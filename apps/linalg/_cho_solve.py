@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from typing import Any
 
 import jax
@@ -37,7 +36,7 @@ def cho_solve(
     The updates run on INT8 if `b` has at least 32 columns. `error` is an estimate of the backward error against L, from
     one random combination of the columns. `converged` says that the answer is finite and that the factor converged.
     """
-    if isinstance(factor, tuple) and len(factor) == 2 and isinstance(factor[1], numbers.Integral | np.bool):
+    if isinstance(factor, tuple) and len(factor) == 2 and np.ndim(factor[1]) == 0:
         raise TypeError("Pass the result of cholesky or a lower triangular matrix, not SciPy's pair (c, lower).")
     (lower, sides), dtype = floats(factor.value if isinstance(factor, Result) else factor, b)
     check_matrix(lower.high, square=True)

@@ -92,7 +92,7 @@ def narrowing_error(working: np.dtype[Any], dtype: np.dtype[Any]) -> float:
 
 
 def settled(result: Result, dtype: np.dtype[Any]) -> Result:
-    """In `dtype`, with the worst column's errors, an overflow noticed, and NaN for a failed value and its derivatives."""
+    """In `dtype`, with the worst column's errors and an overflow noticed. A failure and its derivatives are NaN."""
     value, narrowing = result.value.astype(dtype), narrowing_error(result.value.dtype, dtype)
     has_value = result.status <= int(Status.STALLED)
     overflows = has_value & ~jnp.isfinite(value).all()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from checks import costly_case, x64_for
+from checks import x64_for
 from reference import SHARED_DATA, needs_data, random
 
 from mixpert.apps.linalg import Status, cho_solve, cholesky
@@ -67,7 +67,8 @@ def test_bad_matrices_are_named(a, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "condition"), [(np.float32, 1e3), costly_case(np.float64, 1e12)])
+@pytest.mark.costly
+@pytest.mark.parametrize(("dtype", "condition"), [(np.float32, 1e3), (np.float64, 1e12)])
 def test_an_inverse_and_a_posterior_are_factored_and_plain_asymmetry_is_not(dtype, condition):
     vectors, points = np.linalg.eigh(A.astype(float))[1], np.linspace(0, 20, 2 * N, dtype=dtype)
     k = (vectors * np.geomspace(1, condition, N) @ vectors.T).astype(dtype)

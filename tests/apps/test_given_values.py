@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import slow
 
 from mixpert.apps.linalg import cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn
@@ -41,13 +41,16 @@ def column(*values):
 
 
 @slow
-@pytest.mark.parametrize("solver", [solve, costly_case(lstsq)])
+@pytest.mark.costly
+@pytest.mark.parametrize("solver", [solve, lstsq])
 def test_a_system_that_float32_would_make_singular(solver, contained):
     result = solver(contained(CLOSE), contained(column(3, 3 + 2 * GAP)))
     assert_float32(result.value, [[1], [2]])
     assert result.error <= 16 * 2.0**-24
 
 
+@slow
+@pytest.mark.costly
 def test_such_a_cholesky_factor_and_its_use(contained):
     assert_float32(cholesky(contained(CLOSE)).value, [[1, 0], [1, GAP**0.5]])
     lower = np.array([[1, 0], [1 + GAP, 1]])
@@ -61,7 +64,8 @@ def test_neighbours_that_float32_would_merge(contained):
 
 
 @slow
-@pytest.mark.parametrize("origin", [1e12, np.int32(2**30), 2**40, costly_case(2**62)])
+@pytest.mark.costly
+@pytest.mark.parametrize("origin", [1e12, np.int32(2**30), 2**40, 2**62])
 def test_clusters_that_float32_would_merge(origin):
     points = origin + column(0, 1, 10, 11).astype(type(origin))
     result = kmeans(points, 2, init=points[::2])
@@ -71,7 +75,8 @@ def test_clusters_that_float32_would_merge(origin):
 
 
 @slow
-@pytest.mark.parametrize("large", [2**24, 2**40, costly_case(2**62), costly_case(2**70)])
+@pytest.mark.costly
+@pytest.mark.parametrize("large", [2**24, 2**40, 2**62, 2**70])
 def test_long_integers(large):
     assert_float32(solve([[1, 0], [1, 1]], [[large], [large + 1]]).value, [[float(large)], [1]])
     assert_float32(solve([[1, 0], [large + 1, 1]], [[1.0], [large]]).value, [[1], [-1]])
@@ -92,15 +97,16 @@ def test_under_jit_an_array_that_is_closed_over_and_traced_integers_keep_their_d
 
 
 @slow
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        costly_case(lambda b: solve(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
-        costly_case(lambda b: lstsq(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
-        costly_case(lambda b: cho_solve([[1, 0], [1 + GAP, 1]], b).value[1], [-1, 1]),
-        costly_case(lambda d: solve(jnp.diag(d), [1, 1 + GAP], scheme="native").value[1], [0, -1]),
-        costly_case(lambda d: lstsq(d[:, None], [1, 3 + GAP], scheme="native").value[0], [-1.5, -0.5]),
-        costly_case(lambda d: cho_solve(jnp.diag(d), [1, 1 + GAP]).value[1], [0, -2]),
+        (lambda b: solve(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
+        (lambda b: lstsq(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
+        (lambda b: cho_solve([[1, 0], [1 + GAP, 1]], b).value[1], [-1, 1]),
+        (lambda d: solve(jnp.diag(d), [1, 1 + GAP], scheme="native").value[1], [0, -1]),
+        (lambda d: lstsq(d[:, None], [1, 3 + GAP], scheme="native").value[0], [-1.5, -0.5]),
+        (lambda d: cho_solve(jnp.diag(d), [1, 1 + GAP]).value[1], [0, -2]),
         (lambda b: knn([[1, 1 + GAP], [5, 5]], b[None], 1).distances[0, 0], [0, -1]),
     ],
 )
@@ -109,7 +115,9 @@ def test_gradients_beside_float64_input(function, expected):
         assert_float32(gradient(jnp.ones(2)), expected)
 
 
-@pytest.mark.parametrize("solver", [cho_solve, costly_case(solve), costly_case(lstsq)])
+@slow
+@pytest.mark.costly
+@pytest.mark.parametrize("solver", [cho_solve, solve, lstsq])
 def test_only_the_answer_must_be_in_float32s_range(solver):
     a = np.eye(2) * (1e100 if solver is cho_solve else 1e200)
     assert_float32(solver(a, column(1e200, 3e200)).value, [[1], [3]])
@@ -118,6 +126,8 @@ def test_only_the_answer_must_be_in_float32s_range(solver):
             solver(a, column(size, size))
 
 
+@slow
+@pytest.mark.costly
 @pytest.mark.parametrize(("size", "cause"), [(1e100, "overflows float32"), (1e-100, "underflows float32")])
 def test_a_factor_out_of_float32s_range_is_named(size, cause):
     with pytest.raises(np.linalg.LinAlgError, match=cause):

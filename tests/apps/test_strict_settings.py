@@ -6,11 +6,12 @@ import functools
 import jax
 import numpy as np
 import pytest
-from checks import costly_but, costly_case, slow
 from reference import random
 
 from mixpert.apps.linalg import cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
+
+pytestmark = [pytest.mark.slow, pytest.mark.costly]
 
 ROOT = random(0, (40, 60))
 MATRIX = ROOT @ ROOT.T
@@ -46,8 +47,8 @@ def operands(order):
     return jax.device_put((MATRIX[:order, :order], ROOT[:order, :order]))
 
 
-@pytest.mark.parametrize("name", costly_but(["cho_solve"], APPS))
-@pytest.mark.parametrize("order", [4, costly_case(40)])
+@pytest.mark.parametrize("name", APPS)
+@pytest.mark.parametrize("order", [4, 40])
 def test_strict_promotion_and_no_implicit_transfer(name, order):
     arrays, app = operands(order), APPS[name]
     with strictly():
@@ -62,8 +63,6 @@ def pulled_back(app, *arrays):
     return pull(value)
 
 
-@slow
-@pytest.mark.costly
 @pytest.mark.parametrize("name", APPS)
 def test_derivatives_under_those_settings(name):
     arrays, gradient = operands(4), functools.partial(pulled_back, APPS[name])
@@ -72,8 +71,6 @@ def test_derivatives_under_those_settings(name):
     assert_same(found, (gradient(*arrays),) * 2, 1e-5)
 
 
-@slow
-@pytest.mark.costly
 @pytest.mark.parametrize("name", APPS)
 def test_no_nan_shows_without_jit(name):
     arrays, app = operands(4), APPS[name]
@@ -82,8 +79,6 @@ def test_no_nan_shows_without_jit(name):
     assert_same(found, (app(*arrays), pulled_back(app, *arrays)), 1e-5)
 
 
-@slow
-@pytest.mark.costly
 def test_similarity_and_the_layers_under_every_setting():
     nnx = pytest.importorskip("flax.nnx")
     from mixpert.apps import nn

@@ -121,7 +121,7 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize(("solver", "shape", "dtype", "tol"), [*KINDS[:2], *(costly_case(*x) for x in KINDS[2:])])
+@pytest.mark.parametrize(("solver", "shape", "dtype", "tol"), [KINDS[0], *(costly_case(*x) for x in KINDS[1:])])
 def test_a_converged_answer_is_right_in_every_entry_that_the_data_determine(solver, shape, dtype, tol):
     found = search(solver, shape, dtype, tol, range(150))
     assert not found["wrong"]
@@ -157,13 +157,14 @@ def test_each_of_two_blocks_gets_its_own_answer(solver, shapes):
 
 
 @slow
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("solver", "a", "b", "expected"),
     [
         (lstsq, [[1e-30, 0], [0, 1e30]], [1e-20, 1e30], [1e10, 1]),
-        costly_case(solve, [[1e-30, 0], [0, 1e30]], [1, 1], [1e30, 1e-30]),
-        costly_case(solve, [[1e30, 1e-30], [0, 1]], [3, 1e30], [2e-30, 1e30]),
-        costly_case(cho_solve, [[1e15, 0], [0, 1e-15]], [1e-5, 1e5], [1e-35, 1e35]),
+        (solve, [[1e-30, 0], [0, 1e30]], [1, 1], [1e30, 1e-30]),
+        (solve, [[1e30, 1e-30], [0, 1]], [3, 1e30], [2e-30, 1e30]),
+        (cho_solve, [[1e15, 0], [0, 1e-15]], [1e-5, 1e5], [1e-35, 1e35]),
     ],
 )
 def test_entries_further_apart_than_the_types_range(solver, a, b, expected):
