@@ -156,7 +156,7 @@ def _refined(a: Words, b: Words, options: Options) -> Progress:
 @functools.partial(jax.jit, static_argnames=("shape", "options"))
 def _result(progress: Progress, shape: tuple[int, ...], options: Options) -> Result:
     (rows, columns), last, ladder = progress.a.shape, progress.last, _ladder(progress.a, options.products)
-    r, x = jnp.split(solution(progress, functools.partial(_apply, options.products), _described, options), [rows])
+    r, x = jnp.split(solution(progress, _apply, _described, options), [rows])
     updates, panels = qr_work(rows, tiling(columns))
     sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(

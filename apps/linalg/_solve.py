@@ -125,7 +125,7 @@ def _refined(a: Words, b: Words, options: Options) -> Progress:
 @functools.partial(jax.jit, static_argnames=("shape", "options"))
 def _result(progress: Progress, shape: tuple[int, ...], options: Options) -> Result:
     n, last, ladder = len(progress.a), progress.last, _ladder(progress.a, options.products)
-    x = solution(progress, options.products.working, _described, options)
+    x = solution(progress, Products.working, _described, options)
     updates, panels = lu_work(tiling(n))
     sweeps = MOST_PROBE_STEPS + last.iterations * float(x.shape[1])
     return settled(

@@ -81,16 +81,23 @@ def _knn(points: Array, queries: Array, k: int, screens: tuple[Screen, ...], dty
     return jnp.where(is_sound, distances, jnp.nan), jnp.where(is_sound, indices, -1), doubtful
 
 
+@jax.jit
+def _change(primals: Any, tangents: Any, distances: Array, indices: Array) -> Array:
+    def offsets(points: Array, queries: Array) -> Array:
+        # Widened last, since JAX cannot transpose a float64 gather where the caller has x64 off.
+        return widened(queries[:, None], np.float64) - widened(points[indices], np.float64)
+
+    offset, moved = jax.jvp(offsets, primals, tangents)
+    lengths = distances_between(jnp.where((offset == 0).all(-1, keepdims=True), 1, offset), jnp.zeros(()))
+    directions = jnp.where(indices[..., None] < 0, jnp.nan, offset / lengths[..., None])
+    change: Array = (directions * moved).sum(-1).astype(distances.dtype)
+    return change
+
+
 @_knn.defjvp
 def _knn_jvp(k: int, screens: tuple[Screen, ...], dtype: Any, primals: Any, tangents: Any) -> Any:
     """The neighbours stay as they are, and a distance of zero has the derivative zero."""
     with own_settings(np.float64):
         distances, indices, doubtful = _knn(*primals, k, screens, dtype)
-
-        def offsets(points: Array, queries: Array) -> Array:
-            return widened(queries, np.float64)[:, None] - widened(points, np.float64)[indices]
-
-        offset, moved = jax.jvp(offsets, primals, tangents)
-        lengths = distances_between(jnp.where((offset == 0).all(-1, keepdims=True), 1, offset), jnp.zeros(()))
-        change = (offset / lengths[..., None] * moved).sum(-1).astype(dtype) * jnp.where(indices < 0, distances, 1)
+        change = _change(primals, tangents, distances, indices)
     return (distances, indices, doubtful), (change, *(np.zeros(x.shape, jax.float0) for x in (indices, doubtful)))

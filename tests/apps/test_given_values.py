@@ -102,11 +102,13 @@ def test_under_jit_an_array_that_is_closed_over_and_traced_integers_keep_their_d
     ("function", "expected"),
     [
         (lambda b: solve(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
-        (lambda b: lstsq(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
+        (lambda b: lstsq(CLOSE, b).value[1], [-1 / GAP, 1 / GAP]),
         (lambda b: cho_solve([[1, 0], [1 + GAP, 1]], b).value[1], [-1, 1]),
         (lambda d: solve(jnp.diag(d), [1, 1 + GAP], scheme="native").value[1], [0, -1]),
         (lambda d: lstsq(d[:, None], [1, 3 + GAP], scheme="native").value[0], [-1.5, -0.5]),
         (lambda d: cho_solve(jnp.diag(d), [1, 1 + GAP]).value[1], [0, -2]),
+        (lambda d: cho_solve(jnp.diag(jnp.tile(d, 20)), np.eye(40) / 3).value[0, 0] * 3, [-2, 0]),
+        (lambda p: knn(p[None], [[1, 1 + GAP]], 1).distances[0, 0], [0, -1]),
         (lambda b: knn([[1, 1 + GAP], [5, 5]], b[None], 1).distances[0, 0], [0, -1]),
     ],
 )

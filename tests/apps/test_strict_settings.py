@@ -25,7 +25,7 @@ def read(result):
 APPS = {
     "solve": lambda a, b: read(solve(a, b)),
     "lstsq": lambda a, b: read(lstsq(a, b)),
-    "cholesky": lambda a, b: read(cholesky(a)),
+    "cholesky": lambda a, b: read(cholesky(a + (b - b))),  # JAX would transfer the zero gradient of an unused b
     "cho_solve": lambda a, b: read(cho_solve(a, b)),
     "knn": lambda a, b: tuple(knn(a, b, 1)),
     "kmeans": lambda a, b: (kmeans(a, 3).centers, None),
@@ -80,14 +80,16 @@ def test_no_nan_shows_without_jit(name):
 
 
 def test_similarity_and_the_layers_under_every_setting():
-    nnx = pytest.importorskip("flax.nnx")
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     from mixpert.apps import nn
 
     counts, x = jax.device_put((np.arange(12, dtype=np.int32).reshape(3, 4), ROOT[:3, :4]))
     layers = nn.MLP([4, 5, 2], rngs=nnx.Rngs(0)), nn.Attention(4, 2, rngs=nnx.Rngs(0))
+    sizes = {"hidden_size": 4, "intermediate_size": 5, "num_attention_heads": 2, "num_hidden_layers": 1}
+    bert = nn.Bert(nn.BertConfig(vocab_size=12, **sizes), rngs=nnx.Rngs(0))
 
     def run():
-        return similarity(counts).value, [layer(x) for layer in layers]
+        return similarity(counts).value, [layer(x) for layer in layers], bert(counts)
 
     with strictly():
         strict = run()
