@@ -56,6 +56,9 @@ def drawn(solver, shape, dtype, seed):
     weak = 2.0 ** -rng.integers(0, top, shape)
     coupling = [0, 0, rows < columns, weak, weak * (rows < columns), rng.random(shape) < 0.2][rng.integers(6)]
     a = rng.standard_normal(shape) * np.where(rows == columns, 1, coupling)
+    if rng.random() < 0.25:  # two columns of a block are nearly alike
+        twin = np.flatnonzero(columns == columns[0, 0])[-1]
+        a[:, twin] = a[:, 0] + a[:, twin] * 2.0 ** -rng.integers(np.finfo(dtype).nmant)
     row_units, column_units = powers(rows), powers(columns)
     if solver is cho_solve:
         a, column_units = np.tril(a, -1) + np.diag(rng.uniform(1, 2, n)), column_units // 16
