@@ -11,7 +11,7 @@ is its own error, which it spreads over all of z.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -55,11 +55,11 @@ def magnitudes(scaled: Array, given: Array) -> Array:
 
 def doubtful_columns(system: System, equations: Equations, f: Unbounded, goal: Goal, last: Attempt) -> Array:
     """Those that `refine` may have left wrong. An equation within `sqrt(u)` of the largest is off by about `u**1.5`."""
-    z = last.value
+    z, residual = last.value, cast(Array, last.residual)
     sizes = equations.sizes(magnitudes(f.rounded(), f.high), magnitudes(z, z))
     is_small = sizes < roundoff(goal.dtype or z.dtype) ** 0.5 * system.size(z)
-    fails = (sizes > 0) & (is_small | (jnp.abs(last.residual) > goal.tol * sizes))
-    is_doubtful = fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
+    fails = (sizes > 0) & (is_small | (jnp.abs(residual) > goal.tol * sizes))
+    is_doubtful: Array = fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
     return is_doubtful & (last.status <= int(Status.STALLED))
 
 
@@ -160,7 +160,7 @@ def refine_entrywise(
         )
 
     none = jnp.zeros(shape[1], jnp.int32)
-    columns = _Column(last.value, jnp.zeros(shape, jnp.int32), none, last.error, last.forward_error, none)
+    columns = _Column(last.value, jnp.zeros(shape, jnp.int32), none, last.error, cast(Array, last.forward_error), none)
     if shape[1]:
         columns = lax.fori_loop(jnp.int32(0), count, step, columns)
     status = jnp.where(is_doubtful.any(), columns.status.max(initial=0), last.status)
