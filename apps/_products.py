@@ -66,10 +66,6 @@ class Products:
         config = mixpert.normwise_config(bound, inner, self.scheme)
         return Product(config, mixpert.normwise_bound(config, inner), self.backend)
 
-    def transposable(self, working: DTypeLike, dtype: DTypeLike) -> "Products":
-        """A caller whose answer is narrower than the work may have x64 off. JAX then transposes only `lax.dot`."""
-        return self if working == dtype else Products("native")
-
     def working(self, a: Array, b: Array) -> Array:
         """`a @ b` to the precision of its type, on INT8 unless it is thin."""
         if self.scheme == "native" or min(*a.shape, *b.shape) < THIN:

@@ -89,8 +89,7 @@ def _cho_solve(lower: Array, b: Array, factor_status: Array, products: Products,
         x = _invert(lower, given, f, product)
         return shifted(x.high, x.exponent + shifts)
 
-    times = products.transposable(b.dtype, dtype).working
-    equation = Equation(lambda lower, x: times(lower, times(adjoint(lower), x)), solve)
+    equation = Equation(lambda lower, x: products.working(lower, products.working(adjoint(lower), x)), solve)
     found = _invert(fixed, given, f, product)
     growth, shifts = top_exponents(found.exponent, 0), found.exponent + rows + excess
     mantissas = surviving(found.high, shifts, dtype)

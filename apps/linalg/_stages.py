@@ -64,5 +64,5 @@ def solution(
     """In the caller's units, with its derivatives."""
     solve = functools.partial(by_refinement, functools.partial(describe, options.products), options.tol)
     x = shifted(progress.last.value, progress.exponent + progress.units.unknowns + progress.units.excess)
-    equation = Equation(functools.partial(apply, options.products.transposable(x.dtype, options.dtype)), solve)
+    equation = Equation(functools.partial(apply, options.products), solve)
     return as_solution(equation, progress.a, progress.b, progress.factors, x, progress.units)

@@ -12,7 +12,7 @@ import numpy as np
 
 def nominal(x: Any) -> Any:
     """`x`, or a stand-in for it that can be traced."""
-    own = jax.typeof(x)
+    own = _abstract(x)
     dtype = jax.dtypes.canonicalize_dtype(own.dtype)
     return x if dtype == own.dtype else jax.ShapeDtypeStruct(own.shape, dtype, weak_type=own.weak_type)
 
@@ -26,5 +26,9 @@ def for_dot(x: Any, dot_params: dict[str, Any]) -> Any:
     result = np.dtype(dot_params.get("preferred_element_type") or x.dtype)
     is_narrowed = x.dtype.itemsize > result.itemsize and jnp.issubdtype(result, jnp.inexact)
     if is_narrowed and (x.dtype.kind in "iu" or x.dtype.kind == result.kind == "c"):
-        return (x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)).update(dtype=result)
+        return _abstract(x).update(dtype=result)
     return x
+
+
+def _abstract(x: Any) -> Any:
+    return x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)

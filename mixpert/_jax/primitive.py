@@ -180,7 +180,8 @@ def _transpose(
         return jax.linear_transpose(dot, linear.aval)(cotangent)[0]
 
     transpose = functools.partial(emulated, native_transpose, options, stand_in=lambda x: for_dot(x, dot_params))
-    transposed = None if type(cotangent) is ad.Zero else transpose(cotangent, fixed)
+    with jax.enable_x64(jax.enable_x64.value or nominal(linear.aval) is not linear.aval):
+        transposed = None if type(cotangent) is ad.Zero else transpose(cotangent, fixed)
     return [*((transposed, None) if is_left else (None, transposed)), *[None] * len(leaves)]
 
 

@@ -182,7 +182,7 @@ def test_vmap_and_derivatives():
 
     expected = jax.grad(lambda a, b: jnp.square(c.high - a @ b).sum(), (0, 1))(a.high, b.high)
     for found, plain in zip(jax.jit(jax.grad(loss, (0, 1)))(a, b), expected, strict=True):
-        np.testing.assert_allclose([found.high, found.low], [plain, plain], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose([found.high, found.low], [plain, 0 * plain], rtol=1e-4, atol=1e-4)
 
 
 X = np.ones((2, 2), np.float32)

@@ -88,6 +88,7 @@ def test_float64_input_keeps_the_promise_at_the_cost_of_float32(options):
     assert found.error_bound <= found.tol
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_prepared_float64_operand_keeps_its_packing_and_has_a_gradient():
     b = np.random.default_rng(0).standard_normal((64, 40))
     weight, a = mixpert.prepare(b), np.eye(40, 64, dtype=np.float32) + 1
