@@ -19,9 +19,7 @@ def is_wholly_ieee(platform: str) -> bool:
 def require_ieee(platform: str, dtype: DTypeLike) -> None:
     bits = int(jnp.finfo(dtype).bits)
     if platform not in _IEEE_OPERATORS[bits]:
-        narrower = (
-            "operands of type float32" if bits == 64 else "plain float32 arrays, with tol=0 for the nearest result"
-        )
+        narrower = "float32 operands" if bits == 64 else "plain float32 arrays, with tol=0 for the nearest result"
         raise ValueError(
             f"This needs IEEE float{bits} arithmetic, which the platform {platform!r} is not known to have. "
             f"Use {narrower}, or move the operands to a CPU or to an NVIDIA or AMD GPU with jax.device_put."
