@@ -31,6 +31,7 @@ from .strategies import (
 from .subjects import Subject, fixed_bound, problem_of
 
 TYPES = ("float32", "float64", "complex64", "complex128", "bfloat16", "float16")
+_WORDS = {"float32": [2], "complex64": [2], "float64": [2, 3, 4], "complex128": [2, 3, 4]}
 
 # One large or long example costs as much as many short ones.
 _SHORT_PER_LARGE = 20
@@ -66,7 +67,7 @@ def attack_mixpert(
     """Share at least `examples` operand pairs among the subjects and the pool of shapes. No two get the same pairs.
 
     A third of them are aimed at the angle bound. A third as many again go to the direct way and the fallback on trees,
-    and a quarter as many to `tol=0`, or all of them with `only_exact`. Double words get a quarter of what that gets.
+    and a quarter as many to `tol=0`, or all of them with `only_exact`. Wide numbers get half of what that gets.
     A tenth as many go to `einsum`, and some to operands in other containers and types.
     """
     searches = _exact_searches(examples if only_exact else math.ceil(examples / 4), dtypes)
@@ -133,14 +134,21 @@ def _exact_searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
     """The pool's shapes are direct, unless a scheme is named."""
     schemes = None, "residues"
     rounded = [(x, Subject.of_mixpert(tol=0, scheme=scheme)) for x in dtypes for scheme in schemes]
+    return _shared(rounded, examples, _AT_ROUNDING) + _searches_of_words(math.ceil(examples / 2), dtypes)
+
+
+def _searches_of_words(examples: int, dtypes: Sequence[str]) -> list[_Search]:
     options: tuple[dict[str, str], ...] = {}, {"scheme": "residues"}, {"scheme": "residues", "bound": "normwise"}
-    words = [(x, Subject.of_double_words(**own)) for x in dtypes if x in ("float32", "float64") for own in options]
+    subjects = [(x, Subject.of_words(count, **own)) for x in dtypes for count in _WORDS.get(x, ()) for own in options]
+    return _shared(subjects, examples, (*STRATEGIES, whole_range))
+
+
+def _shared(subjects: Sequence[tuple[str, Subject]], examples: int, pool: Sequence[Strategy]) -> list[_Search]:
     searches = []
-    for subjects, total, pool in ((rounded, examples, _AT_ROUNDING), (words, examples / 4, (*STRATEGIES, whole_range))):
-        for dtype, subject in subjects:
-            each = math.ceil(total / len(subjects) / len(SHAPES))
-            searches += [_Search(dtype, subject, shape, each, pool) for shape in SHAPES]
-            searches.append(_Search(dtype, subject, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG / 4), [long_inner]))
+    for dtype, subject in subjects:
+        each = math.ceil(examples / len(subjects) / len(SHAPES))
+        searches += [_Search(dtype, subject, shape, each, pool) for shape in SHAPES]
+        searches.append(_Search(dtype, subject, LONG_SHAPE, math.ceil(each / _SHORT_PER_LONG / 4), [long_inner]))
     return searches
 
 

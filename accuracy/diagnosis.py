@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import Explanation, explain, matmul
-from .._api.products import check_shapes
 from .._engines.schemes import Config
+from .._jax.operands import check_shapes
 from .._options import Options
 from .._proof.configs import check_config, choose_configs
 from .._proof.overlap import PROOF_PRODUCTS

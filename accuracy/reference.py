@@ -6,7 +6,7 @@ good to twelve digits.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -83,25 +83,22 @@ def _product(a: _Dyadic, b: _Dyadic) -> _Dyadic:
     return _Dyadic(np.array(entries, object).reshape(batch, rows, columns), a.exponents + b.exponents)
 
 
-def _exact_parts(a: Floats, b: Floats) -> list[_Dyadic]:
-    """The real part of `a @ b` and, if it has one, the imaginary part."""
-    if not np.iscomplexobj(a):
-        return [_product(_dyadic(a, 2), _dyadic(b, 1))]
-    left = _dyadic(np.concatenate([a.real, a.imag], 2), 2)
-    return [_product(left, _dyadic(np.concatenate(pair, 1), 1)) for pair in ((b.real, -b.imag), (b.imag, b.real))]
+def _exact_parts(a: Sequence[Floats], b: Sequence[Floats]) -> list[_Dyadic]:
+    """The real part of `a @ b` and, if it has one, the imaginary part. Each operand is the sum of its words."""
 
+    def total(words: Iterable[Floats], axis: int) -> _Dyadic:
+        return functools.reduce(_Dyadic.plus, (_dyadic(x, axis) for x in words))
 
-def _exact_of_words(a: Sequence[Floats], b: Sequence[Floats]) -> _Dyadic:
-    """Of two real operands, each the sum of its words."""
-    left, right = (
-        functools.reduce(_Dyadic.plus, (_dyadic(x, axis) for x in words)) for words, axis in ((a, 2), (b, 1))
-    )
-    return _product(left, right)
+    if not np.iscomplexobj(a[0]):
+        return [_product(total(a, 2), total(b, 1))]
+    left = total((np.concatenate([x.real, x.imag], 2) for x in a), 2)
+    rights = [np.concatenate([x.real, -x.imag], 1) for x in b], [np.concatenate([x.imag, x.real], 1) for x in b]
+    return [_product(left, total(words, 1)) for words in rights]
 
 
 def _words(x: Any) -> list[Floats]:
-    """Two of a `DoubleWord`, and one of anything else."""
-    return [np.asarray(x.high), np.asarray(x.low)] if hasattr(x, "low") else [np.asarray(x)]
+    """Those of a `MultiWord`, and one of anything else."""
+    return list(map(np.asarray, getattr(x, "words", [x])))
 
 
 def _nearest(integer: int, exponent: int, info: Any) -> float:
@@ -158,7 +155,7 @@ def _non_finite_sums(a: Floats, b: Floats, smallest: float) -> Floats:
 
 
 class Reference:
-    """The exact `a @ b`, for floating-point operands or `DoubleWord`s, of any shapes that `matmul` takes.
+    """The exact `a @ b`, for floating-point operands or `MultiWord`s, of any shapes that `matmul` takes.
 
     Of a large product it keeps the entries where some random rows and columns cross, unless `sample` is false.
     `rows` and `columns` say which.
@@ -194,7 +191,7 @@ class Reference:
         a_words, b_words = (
             [np.where(np.isfinite(y), x, 0) for x in own] for own, y in ((a_words, self._a), (b_words, self._b))
         )
-        self._parts = _exact_parts(a, b) if len(a_words + b_words) == 2 else [_exact_of_words(a_words, b_words)]
+        self._parts = _exact_parts(a_words, b_words)
         self._log_values = _log_modulus(self._parts)
         self._log_units = {
             "entrywise": _log_magnitudes(a, b),
@@ -252,8 +249,8 @@ class Reference:
         return wrong
 
     @np.errstate(all="ignore")
-    def compare_checked(self, c: Floats, low: Floats | None = None) -> "Comparison":
-        """For a result that holds only the checked entries, and for its `low` words if it has them."""
+    def compare_checked(self, c: Floats, *lower: Floats) -> "Comparison":
+        """For a result that holds only the checked entries, and for its `lower` words if it has them."""
         if not jnp.issubdtype(c.dtype, jnp.inexact):
             raise TypeError(f"The result must be of a floating-point type, not {c.dtype}.")
         info, c = jnp.finfo(c.dtype), c.reshape(self._finite.shape)
@@ -263,9 +260,10 @@ class Reference:
         exact = [*self._parts, _dyadic(np.zeros(c.shape))]
         parts = (values.real, values.imag) if np.iscomplexobj(c) else (values,)
         differences = [_dyadic(x).plus(y, -1) for x, y in zip(parts, exact, strict=False)]
-        if low is not None:
-            is_finite &= np.isfinite(low)
-            differences = [differences[0].plus(_dyadic(np.where(is_finite, low, 0).astype(np.float64)))]
+        for word in lower:
+            is_finite &= np.isfinite(word)
+            own = np.where(is_finite, word, 0).astype(c.dtype)
+            differences = [x.plus(_dyadic(y)) for x, y in zip(differences, (own.real, own.imag), strict=False)]
         log_errors = np.where(is_finite, _log_modulus(differences), np.inf)
         log_underflow = np.log2(self._inner * float(info.smallest_normal))
         return Comparison(

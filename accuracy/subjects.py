@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from .. import DoubleWord, explain, matmul
+from .. import MultiWord, explain, matmul
 from .._engines.problem import Problem
 from .._engines.schemes import Config
 from .._options import Options
@@ -90,18 +90,23 @@ class Subject:
         return cls(call_text(**options), unit, answer, not is_normwise, rounds_correctly=options.get("tol") == 0)
 
     @classmethod
-    def of_double_words(cls, **options: Any) -> "Subject":
-        """Likewise, with each operand x as `DoubleWord(x, x * (0.45 * u))`, so that both of its words are full."""
+    def of_words(cls, count: int = 2, **options: Any) -> "Subject":
+        """Likewise, on wide numbers whose words are all full: each is `0.45 * u` times the one before it."""
         options = {name: value for name, value in options.items() if value is not None}
-        is_normwise = not Options(**options).needs_proof
-        words = ", ".join(f"mixpert.DoubleWord({x}, {x} * (0.225 * np.finfo({x}.dtype).eps))" for x in "ab")
-        name, answer = call_text(**options).replace("a, b", words, 1), functools.partial(_answer, options, _two_words)
-        return cls(name, "normwise" if is_normwise else "entrywise", answer, not is_normwise, words=_two_words)
+        is_normwise, operand = not Options(**options).needs_proof, functools.partial(_full_words, count)
+        words = (
+            f"mixpert.MultiWord(*({x} * (0.225 * np.finfo({x}.dtype).eps) ** i for i in range({count})))" for x in "ab"
+        )
+        name, answer = (
+            call_text(**options).replace("a, b", ", ".join(words), 1),
+            functools.partial(_answer, options, operand),
+        )
+        return cls(name, "normwise" if is_normwise else "entrywise", answer, not is_normwise, words=operand)
 
 
-def _two_words(x: Floats) -> DoubleWord:
+def _full_words(count: int, x: Floats) -> MultiWord:
     with keeping(x.dtype), np.errstate(all="ignore"):
-        return DoubleWord(x, x * (0.225 * np.finfo(x.dtype).eps))
+        return MultiWord(x, *(x * (0.225 * np.finfo(x.dtype).eps) ** index for index in range(1, count)))
 
 
 def call_text(**options: Any) -> str:

@@ -47,7 +47,7 @@ def label(row: MapRow) -> str:
 
 
 def short_name(call: str) -> str:
-    call = re.sub(r"mixpert\.DoubleWord\(a.*eps\)\)", "double words", call)
+    call = re.sub(r"mixpert\.MultiWord\(.*range\((\d)\)\)\)", r"\1 words", call)
     return call.replace("(a, b)", "").replace("a, b, ", "")
 
 

@@ -38,8 +38,8 @@ def dense(x: Any) -> Given:
         raise TypeError(
             f"A {type(x).__name__} is sparse, and this takes dense arrays. Pass x.todense() or x.toarray()."
         )
-    if isinstance(x, mixpert.DoubleWord):
-        raise TypeError("This takes plain arrays, not a DoubleWord. Pass x.high + x.low to round it to one word.")
+    if isinstance(x, mixpert.MultiWord):
+        raise TypeError("This takes plain arrays, not wide numbers. Round them with x.astype(x.dtype).")
     leaves = jax.tree.leaves(x)
     if any(isinstance(leaf, np.ma.MaskedArray) for leaf in leaves):
         raise TypeError("A masked array's mask would be ignored. Drop the masked rows, or pass x.filled(value).")

@@ -7,7 +7,6 @@ from . import _folders
 
 if TYPE_CHECKING:
     from ._api.choose import exact_config, normwise_bound, normwise_config
-    from ._api.double_word import DoubleWord
     from ._api.einsum import einsum
     from ._api.prepare import Prepared, prepare
     from ._api.products import dot_general, matmul
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from ._programs.explain import explain
     from ._programs.tune.api import tune
     from ._ways.explanation import Explanation
+    from .wide._number import DoubleWord, MultiWord
 
 __all__ = [
     "DoubleWord",
@@ -26,6 +26,7 @@ __all__ = [
     "FallbackError",
     "FallbackWarning",
     "Limbs",
+    "MultiWord",
     "Plan",
     "PlanError",
     "Prepared",
@@ -51,7 +52,6 @@ __all__ = [
 # Each is imported on first use, so that the command is ready for Ctrl-C before JAX loads.
 _EXPORTS = {
     "._api.choose": ("exact_config", "normwise_bound", "normwise_config"),
-    "._api.double_word": ("DoubleWord",),
     "._api.prepare": ("Prepared", "prepare"),
     "._api.products": ("dot_general", "matmul"),
     "._api.einsum": ("einsum",),
@@ -70,13 +70,14 @@ _EXPORTS = {
     "._programs.explain": ("explain",),
     "._programs.tune.api": ("tune",),
     "._ways.explanation": ("Explanation",),
+    ".wide._number": ("DoubleWord", "MultiWord"),
 }
 
 _folders.join_subpackages()
 
 
 def __getattr__(name: str) -> Any:
-    if name in (*_folders.FOLDERS, "blocked"):
+    if name in (*_folders.FOLDERS, "blocked", "wide"):
         return importlib.import_module(f"{__name__}.{name}")
     for module, names in _EXPORTS.items():
         if name in names:

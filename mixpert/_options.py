@@ -1,7 +1,7 @@
 """The options that every entry point takes, checked once."""
 
 from dataclasses import dataclass
-from typing import Literal, SupportsFloat, TypeAlias, get_args
+from typing import Any, Literal, Self, SupportsFloat, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -66,26 +66,34 @@ class Options:
             raise ValueError(
                 f"tol={self.tol:g} is more than a {jnp.dtype(dtype).name} result can hold. "
                 f"Use tol >= {tightest!r}, or tol=0 for the nearest {jnp.dtype(dtype).name}. For more digits, "
-                f"pass a mixpert.DoubleWord to matmul, or {remedy}."
+                f"pass a mixpert.DoubleWord, or {remedy}."
             )
         return self.tol
 
 
+@dataclass(frozen=True, kw_only=True)
 class WordOptions(Options):
-    """The options of a product of double words. Each travels as `high + 1j * low`; a real operand has one word."""
+    """The options of a product of wide numbers, whose result has this many words."""
+
+    words: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._refuse_limbs("A DoubleWord")
+        self._refuse_limbs("A wide number")
+
+    @classmethod
+    def of(cls, options: Options, words: int, dtype: DTypeLike) -> Self:
+        least = 4 * unit_roundoff(dtype) ** words
+        if options.tol and options.tol < least:
+            raise ValueError(
+                f"tol={options.tol:g} is more than {words} words of {jnp.dtype(dtype)} can hold. "
+                f"Use tol >= {least!r}, or tol=0 for the nearest words."
+            )
+        fields: dict[str, Any] = vars(options) | {"words": words}
+        return cls(**fields)
 
     def tolerance(self, dtype: DTypeLike) -> float:
-        squared = unit_roundoff(dtype) ** 2
-        if self.tol is not None and self.tol < 4 * squared:
-            raise ValueError(
-                f"tol={self.tol:g} is more than a DoubleWord of {jnp.finfo(dtype).dtype} can hold. "
-                f"Use tol >= {4 * squared!r}, or tol=0 on plain floats."
-            )
-        return self.tol or 16 * squared
+        return 16 * unit_roundoff(dtype) ** self.words if self.tol is None else self.tol
 
 
 def tightest_tol(dtype: DTypeLike) -> float:

@@ -27,7 +27,7 @@ _compiled = jax.jit(mixpert.matmul, static_argnames=("tol", "bound", "scheme", "
 
 def run(a, b, *, jit=True, **options):
     """The result and its explanation. A product with a branch runs under `jit`, where the device takes it."""
-    with x64_for(a.dtype):
+    with x64_for(getattr(a, "values", a).dtype):
         explanation = mixpert.explain(a, b, **options)
         product = _compiled if jit and explanation.bound == "entrywise" else mixpert.matmul
         return np.asarray(product(a, b, **options)), explanation

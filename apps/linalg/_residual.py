@@ -28,11 +28,11 @@ def residual(products: Products, terms: Sequence[Array], a: Array, x: Array) -> 
     if products.scheme == "native":
         return functools.reduce(operator.add, terms, -native(a, x))
 
-    def times(a: Array, x: Array) -> mixpert.DoubleWord:
+    def times(a: Array, x: Array) -> mixpert.MultiWord:
         return mixpert.matmul(a, mixpert.DoubleWord(x), backend=products.backend if x.shape[1] >= THIN else None)
 
-    def rest(terms: Sequence[Array], image: mixpert.DoubleWord) -> Array:
-        return functools.reduce(mixpert.DoubleWord.__add__, terms, -image).high
+    def rest(terms: Sequence[Array], image: mixpert.MultiWord) -> Array:
+        return functools.reduce(mixpert.MultiWord.__add__, terms, -image).words[0]
 
     if not jnp.iscomplexobj(a):
         return rest(terms, times(a, x))

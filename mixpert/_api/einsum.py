@@ -7,20 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 from .._engines.schemes import Config
 from .._jax.einsum_terms import evaluate_einsum
 from .._jax.nominal import nominal
+from .._jax.operands import taken_in
+from .._jax.settings import standard_rules
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
-from .operands import taken_in
+from ..wide import _einsum as on_words
+from ..wide._number import of_words, product_operands
+from ..wide._operands import has_words
 from .prepare import Prepared
 
 
 def einsum(
-    subscripts: str | ArrayLike,
+    subscripts: Any,
     /,
-    *operands: ArrayLike | list[Any],
+    *operands: Any,
     optimize: str | bool | list[tuple[int, ...]] = "auto",
     precision: lax.PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
@@ -31,8 +35,8 @@ def einsum(
     config: Config | None = None,
     backend: BackendName | None = None,
     fallback: FallbackName = "allow",
-) -> Array:
-    """`jnp.einsum` with `matmul`'s options. `precision` is ignored.
+) -> Any:
+    """`jnp.einsum` with `matmul`'s options. `precision` is ignored. If an operand is wide, so is the result.
 
     The promise holds over all the terms of each pairwise contraction, also along an index that only one operand has.
     """
@@ -55,14 +59,19 @@ def einsum(
             *own, optimize=optimize, preferred_element_type=preferred_element_type, out_sharding=out_sharding
         )
 
-    arrays = taken_in(*(arguments[index] for index in places))
-    traced = jax.make_jaxpr(native)(*map(nominal, arrays))
-    if options.tol == 0 and len(arrays) != 2:
+    given = [arguments[index] for index in places]
+    if options.tol == 0 and len(given) != 2:
         raise ValueError(
-            f"tol=0 rounds once, so it takes an einsum of two operands, not {len(arrays)}. "
+            f"tol=0 rounds once, so it takes an einsum of two operands, not {len(given)}. "
             "Call it on one pair at a time, which rounds each."
         )
-    return evaluate_einsum(traced, options, arrays)
+    if has_words(*given):
+        words, own = product_operands(options, *given)
+        with standard_rules():
+            traced = jax.make_jaxpr(native)(*(x[0] for x in words))
+        return of_words(on_words.evaluate_einsum(traced, own, words))
+    arrays = taken_in(*given)
+    return evaluate_einsum(jax.make_jaxpr(native)(*map(nominal, arrays)), options, arrays)
 
 
 def _are_labels(x: object) -> bool:

@@ -24,12 +24,12 @@ from .._errors import check_choice
 from .._jax.late_call import late_call
 from .._jax.lowering import device_of, own_settings, platform_of
 from .._jax.nominal import result_type
+from .._jax.operands import taken_in
 from .._jax.sharding import devices_of, packed_in_place
 from .._options import BackendName, BoundName, Options, SchemeName
 from .._proof.configs import choose_configs, normwise_error
 from .._ways.choice import check_platform, is_long, takes_exact_way
 from .._ways.packing import Packing, make_packing
-from .operands import taken_in
 
 _MOST_BYTES_PER_BYTE = 4
 
@@ -149,9 +149,13 @@ def _packing(values: Array, side: Side, options: Options) -> Packing | None:
         return packing if fits(backend) else replace(packing, planes=None)
 
 
+def values_of(operand: Any) -> Any:
+    return operand.values if isinstance(operand, Prepared) else operand
+
+
 def unwrap(a: Any, b: Any, options: Options) -> tuple[Array, Array, Packing | None]:
     """Return two arrays, and the packing to use. If both operands are prepared, it is the right one's."""
-    lhs, rhs = taken_in(*(x.values if isinstance(x, Prepared) else x for x in (a, b)))
+    lhs, rhs = taken_in(values_of(a), values_of(b))
     packing = None
     for operand, side in ((a, "left"), (b, "right")):
         if isinstance(operand, Prepared):

@@ -42,6 +42,11 @@ def real_type(dtype: DTypeLike) -> np.dtype[np.floating]:
     return np.dtype(jnp.finfo(dtype).dtype)
 
 
+def precision(dtype: DTypeLike) -> int:
+    """The bits in a significand."""
+    return int(jnp.finfo(dtype).nmant) + 1
+
+
 def unit_roundoff(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps) / 2
 

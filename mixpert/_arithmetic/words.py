@@ -1,17 +1,22 @@
-"""Sums and products of double words, from float operations that lose nothing.
+"""Values that are the sum of several floats, their *words*, and the exact steps that put those in order.
 
-The bounds are those of Joldes, Muller and Popescu (ACM TOMS 44, 2017), for their accurate sum and their first product.
+Words are *normalized* if each is the float nearest to itself plus the next. Subnormal words count on every device.
 """
 
+import functools
+from collections.abc import Callable
 from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .floats import fields, integer_type
+from .floats import fields, integer_type, real_parts
 
-Words: TypeAlias = tuple[Array, Array]
+Words: TypeAlias = tuple[Array, ...]
+"""The heaviest first."""
+
+_MOST_PASSES = 16  # random and hostile words have needed one pass for each word, and one more to see that
 
 
 def as_rounded(values: Array) -> Array:
@@ -20,15 +25,71 @@ def as_rounded(values: Array) -> Array:
     return kept
 
 
-def two_sum(x: Array, y: Array) -> Words:
+def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
     """The rounded sum, and what that lost."""
     total = x + y
     from_y = total - x
     return total, (x - (total - from_y)) + (y - from_y)
 
 
-def _ordered_sum(x: Array, y: Array) -> Words:
-    """Like `two_sum`, but no step overflows unless the sum does, and a flushed subnormal loses no more than itself."""
+def parts_of(words: Words) -> list[Words]:
+    """The real part and, if they are complex, the imaginary part."""
+    return list(zip(*map(real_parts, words), strict=True))
+
+
+def complex_of(real: Words, imaginary: Words) -> Words:
+    return tuple(map(lax.complex, real, imaginary))
+
+
+def by_part(function: Callable[..., Words], *operands: Words) -> Words:
+    """Apply a function of real words to each part. The operands are all real or all complex."""
+    parts = [function(*own) for own in zip(*map(parts_of, operands), strict=True)]
+    return parts[0] if len(parts) == 1 else complex_of(*parts)
+
+
+def bits_of(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, integer_type(x.dtype))
+
+
+def normalized(words: Words, *, is_unique: bool = False) -> Words:
+    """The same real value. Beside Inf or NaN the other words are zero.
+
+    If it `is_unique`, each word is the nearest to itself plus all that follow, which only one choice of words is.
+    """
+
+    def one_pass(given: Words) -> Words:
+        own = list(given)
+        for index in reversed(range(len(own) - 1)):
+            own[index : index + 2] = _exact_pair(own[index], own[index + 1])
+            if is_unique and index + 2 < len(own):
+                own[index : index + 2] = _with_tie_broken(*own[index : index + 3])
+        return tuple(own)
+
+    def step(state: tuple[Words, Array, Array]) -> tuple[Words, Array, Array]:
+        before, _, passes = state
+        after = one_pass(before)
+        changes = ((bits_of(x) != bits_of(y)) & (x == x) for x, y in zip(before, after, strict=True))
+        return after, functools.reduce(lax.bitwise_or, changes), passes + 1
+
+    if len(words) <= 2:
+        return one_pass(words)
+    start = tuple(words), jnp.ones_like(words[0], bool), jnp.int32(0)
+    first, *others = lax.while_loop(lambda state: state[1].any() & (state[2] < _MOST_PASSES), step, start)[0]
+    return first, *(jnp.where(lax.is_finite(first), x, 0) for x in others)
+
+
+def _exact_pair(x: Array, y: Array) -> tuple[Array, Array]:
+    """`two_sum` at any size. Small pairs are raised clear of the subnormal numbers."""
+    info = jnp.finfo(x.dtype)
+    is_small = jnp.maximum(jnp.abs(x), jnp.abs(y)) < info.smallest_normal * info.dtype.type(4 / info.eps) ** 2
+    # The selection also keeps XLA from cancelling a constant word, or fusing a product into only one use of a word.
+    high, low = _ordered_sum(*(jnp.where(is_small, _raised(z), z) for z in lax.optimization_barrier((x, y))))
+    low = jnp.where(lax.is_finite(high), low, 0)
+    return jnp.where(is_small, _lowered(high), high), jnp.where(is_small, _lowered(low), low)
+
+
+def _ordered_sum(x: Array, y: Array) -> tuple[Array, Array]:
+    """Like `two_sum`, but no step overflows unless the sum does, and a subnormal number beside a large one stays."""
     is_first = jnp.abs(x) >= jnp.abs(y)
     large, small = jnp.where(is_first, x, y), jnp.where(is_first, y, x)
     total = jnp.where(y == 0, x, x + y)  # a zero keeps its sign beside a low word of +0
@@ -36,21 +97,11 @@ def _ordered_sum(x: Array, y: Array) -> Words:
     return total, jnp.where(total == large, small, jnp.where(taken == 0, 0, small - taken))
 
 
-def normalized(high: Array, low: Array) -> Words:
-    """The same value, with the low word within half of the high one's last place. It is zero beside Inf or NaN."""
-    # XLA would cancel a constant word against itself, or fuse a product into one use of a word and not another.
-    # In jax 0.10 the barrier stops only the first, and the selection is for the second.
-    nan = np.array(np.nan, high.dtype)  # Python's would put a float64 in the program
-    high, low = _ordered_sum(*(jnp.where(x != x, nan, x) for x in lax.optimization_barrier((high, low))))
-    return high, jnp.where(lax.is_finite(high), low, 0)
-
-
-def exactly_normalized(high: Array, low: Array) -> Words:
-    """Likewise, with subnormal words counted and kept on every device. Small pairs are raised clear of them."""
-    info = jnp.finfo(high.dtype)
-    is_small = jnp.maximum(jnp.abs(high), jnp.abs(low)) < info.smallest_normal * info.dtype.type(4 / info.eps) ** 2
-    high, low = normalized(*(jnp.where(is_small, _raised(x), x) for x in (high, low)))
-    return jnp.where(is_small, _lowered(high), high), jnp.where(is_small, _lowered(low), low)
+def _with_tie_broken(high: Array, low: Array, rest: Array) -> tuple[Array, Array]:
+    """Where `low` reaches half way to the next float, and `rest` takes it further, that float is the nearer."""
+    other = high + 2 * low
+    is_nearer = (low != 0) & (other - high == 2 * low) & (_raised(rest) * jnp.sign(low) > 0)
+    return jnp.where(is_nearer, other, high), jnp.where(is_nearer, -low, low)
 
 
 def _raised(x: Array) -> Array:
@@ -73,52 +124,8 @@ def is_subnormal(x: Array) -> Array:
     return (fields(x).field == 0) & (_raised(x) != 0)
 
 
-def equal(x: Words, y: Words) -> Array:
-    pairs = zip(exactly_normalized(*x), exactly_normalized(*y), strict=True)
-    high, low = ((a == b) & (_raised(a) == _raised(b)) for a, b in pairs)
-    return jnp.asarray(high & low)
-
-
-def add(x: Words, y: Words) -> Words:
-    (x_high, x_low), (y_high, y_low) = normalized(*x), normalized(*y)
-    (high, lost), (low, least) = normalized(x_high, y_high), _ordered_sum(x_low, y_low)
-    high, low = normalized(high, lost + low)
-    high, low = normalized(high, low + least)
-    return jnp.where((x_high == 0) & (y_high == 0), x_high + y_high, high), low
-
-
-def multiply(x: Words, y: Words) -> Words:
-    """Both sides are first scaled to near 1, so that no part of the product leaves the range before the whole does."""
-    x, y = normalized(*x), normalized(*y)
-    (x_high, x_low, x_exponent), (y_high, y_low, y_exponent) = _near_one(x), _near_one(y)
-    # Products of halves are exact, so it does not matter which of them a compiler fuses with an addition.
-    (x_top, x_rest), (y_top, y_rest) = _halves(x_high), _halves(y_high)
-    high, lost = two_sum(x_top * y_top, x_top * y_rest + x_rest * y_top)
-    high, lost = two_sum(high, lost + x_rest * y_rest)
-    high, low = normalized(high, lost + (x_high * y_low + x_low * y_high))
-
-    is_sound, exponent = lax.is_finite(high) & (high != 0), x_exponent + y_exponent
-    first, second = _power(exponent >> 1, high), _power(exponent - (exponent >> 1), high)
-    high, low = (word * second for word in lax.optimization_barrier((high * first, low * first)))
-    return jnp.where(is_sound, high, x[0] * y[0]), jnp.where(is_sound & lax.is_finite(high), low, 0)
-
-
-def _near_one(x: Words) -> tuple[Array, Array, Array]:
-    """Words of a magnitude under 4, and the exponent that was taken out."""
-    high = fields(x[0])
-    exponent = jnp.clip(high.field - high.bias, 1 - high.bias, high.bias - 1)
-    return x[0] * _power(-exponent, x[0]), x[1] * _power(-exponent, x[0]), exponent
-
-
-def _power(exponent: Array, like: Array) -> Array:
-    info = jnp.finfo(like.dtype)
-    field = exponent.astype(integer_type(like.dtype)) + (int(info.maxexp) - 1)
-    return lax.bitcast_convert_type(field << int(info.nmant), like.dtype)
-
-
-def _halves(x: Array) -> Words:
-    """Each with at most half of a significand's bits."""
-    dropped = (int(jnp.finfo(x.dtype).nmant) + 2) // 2
-    bits = lax.bitcast_convert_type(x, integer_type(x.dtype))
-    top = lax.bitcast_convert_type((bits + (1 << (dropped - 1))) >> dropped << dropped, x.dtype)
-    return top, x - top
+def order_keys(words: Words) -> list[Array]:
+    """Integers whose order, first by first, is that of the real values. NaN comes last, and both zeros are equal."""
+    unique, largest = normalized(words, is_unique=True), int(np.iinfo(integer_type(words[0].dtype)).max)
+    keys = (jnp.where(bits < 0, -(bits & largest), bits) for bits in map(bits_of, unique))
+    return [jnp.where(unique[0] != unique[0], largest, key) for key in keys]

@@ -27,7 +27,7 @@ class Problem:
     columns: int
     operand_type: np.dtype[Any]
     result_type: np.dtype[Any]
-    words: int = 1  # with 2, the types are those of a word, and a double word travels as `high + 1j * low`
+    words: int = 1  # of the result. With more, the types are those of a word, and an operand has up to as many
 
     def __post_init__(self) -> None:
         if self.inner > LONGEST_INNER:
@@ -76,11 +76,6 @@ class Problem:
         return holder(self.operand_type)
 
     @property
-    def stored_type(self) -> np.dtype[Any]:
-        """The type of the one array that holds all the words of the result."""
-        return self.result_type if self.words == 1 else np.promote_types(self.result_type, np.complex64)
-
-    @property
     def working_real_type(self) -> np.dtype[Any]:
         return real_type(self.working_type)
 
@@ -94,12 +89,12 @@ class Problem:
 
     @property
     def _excess(self) -> float:
-        """Two words, each rounded to integers, move by up to 3/4 of a step. Only the high one is measured."""
+        """Words that are each rounded to integers move by up to 3/4 of a step. Only the first is measured."""
         return 1.0 if self.words == 1 else 2.3
 
     @property
     def _roundoff(self) -> float:
-        if self.words == 2:
-            return 1.5 * unit_roundoff(self.result_type) ** 2
+        if self.words > 1:
+            return 1.5 * unit_roundoff(self.result_type) ** self.words
         first, second = unit_roundoff(self.working_type), unit_roundoff(self.result_type)
         return first if self.working_type == self.result_type else first + second + first * second

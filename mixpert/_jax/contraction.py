@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._arithmetic.floats import real_type, widen
+from .._arithmetic.floats import widen
 from .._engines.backends.sharded import Placement
 from .._engines.problem import Problem
+from .._ways.way import Values
 
 Axes: TypeAlias = Sequence[int]
 DimensionNumbers: TypeAlias = tuple[tuple[Axes, Axes], tuple[Axes, Axes]]
@@ -35,22 +37,23 @@ class Contraction:
     layout: Layout | None = None
     widens: bool = True  # to the problem's operand type. Else floats keep their own, and so their subnormal numbers
 
-    def of_words(self) -> "Contraction":
-        """The same contraction, with its complex values standing for double words."""
-        word = real_type(self.problem.result_type)
-        return replace(self, problem=replace(self.problem, operand_type=word, result_type=word, words=2))
+    def of_words(self, words: int) -> "Contraction":
+        return replace(self, problem=replace(self.problem, words=words))
 
-    def matrices(self, lhs: Array, rhs: Array) -> tuple[Array, Array]:
+    def shaped(self, result: Values) -> Values:
+        return jax.tree.map(lambda x: x.reshape(self.result_shape), result)
+
+    def matrices(self, lhs: Values, rhs: Values) -> tuple[Values, Values]:
         def merged(x: Array, groups: Sequence[Axes]) -> Array:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
             return x.transpose([axis for group in groups for axis in group]).reshape(shape)
 
         def converted(x: Array) -> Array:
-            if self.problem.words == 2:  # of one type already. A barrier would store the complex array
-                return x
             keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
             return widen(x, x.dtype if keeps_type else self.problem.operand_type)
 
+        if self.problem.words > 1:  # which are of one precision already
+            return tuple(merged(x, self.lhs_axes) for x in lhs), tuple(merged(x, self.rhs_axes) for x in rhs)
         a, b = merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
         if _is_long_integer(a.dtype):
             a, b = _in_two_terms(a, b)

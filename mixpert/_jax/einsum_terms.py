@@ -81,7 +81,7 @@ def _axes_of_mask(mask: Any, makers: Makers) -> list[int]:
     return [eqn.params["broadcast_dimensions"][axis] for axis in _axes_of_mask(eqn.invars[0], makers)]
 
 
-def _grouped(values: Array, terms: Terms, *groups: Sequence[int]) -> Array:
+def grouped(values: Array, terms: Terms, *groups: Sequence[int]) -> Array:
     """With an axis for each group of the sum's axes, and a last one for the terms."""
     distinct = list(dict.fromkeys(terms.labels))
     sizes = {label: jnp.shape(values)[terms.labels.index(label)] for label in distinct}
@@ -102,13 +102,11 @@ def over_all_terms(
 
     def run(*sources: Array) -> Array:
         if len(terms) == 1:
-            lines = _grouped(sources[0], terms[0], range(result.ndim))
+            lines = grouped(sources[0], terms[0], range(result.ndim))
             is_diagonal = lines.shape[1] == 1 and lines.dtype == dtype
             return (lines if is_diagonal else rounded_sum(lines, dtype, options)).reshape(result.shape)
         sides = zip(sources, terms, *eqn.params["dimension_numbers"], strict=True)
-        x, y = (
-            _grouped(z, own, batch, free_axes(len(own.kept), inner, batch), inner) for z, own, inner, batch in sides
-        )
+        x, y = (grouped(z, own, batch, free_axes(len(own.kept), inner, batch), inner) for z, own, inner, batch in sides)
         return summed_product(x, y, dtype, options).reshape(result.shape)
 
     is_wide = any(nominal(x) is not x for x in sources) or dtype != jax.dtypes.canonicalize_dtype(dtype)

@@ -20,7 +20,7 @@ from .._ways.choice import choose_way
 from .._ways.explanation import Explanation, complain
 from .._ways.packing import Packing
 from .._ways.platforms import is_wholly_ieee
-from .._ways.way import Outcome, Product, Way
+from .._ways.way import Outcome, Product, Values, Way
 from ..pallas_kernels.cards import gpu_of
 from .contraction import Contraction
 from .host_call import call_host
@@ -36,16 +36,16 @@ def own_settings() -> Iterator[None]:
 
 
 def _run(
-    contraction: Contraction, way: Way, lhs: Array, rhs: Array, packing: Packing | None, allowed: Array
+    contraction: Contraction, way: Way, lhs: Values, rhs: Values, packing: Packing | None, allowed: Array
 ) -> Product:
     def multiply(*arguments: Any) -> Product:
         result, outcome = way.run(*arguments)
-        return from_holder(result, way.problem.stored_type), outcome
+        return jax.tree.map(lambda x: from_holder(x, way.problem.result_type), result), outcome
 
     if (layout := contraction.layout) is not None:
         return on_mesh(contraction, layout, multiply, lhs, rhs, packing, allowed, keeps_order=way.has_fixed_order)
     result, outcome = multiply(*contraction.matrices(lhs, rhs), packing, allowed)
-    return result.reshape(contraction.result_shape), outcome
+    return contraction.shaped(result), outcome
 
 
 _compiled_run = jax.jit(_run, static_argnums=(0, 1))
@@ -68,11 +68,11 @@ class Call:
         tol = self.options.tolerance(problem.result_type)
         return level_below(problem.before_rounding(tol)) if tol else np.array(ZERO, np.int32)
 
-    def run_with_outcome(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
+    def run_with_outcome(self, lhs: Values, rhs: Values, packing: Packing | None) -> Product:
         """Trace the product, and return it with the record of what ran."""
         return _run(self.contraction, self.way, lhs, rhs, packing, jnp.asarray(self._allowed))
 
-    def run_inside_program(self, lhs: Array, rhs: Array, packing: Packing | None) -> Array:
+    def run_inside_program(self, lhs: Values, rhs: Values, packing: Packing | None) -> Values:
         way = self.way
         if way.can_fall_back and self.options.fallback != "allow":
             result, outcome = self.run_with_outcome(lhs, rhs, packing)
@@ -81,14 +81,17 @@ class Call:
             return result
         # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.
         if way.can_fall_back and way.backend.platform == "cpu" and way.backend.devices == 1:
-            return jnp.asarray(_shared_result(self.contraction, way, lhs, rhs, packing, jnp.asarray(self._allowed)))
+            return _shared_result(self.contraction, way, lhs, rhs, packing, jnp.asarray(self._allowed))
         return self.run_with_outcome(lhs, rhs, packing)[0]
 
-    def run_now(self, lhs: Array, rhs: Array, packing: Packing | None) -> Product:
+    def run_now(self, lhs: Values, rhs: Values, packing: Packing | None) -> Product:
         """Run the product outside `jit`. The host takes the branch, so a way is compiled only when a call needs it."""
 
         def run(way: Way) -> Product:
-            with own_settings(), jax.default_device(device_of(lhs, rhs)):  # for which Pallas compiles
+            with (
+                own_settings(),
+                jax.default_device(device_of(*jax.tree.leaves((lhs, rhs)))),
+            ):  # for which Pallas compiles
                 ran: Product = _compiled_run(self.contraction, way, lhs, rhs, packing, self._allowed)
             return ran
 

@@ -21,7 +21,7 @@ from .._ways.choice import check_options
 from .._ways.packing import Packing
 from .contraction import Contraction, contraction
 from .integers import integer_product
-from .lowering import device_of_rule, own_settings, plan_call, plan_eager_call, target_of
+from .lowering import Call, device_of_rule, own_settings, plan_call, plan_eager_call, target_of
 from .nominal import for_dot, nominal
 from .sharding import layout_of
 
@@ -56,10 +56,11 @@ def with_dots_replaced(
     It is traced on `stand_in(x)` for each argument, and so must not convert one before it is multiplied.
     """
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*jax.tree.map(stand_in, args))
-    return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(traced, replace, jax.tree.leaves(args)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(traced, replace, jax.tree.leaves(args)))
 
 
-def _evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Array], args: Sequence[Any]) -> list[Any]:
+def evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+    """An argument may be a tuple of words, which are all moved alike on their way to a product."""
     jaxpr = traced.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *args], strict=True))
 
@@ -71,7 +72,9 @@ def _evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Array], args: Seq
         if eqn.primitive is lax.dot_general_p:
             outputs = [replace(*inputs, eqn.params | {"preferred_element_type": eqn.outvars[0].aval.dtype})]  # type: ignore[attr-defined]
         elif eqn.primitive is core.primitives.jit_p:
-            outputs = _evaluate(eqn.params["jaxpr"], replace, inputs)
+            outputs = evaluate(eqn.params["jaxpr"], replace, inputs)
+        elif inputs and isinstance(inputs[0], tuple):
+            outputs = [tuple(eqn.primitive.bind(word, *inputs[1:], **eqn.params) for word in inputs[0])]
         else:
             output = eqn.primitive.bind(*inputs, **eqn.params)
             outputs = output if eqn.primitive.multiple_results else [output]
@@ -93,7 +96,7 @@ def emulated(
 def emulated_matmul(lhs: Array, rhs: Array, options: Options, packing: Packing | None) -> Array:
     """`emulated(jnp.matmul, ...)`, with the trace kept from call to call."""
     traced = _native_matmul.trace(nominal(lhs), nominal(rhs)).jaxpr
-    result: Array = _evaluate(traced, lambda x, y, params: bind(x, y, options, packing, params), [lhs, rhs])[0]
+    result: Array = evaluate(traced, lambda x, y, params: bind(x, y, options, packing, params), [lhs, rhs])[0]
     return result
 
 
@@ -103,7 +106,7 @@ _native_matmul = jax.jit(jnp.matmul)
 def contraction_of(lhs: Any, rhs: Any, options: Options, dot_params: dict[str, Any]) -> Contraction:
     """`lhs` and `rhs` are abstract values."""
     own = _contraction_of(lhs, rhs, jax.sharding.get_abstract_mesh(), **dot_params)
-    return own.of_words() if isinstance(options, WordOptions) else own
+    return own.of_words(options.words) if isinstance(options, WordOptions) else own
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,7 +124,7 @@ def _result_of(lhs: Any, rhs: Any, dot_params: dict[str, Any]) -> Any:
     return lax.dot_general_p.abstract_eval(for_dot(lhs, dot_params), for_dot(rhs, dot_params), **dot_params)[0]
 
 
-def _abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
+def abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
     result = _result_of(lhs, rhs, dot_params)
     # Bad options are reported here, where the caller is still on the stack. A symbolic size is reported when lowered.
     options.tolerance(result.dtype)
@@ -130,7 +133,7 @@ def _abstract_eval(lhs: Any, rhs: Any, *leaves: Any, options: Options, packing: 
     return result
 
 
-def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packing: Any, **dot_params: Any) -> Array:
+def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packing: Any, **dot_params: Any) -> Any:
     """Outside `jit`, a fallback is reported by an ordinary warning or exception."""
     own = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
     unflattened = jax.tree.unflatten(packing, leaves)
@@ -142,18 +145,27 @@ def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packi
 
 
 def _lower(platform: str | None, ctx: Any, *operands: Any, options: Options, packing: Any, **dot_params: Any) -> Any:
-    lhs, rhs, *leaves = ctx.avals_in
-    platform, devices = target_of(ctx, platform)
-    own = contraction_of(lhs, rhs, options, dot_params)
-    call = plan_call(own, options, platform, jax.tree.unflatten(packing, leaves), devices, device_of_rule(ctx))
-    # Inside shard_map each device's product is its own, so the way need not track which values vary.
-    ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])
+    call = plan_lowering(platform, ctx, options, jax.tree.unflatten(packing, ctx.avals_in[2:]), dot_params)
 
-    def run(lhs: Array, rhs: Array, *leaves: Array) -> Array:
+    def run(lhs: Array, rhs: Array, *leaves: Array) -> Any:
         return call.run_inside_program(lhs, rhs, jax.tree.unflatten(packing, leaves))
 
+    return lowered(run, ctx, operands)
+
+
+def plan_lowering(
+    platform: str | None, ctx: Any, options: Options, packing: Packing | None, dot_params: dict[str, Any]
+) -> Call:
+    platform, devices = target_of(ctx, platform)
+    own = contraction_of(ctx.avals_in[0], ctx.avals_in[1], options, dot_params)
+    return plan_call(own, options, platform, packing, devices, device_of_rule(ctx))
+
+
+def lowered(run: Callable[..., Any], ctx: Any, operands: Sequence[Any]) -> Any:
+    # Inside shard_map each device's product is its own, so nothing need track which values vary.
+    ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])
     with own_settings():
-        return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+        return mlir.lower_fun(run, multiple_results=len(ctx.avals_out) > 1)(ctx, *operands)
 
 
 def _jvp(
@@ -205,7 +217,7 @@ def _batch(
     return emulated(dot, options, *operands[:2], packing=kept, stand_in=lambda x: for_dot(x, dot_params)), 0
 
 
-product_p.def_abstract_eval(_abstract_eval)
+product_p.def_abstract_eval(abstract_eval)
 product_p.def_impl(_run_eagerly)
 ad.primitive_jvps[product_p] = _jvp
 ad.primitive_transposes[product_p] = _transpose

@@ -7,7 +7,7 @@ types also say where each dimension lies, so kernels can run, and dimensions can
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
@@ -17,8 +17,10 @@ from .._engines.backends.sharded import MeshAxes, Placement
 from .._engines.backends.xla import Planar
 from .._engines.operand import Side
 from .._ways.packing import Packing
-from .._ways.way import Product
+from .._ways.way import Product, Values
 from .contraction import Contraction, Layout
+
+_Placed = TypeVar("_Placed")
 
 
 def _mesh_axes(aval: Any) -> list[MeshAxes]:
@@ -62,8 +64,8 @@ def on_mesh(
     contraction: Contraction,
     layout: Layout,
     multiply: Callable[..., Product],
-    lhs: Array,
-    rhs: Array,
+    lhs: Values,
+    rhs: Values,
     *more: Any,
     keeps_order: bool,
 ) -> Product:
@@ -74,10 +76,10 @@ def on_mesh(
     # would move a line to another piece, or the sum `keeps_order`.
     would_reorder = keeps_order and placement.inner and len(contraction.lhs_axes[2]) > 1
 
-    def run(lhs: Array, rhs: Array, *more: Any) -> Product:
+    def run(lhs: Values, rhs: Values, *more: Any) -> Product:
         if contraction.problem.is_empty or contraction.problem.pieces > 1 or would_reorder:
             result, outcome = multiply(*contraction.matrices(lhs, rhs), *more)
-            return result.reshape(contraction.result_shape), outcome
+            return contraction.shaped(result), outcome
         matrix_specs = placement.values("left"), placement.values("right")
         a, b = jax.shard_map(contraction.matrices, in_specs=layout.specs[:2], out_specs=matrix_specs, check_vma=False)(
             lhs, rhs
@@ -87,7 +89,7 @@ def on_mesh(
         split: Callable[[Array], Array] = jax.shard_map(
             lambda x: x.reshape(own_shape), in_specs=placement.result, out_specs=layout.specs[2], check_vma=False
         )
-        return split(result), outcome
+        return jax.tree.map(split, result), outcome
 
     shardings = layout.result_sharding, NamedSharding(placement.mesh, PartitionSpec())
     with jax.sharding.use_abstract_mesh(placement.mesh):
@@ -161,12 +163,12 @@ def _undivided(mesh: Any, manual_axes: Collection[str]) -> int:
     return math.prod(size for name, size in mesh.shape.items() if name not in manual_axes)
 
 
-def placed_by_xla(run: Callable[..., Array], result: Any, *operands: Array) -> Array:
-    """Call `run`, whose abstract `result` is known. Explicit sharding has no rule for merging axes, but XLA has."""
-    if not (mesh := result.sharding.mesh).explicit_axes:
+def placed_by_xla(run: Callable[..., _Placed], result: Any, *operands: Any) -> _Placed:
+    """Call `run`, whose arrays are to lie as the abstract `result` does. Explicit sharding lacks rules that XLA has."""
+    if result.sharding is None or not (mesh := result.sharding.mesh).explicit_axes:
         return run(*operands)
     with jax.sharding.use_abstract_mesh(mesh):
-        placed: Array = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=result.sharding.spec)(
+        placed: _Placed = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=result.sharding.spec)(
             *operands
         )
     return placed

@@ -29,7 +29,7 @@ from .._options import Options, tightest_tol
 from .._ways.platforms import is_wholly_ieee
 from .contraction import contraction
 from .lowering import own_settings, platform_of, target_of
-from .primitive import bind
+from .primitive import bind, lowered
 from .settings import standard_rules
 
 summed_p = core.Primitive("mixpert_summed_product")
@@ -158,10 +158,7 @@ def _abstract_eval(x: Any, y: Any, *, dtype: np.dtype[Any], options: Options) ->
 
 def _lower(platform: str | None, ctx: Any, *operands: Any, dtype: np.dtype[Any], options: Options) -> Any:
     run = functools.partial(_multiply, dtype=dtype, options=options, platform=target_of(ctx, platform)[0])
-    # Inside shard_map each device's product is its own, so nothing need track which values vary.
-    ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in])
-    with own_settings():
-        return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+    return lowered(run, ctx, operands)
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Array, Any]:

@@ -5,16 +5,17 @@ from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
-from .._api.double_word import DoubleWord
-from .._api.prepare import unwrap
-from .._api.products import OperandLike, check_shapes
-from .._api.word_product import carrier, has_words, word_operands, word_options
+from .._api.prepare import unwrap, values_of
+from .._api.products import OperandLike
 from .._jax.nominal import result_type
+from .._jax.operands import check_shapes
 from .._jax.primitive import with_dots_replaced
+from .._jax.word_primitive import on_words
 from .._options import Options
 from .._ways.explanation import Explanation
+from ..wide._number import MultiWord, product_operands
+from ..wide._operands import has_words
 from .emulate.api import emulate
 from .emulate.program import trace
 from .emulate.record import record
@@ -25,7 +26,7 @@ from .emulate.stepwise import run_dot
 @overload
 def explain(a: Callable[..., Any], /, *args: Any, **options: Any) -> Sites: ...
 @overload
-def explain(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, **options: Any) -> Explanation: ...
+def explain(a: MultiWord | OperandLike, b: MultiWord | OperandLike, **options: Any) -> Explanation: ...
 def explain(*args: Any, **options: Any) -> Explanation | Sites:
     """Run a product or a function, and return what happened and why. It never warns or raises for a fallback.
 
@@ -41,10 +42,11 @@ def explain(*args: Any, **options: Any) -> Explanation | Sites:
     return _explain_product(*args, **options)
 
 
-def _explain_product(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, **options: Any) -> Explanation:
-    checked = Options(**options)
-    if has_words(a, b):
-        checked, packing, (lhs, rhs) = word_options(checked), None, map(carrier, word_operands(a, b))
+def _explain_product(a: MultiWord | OperandLike, b: MultiWord | OperandLike, **options: Any) -> Explanation:
+    checked, packing, explanations = Options(**options), None, []
+    if is_wide := has_words(a, b):
+        words, checked = product_operands(checked, values_of(a), values_of(b))
+        lhs, rhs = words[0][0], words[1][0]
     else:
         lhs, rhs, packing = unwrap(a, b, checked)
     check_shapes(lhs, rhs)
@@ -52,12 +54,11 @@ def _explain_product(a: DoubleWord | OperandLike, b: DoubleWord | OperandLike, *
         raise TypeError('explain needs concrete arrays. Call it outside jit, or pass fallback="warn" to matmul.')
     if not jnp.issubdtype(result_type(lhs, rhs), jnp.inexact):
         raise TypeError(f"{lhs.dtype} and {rhs.dtype} go straight to jnp.matmul. Convert one to floats to use INT8.")
-    explanations = []
 
-    def run(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
+    def run(lhs: Any, rhs: Any, dot_params: dict[str, Any]) -> Any:
         result, explanation = run_dot(lhs, rhs, checked, packing, dot_params)
         explanations.append(explanation())
         return result
 
-    with_dots_replaced(jnp.matmul, run, lhs, rhs)
+    on_words(jnp.matmul, run, *words) if is_wide else with_dots_replaced(jnp.matmul, run, lhs, rhs)
     return explanations[0]

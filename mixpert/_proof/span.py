@@ -54,7 +54,7 @@ def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_sub
             lowest = x.place + bit_length(x.significand & -x.significand) - 1
             scales.append(jnp.where(counts, -lowest, ABSENT))
         top, scale = functools.reduce(lax.max, tops), functools.reduce(lax.max, scales)
-        return Terms({"top": top, "scale": scale if kept_bits is None else jnp.minimum(scale, kept_bits - top)})
+        return Terms({"top": top, "scale": jnp.minimum(scale, (kept_bits or -ABSENT) - top)})
 
     parts = [x for word in operand.words for x in real_parts(word)]
     return Span(**backend.measure(operand.inputs().with_arrays(parts), terms))

@@ -1,10 +1,12 @@
 """Which way a product takes, from its shapes, types and options."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .._arithmetic.floats import precision
 from .._engines import choice
 from .._engines.backends.catalog import KERNEL_NAMES
 from .._engines.backends.interface import Backend
@@ -17,7 +19,7 @@ from .._options import Options
 from .._proof.configs import check_config, choose_configs, normwise_error
 from . import costs, direct
 from .direct import DirectWay
-from .exact import ExactWay
+from .exact import ExactWay, Rounding, kept_bits
 from .fallback.products import Fallback, choose_fallback
 from .fallback.way import FallbackWay
 from .packing import Packing
@@ -107,7 +109,7 @@ def _way_in_one_piece(
 
 def takes_exact_way(problem: Problem, options: Options) -> bool:
     has_many_residues = isinstance(options.config, Residues) and options.config.count > MOST_IN_ONE_PASS
-    return options.tol == 0 or problem.words == 2 or has_many_residues
+    return options.tol == 0 or problem.words > 1 or has_many_residues
 
 
 def is_long(problem: Problem, options: Options) -> bool:
@@ -116,13 +118,13 @@ def is_long(problem: Problem, options: Options) -> bool:
 
 def check_platform(problem: Problem, platform: str) -> None:
     """Single words of up to 32 bits need only integers, and float operations that have nothing to round."""
-    if problem.words == 2 or problem.working_real_type.itemsize == 8:
+    if problem.words > 1 or problem.working_real_type.itemsize == 8:
         require_ieee(platform, problem.working_real_type)
 
 
 def check_options(problem: Problem, options: Options) -> None:
     check_config(config := options.config, problem)
-    may_need_bands = options.needs_proof and (options.tol == 0 or problem.words == 2)
+    may_need_bands = options.needs_proof and (options.tol == 0 or problem.words > 1)
     if may_need_bands and config is not None and config.products < (fewest := fewest_residues(problem)):
         raise ValueError(
             f"{config} cannot hold the exact product of {problem.operand_type} values at K={problem.inner}. "
@@ -138,8 +140,20 @@ def _exact_way(problem: Problem, options: Options, backend: Backend, is_direct: 
     check_options(problem, options)
     rounding = None
     if options.tol != 0 and not (is_direct and options.needs_proof):
-        rounding = choose_configs(problem, replace(options, scheme="residues"))[0]
+        rounding = _rounding(problem, replace(options, scheme="residues"))
         if rounding is None:  # `config` cannot keep a normwise tol by rounding the lines
             check_options(problem, replace(options, bound="entrywise"))
-    bands = plan_bands(problem, options.config, rounding, is_direct=is_direct)
-    return ExactWay(problem, backend, bands, rounding, options.needs_proof)
+    bands = plan_bands(problem, options.config, rounding and rounding.in_one_band, is_direct=is_direct)
+    kept = kept_bits(problem) if problem.words > 1 and options.tol != 0 else None
+    return ExactWay(problem, backend, bands, rounding, options.needs_proof, kept)
+
+
+def _rounding(problem: Problem, options: Options) -> Rounding | None:
+    """The INT8 moduli run out after two words. Past that, it is the rounding for two, made finer by so many bits."""
+    finer = 0
+    if problem.words > 2 and options.config is None:
+        tol, bits = options.tolerance(problem.result_type), precision(problem.result_type)
+        finer = min(max(math.ceil(-math.log2(tol / 16)) - 2 * bits, 0), (problem.words - 2) * bits)
+        problem, options = replace(problem, words=2), replace(options, tol=math.ldexp(tol, finer))
+    config, _ = choose_configs(problem, options)
+    return None if config is None else Rounding(config, finer)

@@ -1,49 +1,66 @@
-"""The exact way, for `tol=0`, double words and over 24 residues: scale each line to integers, and multiply those.
+"""The exact way, for `tol=0`, wide numbers and over 24 residues: scale each line to integers, and multiply those.
 
 Where a tolerance allows, the lines are instead scaled and rounded as on the usual way. Nothing ever falls back.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import flushed, joined, real_parts
+from .._arithmetic.floats import flushed, precision
 from .._arithmetic.levels import BINADE, ZERO, level_above, value_at
-from .._arithmetic.words import exactly_normalized, is_subnormal
+from .._arithmetic.words import Words, by_part, is_subnormal, normalized, parts_of
 from .._engines.backends.interface import Backend, Terms, fusion_barrier
 from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.interface import Spanned
 from .._engines.operand import Operand
+from .._engines.problem import Problem
 from .._engines.product import exact_product
 from .._engines.schemes import Config, Residues, scheme_of
 from .._engines.schemes.common import NON_FINITE
 from .._options import Options
-from .._proof.angle import proven_error, scaled
-from .._proof.configs import normwise_error
+from .._proof.angle import UNPROVEN, proven_error, scaled
+from .._proof.configs import worst_errors
 from .._proof.measure import measure
 from .._proof.span import Span, span
 from .direct import THIN_SHAPE_REASON
 from .explanation import Explanation
 from .non_finite import with_non_finite
 from .packing import Packing
-from .way import Outcome, Product, Way
+from .way import Outcome, Product, Values, Way
 
-_SPARE_BITS = 5  # under a double word's precision. Rounding there costs each side under u**2 / 16
+_SPARE_BITS = 5  # under the words' precision. Rounding there costs each side under u**words / 15
 
-_Words: TypeAlias = tuple[list[Array], Outcome]  # a `Product` with the result's words apart
+
+def kept_bits(problem: Problem) -> int:
+    """The bits of each wide value that count. A tiny last word must not make its whole line long."""
+    return problem.words * precision(problem.result_type) + _SPARE_BITS
+
+
+class Rounding(NamedTuple):
+    """Lines are rounded as for `config`, but at scales that are `finer` by so many bits."""
+
+    config: Config
+    finer: int
+
+    @property
+    def in_one_band(self) -> Config | None:
+        return None if self.finer else self.config
 
 
 @dataclass(frozen=True)
 class ExactWay(Way):
     bands: Bands
-    rounding: Config | None  # for which the lines are rounded, unless that needs a proof and the angle bound has none
+    rounding: Rounding | None  # which applies unless it needs a proof and the angle bound has none
     needs_proof: bool
+    kept_bits: int | None  # or else all
 
     takes_own_types: ClassVar[bool] = True
 
@@ -51,35 +68,39 @@ class ExactWay(Way):
     def is_direct(self) -> bool:
         return not self.bands.counts
 
-    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
-        given = [real_parts(x) if self.problem.words == 2 else (x,) for x in (a, b)]
-        multiply: Callable[..., _Words] = jax.jit(self._multiply, inline=True)  # traced once for both branches
+    def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
+        if self.problem.words == 1:
+            [result], outcome = self._multiply(allowed, (a,), (b,))
+            return result, outcome
+        multiply: Callable[..., Product] = jax.jit(self._multiply, inline=True)  # traced once for both branches
 
-        def on_copies() -> _Words:
-            return multiply(allowed, *(map(_as_counted, given) if self.problem.words == 2 else given))
+        def on_copies() -> Product:
+            return multiply(allowed, self._as_counted(a), self._as_counted(b))
 
-        if self.problem.words == 2 and self.backend.name == "cpu" and not self.is_direct:
-            # The engine reads the words where they lie, and copies would take a tenth of its time.
-            need_no_copy = _is_as_counted(self.backend, given[0]) & _is_as_counted(self.backend, given[1])
-            words, outcome = lax.cond(need_no_copy, lambda: multiply(allowed, *given), on_copies)
-        else:
-            words, outcome = on_copies()
-        return joined(words), outcome
+        if self.backend.name != "cpu" or self.is_direct:
+            return on_copies()
+        # The engine reads the words where they lie, and copies would take a tenth of its time.
+        need_no_copy = _is_as_counted(self.backend, a) & _is_as_counted(self.backend, b)
+        product: Product = lax.cond(need_no_copy, lambda: multiply(allowed, a, b), on_copies)
+        return product
 
-    def _multiply(self, allowed: Array, a: tuple[Array, ...], b: tuple[Array, ...]) -> _Words:
+    def _as_counted(self, words: Words) -> Words:
+        """Normalized. The measuring takes a subnormal first word for zero, so where it may run, that word is."""
+        first, *others = by_part(normalized, words)
+        return first if self.kept_bits is None else flushed(first), *others
+
+    def _multiply(self, allowed: Array, a: Words, b: Words) -> Product:
         problem, backend, left, right = self.problem, self.backend, Operand(a, "left"), Operand(b, "right")
-        # The usual way's measuring takes them for zeros, but it reads only high words, and `_as_counted` clears those.
-        keeps_subnormals = self.rounding is None or problem.words == 2
-        # A tiny low word must not make its whole line long.
-        kept_bits = 2 * (int(jnp.finfo(problem.result_type).nmant) + 1) + _SPARE_BITS if problem.words == 2 else None
-        spans = [span(backend, x, kept_bits, keeps_subnormals=keeps_subnormals) for x in (left, right)]
+        keeps_subnormals = self.rounding is None or problem.words > 1  # such a word may be all that is left of two
+        spans = [span(backend, x, self.kept_bits, keeps_subnormals=keeps_subnormals) for x in (left, right)]
 
         rounds, error, norm = jnp.bool_(False), jnp.int32(ZERO), jnp.int32(-ZERO)
         if self.rounding is not None:
             spans, rounds, error, norm = self._rounded(self.rounding, (left, right), spans, allowed)
-        schedule = in_bands(problem, self.bands, [x.lengths.max() for x in spans], self.rounding, rounds)
+        lengths = [x.lengths.max() for x in spans]
+        schedule = in_bands(problem, self.bands, lengths, self.rounding and self.rounding.in_one_band, rounds)
         has_one_type = a[0].dtype == b[0].dtype == problem.working_type == problem.result_type
-        if self.rounding is None and has_one_type and one_pass_ladder(problem, self.bands):
+        if self.rounding is None and problem.words == 1 and has_one_type and one_pass_ladder(problem, self.bands):
             schedule = self._or_in_one_pass(schedule, (left, right), spans)
 
         size = Spanned((spans[0].lengths, spans[1].lengths), norm, keeps_subnormals, schedule)
@@ -88,27 +109,31 @@ class ExactWay(Way):
         has_non_finite = jnp.maximum(spans[0].top.max(), spans[1].top.max()) == NON_FINITE
         high = lax.cond(has_non_finite, functools.partial(with_non_finite, backend, a[0], b[0]), lambda x: x, high)
         products = jnp.int32(0) if self.is_direct else schedule.products
-        return [high, *low], self._outcome(
+        return (high, *low), self._outcome(
             is_usual=rounds, is_compiled=is_compiled, chosen_products=products, error=error
         )
 
     def _rounded(
-        self, config: Config, operands: Sequence[Operand], spans: Sequence[Span], allowed: Array
+        self, rounding: Rounding, operands: Sequence[Operand], spans: Sequence[Span], allowed: Array
     ) -> tuple[list[Span], Array, Array, Array]:
-        """Lower the scales to those of `config` if that keeps `tol`.
+        """Lower the scales to those of `rounding` if that keeps `tol`.
 
         Return the spans, whether it does, and the levels of the proven error and of the integers' largest norm.
         """
+        config, finer = rounding
         highs = (self.backend.load(x.words[0], x.side) for x in operands)
         rows, columns = (scaled(self.backend, self.problem, config, x, needs_proof=self.needs_proof) for x in highs)
-        error = proven_error(config, self.problem, rows, columns) if self.needs_proof else jnp.int32(ZERO)
+        error = jnp.int32(ZERO)
+        if self.needs_proof:
+            error = proven_error(config, self.problem, rows, columns)
+            error = jnp.where(error == UNPROVEN, error, jnp.maximum(error - finer * BINADE, ZERO))
         error = fusion_barrier(error)  # or each use would find it again
         rounds = error <= allowed if self.needs_proof else jnp.bool_(True)
-        scales = (jnp.where(rounds, x.operand.scales, -ZERO) for x in (rows, columns))
+        scales = (jnp.where(rounds, x.operand.scales + finer, -ZERO) for x in (rows, columns))
         lowered = [x._replace(scale=jnp.minimum(x.scale, y)) for x, y in zip(spans, scales, strict=True)]
-        # A low word adds a roundoff to the norm, and its rounding as much again as the high word's.
+        # The other words add a roundoff to the norm, and their rounding as much again as the first one's.
         largest = scheme_of(config).largest_norm([config], self.problem.real_inner, "left").item()
-        norm = level_above(largest * (1 + 2.0**-23) + math.sqrt(self.problem.real_inner) / 2)
+        norm = level_above(math.ldexp(largest, finer) * (1 + 2.0**-23) + math.sqrt(self.problem.real_inner) / 2)
         return lowered, rounds, jnp.where(rounds, error, ZERO), jnp.where(rounds, norm, -ZERO)
 
     def _or_in_one_pass(self, schedule: Schedule, operands: Sequence[Operand], spans: Sequence[Span]) -> Schedule:
@@ -122,14 +147,19 @@ class ExactWay(Way):
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         products = int(outcome.chosen_products)
-        config = self.rounding if self.is_direct else Residues(min(products, self.bands.counts[-1]))
+        config = (
+            self.rounding and self.rounding.in_one_band
+            if self.is_direct
+            else Residues(min(products, self.bands.counts[-1]))
+        )
         bound = self.problem.with_rounding(value_at(int(outcome.error)))
         if not outcome.is_usual:
             reason = "The angle bound could not prove tol. " * (self.rounding is not None)
             reason += "The product was found exactly, and rounded once."
         elif self.rounding and not self.needs_proof:
-            bound = normwise_error(self.rounding, self.problem)
-            reason = f"The lines were rounded as for {self.rounding}, whose normwise bound holds for any finite input."
+            [error] = worst_errors([self.rounding.config], self.problem.real_inner)
+            bound = self.problem.with_rounding(math.ldexp(error, -self.rounding.finer))
+            reason = "The lines were rounded so finely that the normwise bound holds for any finite input."
         else:
             reason = "The lines were rounded, and the angle bound proves tol on every entry."
         if self.is_direct:
@@ -148,18 +178,14 @@ class ExactWay(Way):
         )
 
 
-def _as_counted(words: tuple[Array, ...]) -> tuple[Array, ...]:
-    """Normalized, and zero where the whole value is subnormal. A subnormal low word may be all that is left of two."""
-    high, *low = exactly_normalized(*words) if len(words) == 2 else words
-    return flushed(high), *low
-
-
-def _is_as_counted(backend: Backend, words: tuple[Array, ...]) -> Array:
+def _is_as_counted(backend: Backend, words: Words) -> Array:
     """True only if `_as_counted` would change no value."""
 
-    def terms(high: Array, *low: Array) -> Terms:
-        changes = list(map(is_subnormal, (high, *low)))
-        changes += [(x != 0) & ((high + x != high) | ~lax.is_finite(high)) for x in low]
+    def terms(*words: Array) -> Terms:
+        changes: list[Array] = []
+        for part in parts_of(words):
+            changes += map(is_subnormal, part)
+            changes += [(y != 0) & ((x + y != x) | ~lax.is_finite(x)) for x, y in itertools.pairwise(part)]
         return Terms({"is_changed": functools.reduce(lax.bitwise_or, changes).astype(jnp.int32)})
 
     return backend.reduce(terms, words, 2)["is_changed"].max() == 0

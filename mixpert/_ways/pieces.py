@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,7 +10,7 @@ from .._engines.panels import deal, undeal
 from .._options import Options
 from .explanation import Explanation
 from .packing import Packing
-from .way import Outcome, Product, Way
+from .way import Outcome, Product, Values, Way
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,20 @@ class InPieces(Way):
     def takes_own_types(self) -> bool:  # type: ignore[override]
         return self.each.takes_own_types
 
-    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
+    def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
         shape, pieces = self.problem.result_shape, self.problem.pieces
         axis = shape.index(max(shape))
         name = ("batch", "rows", "columns")[axis]
-        left, right = (deal(x, axis, pieces) if axis != uncut else None for x, uncut in ((a, 2), (b, 1)))
+        hands = [
+            jax.tree.map(lambda x: deal(x, axis, pieces), x) if axis != uncut else None for x, uncut in ((a, 2), (b, 1))
+        ]
 
         def piece(index: Array) -> Product:
-            own_a, own_b = left(index) if left else a, right(index) if right else b
-            size = (own_b if axis == 2 else own_a).shape[axis]
-            problem = replace(self.problem, **{name: size})  # type: ignore[arg-type]
+            own_a, own_b = (
+                jax.tree.map(lambda hand: hand(index), dealt) if dealt else whole
+                for dealt, whole in zip(hands, (a, b), strict=True)
+            )
+            problem = replace(self.problem, **{name: -(-shape[axis] // pieces)})  # type: ignore[arg-type]
             result, outcome = replace(self.each, problem=problem).run(own_a, own_b, None, allowed)
             if axis == 2:  # a lost piece is marked by its rows, which the other pieces share
                 is_lost = outcome.unproven_rows.all()
@@ -49,7 +54,7 @@ class InPieces(Way):
         outcome = Outcome(
             is_usual.all(), is_compiled.any(), products.max(), error.max(), *map(joined, masks, (1, 2) * 2)
         )
-        return undeal(results, axis, shape[axis]), outcome
+        return jax.tree.map(lambda x: undeal(x, axis, shape[axis]), results), outcome
 
     def halves(self) -> tuple[Way, Way] | None:
         """The second is the whole, since each piece takes its own branch."""

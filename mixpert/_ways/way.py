@@ -40,7 +40,10 @@ class Outcome(NamedTuple):
         return self.unproven_columns | self.non_finite_columns
 
 
-Product: TypeAlias = tuple[Array, Outcome]
+Values: TypeAlias = Any
+"""An array, or in a problem of several words a tuple of them, the heaviest first."""
+
+Product: TypeAlias = tuple[Values, Outcome]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Way(abc.ABC):
     takes_own_types: ClassVar[bool] = False  # or else the operands are first widened, which drops subnormal numbers
 
     @abc.abstractmethod
-    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
+    def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
         """Trace the product, in the holder of the result's type, and return it with the record of what ran.
 
         `allowed` is the level of the error, before the final rounding, that keeps `tol`. x64 is on.
@@ -99,8 +102,9 @@ class Way(abc.ABC):
 
 @dataclass(frozen=True)
 class EmptyWay(Way):
-    def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
-        return jnp.zeros(self.problem.result_shape, self.problem.stored_type), self._outcome()
+    def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
+        words = self.problem.words
+        return self._blank() if words == 1 else (self._blank(),) * words, self._outcome()
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         return self._explanation(outcome, options, error_bound=0.0, reason="The product has no terms.")

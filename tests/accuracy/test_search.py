@@ -237,7 +237,7 @@ def test_a_campaign_adds_up_its_searches(monkeypatch):
         return dataclasses.replace(Subject.of_function(rounded_once), name=str(options))
 
     monkeypatch.setattr(Subject, "of_mixpert", stand_in)
-    monkeypatch.setattr(Subject, "of_double_words", lambda **options: stand_in(words=2, **options))
+    monkeypatch.setattr(Subject, "of_words", lambda count, **options: stand_in(words=count, **options))
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     monkeypatch.setattr("mixpert.accuracy.contractions.is_kept", lambda example: True)
     found = attack_mixpert(100, ["float32"])

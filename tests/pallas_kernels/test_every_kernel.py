@@ -62,8 +62,11 @@ def every_product():
     yield from (Check("float8_e4m3fn", options) for options in ("proven", "exact"))
     for dtype, options in itertools.product(TYPES, ("proven", "normwise", "limbs", "exact", "30 residues")):
         yield Check(dtype, options)
-        if dtype in ("float32", "float64") and options in ("proven", "normwise"):
-            yield from (Check(dtype, options, *x) for x in itertools.product(("plain", "double word"), repeat=2))
+        if dtype in TYPES[2:] and options in ("proven", "normwise", "exact"):
+            forms = list(checks.WORDS)[: 3 if jnp.finfo(dtype).bits == 64 else 1]
+            yield from (
+                Check(dtype, options, *x) for form in forms for x in itertools.product(("plain", form), repeat=2)
+            )
         if options in ("proven", "normwise", "limbs"):
             yield from (Check(dtype, options, "prepared"), Check(dtype, options, "plain", "prepared"))
 

@@ -71,7 +71,8 @@ def plan_bands(problem: Problem, config: Config | None, rounding: Config | None,
         digits = 4 if is_wide else 3
         return Bands((), digits, DIGIT_BITS, digits * DIGIT_BITS)
     for_rounding = {rounding.products} if rounding else set()
-    most = config.products if config else max([_count_for(problem, 3 if is_wide else 2), *for_rounding])
+    places = max(3, problem.words) if is_wide else 2  # with which three or four words take two bands
+    most = config.products if config else max([_count_for(problem, places), *for_rounding])
     counts = {*range(max(most - _RUNGS, 0) + 1, most + 1), *for_rounding}
     # Without a proof to fail, there is one band, so even a count that is too small for a second will do.
     width = max((by_places.capacity_bits(most) - _sum_bits(problem)) // (2 * by_places.PLACE_BITS), 1)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from ..._jax.primitive import bind, product_p
 from ..._jax.summed import summed_p
+from ..._jax.word_primitive import words_p
 from ..._options import Options
 from . import factorizations
 from .convolution import convolve
@@ -61,7 +62,7 @@ def product_in(eqn: Equation, is_exact: bool = False) -> Product | None:
 
 
 def is_mixperts(eqn: Equation) -> bool:
-    return eqn.primitive in (product_p, summed_p)
+    return eqn.primitive in (product_p, summed_p, words_p)
 
 
 def is_sealed(eqn: Equation) -> bool:
@@ -100,7 +101,8 @@ def _size(aval: Any, without: tuple[int, ...]) -> int:
 
 def dot_params_of(params: dict[str, Any]) -> dict[str, Any]:
     """`dot_general`'s, from its own or mixpert's. `precision` is ignored, and would only tell equal sites apart."""
-    return {name: value for name, value in params.items() if name not in ("options", "packing")} | {"precision": None}
+    own = "options", "packing", "left_words"
+    return {name: value for name, value in params.items() if name not in own} | {"precision": None}
 
 
 def on_int8(eqn: Equation, lhs: Array, rhs: Array, options: Options, dot: Any = bind) -> Array:

@@ -9,6 +9,7 @@ import jax
 
 from ..._jax.primitive import product_p
 from ..._jax.summed import run_now, summed_p
+from ..._jax.word_primitive import sides, words_p
 from ..._ways.explanation import Explanation
 from . import jaxprs
 from .outline import Step
@@ -73,18 +74,21 @@ class _Recorder(Stepwise):
         params = step.eqn.params
         if step.eqn.primitive is summed_p:
             return [self._summed(self.tallies[name], args, params)]
-        if step.eqn.primitive is not product_p:
+        if step.eqn.primitive is words_p:
+            (lhs, rhs), packing = sides(args, params["left_words"]), None
+        elif step.eqn.primitive is product_p:
+            (lhs, rhs), packing = args[:2], jax.tree.unflatten(params["packing"], args[2:])
+        else:
             return jaxprs.rebind(step.eqn, args)
-        packing = jax.tree.unflatten(params["packing"], args[2:])
-        result, explanation = run_dot(args[0], args[1], params["options"], packing, dot_params_of(params))
+        result, explanation = run_dot(lhs, rhs, params["options"], packing, dot_params_of(params))
         self.tallies[name].add(explanation())
-        return [result]
+        return jax.tree.leaves(result)
 
     @staticmethod
     def _summed(tally: _Tally, args: list[Any], params: dict[str, Any]) -> jax.Array:
         explanations = []
 
-        def noted_dot(*operands: Any) -> jax.Array:
+        def noted_dot(*operands: Any) -> Any:
             result, explanation = run_dot(*operands)
             explanations.append(explanation())
             return result

@@ -17,6 +17,7 @@ from ..._errors import FallbackError
 from ..._jax.einsum_terms import over_all_terms
 from ..._jax.primitive import product_p
 from ..._jax.summed import dot_params_of_sums, summed_p
+from ..._jax.word_primitive import words_p
 from ..._options import Options
 from . import jaxprs
 from .factorizations import blocked_form
@@ -220,7 +221,7 @@ class _SavesLikeDots:
     policy: Callable[..., Any]
 
     def __call__(self, primitive: Any, *avals: Any, **params: Any) -> Any:
-        if primitive is product_p:
+        if primitive in (product_p, words_p):
             return self.policy(lax.dot_general_p, *avals[:2], **dot_params_of(params))
         if primitive is summed_p:
             return self.policy(lax.dot_general_p, *avals, **dot_params_of_sums(avals[0].shape[0], params["dtype"]))

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
-import jax.numpy as jnp
-
 from ..._engines.schemes import Config
-from ..._options import WordOptions
+from ..._jax.word_primitive import words_p
 from ..._support.tables import table
 from ..._ways.explanation import percentage
 from . import jaxprs
@@ -208,8 +206,9 @@ def _type_name(eqn: Equation) -> str:
     if not eqn.outvars:
         return ""
     result: Any = eqn.outvars[0].aval
-    is_double = isinstance(eqn.params.get("options"), WordOptions)
-    return f"DoubleWord of {jnp.finfo(result.dtype).dtype}" if is_double else str(result.dtype)
+    if eqn.primitive is not words_p:
+        return str(result.dtype)
+    return f"{'DoubleWord' if len(eqn.outvars) == 2 else f'{len(eqn.outvars)} words'} of {result.dtype}"
 
 
 class _Survey:

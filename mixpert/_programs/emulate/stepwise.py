@@ -10,13 +10,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from ..._jax.lowering import plan_eager_call
 from ..._jax.primitive import contraction_of
 from ..._options import Options
 from ..._ways.explanation import Explanation
 from ..._ways.packing import Packing
+from ..._ways.way import Values
 from . import jaxprs
 from .jaxprs import Equation, Jaxpr
 from .outline import Step, outline
@@ -31,11 +31,12 @@ _CALLS = {
 
 
 def run_dot(
-    lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_params: dict[str, Any]
-) -> tuple[Array, Callable[[], Explanation]]:
+    lhs: Values, rhs: Values, options: Options, packing: Packing | None, dot_params: dict[str, Any]
+) -> tuple[Values, Callable[[], Explanation]]:
     """Run what the primitive runs. Return the result, and a way to read the record that the primitive discards."""
-    contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
-    call = plan_eager_call(contraction, options, packing, lhs, rhs)
+    left, right = (jax.tree.leaves(x)[0] for x in (lhs, rhs))
+    contraction = contraction_of(jax.typeof(left), jax.typeof(right), options, dot_params)
+    call = plan_eager_call(contraction, options, packing, left, right)
     result, outcome = call.run_now(lhs, rhs, packing)
     return result, functools.partial(call.explain, outcome)
 

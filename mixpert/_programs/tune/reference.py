@@ -12,7 +12,8 @@ from jax import Array, lax
 from ..._jax.lowering import platform_of
 from ..._jax.primitive import product_p
 from ..._jax.summed import summed_p, summed_product
-from ..._options import Options, WordOptions, tightest_tol
+from ..._jax.word_primitive import words_p
+from ..._options import Options, tightest_tol
 from ..._ways.platforms import require_ieee
 from ..emulate import jaxprs
 from ..emulate.jaxprs import Equation
@@ -103,9 +104,9 @@ def _has_refs(args: Sequence[Any]) -> bool:
 
 
 def _can_widen(step: Step) -> bool:
-    """Not a product of double words or one that is rounded correctly, which only needs wider operands."""
+    """Not a product of wide numbers or one that is rounded correctly, which only needs wider operands."""
     assert step.product is not None
-    if step.eqn.primitive is product_p and (isinstance(own := step.eqn.params["options"], WordOptions) or own.tol == 0):
+    if step.eqn.primitive is words_p or (step.eqn.primitive is product_p and step.eqn.params["options"].tol == 0):
         return False
     return (
         step.product.is_visible and step.product.native_because is None and bool(avals(step.eqn)[2].dtype.itemsize >= 4)

@@ -6,6 +6,7 @@ that no way, type or count of words has a kernel that these leave out.
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,9 +18,9 @@ from numpy.typing import NDArray
 
 from ..._api.prepare import prepare
 from ..._engines.operand import SIDES, Side
-from ..._options import BackendName, Options, WordOptions
+from ..._options import BackendName, Options
 from ..._ways.explanation import Explanation
-from ..bench.methods import Method, two_words
+from ..bench.methods import Method, full_words
 from ..bench.programs import lower
 
 # No size is a multiple of a tile, but each is so near one that a prepared operand has room for its padded planes.
@@ -32,11 +33,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "exact": {"tol": 0},
 }
 
+WORDS = {"double word": 2, "three words": 3, "four words": 4}
+
 
 class Check(NamedTuple):
     dtype: str
     options: str  # a key of `OPTIONS`
-    left: str = "plain"  # or "prepared", or "double word"
+    left: str = "plain"  # or "prepared", or a key of `WORDS`
     right: str = "plain"
 
     def __str__(self) -> str:
@@ -46,10 +49,11 @@ class Check(NamedTuple):
         options = {**OPTIONS[self.options], "backend": backend}
 
         def operand(x: Array, form: str, side: Side) -> Any:
-            return prepare(x, side, **options) if form == "prepared" else two_words(x) if form == "double word" else x
+            if form in WORDS:
+                return full_words(x, WORDS[form])
+            return prepare(x, side, **options) if form == "prepared" else x
 
-        kind = WordOptions if "double word" in self else Options
-        return Method(kind(**options), lambda a, b: (operand(a, self.left, "left"), operand(b, self.right, "right")))
+        return Method(Options(**options), lambda a, b: (operand(a, self.left, "left"), operand(b, self.right, "right")))
 
     @property
     def floats(self) -> list[ShapeDtypeStruct]:
@@ -61,7 +65,10 @@ _NARROW, _WIDE, _COMPLEX = ("bfloat16", "float16"), ("float32", "float64"), ("co
 CHECKS = (
     *(Check(dtype, options) for options in ("proven", "limbs", "exact") for dtype in _WIDE + _COMPLEX + _NARROW),
     *(Check(dtype, "proven", "prepared") for dtype in _COMPLEX),
-    *(Check(dtype, "proven", "double word", "double word") for dtype in _WIDE),
+    *(Check(dtype, "proven", "double word", "double word") for dtype in _WIDE + _COMPLEX),
+    *(Check("complex128", "proven", *x) for x in itertools.permutations(("three words", "four words"))),
+    Check("float64", "proven", "three words", "three words"),
+    Check("float8_e4m3fn", "proven"),
     *(Check(dtype, "normwise", **{side: "double word"}) for dtype in _WIDE for side in SIDES),
     *(Check(dtype, "normwise", **{side: "prepared"}) for dtype in _WIDE + _NARROW for side in SIDES),
     *(Check(dtype, "normwise") for dtype in _NARROW),

@@ -1,6 +1,7 @@
 """Runs the workers one after another, and decides from their records."""
 
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -86,7 +87,7 @@ def best_trials(trials: Sequence[Trial]) -> dict[str, dict[int, Trial]]:
 def decide(trials: Sequence[Trial], xla_seconds: Mapping[int, float], rates: Rates, names: Collection[str]) -> Tuning:
     """The default is the quickest at the main workload among those of `names` that beat xla there and in total."""
     best = best_trials([trial for trial in trials if trial.backend in names])
-    main_seconds = {"xla": xla_seconds[MAIN]}
+    main_seconds = {"xla": xla_seconds.get(MAIN, math.inf)}  # which is timed only where a kernel can run
     kernels = {}
     for name, found in best.items():
         if sum(trial.seconds for trial in found.values()) < sum(xla_seconds.values()):

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.double_word import DoubleWord
 from ..._api.prepare import prepare
 from ..._arithmetic.floats import unit_roundoff
 from ..._engines.schemes import Limbs
 from ..._jax.lowering import plan_call, platform_of
 from ..._jax.primitive import contraction_of, with_dots_replaced
-from ..._options import BackendName, Options, WordOptions, tightest_tol
+from ..._options import BackendName, Options, tightest_tol
 from ..._ways.fallback.products import choose_fallback
 from ..._ways.fallback.way import FallbackWay
 from ...pallas_kernels.cards import target_card
+from ...wide._number import MultiWord
 
 BASELINE = "highest"
 CEILING = "int8"
@@ -51,7 +51,7 @@ def proven_in_floats(a: Array, b: Array, tol: float) -> tuple[str, Callable[[], 
     tightest = tightest_tol(jnp.result_type(a, b))
     options, names = Options(tol=min(max(tol, tightest), 0.5), scheme="residues", backend="xla"), []
 
-    def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
+    def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Any:
         contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), options, dot_params)
         call = plan_call(contraction, options, platform_of(a, b), None, 1)
         problem = contraction.problem
@@ -74,9 +74,9 @@ def _bare_int8() -> Method:
     return Method(lambda a, b: jnp.matmul(a, b.mT if k_major else b, preferred_element_type=jnp.int32), operands)
 
 
-def two_words(x: Array) -> DoubleWord:
-    """With a low word that is full, and under half of the high one's last place."""
-    return DoubleWord(x, x * (0.45 * unit_roundoff(x.dtype)))
+def full_words(x: Array, count: int = 2) -> MultiWord:
+    """Each word is full, and under half of the last place of the one before it."""
+    return MultiWord(*(x * (0.45 * unit_roundoff(x.dtype)) ** index for index in range(count)))
 
 
 def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
@@ -92,7 +92,7 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         "normwise": ours(tol=tol, bound="normwise"),
         "fastest": ours(tol=tol, scheme="fastest"),
         "exact": ours(tol=0),
-        "double-word": Method(WordOptions(backend=backend), lambda a, b: (two_words(a), two_words(b))),
+        "double-word": ours()._replace(operands=lambda a, b: (full_words(a), full_words(b))),
         BASELINE: _native(lax.Precision.HIGHEST),
         CEILING: _bare_int8(),
     }

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 from jax.flatten_util import ravel_pytree
 
-from ..._api.double_word import DoubleWord
 from ..._api.prepare import unwrap
-from ..._api.word_product import carrier, has_words, word_operands
 from ..._jax.lowering import own_settings, plan_call, platform_of
 from ..._jax.primitive import contraction_of, with_dots_replaced
+from ..._jax.word_primitive import on_words
 from ..._options import Options
 from ..._support.stopwatch import timed
 from ..._ways.explanation import Explanation
+from ...wide._number import of_words, product_operands
+from ...wide._operands import has_words
 from .methods import Method
 
 
@@ -73,22 +74,24 @@ class WithOutcome:
     def __init__(self, options: Options) -> None:
         self._options = options
 
-    def multiply(self, a: Any, b: Any) -> tuple[Array | DoubleWord, Array]:
-        if is_double := has_words(a, b):
-            a, b = map(carrier, word_operands(a, b))
-        lhs, rhs, packing = unwrap(a, b, self._options)
-        outcomes = []
+    def multiply(self, a: Any, b: Any) -> tuple[Any, Array]:
+        options, packing, outcomes = self._options, None, []
 
-        def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
-            contraction = contraction_of(jax.typeof(lhs), jax.typeof(rhs), self._options, dot_params)
-            self._call = call = plan_call(contraction, self._options, platform_of(), packing, 1)
-            result, outcome = call.run_with_outcome(lhs, rhs, packing)
+        def dot(lhs: Any, rhs: Any, dot_params: dict[str, Any]) -> Any:
+            left, right = (jax.typeof(jax.tree.leaves(x)[0]) for x in (lhs, rhs))
+            self._call = plan_call(contraction_of(left, right, options, dot_params), options, platform_of(), packing, 1)
+            result, outcome = self._call.run_with_outcome(lhs, rhs, packing)
             outcomes.append(outcome)
             return result
 
-        result = with_dots_replaced(jnp.matmul, dot, lhs, rhs)
+        if has_words(a, b):
+            words, options = product_operands(options, a, b)
+            result = of_words(on_words(jnp.matmul, dot, *words))
+        else:
+            lhs, rhs, packing = unwrap(a, b, options)
+            result = with_dots_replaced(jnp.matmul, dot, lhs, rhs)
         record, self._unravel = ravel_pytree(outcomes[0])
-        return DoubleWord(result.real, result.imag) if is_double else result, record
+        return result, record
 
     def explain(self, record: Array) -> Explanation:
         return self._call.explain(self._unravel(record))

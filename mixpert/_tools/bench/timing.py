@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api.double_word import DoubleWord
 from ..._jax.lowering import own_settings
 from ..._support.stopwatch import calls_to_fill, in_turns
 from ..._ways.explanation import Explanation
+from ...wide._number import MultiWord
 from .cases import SHAPES, Case
 from .methods import BASELINE, CEILING, Method
 from .programs import Program, UnavailableError, lower
@@ -93,7 +93,7 @@ def warm_up(program: Program, a: Array, b: Array) -> Entrant:
     call = functools.partial(program.run, *operands)
     calls = calls_to_fill(call, _SHORTEST_TURN)
     result, record = call()
-    error = _error_of_words(result, *operands) if isinstance(result, DoubleWord) else _sampled_error(result, a, b)
+    error = _error_of_words(result, *operands) if isinstance(result, MultiWord) else _sampled_error(result, a, b)
     return Entrant(program, call, calls, error, program.explain(record))
 
 
@@ -132,7 +132,7 @@ def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
     return float(np.max(np.abs(c[rows, columns] - left @ right) / unit))
 
 
-def _error_of_words(result: DoubleWord, lhs: DoubleWord, rhs: DoubleWord) -> float:
+def _error_of_words(result: MultiWord, lhs: MultiWord, rhs: MultiWord) -> float:
     """Likewise, in exact arithmetic and so on fewer entries."""
     c, a, b = (x[0] if x.ndim == 3 else x for x in (result, lhs, rhs))
     rows, columns = (slice(None, None, max(1, size // _LINES_IN_FRACTIONS)) for size in c.shape)

@@ -35,7 +35,7 @@ class Fallback(NamedTuple):
         """Multiply in floats, and return the holder of the result's type."""
         if self.stand_in is not None:
             lines = replace(problem, rows=a.shape[1], columns=b.shape[2])
-            return replace(self.stand_in, problem=lines).run(a, b, None, jnp.int32(ZERO))[0]
+            return jnp.asarray(replace(self.stand_in, problem=lines).run(a, b, None, jnp.int32(ZERO))[0])
         by_trees = functools.partial(trees.fallback_product, is_sharded=backend.devices > 1)
         products: dict[str, Callable[[Array, Array], Array]] = {"trees": by_trees, "compensated": compensated_product}
         multiply = products.get(self.name, _float_product)

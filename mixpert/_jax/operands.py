@@ -71,7 +71,7 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
                 return jnp.asarray(kept.item() if is_scalar else kept)
     raise ValueError(
         f"No JAX array can hold these values exactly, not even one of {widest}. Round them first, as by "
-        f"np.asarray(x, np.{widest}), or keep more digits with mixpert.DoubleWord.from_fractions or from_longdouble."
+        f"np.asarray(x, np.{widest}), or keep more digits with mixpert.wide.asarray."
     )
 
 
@@ -96,3 +96,20 @@ def _widest_type(given: Array | NDArray[Any]) -> np.dtype[Any]:
     if strays := {type(x).__name__ for x in objects if not hasattr(x, "conjugate")}:
         raise TypeError(f"mixpert multiplies arrays of numbers, not of {min(strays)}. Pass a NumPy or JAX array.")
     return np.dtype(np.complex128 if any(map(np.iscomplexobj, objects)) else np.float64)
+
+
+def check_shapes(lhs: Array, rhs: Array) -> None:
+    if lhs.ndim == 0 or rhs.ndim == 0:
+        raise ValueError(
+            f"matmul needs at least one axis on each side, not {lhs.shape} and {rhs.shape}. Use * instead."
+        )
+    inner = rhs.shape[-min(rhs.ndim, 2)]
+    if lhs.shape[-1] != inner:
+        raise _ShapeError(
+            f"Shapes {lhs.shape} and {rhs.shape} do not match: a has {lhs.shape[-1]} columns and b has {inner} rows. "
+            "Transpose or swap an operand so that they agree."
+        )
+
+
+class _ShapeError(TypeError, ValueError):
+    """JAX raises the first of these for mismatched shapes, and NumPy the second."""

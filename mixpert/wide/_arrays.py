@@ -1,0 +1,89 @@
+"""The functions that move, order and reduce the values of an array."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from numpy.lib.array_utils import normalize_axis_index
+
+from . import _reductions as reductions
+from ._making import asarray
+from ._number import MultiWord, moved, of_words
+from ._reductions import Axes
+
+
+def where(condition: Any, x1: Any, x2: Any, /) -> MultiWord:
+    return moved(functools.partial(jnp.where, condition), x1, x2)
+
+
+def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> MultiWord:
+    return moved(lambda *words: jnp.concatenate(words, axis), *arrays)
+
+
+def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> MultiWord:
+    return moved(lambda *words: jnp.stack(words, axis), *arrays)
+
+
+def reshape(x: Any, /, shape: Sequence[int], *, copy: bool | None = None) -> MultiWord:
+    return moved(lambda word: jnp.reshape(word, shape), x)
+
+
+def tril(x: Any, /, *, k: int = 0) -> MultiWord:
+    return moved(functools.partial(jnp.tril, k=k), x)
+
+
+def triu(x: Any, /, *, k: int = 0) -> MultiWord:
+    return moved(functools.partial(jnp.triu, k=k), x)
+
+
+def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
+    """The words nearest to the exact sum, however much cancels."""
+    return asarray(x, dtype=dtype).sum(axis, keepdims=keepdims)
+
+
+def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
+    return asarray(x, dtype=dtype).prod(axis, keepdims=keepdims)
+
+
+def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
+    return asarray(x).mean(axis, keepdims=keepdims)
+
+
+def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
+    return asarray(x).max(axis, keepdims=keepdims)
+
+
+def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
+    return asarray(x).min(axis, keepdims=keepdims)
+
+
+def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    return jnp.asarray(reductions.place_of_largest(asarray(x).words, axis, keepdims))
+
+
+def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    return argmax(-asarray(x), axis=axis, keepdims=keepdims)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> MultiWord:
+    own = asarray(x, dtype=dtype)
+    if axis is None and own.ndim != 1:
+        raise ValueError(f"cumulative_sum needs an axis, unless x has just one. It has the shape {own.shape}.")
+    axis = normalize_axis_index(axis or 0, own.ndim)
+    widths = [(int(include_initial and index == axis), 0) for index in range(own.ndim)]
+    return moved(lambda word: jnp.pad(word, widths), of_words(reductions.running_sums(own.words, axis)))
+
+
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """Equal values always keep their order, and NaN counts as the largest."""
+    own = asarray(x)
+    return jnp.asarray(reductions.sorting_order(own.words, normalize_axis_index(axis, own.ndim), descending))
+
+
+def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> MultiWord:
+    own = asarray(x)
+    return of_words(reductions.in_order(own.words, argsort(own, axis=axis, descending=descending), axis))

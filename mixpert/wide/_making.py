@@ -1,0 +1,193 @@
+"""The functions that make wide arrays. Each takes `words`, by default 2, and a word's `dtype`, by default 64-bit."""
+
+import math
+import operator
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from .._arithmetic.floats import precision, real_type
+from .._arithmetic.words import Words
+from .._jax.operands import as_given
+from .._jax.settings import standard_rules
+from . import _functions as functions
+from ._conversion import checked_count, converted, in_type, on_host, word_type
+from ._exact import Complex, exact_parts
+from ._math import constants
+from ._math.expansions import padded
+from ._number import Constant, MultiWord, moved, of_words
+
+_LONGEST_RANGE = 10**7  # values, each of which takes some microseconds
+
+pi, e = (Constant(*on_host(np.asarray(x), np.dtype(np.float64), 4)[:4]) for x in (constants.pi(), constants.e()))
+
+
+@standard_rules()
+def asarray(
+    obj: Any,
+    /,
+    *,
+    words: int | None = None,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+) -> MultiWord:
+    """The nearest wide array to floats, integers, `Fraction`s, `Decimal`s, mpmath's numbers or strings like "1/3".
+
+    A float stands for its exact binary value, so write "0.1" for a tenth. Wide input keeps its own `words` and `dtype`
+    unless others are named.
+    """
+    is_listed = isinstance(obj, list | tuple)
+    leaves = jax.tree.leaves(obj, lambda x: isinstance(x, MultiWord)) if is_listed else [obj]
+    wide = [x for x in leaves if isinstance(x, MultiWord) and not isinstance(x, Constant)]
+    asked = word_type(dtype or max((real_type(x.dtype) for x in wide), key=precision, default=np.float64))
+    real = real_type(asked)
+    most = max((len(x.words) for x in wide), default=2) if real == np.float64 else 2
+    count = checked_count(most if words is None else words, real)
+    if is_listed and any(isinstance(x, MultiWord | Array) for x in leaves):
+        own = _row(obj, real, count).words
+    else:
+        own = _words_of(obj, real, count)
+    if dtype is not None and asked.kind == "f" and jnp.iscomplexobj(own[0]):
+        raise TypeError(f"Complex values need complex words, not {asked}. Name a complex dtype, or take the real part.")
+    made = of_words(padded([in_type(x, np.result_type(asked, x.dtype)) for x in own], count))
+    return made if device is None else jax.device_put(made, device)
+
+
+def _row(x: Any, real: np.dtype[Any], count: int) -> MultiWord:
+    if isinstance(x, list | tuple):
+        return moved(lambda *rows: jnp.stack(rows), *(_row(own, real, count) for own in x))
+    return of_words(padded(_words_of(x, real, count), count))
+
+
+def _words_of(x: Any, real: np.dtype[Any], count: int) -> Words:
+    if isinstance(x, Constant):
+        x = x.constant
+    if isinstance(x, MultiWord):
+        pieces = tuple(piece for word in x.words for piece in converted(word, real, count).words)
+        return pieces if len(pieces) <= count else functions.rounded(count, pieces[: 2 * count])
+    if not hasattr(x, "dtype") and hasattr(x, "tolist"):  # such as mpmath's matrices
+        x = x.tolist()
+    is_numeric = hasattr(x, "dtype") and not (isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "OU")
+    if is_numeric or (isinstance(x, list | tuple) and set(map(type, jax.tree.leaves(x))) == {float}):
+        return converted(as_given(x), real, count).words
+    return converted(np.asarray(x, object), real, count).words
+
+
+def _of_plain(plain: Any, words: int, dtype: DTypeLike | None, **options: Any) -> MultiWord:
+    first = plain(dtype=word_type(dtype or np.float64), **options)
+    return of_words(padded([first], checked_count(words, first.dtype)))
+
+
+def zeros(
+    shape: int | Sequence[int], *, words: int = 2, dtype: DTypeLike | None = None, device: Any = None
+) -> MultiWord:
+    return _of_plain(jnp.zeros, words, dtype, shape=shape, device=device)
+
+
+def ones(
+    shape: int | Sequence[int], *, words: int = 2, dtype: DTypeLike | None = None, device: Any = None
+) -> MultiWord:
+    return _of_plain(jnp.ones, words, dtype, shape=shape, device=device)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    words: int = 2,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> MultiWord:
+    return _of_plain(jnp.eye, words, dtype, N=n_rows, M=n_cols, k=k, device=device)
+
+
+def zeros_like(x: Any, /) -> MultiWord:
+    return moved(jnp.zeros_like, x)
+
+
+def ones_like(x: Any, /) -> MultiWord:
+    return of_words(padded([jnp.ones_like((like := asarray(x)).words[0])], len(like.words)))
+
+
+def arange(
+    start: Any,
+    /,
+    stop: Any = None,
+    step: Any = 1,
+    *,
+    words: int | None = None,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> MultiWord:
+    """The nearest to each `start + k * step` before `stop`. The three set the shape, so they cannot be traced."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    parts = [_parts(x) for x in given]
+    if any(len(own) > 1 for own in parts) or parts[2] == [0]:
+        raise ValueError("arange needs real values and a step that is not zero. For complex ones, use linspace.")
+    [first], [last], [stride] = parts
+    values = _progression([first], [stride], max(math.ceil((last - first) / stride), 0))
+    return asarray(values, device=device, **_precision_of(given, words, dtype))
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int,
+    *,
+    words: int | None = None,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    endpoint: bool = True,
+) -> MultiWord:
+    """The nearest to `num` evenly spaced values. If an end is traced or an array, each is within a few roundings."""
+    if operator.index(num) < 0:
+        raise ValueError(f"linspace cannot make {num} values. Ask for none or more.")
+    ends, own = (start, stop), _precision_of((start, stop), words, dtype)
+    if any(isinstance(x, jax.core.Tracer) or np.ndim(x) for x in jax.tree.leaves(ends)):
+        first, last = (asarray(x, **own) for x in ends)
+        spread = (-1, *[1] * max(first.ndim, last.ndim))
+        own["dtype"] = real_type(first.dtype)
+        falling, rising = (linspace(a, 1 - a, num, endpoint=endpoint, **own).reshape(spread) for a in (1, 0))
+        return asarray(falling * first + rising * last, device=device)
+    firsts, lasts = ([*parts, Fraction(0)][: max(len(_parts(x)) for x in ends)] for parts in map(_parts, ends))
+    strides = [(b - a) / max(num - endpoint, 1) for a, b in zip(firsts, lasts, strict=True)]
+    return asarray(_progression(firsts, strides, num), device=device, **own)
+
+
+def _precision_of(given: Sequence[Any], words: int | None, dtype: DTypeLike | None) -> dict[str, Any]:
+    wide = [x for x in given if isinstance(x, MultiWord) and not isinstance(x, Constant)]
+    if dtype is None and wide and all(precision(x.dtype) <= 24 for x in wide):
+        dtype = np.result_type(*(x.dtype for x in wide))
+    return {"words": words or max((len(x.words) for x in wide), default=2), "dtype": dtype}
+
+
+def _parts(x: Any) -> list[Fraction]:
+    words = (
+        [np.asarray(word) for word in x.words]
+        if isinstance(x, MultiWord)
+        else [np.asarray(x) if isinstance(x, Array) else x]
+    )
+    parts = list(zip(*map(exact_parts, words), strict=True))
+    if not all(isinstance(value, Fraction) or value == 0 for part in parts for value in part):
+        raise ValueError("A range needs finite ends and steps, not Inf or NaN.")
+    return [sum(map(Fraction, part), Fraction(0)) for part in parts]
+
+
+def _progression(firsts: Sequence[Fraction], strides: Sequence[Fraction], count: int) -> Any:
+    if count > _LONGEST_RANGE:
+        raise ValueError(
+            f"A range holds up to {_LONGEST_RANGE:,} values, not {count:,}. "
+            "For more, use start + step * wide.asarray(jnp.arange(n))."
+        )
+    parts = [[first + index * stride for index in range(count)] for first, stride in zip(firsts, strides, strict=True)]
+    return np.array(parts[0] if len(parts) == 1 else list(map(Complex, *parts)), object)

@@ -1,0 +1,1 @@
+"""The functions of wide numbers, on their words and with no derivatives."""

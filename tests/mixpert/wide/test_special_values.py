@@ -1,0 +1,72 @@
+"""Inf, NaN, signed zeros and values outside a domain, against NumPy."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+from checks import costly_but, slow
+
+from mixpert import wide
+
+pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
+
+SIZES = [0.0, 5e-324, 1e-200, 0.5, 1.0, 2.0, 3.0, 800.0, 1e300, np.inf]
+REAL = np.array([*SIZES, *(-x for x in SIZES), np.nan])
+PARTS = [0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan]
+COMPLEX = np.array([complex(*parts) for parts in itertools.product(PARTS, PARTS)])
+OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
+OF_TWO = OPERATORS | {"pow": operator.pow, "atan2": wide.atan2}
+OF_ONE = ["abs", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+
+
+def check(function, name, *operands, is_signed=True):
+    first, second = map(np.asarray, function(*map(wide.asarray, operands)).words)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(*operands)
+    for part in (np.real, np.imag):
+        wanted, found = part(expected), part(first)
+        is_right = np.isclose(found, wanted, rtol=1e-15, atol=5e-324 * (wanted != 0), equal_nan=True)
+        is_right &= (np.signbit(found) == np.signbit(wanted)) | np.isnan(wanted) | ~np.asarray(is_signed)
+        assert [(*(x[i] for x in operands), first[i], expected[i]) for i in np.flatnonzero(~is_right)] == []
+        assert not part(second)[~np.isfinite(found)].any()
+
+
+def pairs(values):
+    return [grid.ravel() for grid in np.meshgrid(values, values)]
+
+
+@pytest.mark.parametrize("name", [x if x in ("abs", "sqrt") else pytest.param(x, marks=slow) for x in OF_ONE])
+def test_a_real_function(name):
+    check(getattr(wide, name), name, REAL)
+
+
+@pytest.mark.parametrize("name", [x if x in OPERATORS else pytest.param(x, marks=slow) for x in OF_TWO])
+def test_a_real_function_of_two(name):
+    check(OF_TWO[name], name, *pairs(REAL))
+
+
+@slow
+@pytest.mark.parametrize("exponent", costly_but([-3], [0, 1, -1, 2, -3, 18]))
+def test_an_integer_power(exponent):
+    check(lambda x, _: x**exponent, "pow", REAL, np.full(len(REAL), exponent))
+
+
+@slow
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_complex_operator(name):
+    check(OPERATORS[name], name, *pairs(COMPLEX))
+
+
+@slow
+@pytest.mark.parametrize("name", ["abs", "sqrt", "exp", "log"])
+def test_a_complex_function(name):
+    """C leaves some signs open where an infinite part meets NaN or Inf."""
+    is_open = np.isinf(COMPLEX.real) & ~np.isfinite(COMPLEX.imag) & (name in ("sqrt", "exp"))
+    check(getattr(wide, name), name, COMPLEX, is_signed=~is_open)
+
+
+@slow
+def test_a_small_part_of_a_complex_value_keeps_its_own_digits():
+    z = wide.asarray(1 + 1e-200j)
+    assert [complex(x) for x in (z * z, 1 / z, wide.sqrt(z))] == [1 + 2e-200j, 1 - 1e-200j, 1 + 5e-201j]

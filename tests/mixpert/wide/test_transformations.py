@@ -1,0 +1,129 @@
+"""Wide numbers under JAX's transformations."""
+
+import contextlib
+import operator
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from checks import costly_but, slow
+from jax import lax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import mixpert
+from mixpert import DoubleWord, wide
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+OF_ONE = ["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "abs"]
+FUNCTIONS = {name: (getattr(wide, name), getattr(mpmath, name, abs)) for name in OF_ONE} | {
+    "quotient": (lambda x: (x + 1) / (x * x * 4),) * 2,
+    "powers": (lambda x: x**x + x**3,) * 2,
+    "atan2": (lambda x: wide.atan2(x, 2 - x), lambda x: mpmath.atan2(x, 2 - x)),
+    "complex": (lambda x: abs(wide.sqrt(x + 1j) * x), lambda x: abs(mpmath.sqrt(x + 1j) * x)),
+    "prod": (lambda x: wide.prod(wide.stack([x, x, x + 1])), lambda x: x * x * (x + 1)),
+    "sums": (lambda x: wide.mean(wide.cumulative_sum(wide.stack([x * x, x]))), lambda x: x * x + x / 2),
+    "order": (lambda x: wide.max(wide.sort(wide.stack([x * x, -x]))), lambda x: x * x),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", costly_but(["quotient", "sin"], FUNCTIONS))
+@mpmath.workprec(200)
+def test_derivatives_have_one_words_precision(name):
+    """At the nearest words to pi / 2, of whose cosine the first word alone says nothing."""
+    ours, reference = FUNCTIONS[name]
+    x = wide.asarray(mpmath.pi / 2)
+    first = jax.grad(lambda x: ours(x).astype(float))
+    found = jax.jit(lambda x: (first(x), jax.jvp(first, (x,), (wide.ones(()),))[1]))(x)
+    for order, derivative in enumerate(found, 1):
+        expected = mpmath.diff(reference, mpmath.mpmathify(x.to_fractions().item()), order)
+        assert float(derivative.high) == pytest.approx(float(expected), rel=1e-14, abs=1e-50)
+        assert derivative.low == 0
+
+
+def test_loops_and_batches():
+    def newton(y):
+        return lax.while_loop(lambda x: abs(x * x - y) > 1e-30, lambda x: (x + y / x) / 2, y)
+
+    def sums(x):
+        return lax.scan(lambda total, x: (total + x, total), wide.zeros(()), x)[1]
+
+    y = wide.asarray([2, 3])
+    roots = jax.jit(jax.vmap(newton))(y).to_fractions()
+    assert abs(roots**2 - [2, 3]).max() <= 1e-30
+    assert sums(y).to_fractions().tolist() == [0, 2]
+
+
+def everything(x):
+    y = wide.sin(x) / (abs(x) + 1) + x[:, :1]
+    return wide.where(y > 0, y, wide.log(x * x)), wide.sum(x, axis=1), wide.max(x, axis=1), wide.sort(x), x @ np.ones(3)
+
+
+def others(x):
+    return (
+        wide.cumulative_sum(x, axis=0),
+        wide.prod(x, axis=0),
+        mixpert.einsum("ij,ij->i", x, x),
+        wide.sum(x),
+        wide.max(x),
+    )
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        pytest.param(kind, function, marks=[pytest.mark.costly])
+        for kind in (AxisType.Auto, AxisType.Explicit, "manual")
+        for function in (everything, others)
+    ],
+)
+def test_sharding_changes_no_bit(kind, function):
+    x = wide.asarray(np.random.default_rng(0).standard_normal((4, 3))) / 3
+    mesh = jax.make_mesh((2,), ("x",), (AxisType.Explicit if kind == "manual" else kind,), devices=jax.devices()[:2])
+    spread = jax.device_put(x, NamedSharding(mesh, PartitionSpec("x")))
+    if kind == "manual":
+        expected = jax.jit(jax.vmap(function))(x.reshape(2, 2, 3))
+        function = jax.shard_map(
+            lambda x, f=function: jax.tree.map(lambda y: y[None], f(x)), out_specs=PartitionSpec("x")
+        )
+    else:
+        expected = jax.jit(function)(x)
+    with jax.set_mesh(mesh):
+        found = jax.jit(function)(spread)
+    np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(y)) for y in (found, expected)))
+
+
+def test_a_sharded_operand_stays_where_it_is():
+    mesh = jax.make_mesh((2,), ("x",), (AxisType.Explicit,), devices=jax.devices()[:2])
+    x = jax.device_put(wide.arange(1, 5), NamedSharding(mesh, PartitionSpec("x")))
+    with jax.set_mesh(mesh):
+        found = 12 / x
+    assert found.low.sharding.spec == PartitionSpec("x")
+    assert found.to_fractions().tolist() == [12, 6, 4, 3]
+
+
+@slow
+@pytest.mark.costly
+def test_jaxs_checks_apply_only_to_the_callers_operations():
+    x = wide.asarray([[1.0, 2], [3, 4]], words=3)
+
+    def function(x):
+        return wide.max(wide.sort(wide.log(x * x[0] + 1j).real / 3 + wide.pi)) + wide.sum(x @ x) + wide.prod(x**3)
+
+    expected = function(x)
+    with contextlib.ExitStack() as stack:
+        for context in (jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"), jax.debug_nans(True)):
+            stack.enter_context(context)
+        found = function(x)
+    assert found == expected
+
+
+def test_a_gradient_step_moves_by_the_derivative():
+    x = wide.asarray([3.0], words=3)
+    gradient = jax.grad(lambda x: sum((x + x).words).sum())(x)
+    assert jax.tree.map(operator.sub, x, gradient).to_fractions() == 1
+    assert jax.grad(lambda low: DoubleWord(jnp.ones(()), low).astype(float))(0.0) == 1
