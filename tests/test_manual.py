@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -17,7 +18,10 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "manual"})
+    try:
+        exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "manual"})
+    finally:
+        jax.config.update("jax_enable_x64", False)
 
 
 def test_no_example_hides_from_that_test():

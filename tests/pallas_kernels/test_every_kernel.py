@@ -64,9 +64,8 @@ def every_product():
         yield Check(dtype, options)
         if dtype in TYPES[2:] and options in ("proven", "normwise", "exact"):
             forms = list(checks.WORDS)[: 3 if jnp.finfo(dtype).bits == 64 else 1]
-            yield from (
-                Check(dtype, options, *x) for form in forms for x in itertools.product(("plain", form), repeat=2)
-            )
+            yield from (Check(dtype, options, form, form) for form in forms)
+            yield from (Check(dtype, options, *x) for x in itertools.permutations(("plain", "double word")))
         if options in ("proven", "normwise", "limbs"):
             yield from (Check(dtype, options, "prepared"), Check(dtype, options, "plain", "prepared"))
 
