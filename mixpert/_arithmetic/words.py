@@ -16,7 +16,7 @@ from .floats import fields, integer_type, real_parts
 Words: TypeAlias = tuple[Array, ...]
 """The heaviest first."""
 
-_MOST_PASSES = 16  # random and hostile words have needed one pass for each word, and one more to see that
+_MOST_PASSES = 16  # a guard: the loop ends as soon as a pass changes nothing
 
 
 def as_rounded(values: Array) -> Array:

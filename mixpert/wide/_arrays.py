@@ -8,10 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 from numpy.lib.array_utils import normalize_axis_index
 
+from .._options import Options
 from . import _reductions as reductions
 from ._making import asarray
-from ._number import MultiWord, moved, of_words
+from ._number import MultiWord, moved, of_words, product
 from ._reductions import Axes
+
+
+def _wide(x: Any, dtype: Any = None) -> MultiWord:
+    """A weak one keeps its words."""
+    return x if isinstance(x, MultiWord) and dtype is None else asarray(x, dtype=dtype)
+
+
+def matmul(x1: Any, x2: Any, /) -> MultiWord:
+    return product(jnp.matmul, Options(), x1, x2)
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> MultiWord:
@@ -40,37 +50,37 @@ def triu(x: Any, /, *, k: int = 0) -> MultiWord:
 
 def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
     """The words nearest to the exact sum, however much cancels."""
-    return asarray(x, dtype=dtype).sum(axis, keepdims=keepdims)
+    return _wide(x, dtype).sum(axis, keepdims=keepdims)
 
 
 def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
-    return asarray(x, dtype=dtype).prod(axis, keepdims=keepdims)
+    return _wide(x, dtype).prod(axis, keepdims=keepdims)
 
 
 def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return asarray(x).mean(axis, keepdims=keepdims)
+    return _wide(x).mean(axis, keepdims=keepdims)
 
 
 def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return asarray(x).max(axis, keepdims=keepdims)
+    return _wide(x).max(axis, keepdims=keepdims)
 
 
 def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return asarray(x).min(axis, keepdims=keepdims)
+    return _wide(x).min(axis, keepdims=keepdims)
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    return jnp.asarray(reductions.place_of_largest(asarray(x).words, axis, keepdims))
+    return jnp.asarray(reductions.place_of_largest(_wide(x).words, axis, keepdims))
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    return argmax(-asarray(x), axis=axis, keepdims=keepdims)
+    return argmax(-_wide(x), axis=axis, keepdims=keepdims)
 
 
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> MultiWord:
-    own = asarray(x, dtype=dtype)
+    own = _wide(x, dtype)
     if axis is None and own.ndim != 1:
         raise ValueError(f"cumulative_sum needs an axis, unless x has just one. It has the shape {own.shape}.")
     axis = normalize_axis_index(axis or 0, own.ndim)
@@ -80,10 +90,10 @@ def cumulative_sum(
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Equal values always keep their order, and NaN counts as the largest."""
-    own = asarray(x)
+    own = _wide(x)
     return jnp.asarray(reductions.sorting_order(own.words, normalize_axis_index(axis, own.ndim), descending))
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> MultiWord:
-    own = asarray(x)
+    own = _wide(x)
     return of_words(reductions.in_order(own.words, argsort(own, axis=axis, descending=descending), axis))

@@ -146,10 +146,18 @@ def factors_in_range(x: Any, dtype: np.dtype[Any]) -> list[Any]:
     return [raised if hasattr(x, "dtype") else raised.tolist(), *(np.ldexp(dtype.type(1), power) for power in powers)]
 
 
-def refuse_underflow(x: Any, dtype: np.dtype[Any]) -> None:
+def _size(value: Any) -> float:
+    """Of the larger part, kept within the range of float64."""
+    size: Any = max(max(part, -part) for part in exact_parts(value))
+    return float(size and min(max(size, 1e-300), 1e300))
+
+
+def refuse_underflow(x: Array | NDArray[Any], dtype: np.dtype[Any]) -> None:
     """For a function that may raise such values to any size."""
     binades = np.finfo(dtype).nmant + 2
-    if _is_small(as_given(x), dtype, binades).any():
+    if isinstance(x, np.ndarray) and x.dtype.kind in "cO" and dtype == np.float32:
+        x = np.vectorize(_size, otypes=[float])(x) if x.dtype == object else np.maximum(abs(x.real), abs(x.imag))
+    if _is_small(x, dtype, binades).any():
         least = np.ldexp(np.finfo(dtype).smallest_normal, binades)
         raise ValueError(
             f"Two {dtype} words cannot hold the digits of values under {least:.0e}. "

@@ -18,6 +18,10 @@ def sqrt(x: Any, /) -> MultiWord:
     return applied(functions.sqrt, x)
 
 
+def pow(x1: Any, x2: Any, /) -> MultiWord:
+    return (x1 if isinstance(x2, MultiWord) else _wide(x1)) ** x2  # type: ignore[no-any-return]
+
+
 def exp(x: Any, /) -> MultiWord:
     return applied(functions.exp, x)
 
@@ -91,6 +95,6 @@ def isfinite(x: Any, /) -> Array:
     return jnp.isfinite(astype(x, _wide(x).dtype))
 
 
-def astype(x: Any, dtype: DTypeLike, /) -> Array:
+def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Array:
     """The nearest plain floats."""
-    return _wide(x).astype(dtype)
+    return jnp.asarray(_wide(x).astype(dtype), device=device)

@@ -50,6 +50,11 @@ def _absolute(x: Words, count: int) -> Words:
     return tuple(jnp.where(jnp.signbit(words[0]), -word, word) for word in words)
 
 
+def _value(x: Words) -> Array:
+    """To one word, even if the words overlap."""
+    return value(x) if len(x) <= 2 else rounded(1, x)[0]
+
+
 def _same(change: Array, *_: Words) -> Array:
     return change
 
@@ -65,15 +70,15 @@ def _constant(number: int, like: Words) -> Words:
 
 def _of_power_by_base(change: Array, result: Words, x: Words, y: Words) -> Array:
     lower = power(len(result), x, add(len(result), y, _constant(-1, y)))[0]
-    return change * jnp.where(value(y) == 0, 0, value(y) * lower)
+    return change * jnp.where(_value(y) == 0, 0, _value(y) * lower)
 
 
 def _of_power_by_exponent(change: Array, result: Words, x: Words, _: Words) -> Array:
-    return change * jnp.where(value(x) == 0, 0, result[0] * _first(log, result, x))
+    return change * jnp.where(_value(x) == 0, 0, result[0] * _first(log, result, x))
 
 
 def _over_square(x: Array, y: Words, z: Words) -> Array:
-    length = jnp.hypot(value(y), value(z))
+    length = jnp.hypot(_value(y), _value(z))
     return jnp.asarray(x / length / length)
 
 
@@ -88,23 +93,26 @@ rounded_to_odd = _function("rounded_to_odd", _rounded_to_odd, _each_part(_rounde
 ldexp = _function("ldexp", _ldexp, None, _times_power)
 add = _function("add", expansions.add, _each_part(expansions.add), _same, _same)
 multiply = _function(
-    "multiply", real.multiply, complex_math.multiply, lambda d, _, x, y: d * value(y), lambda d, _, x, y: value(x) * d
+    "multiply", real.multiply, complex_math.multiply, lambda d, _, x, y: d * _value(y), lambda d, _, x, y: _value(x) * d
 )
 divide = _function(
     "divide",
     real.divide,
     complex_math.divide,
-    lambda d, _, x, y: d / value(y),
-    lambda d, r, x, y: d * (-r[0] / value(y)),
+    lambda d, _, x, y: d / _value(y),
+    lambda d, r, x, y: d * (-r[0] / _value(y)),
 )
 power = _function("pow", real.power, None, _of_power_by_base, _of_power_by_exponent)
 absolute = _function(
-    "abs", _absolute, complex_math.modulus, lambda d, r, x: (d * (value(x).conj() / jnp.where(r[0] == 0, 1, r[0]))).real
+    "abs",
+    _absolute,
+    complex_math.modulus,
+    lambda d, r, x: (d * (_value(x).conj() / jnp.where(r[0] == 0, 1, r[0]))).real,
 )
 sqrt = _function("sqrt", real.sqrt, complex_math.sqrt, lambda d, r, x: d * (0.5 / r[0]))
 exp = _function("exp", real.exp, complex_math.exp, lambda d, r, x: d * r[0])
 expm1 = _function("expm1", real.expm1, None, lambda d, r, x: d * _first(exp, r, x))
-log = _function("log", real.log, complex_math.log, lambda d, r, x: d / value(x))
+log = _function("log", real.log, complex_math.log, lambda d, r, x: d / _value(x))
 log1p = _function("log1p", real.log1p, None, lambda d, r, x: d / _first(add, r, x, _constant(1, x)))
 sin: Function = _function("sin", real.sin, None, lambda d, r, x: d * _first(cos, r, x))
 cos: Function = _function("cos", real.cos, None, lambda d, r, x: d * -_first(sin, r, x))
@@ -116,8 +124,8 @@ atan2 = _function(
     "atan2",
     real.atan2,
     None,
-    lambda d, _, y, x: d * _over_square(value(x), y, x),
-    lambda d, _, y, x: d * _over_square(-value(y), y, x),
+    lambda d, _, y, x: d * _over_square(_value(x), y, x),
+    lambda d, _, y, x: d * _over_square(-_value(y), y, x),
 )
 
 

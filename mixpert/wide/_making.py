@@ -21,11 +21,13 @@ from ._conversion import checked_count, converted, in_type, on_host, word_type
 from ._exact import Complex, exact_parts
 from ._math import constants
 from ._math.expansions import padded
-from ._number import Constant, MultiWord, moved, of_words
+from ._number import MultiWord, moved, of_words
+from ._operands import WEAK, as_plain, has_precision, is_constant
 
 _LONGEST_RANGE = 10**7  # values, each of which takes some microseconds
+_MOST_SLACK = Fraction(1, 1000)  # of a step
 
-pi, e = (Constant(*on_host(np.asarray(x), np.dtype(np.float64), 4)[:4]) for x in (constants.pi(), constants.e()))
+pi, e = (of_words(on_host(np.asarray(x), *WEAK)[: WEAK.words], is_weak=True) for x in (constants.pi(), constants.e()))
 
 
 @standard_rules()
@@ -45,7 +47,7 @@ def asarray(
     """
     is_listed = isinstance(obj, list | tuple)
     leaves = jax.tree.leaves(obj, lambda x: isinstance(x, MultiWord)) if is_listed else [obj]
-    wide = [x for x in leaves if isinstance(x, MultiWord) and not isinstance(x, Constant)]
+    wide = [x for x in leaves if has_precision(x)]
     asked = word_type(dtype or max((real_type(x.dtype) for x in wide), key=precision, default=np.float64))
     real = real_type(asked)
     most = max((len(x.words) for x in wide), default=2) if real == np.float64 else 2
@@ -67,8 +69,8 @@ def _row(x: Any, real: np.dtype[Any], count: int) -> MultiWord:
 
 
 def _words_of(x: Any, real: np.dtype[Any], count: int) -> Words:
-    if isinstance(x, Constant):
-        x = x.constant
+    if is_constant(x):
+        x = as_plain(x)
     if isinstance(x, MultiWord):
         pieces = tuple(piece for word in x.words for piece in converted(word, real, count).words)
         return pieces if len(pieces) <= count else functions.rounded(count, pieces[: 2 * count])
@@ -110,12 +112,13 @@ def eye(
     return _of_plain(jnp.eye, words, dtype, N=n_rows, M=n_cols, k=k, device=device)
 
 
-def zeros_like(x: Any, /) -> MultiWord:
-    return moved(jnp.zeros_like, x)
+def zeros_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
+    return moved(jnp.zeros_like, asarray(x, dtype=dtype, device=device))
 
 
-def ones_like(x: Any, /) -> MultiWord:
-    return of_words(padded([jnp.ones_like((like := asarray(x)).words[0])], len(like.words)))
+def ones_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
+    first, *others = zeros_like(x, dtype=dtype, device=device).words
+    return of_words([jnp.ones_like(first), *others])
 
 
 def arange(
@@ -128,14 +131,25 @@ def arange(
     dtype: DTypeLike | None = None,
     device: Any = None,
 ) -> MultiWord:
-    """The nearest to each `start + k * step` before `stop`. The three set the shape, so they cannot be traced."""
+    """The nearest to each `start + k * step` before `stop`. One that only rounding sets apart from it is left out."""
     given = (0, start, step) if stop is None else (start, stop, step)
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given)):
+        raise TypeError(
+            "arange's ends and step set its shape, so they cannot be traced. Make it outside jit, or use linspace."
+        )
     parts = [_parts(x) for x in given]
     if any(len(own) > 1 for own in parts) or parts[2] == [0]:
         raise ValueError("arange needs real values and a step that is not zero. For complex ones, use linspace.")
     [first], [last], [stride] = parts
-    values = _progression([first], [stride], max(math.ceil((last - first) / stride), 0))
+    slack = min(4 * max(map(_roundoff, given)) * (abs(first) + abs(last)) / abs(stride), _MOST_SLACK)
+    values = _progression([first], [stride], max(math.ceil((last - first) / stride - slack), 0))
     return asarray(values, device=device, **_precision_of(given, words, dtype))
+
+
+def _roundoff(x: Any) -> Fraction:
+    words = x.words if isinstance(x, MultiWord) else [np.asarray(x)]
+    is_rounded = jnp.issubdtype(words[0].dtype, jnp.floating)
+    return Fraction(1, 2 ** (len(words) * precision(words[0].dtype))) if is_rounded else Fraction(0)
 
 
 def linspace(
@@ -153,7 +167,9 @@ def linspace(
     if operator.index(num) < 0:
         raise ValueError(f"linspace cannot make {num} values. Ask for none or more.")
     ends, own = (start, stop), _precision_of((start, stop), words, dtype)
-    if any(isinstance(x, jax.core.Tracer) or np.ndim(x) for x in jax.tree.leaves(ends)):
+    if any(isinstance(x, list | tuple) for x in ends) or any(
+        isinstance(x, jax.core.Tracer) or np.ndim(x) for x in jax.tree.leaves(ends)
+    ):
         first, last = (asarray(x, **own) for x in ends)
         spread = (-1, *[1] * max(first.ndim, last.ndim))
         own["dtype"] = real_type(first.dtype)
@@ -165,10 +181,10 @@ def linspace(
 
 
 def _precision_of(given: Sequence[Any], words: int | None, dtype: DTypeLike | None) -> dict[str, Any]:
-    wide = [x for x in given if isinstance(x, MultiWord) and not isinstance(x, Constant)]
+    wide = [x for x in given if has_precision(x)]
     if dtype is None and wide and all(precision(x.dtype) <= 24 for x in wide):
         dtype = np.result_type(*(x.dtype for x in wide))
-    return {"words": words or max((len(x.words) for x in wide), default=2), "dtype": dtype}
+    return {"words": max((len(x.words) for x in wide), default=2) if words is None else words, "dtype": dtype}
 
 
 def _parts(x: Any) -> list[Fraction]:

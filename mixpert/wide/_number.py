@@ -1,4 +1,4 @@
-"""`MultiWord`, its case of two words, and the constants that take the precision of what they meet."""
+"""`MultiWord`, and its case of two words."""
 
 import functools
 import math
@@ -6,8 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Number
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -24,17 +23,16 @@ from .._jax.word_primitive import emulated_on_words
 from .._options import Options, WordOptions
 from . import _functions as functions
 from . import _reductions as reductions
+from ._comparison import compared, equal
 from ._conversion import checked_count, factors_in_range, in_type, on_host, word_type
-from ._exact import Complex
 from ._math.expansions import padded
-from ._operands import Precision, Wide, own_words
+from ._operands import WEAK, Wide, are_weak, exact_sum, is_constant, own_words
 from ._primitive import Function, value
 from ._reductions import Axes
 from ._text import formatted
 
 _RealNumber: TypeAlias = int | float | Fraction | np.integer | np.floating
 _LONGEST_POWER = 2**53  # by squaring
-_CONSTANT = Precision(np.dtype(np.float64), 4)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -66,6 +64,7 @@ class MultiWord(Wide):
                     "Broadcast or convert one of them."
                 )
         self._words = _with_derivative_in_first(own) if any(map(_is_traced, words[1:])) else own
+        self._is_weak = False
 
     @property
     def words(self) -> Words:
@@ -78,6 +77,14 @@ class MultiWord(Wide):
     @classmethod
     def tree_unflatten(cls, held: Any, leaves: Any) -> "MultiWord":
         return of_words(leaves)
+
+    def __getstate__(self) -> tuple[Words, bool, Any]:
+        return self._words, self._is_weak, getattr(self._words[0], "dtype", None)
+
+    def __setstate__(self, state: tuple[Words, bool, Any]) -> None:
+        self._words, self._is_weak, dtype = state
+        if dtype is not None and dtype != self.dtype:  # JAX has narrowed them
+            word_type(dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -164,16 +171,15 @@ class MultiWord(Wide):
 
     def _scaled(self, function: Function, other: Any, power: int) -> "MultiWord":
         """A Python number that is a power of two changes no digit."""
-        if isinstance(other, Wide):
-            return applied(function, self, other)
+        if isinstance(other, Wide | str):
+            return applied(function, self, other, is_sensitive=True)
         if type(other) in (int, float) and 2.0**-100 < abs(other) < 2**100 and self.dtype.kind == "f":
             exponent = math.frexp(other)[1] - 1
             if abs(other) == 2.0**exponent:
                 scale = functools.partial(functions.times_power_of_two, exponent=power * exponent)
                 return applied(scale, self if other > 0 else -self)
-        return functools.reduce(
-            functools.partial(applied, function), factors_in_range(other, real_type(self.dtype)), self
-        )
+        factors = factors_in_range(other, real_type(self.dtype))
+        return functools.reduce(functools.partial(applied, function, is_sensitive=True), factors, self)
 
     def __pow__(self, other: Any) -> "MultiWord":
         if isinstance(other, _RealNumber) and -_LONGEST_POWER < other < _LONGEST_POWER and other == math.floor(other):
@@ -196,30 +202,24 @@ class MultiWord(Wide):
     __rmul__ = __mul__
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
-        if not isinstance(other, Number | list | tuple) and not hasattr(other, "shape"):
-            return NotImplemented
-        if isinstance(other, list | tuple) or getattr(other, "dtype", None) == np.dtype(object):
-            is_number = np.vectorize(lambda x: x is not None and not isinstance(x, str), otypes=[bool])
-            if not any(isinstance(x, Array) for x in jax.tree.leaves(other)):
-                other = np.where(is_number(objects := np.asarray(other, object)), objects, math.nan)
-        return _compared(self, other, is_ordered=False).is_equal
+        return equal(self, other)  # type: ignore[no-any-return]
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
         are_equal = self.__eq__(other)
         return are_equal if are_equal is NotImplemented else ~are_equal
 
     def __lt__(self, other: Any) -> Array:
-        return _compared(self, other).is_under
+        return compared(self, other).is_under
 
     def __gt__(self, other: Any) -> Array:
-        return _compared(self, other).is_over
+        return compared(self, other).is_over
 
     def __le__(self, other: Any) -> Array:
-        order = _compared(self, other)
+        order = compared(self, other)
         return order.is_under | order.is_equal
 
     def __ge__(self, other: Any) -> Array:
-        order = _compared(self, other)
+        order = compared(self, other)
         return order.is_over | order.is_equal
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> "MultiWord":
@@ -241,11 +241,15 @@ class MultiWord(Wide):
     @standard_rules()
     def astype(self, dtype: DTypeLike) -> Array:
         """The nearest plain floats. To change the count or the type of the words, use `wide.asarray`."""
-        plain = np.dtype(dtype)
-        if not jnp.issubdtype(plain, jnp.inexact) or (self.dtype.kind == "c" and plain.kind != "c"):
+        plain = np.dtype(jnp.result_type(dtype) if dtype is float or dtype is complex else dtype)
+        if (
+            plain.char in "gG"
+            or not jnp.issubdtype(plain, jnp.inexact)
+            or (self.dtype.kind == "c" and plain.kind != "c")
+        ):
             raise TypeError(
-                f"astype cannot round {self.dtype} words to {plain}. Name a floating type, take x.real first for a "
-                "real one, or read the values with int(x) or x.to_fractions()."
+                f"astype cannot round {self.dtype} words to {plain}. Name a floating type of JAX's, take x.real first "
+                "for a real one, or read the values with int(x), x.to_fractions() or x.to_longdouble()."
             )
         if precision(plain) > precision(self.dtype):
             word_type(plain)
@@ -267,8 +271,10 @@ class MultiWord(Wide):
 
     def to_longdouble(self) -> NDArray[Any]:
         """NumPy's widest floats, which have 64 bits on x86."""
-        words = [x.astype(np.result_type(x, np.longdouble)) for x in self._on_host()]
-        return np.asarray(functools.reduce(np.add, reversed(words)))
+        with jax.enable_x64(True):
+            words = self._words if len(self._words) == 2 else functions.rounded(2, tuple(map(jnp.asarray, self._words)))
+        high, low = (np.asarray(x, np.result_type(x.dtype, np.longdouble)) for x in words)
+        return np.where(low == 0, high, high + low)
 
     def _on_host(self) -> list[NDArray[Any]]:
         return list(map(np.asarray, self._words))
@@ -298,7 +304,7 @@ class MultiWord(Wide):
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
             "This takes plain arrays, and would drop a wide number's other words. Use the functions of mixpert.wide, "
-            "round it with x.astype(x.dtype), or read it with x.to_fractions()."
+            "such as stack for a list, round it with x.astype(x.dtype), or read it with x.to_fractions()."
         )
 
     def __format__(self, spec: str) -> str:
@@ -356,32 +362,6 @@ class DoubleWord(MultiWord):
         return cls(*on_host(np.asarray(values), word_type(dtype or jnp.result_type(float)), 2)[:2])
 
 
-@jax.tree_util.register_pytree_with_keys_class
-class Constant(MultiWord):
-    """A scalar of four words that is rounded to the precision of what it meets, as a Python number is.
-
-    It has no leaves, so `jit` does not convert its words.
-    """
-
-    __slots__ = ()
-
-    def __init__(self, *words: Any) -> None:
-        self._words = tuple(np.asarray(x) for x in words)  # type: ignore[misc]
-
-    @property
-    def constant(self) -> Any:
-        words = [complex(x) for x in self._words]
-        parts = [_exact_sum([x.real for x in words]), _exact_sum([x.imag for x in words])]
-        return Complex(*parts) if self.dtype.kind == "c" else parts[0]
-
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], Any]:
-        return [], (self.dtype, np.array(self._words).tobytes())
-
-    @classmethod
-    def tree_unflatten(cls, held: Any, leaves: Any) -> "MultiWord":
-        return cls(*np.frombuffer(held[1], held[0]))
-
-
 @dataclass(frozen=True, eq=False)
 class _At:
     array: MultiWord
@@ -394,22 +374,23 @@ class _At:
         return moved(lambda x, y: x.at[self.where].set(y, **options), self.array, values)
 
 
-def of_words(words: Any) -> MultiWord:
+def of_words(words: Any, *, is_weak: bool = False) -> MultiWord:
     """Unchecked, since JAX also puts axes and shardings in place of the words."""
     own = tuple(words)
     made: MultiWord = object.__new__(DoubleWord if len(own) == 2 else MultiWord)
-    made._words = own
+    made._words, made._is_weak = own, is_weak
     return made
 
 
 @standard_rules()
 def applied(function: Function, *operands: Any, is_sensitive: bool = False) -> MultiWord:
-    """Call a function of words in the operands' widest precision. Constants and Python's numbers give a constant."""
-    if not all(isinstance(x, Constant | Number) for x in operands):
+    """Call a function of words in the operands' precision."""
+    if not all(map(is_constant, operands)):
         words, count = own_words(*operands, is_sensitive=is_sensitive)
-        return of_words(function(count, *words))
+        return of_words(function(count, *words), is_weak=are_weak(operands))
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        return Constant(*function(_CONSTANT.words, *(_CONSTANT.converted(x).words for x in operands)))
+        found = function(WEAK.words, *(WEAK.converted(x).words for x in operands))
+    return of_words(map(np.asarray, found), is_weak=True)
 
 
 def each_word(move: Callable[..., Any]) -> Function:
@@ -425,7 +406,7 @@ def each_word(move: Callable[..., Any]) -> Function:
 @standard_rules()
 def moved(move: Callable[..., Any], *operands: Any) -> MultiWord:
     words, count = own_words(*operands)
-    return of_words(each_word(move)(count, *words))
+    return of_words(each_word(move)(count, *words), is_weak=are_weak(operands))
 
 
 def product_operands(options: Options, *operands: Any) -> tuple[list[Words], WordOptions]:
@@ -442,36 +423,9 @@ def product(native: Callable[[Array, Array], Array], options: Options, a: Any, b
     return of_words(emulated_on_words(native, own, lhs, rhs))
 
 
-class _Order(NamedTuple):
-    is_under: Array
-    is_equal: Array
-    is_over: Array
-
-
-@standard_rules()
-def _compared(x: MultiWord, y: Any, *, is_ordered: bool = True) -> _Order:
-    """The values as they are, even where `y` has more digits than the words."""
-    is_wider = isinstance(x, Constant) and isinstance(y, Constant | Number)
-    if isinstance(x, Constant) and not is_wider:
-        return _Order(
-            *_compared(y if isinstance(y, MultiWord) else moved(jnp.positive, y), x, is_ordered=is_ordered)[::-1]
-        )
-    with jax.enable_x64(is_wider or jax.enable_x64.value):
-        own = _CONSTANT if is_wider else Precision.of((x, y))
-        left, right = (own.converted(z, refuses=False) for z in (x, y))
-        if is_ordered and any(jnp.iscomplexobj(z.words[0]) for z in (left, right)):
-            raise TypeError("Complex values have no order. Compare abs(x), x.real or x.imag.")
-        return _Order(*functions.compared(left.words, *right))
-
-
-def _exact_sum(words: Sequence[float]) -> Fraction | float:
-    is_special = not all(map(math.isfinite, words)) or not any(words)
-    return sum(filter(None, words[1:]), words[0]) if is_special else sum(map(Fraction, words), Fraction(0))
-
-
 def _nearest_float(words: Sequence[float]) -> float:
     try:
-        return float(_exact_sum(words))
+        return float(exact_sum(words))
     except OverflowError:
         return functools.reduce(operator.add, words)
 

@@ -1,6 +1,9 @@
-"""The one precision in which an operation takes all its operands: the widest among them."""
+"""The one precision in which an operation takes all its operands: the widest among those that are not weak."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
+from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
@@ -13,30 +16,72 @@ from .._arithmetic.words import Words
 from .._jax.nominal import result_type
 from .._jax.operands import as_given
 from .._jax.settings import standard_rules
-from ._conversion import WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
+from ._conversion import MOST_WORDS, WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
+from ._exact import Complex
 
 
 class Wide:
-    """What this module needs of a `MultiWord`."""
+    """What this module needs of a `MultiWord`.
 
-    __slots__ = ()
+    A *weak* one has four words, and is rounded to the precision of what it meets, as a Python number is in JAX.
+    A *constant* is a weak scalar on the host, which needs no x64.
+    """
+
+    __slots__ = ("_is_weak",)
+
+    _is_weak: bool
 
     @property
     def words(self) -> Words:
         raise NotImplementedError
-
-    @property
-    def constant(self) -> Any:
-        """Its exact value as a Python object, if it takes the precision of what it meets. Otherwise None."""
-        return None
 
 
 def has_words(*operands: Any) -> bool:
     return any(isinstance(x, Wide) for x in operands)
 
 
-def _has_precision(x: Any) -> bool:
-    return isinstance(x, Wide) and x.constant is None
+def has_precision(x: Any) -> bool:
+    return isinstance(x, Wide) and not x._is_weak
+
+
+def is_constant(x: Any) -> bool:
+    """Python's numbers and strings of digits are constants too."""
+    if isinstance(x, Wide):
+        return x._is_weak and isinstance(x.words[0], np.ndarray)
+    return isinstance(x, Number | str)
+
+
+def are_weak(operands: Sequence[Any]) -> bool:
+    """Whether a function of them is weak. `jit` turns a Python number into a scalar of a weak type."""
+    are_scalars = all(is_constant(x) or (isinstance(x, Array) and x.weak_type and not x.ndim) for x in operands)
+    return are_scalars or (has_words(*operands) and not any(map(has_precision, operands)))
+
+
+def exact_sum(words: Sequence[float]) -> Fraction | float:
+    is_special = not all(map(math.isfinite, words)) or not any(words)
+    return sum(filter(None, words[1:]), words[0]) if is_special else sum(map(Fraction, words), Fraction(0))
+
+
+def as_plain(x: Any) -> Any:
+    """A constant or a plain operand, as an array."""
+    if isinstance(x, Wide):
+        words = [complex(word) for word in x.words]
+        parts = exact_sum([word.real for word in words]), exact_sum([word.imag for word in words])
+        return np.asarray(Complex(*parts) if np.iscomplexobj(x.words[0]) else parts[0], object)
+    return np.asarray(x, object) if isinstance(x, str) else as_given(x)
+
+
+def _is_on_device(x: Any) -> bool:
+    return isinstance(x, Wide) and not is_constant(x)
+
+
+def _checked_type(words: Words) -> np.dtype[Any]:
+    if len(words) > MOST_WORDS[real_type(words[0].dtype)]:
+        raise TypeError(
+            "JAX has rounded this wide number's words to 32 bits, as jit does with x64 off. Call "
+            'jax.config.update("jax_enable_x64", True), or convert it first with wide.asarray(x, dtype="float32").'
+        )
+    return word_type(words[0].dtype)
 
 
 class Precision(NamedTuple):
@@ -46,28 +91,30 @@ class Precision(NamedTuple):
     @classmethod
     @standard_rules()
     def of(cls, operands: Sequence[Any]) -> "Precision":
-        """Python's numbers, lists and integers have no say. With no wide operand, it is two words of float64."""
-        if not (wide := [x.words for x in operands if _has_precision(x)]):
-            return cls(word_type(np.float64), 2)
-        plain = [(x, as_given(x)) for x in operands if not isinstance(x, Wide)]
+        """Constants, lists and integers have no say. Plain arrays alone take two words of float64."""
+        firsts = [jax.ShapeDtypeStruct((), _checked_type(x.words)) for x in operands if _is_on_device(x)]
+        if not (counts := [len(x.words) for x in operands if has_precision(x)]):
+            return cls(word_type(np.float64), WEAK.words if are_weak(operands) else 2)
+        plain = [(x, as_plain(x)) for x in operands if not isinstance(x, Wide)]
         typed = [y for x, y in plain if isinstance(y, Array) or (hasattr(x, "dtype") and y.dtype in WORD_TYPES)]
-        firsts = (jax.ShapeDtypeStruct((), word_type(words[0].dtype)) for words in wide)
-        return cls(real_type(result_type(*firsts, *typed)), max(map(len, wide)))
+        return cls(real_type(result_type(*firsts, *typed)), max(counts))
 
     @standard_rules()
     def converted(self, x: Any, *, refuses: bool = True) -> Converted:
         """A plain operand gets only as many words as its values need."""
-        if not _has_precision(x):
-            given = np.asarray(x.constant, object) if isinstance(x, Wide) else as_given(x)
-            return converted(given, *self, refuses=refuses)
+        if not _is_on_device(x):
+            return converted(as_plain(x), *self, refuses=refuses)
         dtype = np.result_type(self.real, np.complex64) if jnp.iscomplexobj(x.words[0]) else self.real
-        return Converted(tuple(in_type(word, dtype) for word in x.words))
+        return Converted(tuple(in_type(word, dtype) for word in x.words[: self.words]))
+
+
+WEAK = Precision(np.dtype(np.float64), 4)
 
 
 def own_words(*operands: Any, is_sensitive: bool = False) -> tuple[list[Words], int]:
     """The words of each, and the result's count. A function `is_sensitive` if a tiny operand's digits all matter."""
     precision = Precision.of(operands)
     for x in operands:
-        if is_sensitive and not isinstance(x, Wide):
-            refuse_underflow(x, precision.real)
+        if is_sensitive and not _is_on_device(x):
+            refuse_underflow(as_plain(x), precision.real)
     return [precision.converted(x).words for x in operands], precision.words

@@ -79,15 +79,25 @@ def _running(combine: Callable[[Any, Any], Any], state: Any, axis: int) -> Any:
 @standard_rules()
 @functools.partial(jax.jit, static_argnums=1)
 def running_sums(x: Words, axis: int) -> Words:
-    """They are found with a word more."""
+    """With a word more. A run of terms can overflow where no sum from the start does, and is then added again."""
+    count = len(x)
 
     def run(words: Words) -> Words:
-        sums: Words = _running(functools.partial(functions.add, len(x) + 1), padded(words, len(x) + 1), axis)
-        return sums[: len(x)]
+        def mended(sums: Words, exponent: Array) -> Words:
+            lowered = padded(functions.times_power_of_two(count, words, -exponent), count + 1)
+            found = _running(functools.partial(functions.add, count + 1), lowered, axis)[:count]
+            raised = functions.times_power_of_two(count, found, exponent)
+            return tuple(jnp.where(jnp.isfinite(sums[0]), old, new) for old, new in zip(sums, raised, strict=True))
+
+        def attempt(sums: Words, exponent: Array) -> tuple[Words, None]:
+            return lax.cond(jnp.isfinite(sums[0]).all(), lambda *_: sums, mended, sums, exponent), None
+
+        return lax.scan(attempt, (jnp.full_like(words[0], jnp.inf),) * count, jnp.array([0, 2]))[0]
 
     return tuple(placed_by_xla(run, jax.typeof(x[0]), x))
 
 
+@jax.custom_jvp
 def _product(x: Words) -> Words:
     """With a word more, and with the exponents apart, so that only the result can leave the range."""
     count, real = len(x), np.finfo(x[0].dtype).dtype
@@ -104,10 +114,19 @@ def _product(x: Words) -> Words:
         scaled = by_part(lambda part: tuple(word * power_of_two(-own, real) for word in part), words)
         return scaled, a[1] + b[1] + own
 
-    start = exponent((value(x),))
+    start = exponent(functions.rounded(1, x))
     fractions = padded(functions.times_power_of_two(count, x, -start), count + 1)
     words, total = jax.tree.map(lambda z: z[..., -1], _running(combine, (fractions, start), x[0].ndim - 1))
     return functions.times_power_of_two(count, words[:count], jnp.clip(total, -(1 << 20), 1 << 20))
+
+
+@_product.defjvp
+@standard_rules()
+def _(primals: tuple[Words], tangents: tuple[Words]) -> tuple[Words, Words]:
+    """The exponents would take a tangent out of the range, and beside a zero they say nothing of it."""
+    [x], [change] = primals, tangents
+    _, tangent = jax.jvp(lambda word: word.prod(-1), functions.rounded(1, x), (value(change),))
+    return _product(x), padded([tangent], len(x))
 
 
 def _keys(x: Words) -> list[Array]:
@@ -134,7 +153,8 @@ def _largest(x: Words) -> Words:
     return tuple(jnp.take_along_axis(word, place, -1)[..., 0] for word in x)
 
 
-product, largest, place_of_largest = map(_over_last_axis, (_product, _largest, _place_of_largest))
+product = _over_last_axis(_product)
+largest, place_of_largest = map(_over_last_axis, (_largest, _place_of_largest))
 
 
 @standard_rules()

@@ -113,3 +113,9 @@ def test_only_the_result_of_a_product_can_leave_the_range():
     ]
     np.testing.assert_allclose(wide.prod(np.array(rows), axis=1).high, [1, np.inf, 0, np.nan, 5e-324 * 1e300], 1e-15)
     assert complex(wide.sum(wide.asarray([complex(np.inf, 1), 2j]))) == complex(np.inf, 3)
+
+
+@slow
+def test_a_running_sum_overflows_only_with_its_value():
+    found = wide.cumulative_sum(wide.asarray([5e-324, -1e308, 1e308, 1e308, 1e308]))
+    assert found.high.tolist() == [5e-324, -1e308, pytest.approx(0, abs=1e-300), 1e308, np.inf]

@@ -1,6 +1,8 @@
 """Making wide numbers, mixing their precisions, and reading them back."""
 
+import itertools
 import math
+import pickle
 from decimal import Decimal
 from fractions import Fraction
 
@@ -95,10 +97,60 @@ def test_constants_take_the_precision_of_what_they_meet():
         assert abs(found.to_fractions() / (2 * PI / ROOT) - 1) < 2 ** (1 - 53 * count)
     assert abs(wide.log(wide.e) - 1) < 2.0**-210
     assert complex(wide.exp(1j * wide.pi)).real == -1
-    assert len(wide.where(np.array([True]), wide.pi, 0).words) == 2
     with jax.enable_x64(False):
-        found = jax.jit(lambda x, constant: x * constant)(wide.ones((), dtype="float32"), -wide.pi / 3)
+        found = jax.jit(lambda x: x * (-wide.pi / 3))(wide.ones((), dtype="float32"))
+        with pytest.raises(TypeError, match="jax_enable_x64"):
+            jax.jit(wide.exp)(wide.pi)
     assert abs(found.to_fractions() * 3 / PI + 1) < 2**-47
+
+
+@slow
+def test_a_constant_keeps_its_digits_until_it_meets_a_wide_number():
+    made = wide.pi * np.ones(1), wide.stack([wide.pi]), wide.where(np.array([True]), wide.pi, 0), wide.sum(wide.pi)
+    for x, count in itertools.product(made, (2, 4)):
+        found = x * wide.ones(1, words=count)
+        assert len(found.words) == count
+        assert abs(found.to_fractions() / PI - 1) < 2 ** (1 - 53 * count)
+    assert wide.pi * np.ones(()) != wide.asarray(wide.pi)
+    root = jax.jit(lambda n: wide.sqrt(n) * wide.ones((), words=4))(2)
+    assert abs(root.to_fractions() / ROOT - 1) < 2**-211
+
+
+@slow
+def test_a_transformation_takes_a_constant_as_four_words():
+    assert float(jax.grad(lambda x: (x * x).astype(float))(wide.pi)) == 2 * np.pi
+    assert jax.vmap(lambda _: wide.e)(np.arange(3)).shape == (3,)
+    assert jax.lax.while_loop(lambda x: x < 10, lambda x: x * 2, wide.pi) == 4 * wide.pi
+    assert jax.lax.cond(False, lambda: wide.pi, lambda: wide.e) == wide.e
+
+
+def test_a_string_is_an_operand():
+    assert words_of(wide.ones(1, words=3).at[0].set("0.1")) == [nearest(Fraction(1, 10), 3)]
+
+
+@pytest.mark.parametrize("tiny", [Fraction(1, 10**400), 1e-60j, "1e-40", wide.pi], ids=lambda x: type(x).__name__)
+def test_float32_words_refuse_a_factor_whose_digits_they_cannot_hold(tiny):
+    x, tiny = wide.asarray([1e30], dtype="float32"), wide.pi * 2.0**-99 * 2.0**-40 if tiny is wide.pi else tiny
+    with pytest.raises(ValueError, match="cannot hold the digits"):
+        x * tiny
+
+
+def test_unpickling_drops_no_digit():
+    saved = pickle.dumps(wide.asarray("1/3"))
+    assert words_of(pickle.loads(saved)) == nearest(Fraction(1, 3), 2)
+    with jax.enable_x64(False), pytest.raises(TypeError, match="jax_enable_x64"):
+        pickle.loads(saved)
+
+
+def test_a_range_leaves_out_an_end_that_only_rounding_moved():
+    assert [len(wide.arange(0, wide.asarray(2), wide.asarray(Fraction(2, n)))) for n in range(1, 30)] == [*range(1, 30)]
+    assert [len(wide.arange(*x)) for x in ((0, 1, 1 / 3), (0, 0.9, 0.3), (2.0**53, 2.0**53 + 4), (1e-20,))] == [
+        3,
+        3,
+        4,
+        1,
+    ]
+    assert len(wide.arange(0, 1 + Fraction(1, 10**90))) == 2
 
 
 def test_ranges_are_the_nearest_to_their_exact_values():

@@ -127,3 +127,18 @@ def test_a_gradient_step_moves_by_the_derivative():
     gradient = jax.grad(lambda x: sum((x + x).words).sum())(x)
     assert jax.tree.map(operator.sub, x, gradient).to_fractions() == 1
     assert jax.grad(lambda low: DoubleWord(jnp.ones(()), low).astype(float))(0.0) == 1
+
+
+@slow
+def test_a_products_gradient_beside_a_zero_and_past_the_range():
+    x = wide.asarray([[0.0, 2, 3], [1e-200, 1e-200, 1], [1e200, 1e200, 0.5]])
+    found = jax.grad(lambda x: wide.prod(x, axis=1).astype(float).sum())(x).high
+    assert found.tolist() == [[6, 0, 0], [1e-200, 1e-200, 0], [5e199, 5e199, np.inf]]
+
+
+@slow
+def test_words_that_cancel_stand_for_their_sum():
+    x = mixpert.MultiWord(np.array([1.0, 1e300]), np.array([-1.0, -1e300]), np.array([2.0**-70, 2]))
+    assert x.to_longdouble().tolist() == [2.0**-70, 2]
+    assert x.prod().to_fractions() == 2.0**-69
+    assert jax.grad(lambda x: (x * x).astype(float).sum())(x).words[0].tolist() == [2.0**-69, 4]
