@@ -41,14 +41,15 @@ def check_right_side(a: Array, b: Array) -> None:
         raise ValueError(f"b must be a vector or a matrix with the matrix's {len(a)} rows, not shape {b.shape}.")
 
 
-def tolerance(tol: float | None, dtype: DTypeLike, default_roundoffs: float) -> float:
+def tolerance(tol: float | None, dtype: DTypeLike, default_roundoffs: float, words: int = 1) -> float:
     if tol is None:
-        return default_roundoffs * roundoff(dtype)
+        return default_roundoffs * roundoff(dtype) ** words
     if not isinstance(tol, numbers.Real):
         raise TypeError(f"tol decides what is compiled, so it must be a Python number, static under jit, not {tol!r}.")
-    least = _LEAST_ROUNDOFFS * roundoff(dtype)
+    least = _LEAST_ROUNDOFFS * roundoff(dtype) ** words
     if not least <= float(tol) < 1:
         remedy = " For less, enable jax_enable_x64 and pass float64." * (jnp.finfo(dtype).bits == 32)
         remedy += " Leave tol out for the most accurate answer." * (tol < least)
-        raise ValueError(f"In {jnp.dtype(dtype)}, tol must be at least {least!r} and under 1, not {tol!r}.{remedy}")
+        kind = f"{words} words of " * (words > 1) + str(jnp.dtype(dtype))
+        raise ValueError(f"In {kind}, tol must be at least {least!r} and under 1, not {tol!r}.{remedy}")
     return float(tol)

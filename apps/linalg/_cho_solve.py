@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
-from jax.typing import ArrayLike
 
 from mixpert import blocked
 from mixpert.blocked.tiles import THIN, adjoint, tiling
@@ -25,12 +24,12 @@ from ._refine import is_loss, ratio
 from ._regular import random_column
 from ._result import Result, Status, reported, settled
 from ._unbounded import Unbounded, right_side, substituted
+from ._wide import cholesky as in_words
+from ._wide.precision import has_words, taken_in
 
 
 @own_settings()
-def cho_solve(
-    factor: Result | ArrayLike, b: ArrayLike, *, scheme: Scheme | None = None, backend: Backend | None = None
-) -> Result:
+def cho_solve(factor: Any, b: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """Solve `L @ L^H @ x = b` to working precision, given what `cholesky` returned or L itself.
 
     The updates run on INT8 if `b` has at least 32 columns. `error` is an estimate of the backward error against L, from
@@ -38,10 +37,14 @@ def cho_solve(
     """
     if isinstance(factor, tuple) and len(factor) == 2 and np.ndim(factor[1]) == 0:
         raise TypeError("Pass the result of cholesky or a lower triangular matrix, not SciPy's pair (c, lower).")
-    (lower, sides), dtype = floats(factor.value if isinstance(factor, Result) else factor, b)
+    given, status = (
+        (factor.value, factor.status) if isinstance(factor, Result) else (factor, status_of(otherwise=Status.CONVERGED))
+    )
+    if has_words(given, b):
+        return reported(in_words.cho_solve(*taken_in(scheme, backend, given, b), status))
+    (lower, sides), dtype = floats(given, b)
     check_matrix(lower.high, square=True)
     check_right_side(lower.high, sides.high)
-    status = factor.status if isinstance(factor, Result) else status_of(otherwise=Status.CONVERGED)
     with own_settings(lower.high.dtype):
         result = _cho_solve(lower.high, sides.high, status, Products(scheme, backend), dtype)
     return reported(result)

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jax.typing import ArrayLike
 
 from mixpert import blocked
 from mixpert.blocked.tiles import adjoint, padded_with_identity, take, tiling
@@ -24,23 +23,25 @@ from ._arguments import check_matrix, floats, tolerance
 from ._ladder import Attempt, Rung, climb, int8_share, make_ladder, status_of
 from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._result import Result, Status, narrowing_error, reported, settled
+from ._wide import cholesky as in_words
+from ._wide.precision import has_words, taken_in
 
 # The check's product may use up this share of `tol`.
 _CHECK_SHARE = 1 / 4
-# However ill-conditioned the matrix, more asymmetry than this is taken for a mistake.
-_PLAIN_ASYMMETRY = 2.0**-6
 
 
 @own_settings()
 def cholesky(
-    a: ArrayLike, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None
+    a: Any, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Result:
     """The lower triangular L with `|a - L @ L^H|[i, j] <= tol * sqrt(a[i, i] * a[j, j])`, checked on every entry.
 
     `tol` defaults to `16 + sqrt(order)` roundoffs. Where rounding has left `a` asymmetric, it stands for its symmetric
     part. A matrix that is not finite, symmetric and positive definite raises `numpy.linalg.LinAlgError`, or under `jit`
-    has `converged` false.
+    has `converged` false. If it is a wide number, so is L.
     """
+    if has_words(a):
+        return reported(in_words.cholesky(*taken_in(scheme, backend, a), tol))
     ((matrix, low),), dtype = floats(a)
     check_matrix(matrix, square=True)
     if tol is None:
@@ -110,7 +111,7 @@ def _cholesky(a: Array, tol: float, products: Products, dtype: np.dtype[Any], is
     input_status = status_of(
         (~jnp.isfinite(a).all(), Status.NON_FINITE),
         (~(diagonal > 0).all(), Status.INDEFINITE),
-        (asymmetry > max(tol, _PLAIN_ASYMMETRY), Status.ASYMMETRIC),
+        (asymmetry > max(tol, in_words.PLAIN_ASYMMETRY), Status.ASYMMETRIC),
     )
     rounding = jnp.minimum(asymmetry, roundoff(a.dtype)) + is_rounded * roundoff(a.dtype)  # between `a` and `matrix`
     check = products.within(_CHECK_SHARE * tol, tiles.tile, a.dtype)

@@ -4,12 +4,11 @@ With g = 0, x is the least-squares solution of `a x = f`. With f = 0, r is the s
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from mixpert.blocked.tiles import adjoint, tiling
 
@@ -28,12 +27,14 @@ from ._residual import residual, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
 from ._stages import Options, Progress, solution, without_doubt
 from ._unbounded import Rows, Unbounded, residual_by_rows, right_side
+from ._wide import solve as in_words
+from ._wide.precision import has_words, taken_in
 
 
 @own_settings()
 def lstsq(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: Any,
+    b: Any,
     tol: float | None = None,
     *,
     scheme: Scheme | None = None,
@@ -43,8 +44,10 @@ def lstsq(
 
     The error is in the Frobenius norm of the equilibrated `a`. Refinement goes on until x itself is right to `tol`. By
     default that is to its last digit, with 16 roundoffs for the backward error. A rank-deficient or non-finite problem
-    raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If an operand is a wide number, so is x.
     """
+    if has_words(a, b):
+        return reported(in_words.lstsq(*taken_in(scheme, backend, a, b), tol))
     (matrix, sides), dtype = floats(a, b)
     check_matrix(matrix.high, square=False)
     check_right_side(matrix.high, sides.high)

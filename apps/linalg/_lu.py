@@ -1,10 +1,12 @@
-"""The factors of `a[order] = L U`, and substitution with them."""
+"""The factors of `a[rows][:, columns] = L U`, and substitution with them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from numpy.typing import NDArray
 
 from mixpert import blocked
 from mixpert.blocked.tiles import Tiling
@@ -14,21 +16,37 @@ from ._ladder import Rung
 
 class LU(NamedTuple):
     lu: Array
-    order: Array
+    rows: Array
+    columns: Array
 
     def invert(self, b: Array) -> Array:
-        return solve_triangular(self.lu, solve_triangular(self.lu, b[self.order], lower=True, unit_diagonal=True))
+        x = solve_triangular(self.lu, solve_triangular(self.lu, b[self.rows], lower=True, unit_diagonal=True))
+        return jnp.zeros_like(x).at[self.columns].set(x)
 
     def invert_adjoint(self, b: Array) -> Array:
-        y = solve_triangular(
-            self.lu, solve_triangular(self.lu, b, trans="C"), trans="C", lower=True, unit_diagonal=True
-        )
-        return jnp.zeros_like(y).at[self.order].set(y)
+        half = solve_triangular(self.lu, b[self.columns], trans="C")
+        y = solve_triangular(self.lu, half, trans="C", lower=True, unit_diagonal=True)
+        return jnp.zeros_like(y).at[self.rows].set(y)
+
+
+def shuffled_columns(order: int) -> NDArray[Any]:
+    """Partial pivoting lets entries grow exponentially only for rare orders of the columns."""
+    return np.random.default_rng(0).permutation(order).astype(np.int32)
 
 
 def factor_lu(a: Array, rung: Rung) -> LU:
-    lu, _, order = blocked.lu(a, rung.update)
-    return LU(lu, order)
+    """`a` is equilibrated. If its entries grow, it is factored again with the columns shuffled."""
+    index = jnp.arange(len(a), dtype=np.int32)
+
+    def attempt(state: tuple[LU, Array]) -> tuple[LU, Array]:
+        columns = jnp.where(state[1] == 0, index, shuffled_columns(len(a)))
+        lu, _, rows = blocked.lu(a[:, columns], rung.update)
+        return LU(lu, rows.astype(np.int32), columns), state[1] + 1
+
+    def goes_on(state: tuple[LU, Array]) -> Array:
+        return (state[1] == 0) | ((state[1] == 1) & ~(jnp.abs(state[0].lu).max() <= 4 * len(a)))
+
+    return lax.while_loop(goes_on, attempt, (LU(a, index, index), jnp.int32(0)))[0]
 
 
 def lu_work(tiles: Tiling) -> tuple[float, float]:

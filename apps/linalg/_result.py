@@ -27,41 +27,45 @@ class Status(enum.IntEnum):
 
 _CAUSES = {
     Status.NON_FINITE: "The input holds Inf or NaN. Remove or replace those entries.",
-    Status.SINGULAR: "The matrix is singular or rank-deficient to {dtype} precision. "
-    "Drop the dependent rows or columns, or regularise it.",
-    Status.INDEFINITE: "The matrix is not positive definite to {dtype} precision. "
-    "Add a multiple of the identity, or use solve.",
+    Status.SINGULAR: "The matrix is singular or rank-deficient to {precision}. "
+    "Drop the dependent rows or columns, or regularise it.{more_digits}",
+    Status.INDEFINITE: "The matrix is not positive definite to {precision}. "
+    "Add a multiple of the identity, or use solve.{more_digits}",
     Status.ASYMMETRIC: "The matrix is not symmetric (Hermitian), by more than rounding explains. "
     "Fill both triangles, pass (a + a.conj().T) / 2, or use solve.",
     Status.OVERFLOW: "The answer overflows {dtype}. Rescale the problem.",
     Status.UNDERFLOW: "The answer underflows {dtype}. Rescale the problem.",
 }
+_MORE_DIGITS = " If its entries are exact or have more digits, turn x64 on and pass wide.asarray(a, words={words})."
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     """Attributes:
-    value: The answer. It is NaN unless `status` is CONVERGED or STALLED.
+    value: The answer: an array, or a tuple of them. It is NaN unless `status` is CONVERGED or STALLED.
     status: A `Status`, as an integer array.
-    error: The backward error reached.
+    error: The error reached, as each function defines it.
     forward_error: From `solve` and `lstsq`, an estimate of `max|value - exact| / max|exact|` in the worst column.
     iterations: The corrections made with the last factorisation, the first solve included.
-    attempts: How many of the `ladder`'s rungs were factored.
-    int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once.
+    attempts: How many times a matrix was factored in floats.
+    int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once. It is None, and the
+        ladder is empty, where the products are exact ones, whose cost depends on the data.
     ladder: For each rung, cheapest first, the configurations of its updates. Native products have none.
     check: The configuration of the products that measured `error`, or None if they were native or double words.
+    words: The count of words in each array of `value`, which is 1 for plain floats.
     """
 
-    value: Array
+    value: Any
     status: Array
     error: Array
     forward_error: Array | None = None
     iterations: Array
     attempts: Array
-    int8_share: Array
+    int8_share: Array | None
     ladder: tuple[tuple[Config, ...], ...] = field(metadata={"static": True})
     check: Config | None = field(metadata={"static": True})
+    words: int = field(default=1, metadata={"static": True})
 
     @property
     @own_settings()
@@ -80,9 +84,12 @@ class Result:
         if isinstance(self.status, jax.core.Tracer) or self.status.ndim:
             return f"Result(value={self.value!r}, converged={self.converged!r})"
         forward = "" if self.forward_error is None else f"forward_error={self.forward_error:.2g}, "
+        parts = self.value if isinstance(self.value, tuple) else (self.value,)
+        types = ", ".join(str(jax.typeof(jax.tree.leaves(x)[0])) for x in parts)
+        int8 = "" if self.int8_share is None else f", configs={self.configs}, int8_share={self.int8_share:.2f}"
         return (
-            f"Result(value={jax.typeof(self.value)}, converged={self.converged}, error={self.error:.2g}, "
-            f"{forward}iterations={self.iterations}, configs={self.configs}, int8_share={self.int8_share:.2f})"
+            f"Result(value={types if len(parts) == 1 else f'({types})'}, {f'words={self.words}, ' * (self.words > 1)}"
+            f"converged={self.converged}, error={self.error:.2g}, {forward}iterations={self.iterations}{int8})"
         )
 
 
@@ -116,8 +123,14 @@ def reported(result: Result) -> Result:
         return result
     status = Status(int(result.status))
     if status in _CAUSES:
-        raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=result.value.dtype))
+        dtype = jax.tree.leaves(result.value)[0].dtype
+        precision = f"{dtype} precision" if result.words == 1 else f"the precision of {result.words} {dtype} words"
+        words = result.words + 1 if jnp.finfo(dtype).bits == 64 else 2
+        more_digits = _MORE_DIGITS.format(words=words) * (words <= 4)
+        raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=dtype, precision=precision, more_digits=more_digits))
     if status == Status.STALLED:
-        message = "tol was not reached at the highest precision; see .error. Use a larger tol or a wider type."
+        message = (
+            "tol was not reached at the highest precision; see .error. Use a larger tol, a wider type or more words."
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     return result

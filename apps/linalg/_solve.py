@@ -1,12 +1,11 @@
 """Square systems, by LU and refinement."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from mixpert.blocked.tiles import adjoint, tiling
 
@@ -25,12 +24,14 @@ from ._residual import residual, residual_bound, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
 from ._stages import Options, Progress, solution, without_doubt
 from ._unbounded import residual_by_rows, right_side
+from ._wide import solve as in_words
+from ._wide.precision import has_words, taken_in
 
 
 @own_settings()
 def solve(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: Any,
+    b: Any,
     tol: float | None = None,
     *,
     scheme: Scheme | None = None,
@@ -41,7 +42,10 @@ def solve(
     The same is checked with the columns of `a` equilibrated. `b` is a vector or a matrix. Refinement goes on until x
     itself is right to `tol`. By default that is to its last digit, with 16 roundoffs for the check. A singular or
     non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    If an operand is a wide number, so is x.
     """
+    if has_words(a, b):
+        return reported(in_words.solve(*taken_in(scheme, backend, a, b), tol))
     (matrix, sides), dtype = floats(a, b)
     check_matrix(matrix.high, square=True)
     check_right_side(matrix.high, sides.high)

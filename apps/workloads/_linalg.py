@@ -26,7 +26,7 @@ def _on_device(function: Callable[..., Any], *arrays: Any, **settings: Any) -> C
 def _read(name: str, result: linalg.Result) -> Reading:
     stalled = "" if result.converged else ", NOT CONVERGED"
     forward = "" if result.forward_error is None else f"; forward error about {float(result.forward_error):.1e}"
-    picked = f"{listed(result.configs)}; {float(result.int8_share):.0%} on INT8{forward}{stalled}"
+    picked = f"{listed(result.configs)}; {float(result.int8_share or 0):.0%} on INT8{forward}{stalled}"
     return Reading({name: result.value}, picked, bool(result.converged))
 
 

@@ -1,0 +1,95 @@
+"""Steps on wide matrices that the methods share. All work on float64 words."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+import mixpert
+from mixpert import MultiWord
+
+from ..._products import Products
+from ..._scaling import exponents, shifted
+
+WORD_BITS = 53
+U = 2.0**-WORD_BITS
+
+
+def each_word(move: Callable[[Array], Array], x: MultiWord) -> MultiWord:
+    moved: MultiWord = jax.tree.map(move, x)
+    return moved
+
+
+def first(x: MultiWord) -> Array:
+    """The value to one word, unless the words overlap."""
+    return x.words[0]
+
+
+def from_words(count: int, *words: Array) -> MultiWord:
+    return MultiWord(*words, *[jnp.zeros_like(words[0])] * (count - len(words)))
+
+
+def adjoint(x: MultiWord) -> MultiWord:
+    return each_word(lambda word: word.conj().T, x)
+
+
+def diagonal(x: MultiWord) -> MultiWord:
+    return each_word(jnp.diagonal, x)
+
+
+def scaled(x: MultiWord, shift: Array) -> MultiWord:
+    """`x * 2**shift`. A word that would be subnormal becomes zero."""
+    return each_word(lambda word: shifted(word, shift), x)
+
+
+def sizes(x: MultiWord) -> Array:
+    """The exponent of each value."""
+    return exponents(first(x))
+
+
+def is_finite(*arrays: MultiWord) -> Array:
+    return jnp.stack([jnp.isfinite(word).all() for x in arrays for word in x.words]).all()
+
+
+def exact_product(products: Products, a: MultiWord | Array, b: MultiWord | Array) -> MultiWord:
+    """The nearest words to each entry. One operand is wide."""
+    options: dict[str, Any] = {"scheme": products.scheme, "backend": products.backend}
+    return cast(MultiWord, mixpert.matmul(a, b, tol=0, **options))
+
+
+def grid_step(x: MultiWord) -> float:
+    """Rounding a matrix of norm 1 to multiples of this changes it by far less than its words' precision."""
+    return 2.0 ** -(WORD_BITS * len(x.words) + max(x.shape).bit_length() + 5)
+
+
+def on_grid(x: MultiWord) -> MultiWord:
+    """For values up to about 1. An exact product costs as many bits as the smallest digit of a line needs."""
+    step = grid_step(x)
+    return each_word(lambda word: lax.optimization_barrier(jnp.round(word / step)) * step, x)
+
+
+def defect(products: Products, x: MultiWord) -> Array:
+    """`I - x^H x`, to one word."""
+    high, *others = exact_product(products, adjoint(x), x).words
+    # Near 1 the first subtraction is exact, and the sum that follows cancels nothing.
+    return functools.reduce(operator.sub, others, jnp.eye(len(high), dtype=high.dtype) - high)
+
+
+def largest_column(x: Array) -> Array:
+    norm: Array = jnp.linalg.norm(x, axis=0).max()
+    return norm
+
+
+def random_signs(rows: int) -> Array:
+    """A column of values from 1 to 2 in size, with no pattern that a matrix is likely to share."""
+    drawn = np.random.default_rng(1).uniform(-1, 1, (rows, 1))
+    return jnp.asarray(drawn + np.sign(drawn))
+
+
+def hermitian_part(a: MultiWord) -> MultiWord:
+    return each_word(lambda word: word / 2, a + adjoint(a))

@@ -1,0 +1,59 @@
+"""An orthonormal basis that holds the columns of a tall matrix of any rank, to the words' precision."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mixpert import MultiWord
+
+from .arithmetic import U, adjoint, defect, exact_product, first, largest_column, on_grid
+from .precision import Method
+from .preconditioner import preconditioned
+
+_NOISE = 2  # in roundoffs of the matrix's norm
+
+
+class Reduced(NamedTuple):
+    """`a = basis @ square`, nearly."""
+
+    basis: MultiWord
+    square: MultiWord
+    bound: Array  # on the difference between each singular value of `a` and that of `square`
+    is_done: Array
+
+
+def reduced(a: MultiWord, method: Method, is_worth_it: Array) -> Reduced:
+    """The entries of `a` are up to about 1. Noise at the level of their rounding gives it full rank."""
+    (rows, columns), count, products = a.shape, len(a.words), method.products
+    eps, size = U**count, jnp.maximum(largest_column(first(a)), 1)
+    drawn = jax.random.uniform(jax.random.key(0), a.shape, jnp.float32, -1, 1).astype(jnp.float64)
+    noise = drawn * size * (_NOISE * eps * math.sqrt(3) / (math.sqrt(rows) + math.sqrt(columns)))
+    factors = preconditioned(products, a + noise, is_worth_it)
+
+    def step(state: tuple[MultiWord, Array, Array, Array]) -> tuple[MultiWord, Array, Array, Array]:
+        basis, change, _, steps = state
+        basis = on_grid(exact_product(products, basis, _factor(change, steps, count)))
+        own = defect(products, basis)
+        return basis, own / 2, jnp.linalg.norm(own), steps + 1
+
+    def is_orthonormal(state: tuple[MultiWord, Array, Array, Array]) -> Array:
+        return state[2] <= 4 * method.eps * math.sqrt(columns)
+
+    start = factors.y, factors.invert_r(jnp.eye(columns, dtype=a.dtype)), jnp.float64(jnp.inf), jnp.int32(0)
+    last = lax.while_loop(lambda state: is_worth_it & ~is_orthonormal(state) & (state[3] < count + 5), step, start)
+    basis, _, skew, _ = last
+    square = on_grid(exact_product(products, adjoint(basis), a))
+    outside, norm = first(a - exact_product(products, basis, square)), jnp.linalg.norm(first(a))
+    # The defect's diagonal and the last product are each known to a roundoff.
+    bound = jnp.linalg.norm(outside) + (skew + 4 * eps) * jnp.linalg.norm(first(square), 2) + 2 * eps * norm
+    is_held = largest_column(outside) <= 4 * _NOISE * method.eps * size
+    return Reduced(basis, square, bound * (1 + 2.0**-10), is_orthonormal(last) & is_held)
+
+
+def _factor(change: Array, steps: Array, count: int) -> MultiWord:
+    """At first `change` itself, and then the identity plus it."""
+    identity = jnp.eye(len(change), dtype=change.dtype) * (steps > 0)
+    return MultiWord(identity, change, *[jnp.zeros_like(change)] * (count - 2))

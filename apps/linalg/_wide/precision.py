@@ -1,0 +1,102 @@
+"""The precision of an answer, and the conversions between it and the float64 words that the methods work in."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mixpert import MultiWord, wide
+
+from ..._input import dense, float_type
+from ..._products import Backend, Products, Scheme, roundoff
+from ..._settings import own_settings
+from .arithmetic import each_word, first, scaled
+
+Value = MultiWord | Array
+
+
+class Precision(NamedTuple):
+    dtype: np.dtype[Any]  # of a word
+    words: int  # 1 for plain floats
+
+    @property
+    def eps(self) -> float:
+        return roundoff(self.dtype) ** self.words
+
+    @property
+    def working_words(self) -> int:
+        return max(self.words, 2)
+
+    def widened(self, x: Any) -> MultiWord:
+        """With words that do not overlap, and with no derivative."""
+        count, dtype = self.working_words, np.promote_types(self.dtype, np.float64)
+        with own_settings(dtype):
+            words = wide.asarray(lax.stop_gradient(x) if _is_jaxs(x) else x, words=count, dtype=dtype)
+            return words + 0 if isinstance(x, MultiWord) else words
+
+    def narrowed(self, x: MultiWord) -> Value:
+        dtype = self.dtype if x.dtype.kind == "c" else np.finfo(self.dtype).dtype
+        return first(x).astype(dtype) if self.words == 1 else wide.asarray(x, words=self.words, dtype=dtype)
+
+    def answer(self, x: MultiWord, shift: Array) -> tuple[Value, Array]:
+        """`x * 2**shift` in this precision, and the size of what that loses of each value of `x`."""
+        value = self.narrowed(scaled(x, shift))
+        kept = scaled(wide.asarray(value, words=len(x.words), dtype=x.dtype), -shift)
+        return value, jnp.abs(sum(old - new for old, new in zip(x.words, kept.words, strict=True)))
+
+    def differentiable(self, x: Any) -> Value:
+        """An operand in this precision, as a derivative's rule takes it."""
+        if self.words > 1:
+            return wide.asarray(x, words=self.words, dtype=self.dtype) if _is_jaxs(x) else self._constant(x)
+        return jnp.asarray(x, self.dtype) if _is_jaxs(x) else self._constant(x)
+
+    def _constant(self, x: Any) -> Value:
+        with own_settings(np.float64):
+            return self.narrowed(self.widened(x))
+
+
+class Method(NamedTuple):
+    """What is static in a call."""
+
+    precision: Precision
+    products: Products
+
+    @property
+    def eps(self) -> float:
+        return self.precision.eps
+
+
+def _is_jaxs(x: Any) -> bool:
+    return isinstance(x, MultiWord | Array)
+
+
+def has_words(*operands: Any) -> bool:
+    return any(isinstance(x, MultiWord) for x in jax.tree.leaves(operands, lambda x: isinstance(x, MultiWord)))
+
+
+def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> tuple[list[Any], Method]:
+    """The operands as arrays of their own types, and the method for the widest of them."""
+    if scheme == "native":
+        raise ValueError('This refines with exact products, which scheme="native" lacks. Leave scheme out.')
+    given = [(x if isinstance(x, MultiWord) else wide.asarray(x)) if has_words(x) else dense(x) for x in operands]
+    wides = [x for x in given if isinstance(x, MultiWord)]
+    for x in wides:
+        wide.zeros((), words=len(x.words), dtype=x.dtype)  # which refuses float64 words with x64 off
+    dtype = float_type(*map(leading, given))
+    return given, Method(Precision(dtype, max((len(x.words) for x in wides), default=1)), Products(scheme, backend))
+
+
+def leading(x: Any) -> Any:
+    """A plain array, or a wide one's first word, which holds all of its derivative."""
+    return first(x) if isinstance(x, MultiWord) else x
+
+
+def with_leading(word: Array, like: Value) -> Value:
+    """`word`, and zeros for any other words."""
+    if not isinstance(like, MultiWord):
+        return word
+    zeros, structure = jax.tree.flatten(each_word(jnp.zeros_like, like))
+    made: MultiWord = jax.tree.unflatten(structure, [word, *zeros[1:]])
+    return made

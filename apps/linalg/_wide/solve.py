@@ -1,0 +1,177 @@
+"""`solve` and `lstsq` for wide numbers."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mixpert import MultiWord, wide
+
+from ..._products import native, roundoff
+from ..._scaling import shifted, top_exponents
+from ..._settings import own_settings
+from .._arguments import check_matrix, check_right_side, tolerance
+from .._ladder import status_of
+from .._refine import ratio
+from .._result import Result, Status
+from .arithmetic import adjoint, each_word, first, is_finite, largest_column, scaled, sizes
+from .outcome import Found, computed
+from .precision import Method, Value, leading
+from .preconditioner import preconditioned
+from .systems import Solution, refined, share_of_answer
+
+_ANSWER_ROUNDOFFS = 16
+
+
+def solve(operands: Sequence[Any], method: Method, tol: float | None) -> Result:
+    check_matrix(leading(operands[0]), square=True)
+    return lstsq(operands, method, tol)
+
+
+def lstsq(operands: Sequence[Any], method: Method, tol: float | None) -> Result:
+    """The answer is refined to its last word, whatever `tol` is."""
+    a, b = map(leading, operands)
+    check_matrix(a, square=False)
+    check_right_side(a, b)
+    goal = tolerance(tol, method.precision.dtype, _ANSWER_ROUNDOFFS, method.precision.words)
+    find, rule = (solution, _solution_tangent) if a.shape[0] == a.shape[1] else (_fit, _fit_tangent)
+    return computed(method, functools.partial(find, tol=goal), rule, *operands)
+
+
+def equilibrating_shifts(a: MultiWord) -> tuple[Array, Array]:
+    rows = -top_exponents(sizes(a), 1)
+    return rows, -top_exponents(sizes(a) + rows, 0)
+
+
+def is_singular(smallest: Array, a: MultiWord, method: Method) -> Array:
+    """Rounding the data then decides the answer."""
+    return ~(smallest > 2 * method.eps * largest_column(first(a)))
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def solution(a: MultiWord, b: MultiWord, method: Method, tol: float) -> Found:
+    rows, columns = equilibrating_shifts(a)
+    matrix = scaled(a, rows + columns)
+    found, last, sides = _refined(adjoint(matrix), b.reshape(len(b), -1), rows, columns.T, jnp.bool(True), method, tol)
+    entries, x = jnp.abs(first(matrix)), jnp.abs(first(last.z))
+    as_given = shifted(entries, -columns).sum(1, keepdims=True) * shifted(x, columns.T).max(0)
+    reach = jnp.fmin(entries.sum(1, keepdims=True) * x.max(0), as_given)
+    error = ratio(jnp.abs(last.residual), jnp.abs(sides) + reach).max(initial=0)
+    return _with_error(found._replace(value=found.value.reshape(b.shape)), error, tol)
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _fit(a: MultiWord, b: MultiWord, method: Method, tol: float) -> Found:
+    is_wide, zeros = a.shape[0] < a.shape[1], jnp.zeros((a.shape[1], b.size // len(b)))
+    given = b.reshape(len(b), -1)
+    is_answer = (jnp.arange(sum(a.shape)) < max(a.shape))[:, None] == is_wide
+    sides = wide.concat([zeros, given] if is_wide else [given, zeros])
+    found: Found = _augmented(adjoint(a) if is_wide else a, sides, is_answer, method, tol)
+    x = found.value[: a.shape[1]] if is_wide else found.value[len(a) :]
+    return found._replace(value=x.reshape(a.shape[1], *b.shape[1:]))
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _augmented(tall: MultiWord, sides: MultiWord, is_answer: Array, method: Method, tol: float) -> Found:
+    rows, columns = len(tall), -top_exponents(sizes(tall), 0)
+    matrix, shifts = scaled(tall, columns), jnp.pad(columns.T, ((rows, 0), (0, 0)))
+    found, last, given = _refined(matrix, sides, shifts, shifts, is_answer, method, tol)
+    (f, g), (r, x), (upper, lower) = (
+        [jnp.linalg.norm(part, axis=0) for part in jnp.split(z, [rows])] for z in (given, first(last.z), last.residual)
+    )
+    size = jnp.linalg.norm(first(matrix))
+    # Changing the matrix along r mends the second equation. Where g = 0, so does moving all of r into f.
+    mended = jnp.minimum(ratio(lower, size * r + g), jnp.where(g == 0, ratio(r, size * x + f), jnp.inf))
+    return _with_error(found, (ratio(upper, size * x + f + r) + mended).max(initial=0), tol)
+
+
+def _refined(
+    t: MultiWord, b: MultiWord, before: Array, after: Array, is_answer: Array, method: Method, tol: float
+) -> tuple[Found, Solution, Array]:
+    """The right sides are `b * 2**before`, and the answer is their solution times `2**after`."""
+    are_finite, excess = is_finite(t, b), top_exponents(sizes(b) + before, 0)
+    sides, after = scaled(b, before - excess), after + excess
+    factors = preconditioned(method.products, t, are_finite)
+    singular = is_singular(factors.smallest_singular_value(), t, method)
+    last = refined(method.products, t, factors, sides, method.eps, after, is_answer, are_finite & ~singular)
+    value, lost = method.precision.answer(wide.where(is_answer, last.z, 0), after)
+    doubt, loss = (share_of_answer(x, last.z, after, is_answer).max(initial=0) for x in (last.doubt, lost))
+    status = status_of(
+        (~are_finite, Status.NON_FINITE),
+        (singular, Status.SINGULAR),
+        ((loss > tol / 2) & jnp.isfinite(loss), Status.UNDERFLOW),
+        (doubt + loss <= tol, Status.CONVERGED),
+    )
+    forward_error = jnp.maximum(doubt / jnp.maximum(1 - doubt, 0) + loss, method.eps)
+    return Found(value, status, loss, last.iterations, factors.depth + 1, forward_error), last, first(sides)
+
+
+def _with_error(found: Found, error: Array, tol: float) -> Found:
+    """`error` is that of the unknowns in float64 words, and `found.error` what the answer loses of them."""
+    error += found.error
+    status = jnp.where((found.status == int(Status.CONVERGED)) & ~(error <= tol), int(Status.STALLED), found.status)
+    return found._replace(error=error, status=status)
+
+
+def inverse_times(a: Value, b: Array, method: Method) -> Array:
+    """To one word, with the derivatives of the exact value."""
+    fixed = method.precision.widened(a)
+
+    def solved(matrix: MultiWord, b: Array) -> Array:
+        with own_settings(np.float64):
+            return _usable(solution(matrix, method.precision.widened(b), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS))
+
+    x: Array = lax.custom_linear_solve(
+        functools.partial(native, leading(a)), b, lambda _, b: solved(fixed, b), lambda _, b: solved(fixed.T, b)
+    )
+    return x
+
+
+def _usable(found: Found) -> Array:
+    return jnp.where(found.status == int(Status.CONVERGED), leading(found.value), jnp.nan)
+
+
+def _solution_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], x: Value) -> Array:
+    return inverse_times(operands[0], changes[1] - native(changes[0], leading(x)), method)
+
+
+def _fit_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], _: Value) -> Array:
+    """That of the augmented system's solution."""
+    (a, b), (height, width) = operands, operands[0].shape
+    is_wide, rows = height < width, max(height, width)
+    tall = each_word(lambda x: x.conj().T, a) if is_wide else a  # type: ignore[arg-type]
+    fixed = method.precision.widened(tall)
+
+    def stacked(b: Array) -> Array:
+        given = b.reshape(height, -1)
+        zeros = jnp.zeros((width, given.shape[1]), b.dtype)
+        return jnp.concatenate([zeros, given] if is_wide else [given, zeros])
+
+    def coupling(t: Array, z: Array) -> Array:
+        return jnp.concatenate([native(t, z[rows:]), native(t.conj().T, z[:rows])])
+
+    def solved(sides: Any) -> Array:
+        with own_settings(np.float64):
+            found = _augmented(
+                fixed, method.precision.widened(sides), jnp.bool(True), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS
+            )
+            return _usable(found)
+
+    def inverse(sides: Array, solve: Any) -> Array:
+        is_r = (jnp.arange(height + width) < rows)[:, None]
+        z: Array = lax.custom_linear_solve(
+            lambda z: is_r * z + coupling(leading(tall), z), sides, solve, lambda _, y: solved(y.conj()).conj()
+        )
+        return z
+
+    # The residual r is known only from all the words of b.
+    others = jax.tree.map(stacked, lax.stop_gradient(b))
+    z = inverse(stacked(leading(b)), lambda _, y: solved(y))
+    z += lax.stop_gradient(solved(others) - z)
+    moved = coupling(changes[0].conj().T if is_wide else changes[0], z)
+    change = inverse(stacked(changes[1]) - moved, lambda _, y: solved(y))
+    return (change[:rows] if is_wide else change[rows:]).reshape(width, *b.shape[1:])

@@ -1,0 +1,333 @@
+"""A seeded search for a wrong answer from the solvers on wide numbers, against mpmath.
+
+    python scripts/search_solvers.py [--problems 5000] [--seed 0] [--only eigh svd ...]
+
+It draws sizes, spectra, clusters, scalings and precisions. A fault is an answer marked converged that misses its
+documented accuracy, an `error` under the true one, or a refusal of a problem that is well within reach.
+"""
+
+import argparse
+import collections
+import functools
+import itertools
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import mpmath
+import numpy as np
+from mpmath import mp, mpf
+
+from mixpert import MultiWord
+from mixpert.apps import linalg
+
+_BITS = 800
+
+
+class Precision(NamedTuple):
+    words: int  # 1 for plain floats
+    dtype: Any
+
+    @property
+    def bits(self) -> int:
+        return self.words * (np.finfo(self.dtype).nmant + 1)
+
+    @property
+    def eps(self) -> Any:
+        return mpf(2) ** -self.bits
+
+    @property
+    def is_complex(self) -> bool:
+        return np.dtype(self.dtype).kind == "c"
+
+    def rounded(self, values: Any) -> Any:
+        words = []
+        for _ in range(self.words):
+            words.append(np.asarray(values.astype(complex if self.is_complex else float), self.dtype))
+            values = values - exact(words[-1])
+        return MultiWord(*words) if self.words > 1 else words[0]
+
+
+PRECISIONS = [
+    *(Precision(words, np.float64) for words in (2, 3, 4, 1)),
+    *(Precision(words, np.complex128) for words in (2, 4)),
+    Precision(2, np.float32),
+    Precision(1, np.complex64),
+]
+
+
+def exact(x: Any) -> Any:
+    """An array of mpmath's numbers."""
+    convert = np.vectorize(mpmath.mpmathify, otypes=[object])
+    return sum(convert(np.asarray(word).astype(object)) for word in getattr(x, "words", [x]))
+
+
+def _array(matrix: Any) -> Any:
+    return np.array(matrix.tolist(), object)
+
+
+def _largest(x: Any) -> Any:
+    return max(map(abs, np.ravel(x)))
+
+
+def _longest_column(x: Any) -> Any:
+    return max(mpmath.norm(list(column)) for column in x.T)
+
+
+def _adjoint(x: Any) -> Any:
+    return np.vectorize(mpmath.conj, otypes=[object])(x).T
+
+
+def _singular_values(a: Any) -> Any:
+    return np.sort(_array(mpmath.svd(mp.matrix(a.tolist()), compute_uv=False)).ravel())[::-1]
+
+
+def _inverse(a: Any) -> Any:
+    return _array(mp.matrix(a.tolist()) ** -1)
+
+
+class Draws:
+    def __init__(self, precision: Precision, seed: int) -> None:
+        self.precision, self.rng = precision, np.random.default_rng(seed)
+
+    def one_of(self, *choices: Any) -> Any:
+        return choices[self.rng.integers(len(choices))]
+
+    def power(self, lowest: float, highest: float) -> Any:
+        return mpf(2) ** self.rng.uniform(lowest, highest)
+
+    def normal(self, *shape: int) -> Any:
+        parts = exact(self.rng.standard_normal((2, *shape))) / 3
+        return parts[0] + 1j * parts[1] if self.precision.is_complex else parts[0]
+
+    def unitary(self, n: int) -> Any:
+        """Some are dense, and some near the identity."""
+        q = exact(np.eye(n))
+        for _ in range(self.one_of(1, 3)):
+            v = self.normal(n, 1) * self.one_of(1, 1, np.array([[self.power(-60, 0)] for _ in range(n)]))
+            q = q - (q @ v) @ _adjoint(v) * (2 / (_adjoint(v) @ v)[0, 0].real)
+        return q
+
+    def spectrum(self, n: int, bits: float) -> Any:
+        """Positive values from 1 down to `2**-bits`."""
+        depth, centres = self.rng.uniform(0, bits), [mpf(1), self.power(-3, 0), self.power(-bits, 0)]
+        kinds: list[Callable[[int], Any]] = [
+            lambda k: self.power(-3, 0),
+            lambda k: mpf(2) ** (-depth * k / max(n - 1, 1)),
+            lambda k: self.power(-bits, 0),
+            lambda k: self.one_of(*centres),
+            lambda k: self.one_of(*centres) * (1 + self.power(-self.precision.bits - 5, -10)),
+            lambda k: 1 + k * mpf(2) ** -self.rng.uniform(depth, depth + 2),
+            lambda k: mpf(2) ** (-bits * (k == n - 1)),
+        ]
+        return np.array(list(map(self.one_of(*kinds), range(n))))
+
+    def matrix(self, rows: int, columns: int, bits: float) -> Any:
+        n, kind = min(rows, columns), self.rng.integers(8)
+        if kind == 0:
+            return exact(self.rng.integers(-2, 3, (rows, columns)) * (self.rng.random((rows, columns)) < 0.6) * 1.0)
+        if kind == 1:
+            return self.normal(rows, columns)
+        if kind == 2:
+            return np.triu(np.tril(self.normal(rows, columns), self.one_of(1, n)), self.one_of(0, -1)) + mpf(0)
+        return (self.unitary(rows)[:, :n] * self.spectrum(n, bits)) @ self.unitary(columns)[:n]
+
+    def hermitian(self, n: int, bits: float, *, is_definite: bool = False) -> Any:
+        if not is_definite and self.rng.integers(4) == 0:
+            a = self.matrix(n, n, bits)
+        else:
+            signs, q = 1 if is_definite else self.one_of(1, -1, self.rng.choice([-1, 0, 1], n)), self.unitary(n)
+            a = (q * (self.spectrum(n, bits) * signs)) @ _adjoint(q)
+        return (a + _adjoint(a)) / 2
+
+    def units(self, *shape: int) -> Any:
+        """Factors that are alike, or far apart."""
+        reach = self.one_of(0, 0, 0.02, 0.1) * np.finfo(self.precision.dtype).maxexp
+        return np.array([self.power(-reach, reach) for _ in range(math.prod(shape))]).reshape(shape)
+
+
+class Verdict(NamedTuple):
+    shares: dict[str, Any]  # each true error over what is allowed
+    is_within_reach: bool = True
+
+
+class Function(NamedTuple):
+    shapes: list[tuple[int, int]]
+    operands: Callable[[Draws, int, int], list[Any]]
+    judged: Callable[..., Verdict]  # from the precision, the result and the exact operands
+    needs_words: bool = False
+
+
+def _over(error: Any, allowed: Any) -> Any:
+    return 0 if error == 0 else error / allowed if allowed else mpmath.inf
+
+
+def _judged_spectrum(own: Precision, result: Any, true: Any, values: Any, residual: Any, *bases: Any) -> Verdict:
+    error, allowed = _largest(values - true), 16 * math.sqrt(max(residual.shape)) * own.eps
+    defect = max(_longest_column(_adjoint(x) @ x - np.eye(x.shape[1])) for x in bases)
+    return Verdict(
+        {
+            "values": _over(error, 16 * own.eps * _largest(true)),
+            "error": _over(error, float(result.error) * _largest(true)),
+            "residuals": _over(_longest_column(residual), allowed * _largest(true)),
+            "orthogonality": defect / allowed,
+        }
+    )
+
+
+def judged_eigh(own: Precision, result: Any, a: Any) -> Verdict:
+    (w, v), true = map(exact, result.value), mpmath.eigh(mp.matrix(a.tolist()), eigvals_only=True)
+    return _judged_spectrum(own, result, np.sort(_array(true).ravel()), w, a @ v - v * w, v)
+
+
+def judged_svd(own: Precision, result: Any, a: Any) -> Verdict:
+    u, s, vh = map(exact, result.value)
+    return _judged_spectrum(own, result, _singular_values(a), s, a - (u * s) @ vh, u, _adjoint(vh))
+
+
+def _condition(a: Any) -> Any:
+    """With the columns of a tall matrix, the rows of a wide one, or both of a square one scaled."""
+    for axis in (1, 0):
+        if a.shape[axis] >= a.shape[1 - axis]:
+            a = a / np.maximum(abs(a).max(axis, keepdims=True), mpf(2) ** -3000)
+    values = _singular_values(a)
+    return values[0] / values[-1] if values[-1] > values[0] * mpf(2) ** -400 else mpmath.inf
+
+
+def judged_solve(own: Precision, result: Any, a: Any, b: Any) -> Verdict:
+    if (condition := _condition(a)) == mpmath.inf:
+        return Verdict({"value": mpmath.inf}, False)
+    with mp.workprec(3000):
+        tall = a if len(a) >= a.shape[1] else _adjoint(a)
+        inverse = _inverse(_adjoint(tall) @ tall) @ _adjoint(tall)
+        x = (inverse if tall is a else _adjoint(inverse)) @ b
+    error = max(
+        _over(_largest(ours - true), _largest(true)) for ours, true in zip(exact(result.value).T, x.T, strict=True)
+    )
+    shares = {"value": error / (16 * own.eps), "forward_error": _over(error, 2 * float(result.forward_error))}
+    return Verdict(shares, condition * own.eps * max(a.shape) < 1 / 8)
+
+
+def judged_cholesky(own: Precision, result: Any, a: Any) -> Verdict:
+    lower, roots = exact(result.value), np.array([mpmath.sqrt(x.real) for x in a.diagonal()])
+    error = _largest((a - np.tril(lower) @ _adjoint(lower)) / roots / roots[:, None])
+    shares = {"value": error / ((16 + math.sqrt(len(a))) * own.eps), "error": _over(error, float(result.error))}
+    return Verdict(shares, _condition(a / roots / roots[:, None]) * own.eps * len(a) < 1 / 8)
+
+
+def judged_slogdet(own: Precision, result: Any, a: Any) -> Verdict:
+    if (condition := _condition(a)) == mpmath.inf:
+        return Verdict({"value": mpmath.inf}, False)
+    with mp.workprec(3000):
+        determinant, sensitivity = mpmath.det(mp.matrix(a.tolist())), abs(a * _inverse(a).T).sum()
+    (sign, logarithm), true = map(exact, result.value), mpmath.log(abs(determinant))
+    error = max(abs(logarithm - true), abs(sign - determinant / abs(determinant)))
+    shares = {"value": error / (16 * own.eps * (sensitivity + abs(true))), "error": error / float(result.error)}
+    return Verdict(shares, condition * own.eps * len(a) < 1 / 8)
+
+
+def judged_expm(own: Precision, result: Any, a: Any) -> Verdict:
+    """The condition number is taken from below, along two directions."""
+    norm, step = functools.partial(mpmath.norm, p=2), mpf(2) ** -300
+    changes = 0, a * step, (np.cos(np.arange(a.size) ** 2).reshape(a.shape) * _largest(a)) * step
+    true, *moved = (_array(mpmath.expm(mp.matrix((a + change).tolist()))).ravel() for change in changes)
+    condition = max(norm(list(x - true)) for x in moved) / norm(list(true)) / step
+    least = np.finfo(own.dtype).smallest_normal * len(a)
+    allowed = 16 * own.eps * (1 + condition) * norm(list(true)) + float(least)
+    is_in_range = _largest(true) < float(np.finfo(own.dtype).max) / 1e6
+    return Verdict({"value": norm(list(exact(result.value).ravel() - true)) / allowed}, is_in_range)
+
+
+def _system(draws: Draws, rows: int, columns: int) -> list[Any]:
+    a = draws.matrix(rows, columns, draws.precision.bits * draws.one_of(0.3, 0.7, 0.95, 1.1))
+    if draws.rng.integers(4) == 0:  # independent blocks
+        a = a * ((np.arange(rows)[:, None] % 2) == (np.arange(columns) % 2))
+    a = a * draws.units(rows, 1) * draws.units(columns)
+    return [a, np.hstack([a @ draws.normal(columns, 1), draws.normal(rows, 1) * draws.units(1, 1)])]
+
+
+def _definite(draws: Draws, n: int, _: int) -> list[Any]:
+    units = draws.units(n)
+    return [draws.hermitian(n, draws.precision.bits, is_definite=True) * (units * units[:, None])]
+
+
+def _generator(draws: Draws, n: int, _: int) -> list[Any]:
+    a = draws.matrix(n, n, 20)
+    return [draws.one_of(a, a - _adjoint(a), -a @ _adjoint(a)) * draws.power(*draws.one_of((-40, 0), (0, 5)))]
+
+
+_SQUARES = [(2, 2), (5, 5), (12, 12)]
+FUNCTIONS = {
+    "eigh": Function(_SQUARES, lambda x, n, _: [x.hermitian(n, 1.2 * x.precision.bits) * x.units(1)], judged_eigh),
+    "svd": Function(
+        [(3, 3), (9, 9), (11, 6), (2, 4)],
+        lambda x, m, n: [x.matrix(m, n, 1.2 * x.precision.bits) * x.units(1)],
+        judged_svd,
+    ),
+    "solve": Function([(2, 2), (8, 8)], _system, judged_solve, needs_words=True),
+    "lstsq": Function([(9, 6), (4, 7)], _system, judged_solve, needs_words=True),
+    "cholesky": Function([(7, 7)], _definite, judged_cholesky, needs_words=True),
+    "slogdet": Function([(6, 6)], lambda x, m, n: _system(x, m, n)[:1], judged_slogdet),
+    "expm": Function([(4, 4)], _generator, judged_expm),
+}
+
+
+@dataclass
+class Finding:
+    statuses: collections.Counter[str] = field(default_factory=collections.Counter)
+    worst: dict[str, float] = field(default_factory=dict)  # among the converged answers
+    faults: list[str] = field(default_factory=list)
+
+
+@mp.workprec(_BITS)
+def search(name: str, own: Precision, shape: tuple[int, int], seeds: range, finding: Finding) -> Finding:
+    function = FUNCTIONS[name]
+    with jax.enable_x64(np.finfo(own.dtype).bits == 64):
+        solver = jax.jit(getattr(linalg, name))
+        for seed in seeds:
+            operands = list(map(own.rounded, function.operands(Draws(own, seed), *shape)))
+            result = solver(*operands)
+            status, case = linalg.Status(int(result.status)).name, f"{name}, {own}, {shape}, seed {seed}"
+            finding.statuses[status] += 1
+            shares, is_within_reach = function.judged(own, result, *map(exact, operands))
+            if status != "CONVERGED":
+                finding.faults += [f"{case}: {status}"] * (is_within_reach and status not in ("OVERFLOW", "UNDERFLOW"))
+                continue
+            for kind, share in shares.items():
+                finding.worst[kind] = max(finding.worst.get(kind, 0), float(share))
+                finding.faults += [f"{case}: {kind} is at {float(share):.3g} of its bound"] * (not share <= 1)
+    return finding
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--problems", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=FUNCTIONS, default=FUNCTIONS, metavar="NAME")
+    settings, status = parser.parse_args(), 0
+    cases = {
+        name: [x for x in itertools.product(PRECISIONS, own.shapes) if x[0].words > own.needs_words]
+        for name, own in FUNCTIONS.items()
+    }
+    each = -(-settings.problems // sum(map(len, cases.values())))
+    for name in settings.only:
+        finding = Finding()
+        for index, case in enumerate(cases[name], settings.seed * len(cases[name])):
+            search(name, *case, range(index * each, (index + 1) * each), finding)
+            jax.clear_caches()
+        worst = ", ".join(f"{kind} {share:.2f}" for kind, share in finding.worst.items())
+        print(
+            f"{name}: {dict(finding.statuses)}. Worst shares of the bounds: {worst}",
+            *finding.faults,
+            sep="\n",
+            flush=True,
+        )
+        status |= bool(finding.faults)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
