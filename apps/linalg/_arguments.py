@@ -33,7 +33,7 @@ def check_matrix(a: Array, *, square: bool) -> None:
     if a.ndim != 2 or a.size == 0:
         raise ValueError(f"Expected one matrix with at least one entry, not shape {a.shape}. Use jax.vmap for a stack.")
     if square and a.shape[0] != a.shape[1]:
-        raise ValueError(f"Expected a square matrix, not shape {a.shape}. lstsq takes a rectangular one.")
+        raise ValueError(f"Expected a square matrix, not shape {a.shape}. lstsq and svd take a rectangular one.")
 
 
 def check_right_side(a: Array, b: Array) -> None:

@@ -3,7 +3,7 @@
 import decimal
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -23,6 +23,12 @@ _SPEC = re.compile(
 
 def formatted(words: Sequence[NDArray[Any]], spec: str = "", prefix: str = "") -> str:
     """As Python formats a float, each value of an array alike. With no precision or type, it gives all the digits."""
+    indices, one = np.arange(words[0].size).reshape(words[0].shape), formatter(words, spec)
+    return np.array2string(indices, separator=", ", prefix=prefix, formatter={"int": one}, max_line_width=120)
+
+
+def formatter(words: Sequence[NDArray[Any]], spec: str) -> Callable[[Any], str]:
+    """From a value's flat index to its text."""
     if not (parsed := _SPEC.fullmatch(spec)):
         raise ValueError(f"{spec!r} is not a format for a wide number. Use one like '.40e', '.30f' or '>50.35g'.")
     digits = round(len(words) * precision(words[0].dtype) * math.log10(2))
@@ -34,8 +40,7 @@ def formatted(words: Sequence[NDArray[Any]], spec: str = "", prefix: str = "") -
             text += _real([x.imag for x in values], "+", parsed, digits) + "j"
         return _padded(text, parsed)
 
-    indices = np.arange(words[0].size).reshape(words[0].shape)
-    return np.array2string(indices, separator=", ", prefix=prefix, formatter={"int": one}, max_line_width=120)
+    return one
 
 
 def _real(words: Sequence[Any], sign: str, spec: re.Match[str], all_digits: int) -> str:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jax import Array, lax
 
-from mixpert import MultiWord
+from mixpert import MultiWord, wide
 
 from ..._scaling import exponents, shifted, top_exponents
 from .._ladder import status_of
@@ -38,7 +38,7 @@ def exponential(a: MultiWord, method: Method) -> Found:
         is_term = index < degree
         adds = lacks_identity & ~is_term & (jnp.abs(first(rest).diagonal()).max() > 0.5)
         other = rest + identity * jnp.where(is_term | adds, 1, 2 * lacks_identity)
-        left = jax.tree.map(lambda *words: jnp.select([is_term, adds], words[:2], words[2]), small, other, rest)
+        left = wide.where(is_term, small, wide.where(adds, other, rest))
         product = exact_product(method.products, left, other) / jnp.maximum(degree - index, 1).astype(float)
         return product, lacks_identity & ~adds, doublings + (adds | ~lacks_identity), index + 1
 

@@ -53,12 +53,12 @@ class _Parts(NamedTuple):
     gaps: list[Array]
 
     def turns(self, are_taken: list[Array]) -> list[Array]:
-        """For each basis, the skew K with which `I + K` removes those entries."""
-        turn, *skew = (
+        """The skew matrices that remove those entries: V is multiplied by I plus the first, less any second, and U by
+        I plus both."""
+        return [
             jnp.where(taken, part / jnp.where(taken, gap, 1), 0)
             for part, gap, taken in zip(self.parts, self.gaps, are_taken, strict=True)
-        )
-        return [turn + skew[0], turn - skew[0]] if skew else [turn]
+        ]
 
     def rest(self, are_taken: list[Array]) -> Array:
         return functools.reduce(
@@ -118,8 +118,8 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
     clusters = _clusters(values, parts.gaps[0], _APART * size, has_zero=len(bases) == 2)
     are_apart = [~clusters.are_together, ~(clusters.is_at_zero & clusters.is_at_zero[:, None])][: len(bases)]
     is_coupled = _spectral_norm(parts.rest(are_apart)) > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
-    turns = parts.turns([jnp.where(is_diagonal, *masks) for masks in zip(are_slight, are_apart, strict=True)])
-    changes = [turn + own / 2 for turn, own in zip(turns, measured.defects, strict=True)]
+    turn, *skew = parts.turns([jnp.where(is_diagonal, *masks) for masks in zip(are_slight, are_apart, strict=True)])
+    changes = [own / 2 + sign * sum(skew) for sign, own in zip((1, -1), measured.defects, strict=False)]
 
     rotates, identity = is_coupled & ~is_diagonal, jnp.eye(n, dtype=a.dtype)
     centres, shifts, rotations = lax.cond(
@@ -128,15 +128,16 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
         lambda: (last.values, shifts, [identity] * len(bases)),
     )
     # The rounding of a change in floats would couple all values, however far apart.
-    largest_change = jnp.stack([largest_column(x) for x in changes]).max()
+    largest_change = jnp.stack([largest_column(x) for x in (turn, *changes)]).max()
     needs_words = rotates | (U * largest_change * scale > jnp.maximum(eps * scale, size / _APART))
 
     def moved(basis: MultiWord, change: Array, rotation: Array) -> MultiWord:
         def in_words() -> MultiWord:
-            factor = on_grid(from_words(len(a.words), rotation, native(change, rotation)))
-            return exact_product(method.products, basis, factor)
+            # Rounded together with the turn that they share, the bases' own changes would set the two apart.
+            factor = from_words(len(a.words), rotation, native(turn if skew else turn + change, rotation))
+            return exact_product(method.products, basis, on_grid(factor + native(change, rotation) if skew else factor))
 
-        found: MultiWord = lax.cond(needs_words, in_words, lambda: basis + native(first(basis), change))
+        found: MultiWord = lax.cond(needs_words, in_words, lambda: basis + native(first(basis), turn + change))
         return found
 
     return Spectrum(centres + shifts, tuple(map(moved, bases, changes, rotations)), bound, is_done, last.steps + 1)
@@ -145,9 +146,9 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
 def _neglected(measured: _Measured, turns: list[Array], scale: Array) -> Array:
     """A bound on the terms of second order, and on the rounding of the coupling."""
     n, coupling = len(measured.coupling), jnp.linalg.norm(measured.coupling)
-    turn, skew = (jnp.stack([jnp.linalg.norm(x) for x in own]).max() for own in (turns, measured.defects))
+    turn, worst = sum(map(jnp.linalg.norm, turns)), jnp.stack(list(map(jnp.linalg.norm, measured.defects))).max()
     rounding = 4 * (n + 8) * U * math.sqrt(n) * measured.residual
-    return jnp.asarray((3 * turn + 2 * skew) * coupling + 3 * skew**2 * scale + rounding)
+    return jnp.asarray((3 * turn + 2 * worst) * coupling + 3 * worst**2 * scale + rounding)
 
 
 def _spectral_norm(x: Array) -> Array:
@@ -189,7 +190,7 @@ def _rotations(
     One call of LAPACK serves all the blocks, which are scaled to a norm of 1 and set well apart.
     """
     together, is_at_zero = clusters.are_together, clusters.is_at_zero
-    centre = together.argmax(0)
+    centre = (clusters.labels < clusters.labels[:, None]).sum(1)  # the first of the cluster
     distances = jnp.where(is_at_zero, first(values), gaps[centre, jnp.arange(len(gaps))])
     blocks = jnp.where(together, jnp.where(is_at_zero, coupling, hermitian), 0) + jnp.diag(distances)
     norms = jnp.where(together, jnp.maximum(jnp.abs(blocks).sum(0), jnp.abs(blocks).sum(1)), 0).max(1)

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,8 @@ def contents(separator: str | None, path: Path) -> dict[str, Stored]:
     if (first := next(rows, None)) is None:
         raise Unreadable("it holds no numbers. Write one row of the matrix on each line")
     shape = 1 + sum(1 for _ in rows), len(first[1].split(separator))
-    return {"": Stored(shape, 8, functools.partial(_read, path, separator, shape[1]))}
+    read = functools.partial(_read, path, separator, shape[1])
+    return {"": Stored(shape, 8, lambda: read(_value, float), lambda: read(_digits, object))}
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str, bool]]:
@@ -45,7 +46,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str, bool]]:
         raise Unreadable("it is not UTF-8 text. Save it as that") from None
 
 
-def _read(path: Path, separator: str | None, columns: int) -> NDArray[Any]:
+def _read(path: Path, separator: str | None, columns: int, convert: Callable[[str], Any], dtype: type) -> NDArray[Any]:
     number, line = 0, ""
 
     def checked_lines() -> Iterator[str]:
@@ -58,8 +59,8 @@ def _read(path: Path, separator: str | None, columns: int) -> NDArray[Any]:
             yield line
 
     try:
-        values = np.loadtxt(
-            checked_lines(), delimiter=separator, converters=_value, comments=None, quotechar='"', ndmin=2
+        values: NDArray[Any] = np.loadtxt(
+            checked_lines(), dtype, delimiter=separator, converters=convert, comments=None, quotechar='"', ndmin=2
         )
     except ValueError as error:
         if isinstance(fault := error.__cause__ or error, Unreadable):
@@ -68,11 +69,22 @@ def _read(path: Path, separator: str | None, columns: int) -> NDArray[Any]:
             f"line {number} is a row of {len(line.split(separator))}, but the first is a row of {columns}. "
             f"Give all rows the same length. {_FORM}"
         ) from None
-    _check_no_numbered_header(path, separator, values)
+    _check_no_numbered_header(path, separator, values.astype(float, copy=False))
     return values
 
 
 def _value(cell: str) -> float:
+    value, cell = _checked(cell), cell.strip()
+    if abs(value) >= 2**53 and cell.lstrip("+-").isdigit() and Decimal(cell) != Decimal(value):
+        raise Unreadable(f"has the integer {cell[:40]}, which float64 would round. Use .npy, or append .0 to round it")
+    return value
+
+
+def _digits(cell: str) -> Decimal:
+    return Decimal(cell if _checked(cell) else 0)
+
+
+def _checked(cell: str) -> float:
     if (match := _NUMBER.fullmatch(cell := cell.strip())) is None:
         if not cell:
             raise Unreadable("has an empty cell. Fill it, or remove the separator that is too many")
@@ -85,8 +97,6 @@ def _value(cell: str) -> float:
         raise Unreadable(f"has {cell[:40]!r}, whose leading zero suggests a number cut at a separator. {_FORM}")
     if math.isinf(value) or (value == 0 and digits.strip("0.")):
         raise Unreadable(f"has {cell[:40]!r}, which is outside float64's range. Rescale the matrix")
-    if abs(value) >= 2**53 and cell.lstrip("+-").isdigit() and Decimal(cell) != Decimal(value):
-        raise Unreadable(f"has the integer {cell[:40]}, which float64 would round. Use .npy, or append .0 to round it")
     return value
 
 

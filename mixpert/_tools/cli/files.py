@@ -18,13 +18,21 @@ from .stored import Stored, Unreadable
 
 DEFAULT_MEMORY_LIMIT = 2**31
 _MOST_NAMES_LISTED = 40
+_DECIMAL_BYTES = 128
 
 
-def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> NDArray[Any]:
-    """The dense array that `spec` names, in its file's own type. Any failure is a ValueError that names the file."""
+def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, *, keeps_digits: bool = False) -> NDArray[Any]:
+    """The dense array that `spec` names, in its file's own type. Any failure is a ValueError that names the file.
+
+    If it `keeps_digits`, text gives objects with its decimal values, and not the nearest floats.
+    """
     path, name = split_spec(spec)
     contents = _contents(path)
     stored = contents[_chosen_name(path, name, list(contents))]
+    if keeps_digits and stored.load_digits is not None:
+        _check_size(spec, stored.shape, _DECIMAL_BYTES, memory_limit)
+        with _reading(spec):
+            return stored.load_digits()
     _check_size(spec, stored.shape, stored.itemsize, memory_limit)
     with _reading(spec):
         loaded = stored.load()
@@ -124,7 +132,8 @@ def _safetensors(path: Path) -> dict[str, Stored]:
 def _matrix_market(path: Path) -> dict[str, Stored]:
     header = matrix_market.read_header(path)
     itemsize = 16 if header.field == "complex" else 8
-    return {"": Stored((header.rows, header.columns), itemsize, lambda: matrix_market.read(path, header))}
+    loads = (functools.partial(read, path, header) for read in (matrix_market.read, matrix_market.read_digits))
+    return {"": Stored((header.rows, header.columns), itemsize, *loads)}
 
 
 _FORMATS: dict[str, Callable[[Path], dict[str, Stored]]] = {

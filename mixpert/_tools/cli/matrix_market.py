@@ -4,16 +4,19 @@ That reader stops at the first character that is no part of a number, so it take
 line is therefore checked before it gets there.
 """
 
+import decimal
 import gzip
 import io
 import itertools
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.io
+from numpy.typing import NDArray
 
 from .stored import Unreadable
 
@@ -27,6 +30,9 @@ _VALUES = {
     "complex": ([_REAL, _REAL], "two numbers"),
     "pattern": ([], "no value"),
 }
+# The factors of each part in an entry's mirror image.
+_MIRRORED = {"general": (0, 0), "symmetric": (1, 1), "skew-symmetric": (-1, -1), "hermitian": (1, -1)}
+_KEPT_DIGITS = 100  # far more than four words hold
 
 
 class Header(NamedTuple):
@@ -74,6 +80,32 @@ def read_header(path: Path) -> Header:
     return header
 
 
+def _cleaned(line: str) -> str:
+    """Fortran writes exponents with a D, and may write a plus sign."""
+    return f" {line.lower()}".replace("d", "e").replace(" +", " ")[1:]
+
+
+def read_digits(path: Path, header: Header) -> NDArray[np.object_]:
+    """Decimals, or for a complex file strings. SciPy's reader checks the file, but gives only floats."""
+    read(path, header)
+    entries = [_cleaned(line).split() for _, line in itertools.islice(_lines(path), 2, None)]
+    parts = np.full((2, header.rows, header.columns), Decimal(0))
+    if header.layout == "array":
+        below = {"general": -header.columns, "skew-symmetric": 1}.get(header.symmetry, 0)
+        places = zip(*np.triu_indices(header.columns, below, header.rows), strict=True)
+        entries = [
+            [str(row + 1), str(column + 1), *values] for (column, row), values in zip(places, entries, strict=True)
+        ]
+    with decimal.localcontext(decimal.Context(_KEPT_DIGITS, traps=[])):
+        for row, column, *values in entries:
+            i, j = int(row) - 1, int(column) - 1
+            for part, value, sign in zip(parts, values or ["1"], _MIRRORED[header.symmetry], strict=False):
+                part[i, j] += Decimal(value)
+                if sign and i != j:
+                    part[j, i] += sign * Decimal(value)
+    return np.vectorize("{}{:+}j".format, [object])(*parts) if header.field == "complex" else parts[0]  # type: ignore[no-any-return]
+
+
 def read(path: Path, header: Header) -> Any:
     is_sparse = header.layout == "coordinate"
     values, expected = _VALUES[header.field]
@@ -83,8 +115,7 @@ def read(path: Path, header: Header) -> Any:
     text.write(f"{header.rows} {header.columns} {header.entries if is_sparse else ''}\n".encode())
     count, written, spells_infinity = 0, 2, False
     for count, (number, line) in enumerate(itertools.islice(_lines(path), 2, None), start=1):
-        # Fortran writes exponents with a D, and may write a plus sign.
-        cleaned = f" {line.lower()}".replace("d", "e").replace(" +", " ")[1:]
+        cleaned = _cleaned(line)
         if not entry.fullmatch(cleaned):
             raise Unreadable(
                 f"line {number} is {line[:60]!r}, where a {header.field} file has "

@@ -13,6 +13,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     itemsize: int
     load: Callable[[], Any]
+    load_digits: Callable[[], NDArray[np.object_]] | None = None  # of text, as objects that `wide.asarray` takes
 
 
 def joined(real: NDArray[Any], imaginary: NDArray[Any] | None = None) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from typing import TextIO
 
 
 def printable(text: object) -> str:
@@ -9,10 +10,10 @@ def printable(text: object) -> str:
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 
-def print_fields(fields: Mapping[str, object]) -> None:
+def print_fields(fields: Mapping[str, object], file: TextIO | None = None) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
-        print(f"{printable(name):<{width}}  {printable(value)}")
+        print(f"{printable(name):<{width}}  {printable(value)}", file=file)
 
 
 def complain(message: object) -> None:

@@ -1,0 +1,24 @@
+"""`mixpert eigh`: the eigenvalues and eigenvectors of a file's matrix."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ...apps import linalg
+from .computing import Answer, add_common_arguments, compute
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, "the ascending eigenvalues")
+    parser.add_argument("--vectors", type=Path, metavar="FILE", help="save the eigenvectors, one in each column")
+
+
+def run(args: argparse.Namespace) -> int:
+    paths = {"values": args.output, "vectors": args.vectors}
+
+    def find(a: Any) -> Answer:
+        result = linalg.eigh(a)
+        arrays = dict(zip(paths, result.value, strict=True))
+        return Answer(result, arrays, float(result.error), "a proven bound over the largest magnitude")
+
+    return compute(args, [args.a], paths, find)

@@ -1,0 +1,42 @@
+"""`mixpert solve`: a linear system or a least-squares problem from two files."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from ...apps import linalg
+from ...wide._number import MultiWord
+from .computing import MOST_WORDS, Answer, add_common_arguments, compute
+
+_MAGNIFIED = 2.0**8  # so that the effect of rounding the data stands clear of the answer's own rounding
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, "X")
+    parser.add_argument("b", metavar="B", help="a vector, or a matrix with as many rows as A")
+
+
+def run(args: argparse.Namespace) -> int:
+    # The condition number magnifies the rounding of decimal data, so that gets all the words.
+    return compute(args, [args.a, args.b], {"x": args.output}, _solution, MOST_WORDS)
+
+
+def _solution(a: Any, b: Any) -> Answer:
+    if a.ndim == 2 and b.shape == (1, len(a)):  # text holds a vector as a row or as a column
+        b = b.T
+    solver = linalg.solve if a.shape[:1] == a.shape[1:] else linalg.lstsq
+    result = solver(a, b)
+    error = float(np.asarray(result.forward_error))
+    if isinstance(a, MultiWord) and any(x.words[-1].any() for x in (a, b)):
+        rng = np.random.default_rng(0)
+        moved = solver(_disturbed(a, rng), _disturbed(b, rng)).value - result.value
+        change, size = (np.abs(x.words[0]).max(0) for x in (moved, result.value))
+        error += float((change / np.where(size > 0, size, 1)).max(initial=0)) / _MAGNIFIED
+    return Answer(result, {"x": result.value}, error, "an estimate over the largest entry of each column")
+
+
+def _disturbed(x: MultiWord, rng: np.random.Generator) -> MultiWord:
+    """As by a magnified rounding. A value that needs no last word was read exactly."""
+    *others, last = x.words
+    return MultiWord(*others, last * (1 + _MAGNIFIED * 2.0**-52 * rng.uniform(-1, 1, x.shape)))

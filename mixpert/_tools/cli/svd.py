@@ -1,0 +1,25 @@
+"""`mixpert svd`: the singular values and vectors of a file's matrix."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ...apps import linalg
+from .computing import Answer, add_common_arguments, compute
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, "the descending singular values")
+    parser.add_argument("--u", type=Path, metavar="FILE", help="save U, where A = U diag(values) VH")
+    parser.add_argument("--vh", type=Path, metavar="FILE", help="save VH")
+
+
+def run(args: argparse.Namespace) -> int:
+    def find(a: Any) -> Answer:
+        result = linalg.svd(a)
+        u, values, vh = result.value
+        return Answer(
+            result, {"values": values, "u": u, "vh": vh}, float(result.error), "a proven bound over the largest"
+        )
+
+    return compute(args, [args.a], {"values": args.output, "u": args.u, "vh": args.vh}, find)

@@ -1,0 +1,98 @@
+"""`mixpert solve`, `eigh` and `svd`."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from checks import slow
+
+from mixpert import wide
+from mixpert._tools.cli import main
+from mixpert._tools.cli.files import read_array
+
+LONG = "0.1234567890123456789012345678901234567890123"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("0.1,0.2\n0.2,0.3\n")
+    Path("b.txt").write_text("1 0.7\n")
+
+
+def test_text_keeps_its_digits():
+    Path("x.tsv").write_bytes(f'\ufeff{LONG}\t"-1E-300"\r\n{10**30 + 1}\t0e-999999999999999999999\r\n'.encode())
+    found = np.vectorize(Fraction)(read_array("x.tsv", keeps_digits=True))
+    assert found.tolist() == [[Fraction(LONG), Fraction(-1, 10**300)], [10**30 + 1, 0]]
+    Path("x.mtx").write_text(f"%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n2 1 {LONG}\n2 1 +1D1\n")
+    found = np.vectorize(Fraction)(read_array("x.mtx", keeps_digits=True))
+    assert found.tolist() == [[0, 10 + Fraction(LONG)], [10 + Fraction(LONG), 0]]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+def test_digits_go_where_scipy_puts_the_floats(layout, symmetry):
+    a = np.arange(12).reshape(3, 4) ** 2 + 1j * np.arange(12).reshape(3, 4)
+    square = a[:, :3]
+    a = {"general": a, "symmetric": square + square.T, "skew-symmetric": square - square.T}.get(
+        symmetry, square + square.conj().T
+    )
+    scipy.io.mmwrite("x.mtx", layout(a), symmetry=symmetry)
+    found = wide.asarray(read_array("x.mtx", keeps_digits=True), dtype="complex64")
+    np.testing.assert_array_equal(found.high, a)
+
+
+@slow
+def test_solve_answers_for_the_decimal_digits(capsys):
+    assert main(["solve", "a.csv", "b.txt", "--digits", "50", "-o", "x.csv"]) == 0
+    assert Path("x.csv").read_text() == f"-1.6{'0' * 48}e+01\n1.3{'0' * 48}e+01\n"
+    assert "Reading" in (seen := capsys.readouterr()).err
+    assert "x.csv" in seen.out
+
+    Path("near.csv").write_text(f"0.1,0.1\n0.1,0.1{'0' * 39}1\n")
+    assert main(["solve", "near.csv", "b.txt", "--digits", "50"]) == 0
+    seen = capsys.readouterr()
+    true = -3 * 10**40
+    sure = int(seen.err.partition("only about ")[2].split()[0])
+    assert 10 ** -(sure + 2) < abs(Fraction(seen.out.split()[1]) / true - 1) < 10 ** -(sure - 1)
+
+    Path("singular.csv").write_text("0.1,0.3\n0.7,2.1\n")
+    assert main(["solve", "singular.csv", "b.txt", "--digits", "20", "-o", "x.csv"]) == 2
+    assert "singular" in capsys.readouterr().err
+    assert Path("x.csv").read_text().startswith("-1.6")
+
+
+@slow
+@pytest.mark.costly
+@mpmath.workdps(60)
+def test_eigh_and_svd_print_and_save(capsys):
+    true = [(2 + sign * mpmath.sqrt(5)) / 10 for sign in (-1, 1)]
+    assert main(["eigh", "a.csv", "--digits", "32", "--vectors", "v.txt"]) == 0
+    assert all(abs(mpmath.mpf(x) - y) < 1e-32 for x, y in zip(capsys.readouterr().out.split(), true, strict=True))
+    vectors = np.loadtxt("v.txt")
+    np.testing.assert_allclose(vectors * np.array(true, float) @ vectors.T, [[0.1, 0.2], [0.2, 0.3]], rtol=1e-14)
+    assert main(["svd", "a.csv", "--u", "u.npy", "--vh", "vh.tsv", "--json"]) == 0
+    values = json.loads(capsys.readouterr().out)["values"]
+    np.testing.assert_allclose(np.load("u.npy") * values @ np.loadtxt("vh.tsv"), [[0.1, 0.2], [0.2, 0.3]], rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("eigh a.csv --digits 65", "the most is 64"),
+        ("eigh a.csv --digits 20 -o w.npy", "only text holds them all"),
+        ("eigh a.csv -o w.txt --vectors w.txt", "its own name"),
+        ("svd a.csv -o a.csv", "it is the input"),
+        ("svd a.csv --digits 20 --memory-limit 100", "--memory-limit"),
+        ("eigh b.txt", "b.txt: Expected a square matrix"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(command, message, capsys):
+    assert main(command.split()) == 2
+    assert message in capsys.readouterr().err
+    assert sorted(path.name for path in Path().iterdir()) == ["a.csv", "b.txt"]
