@@ -55,7 +55,7 @@ def with_eigen(name, operands):
         return None
     arrays = [*(np.stack(x.T.words, -1) for x in operands), np.empty((len(operands[0]), 2))]
     pointers = [ctypes.c_void_p(x.ctypes.data) for x in arrays]
-    call = functools.partial(getattr(eigens_library(), name), ctypes.c_long(len(operands[0])), *pointers)
+    call = functools.partial(getattr(eigens_library(), name), len(operands[0]), *pointers)
     return call, lambda _: DoubleWord(*arrays[-1].T)
 
 

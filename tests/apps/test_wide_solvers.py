@@ -33,7 +33,7 @@ def search_cases():
                 yield costly_case(*case, id=label)
 
 
-@pytest.mark.parametrize(("name", "own", "shape"), search_cases())
+@pytest.mark.parametrize(("name", "own", "shape"), list(search_cases()))
 def test_a_search_finds_no_wrong_answer(name, own, shape):
     finding = search(name, own, shape, range(25), Finding())
     assert not finding.faults
@@ -105,7 +105,7 @@ def test_filip_gets_every_certified_digit(words):
 
 
 def past_one_over_u():
-    rng, seconds = np.random.default_rng(0), 1.7e9 + np.arange(9.0)
+    rng, seconds = np.random.default_rng(0), 1.7e9 + 7.3 * np.arange(9)
     yield "solve", np.eye(60) - 2 * np.eye(60, k=1)
     yield "lstsq", np.vander(np.linspace(0, 1, 60), 30)
     yield "lstsq", np.vander(seconds, 3)
@@ -157,10 +157,10 @@ def test_pivot_growth(kind, n, words):
 
 @slow
 def test_an_inverse_and_many_right_sides():
-    a, true = hilbert(4, 2), scipy.linalg.invhilbert(4, exact=True)
-    assert abs(linalg.inv(a * 420).value.to_fractions() * 420 - true).max() < 1e-26
+    a, true = wide.asarray(np.round(420 * scipy.linalg.hilbert(4))), scipy.linalg.invhilbert(4, exact=True)
+    assert abs(linalg.inv(a).value.to_fractions() * 420 - true).max() < 1e-26
     many = np.arange(4 * 131.0).reshape(4, 131)
-    assert abs(linalg.solve(a * 420, many).value.to_fractions() * 420 - true @ many.astype(int)).max() < 1e-24
+    assert abs(linalg.solve(a, many).value.to_fractions() * 420 - true @ many.astype(int)).max() < 1e-24
 
 
 @slow

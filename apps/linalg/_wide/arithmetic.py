@@ -8,7 +8,7 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 import mixpert
 from mixpert import MultiWord
@@ -62,15 +62,14 @@ def exact_product(products: Products, a: MultiWord | Array, b: MultiWord | Array
     return cast(MultiWord, mixpert.matmul(a, b, tol=0, **options))
 
 
-def grid_step(x: MultiWord) -> float:
-    """Rounding a matrix of norm 1 to multiples of this changes it by far less than its words' precision."""
-    return 2.0 ** -(WORD_BITS * len(x.words) + max(x.shape).bit_length() + 5)
+def rounded_to(step: float, x: Array) -> Array:
+    return jnp.round(x / step) * step
 
 
 def on_grid(x: MultiWord) -> MultiWord:
-    """For values up to about 1. An exact product costs as many bits as the smallest digit of a line needs."""
-    step = grid_step(x)
-    return each_word(lambda word: lax.optimization_barrier(jnp.round(word / step)) * step, x)
+    """Without digits far under the precision of a matrix of norm 1, since an exact product pays for a line's last."""
+    step = 2.0 ** -(WORD_BITS * len(x.words) + max(x.shape).bit_length() + 3)
+    return each_word(functools.partial(rounded_to, step), x)
 
 
 def defect(products: Products, x: MultiWord) -> Array:
@@ -91,5 +90,12 @@ def random_signs(rows: int) -> Array:
     return jnp.asarray(drawn + np.sign(drawn))
 
 
-def hermitian_part(a: MultiWord) -> MultiWord:
-    return each_word(lambda word: word / 2, a + adjoint(a))
+def hermitian_part(a: MultiWord) -> tuple[MultiWord, Array]:
+    """And the size of each entry of the rest."""
+    part = each_word(lambda word: word / 2, a + adjoint(a))
+    return part, difference(a, part)
+
+
+def difference(x: MultiWord, y: MultiWord) -> Array:
+    """The size of `x - y` to a few digits, for values whose words do not overlap."""
+    return jnp.abs(functools.reduce(operator.add, map(operator.sub, x.words, y.words)))

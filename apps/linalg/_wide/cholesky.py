@@ -67,10 +67,10 @@ def _checked_factor(a: MultiWord, method: Method, tol: float) -> Found:
     n, eps = len(a), method.eps
     shifts = -(top_exponents(sizes(diagonal(a))[:, None], 1) >> 1)
     given = scaled(a, shifts + shifts.T)
-    matrix = hermitian_part(given)
+    matrix, skew = hermitian_part(given)
     pivots = first(matrix).diagonal().real
     units = jnp.sqrt(pivots[:, None] * pivots)
-    asymmetry = (jnp.abs(functools.reduce(jnp.add, (word - word.conj().T for word in given.words))) / units).max() / 2
+    asymmetry = (skew / units).max()
     lower = _factor(method.products, matrix)
     value, lost = method.precision.answer(lower, -shifts)
     loss, is_found = jnp.linalg.norm(lost, axis=1).max(), is_finite(lower)

@@ -34,9 +34,8 @@ def _in_range(a: MultiWord) -> tuple[MultiWord, Array]:
 @functools.partial(jax.jit, static_argnames="method")
 def eigenpairs(a: MultiWord, method: Method) -> Found:
     given, shift = _in_range(a)
-    matrix = on_grid(hermitian_part(given))
-    skew = functools.reduce(jnp.add, (word - word.conj().T for word in given.words))
-    is_hermitian = jnp.abs(skew).max() <= 2 * math.sqrt(method.eps) * jnp.abs(first(given)).max()
+    part, asymmetry = hermitian_part(given)
+    matrix, is_hermitian = on_grid(part), asymmetry.max() <= math.sqrt(method.eps) * jnp.abs(first(given)).max()
     fault = status_of((~is_finite(a), Status.NON_FINITE), (~is_hermitian, Status.ASYMMETRIC))
     last = refined(matrix, *in_floats(first(matrix), 1), method, fault == int(Status.STALLED))
     order = wide.argsort(last.values)

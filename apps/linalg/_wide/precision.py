@@ -9,10 +9,10 @@ from jax import Array, lax
 
 from mixpert import MultiWord, wide
 
-from ..._input import dense, float_type
+from ..._input import dense, float_type, holds
 from ..._products import Backend, Products, Scheme, roundoff
 from ..._settings import own_settings
-from .arithmetic import each_word, first, scaled
+from .arithmetic import U, difference, each_word, first, scaled
 
 Value = MultiWord | Array
 
@@ -44,7 +44,7 @@ class Precision(NamedTuple):
         """`x * 2**shift` in this precision, and the size of what that loses of each value of `x`."""
         value = self.narrowed(scaled(x, shift))
         kept = scaled(wide.asarray(value, words=len(x.words), dtype=x.dtype), -shift)
-        return value, jnp.abs(sum(old - new for old, new in zip(x.words, kept.words, strict=True)))
+        return value, difference(x, kept)
 
     def differentiable(self, x: Any) -> Value:
         """An operand in this precision, as a derivative's rule takes it."""
@@ -62,6 +62,7 @@ class Method(NamedTuple):
 
     precision: Precision
     products: Products
+    data_eps: float  # finer than the answer's where x64 is off and plain operands have 64 bits
 
     @property
     def eps(self) -> float:
@@ -85,7 +86,9 @@ def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> 
     for x in wides:
         wide.zeros((), words=len(x.words), dtype=x.dtype)  # which refuses float64 words with x64 off
     dtype = float_type(*map(leading, given))
-    return given, Method(Precision(dtype, max((len(x.words) for x in wides), default=1)), Products(scheme, backend))
+    precision = Precision(dtype, max((len(x.words) for x in wides), default=1))
+    is_finer = not wides and not all(holds(dtype, x) for x in given)
+    return given, Method(precision, Products(scheme, backend), U if is_finer else precision.eps)
 
 
 def leading(x: Any) -> Any:

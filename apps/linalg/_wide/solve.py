@@ -49,7 +49,7 @@ def equilibrating_shifts(a: MultiWord) -> tuple[Array, Array]:
 
 def is_singular(smallest: Array, a: MultiWord, method: Method) -> Array:
     """Rounding the data then decides the answer."""
-    return ~(smallest > 2 * method.eps * largest_column(first(a)))
+    return ~(smallest > 2 * method.data_eps * largest_column(first(a)))
 
 
 @functools.partial(jax.jit, static_argnames="method")
@@ -126,7 +126,7 @@ def inverse_times(a: Value, b: Array, method: Method) -> Array:
             return _usable(solution(matrix, method.precision.widened(b), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS))
 
     x: Array = lax.custom_linear_solve(
-        functools.partial(native, leading(a)), b, lambda _, b: solved(fixed, b), lambda _, b: solved(fixed.T, b)
+        functools.partial(native, leading(a)), b, lambda _, b: solved(fixed, b), lambda _, b: solved(each_word(jnp.transpose, fixed), b)
     )
     return x
 

@@ -19,13 +19,14 @@ from mixpert import MultiWord
 
 from ..._products import native
 from .._regular import random_column
-from .arithmetic import U, adjoint, defect, exact_product, first, from_words, largest_column, on_grid
+from .arithmetic import U, adjoint, defect, exact_product, first, from_words, largest_column, on_grid, rounded_to
 from .precision import Method
 
 # Values are apart if their gap is this many times the coupling. Every step then gains about as much, in a cluster too.
 _APART = 2.0**20
 _STEPS_PER_WORD = 8
 _POWER_STEPS = 8
+_FIRST_GRID = 2.0**-58  # finer digits of LAPACK's vectors are noise, which would lengthen the first products
 # What may remain of the coupling, in roundoffs of the largest value. The words' own rounding leaves about one.
 _NOISE = 3
 # In roundoffs of the values' root sum of squares: the residual's two products, and the rounding of the matrix.
@@ -71,7 +72,7 @@ def refined(a: MultiWord, values: Array, bases: tuple[Array, ...], method: Metho
     count = len(a.words)
     start = Spectrum(
         from_words(count, values),
-        tuple(from_words(count, x) for x in bases),
+        tuple(from_words(count, rounded_to(_FIRST_GRID, x)) for x in bases),
         jnp.float64(jnp.inf),
         jnp.bool(False),
         jnp.int32(0),
@@ -206,7 +207,7 @@ def _rotations(
 def in_floats(a: Array, bases: int) -> tuple[Array, tuple[Array, ...]]:
     """The ascending eigenvalues with one basis, or the singular values with two."""
     if bases == 1:
-        values, vectors = jnp.linalg.eigh(a)
+        values, vectors = jnp.linalg.eigh(a, symmetrize_input=False)
         return values, (vectors,)
     left, values, right = jnp.linalg.svd(a, full_matrices=False)
     return values[::-1], (left[:, ::-1], right[::-1].conj().T)

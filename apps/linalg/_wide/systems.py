@@ -81,7 +81,7 @@ def refined(
         f, g = first(rest)[:split], first(factors.times_adjoint_levels(exact, rest[split:]))
         dr, dy = _solved(factors, f, g)
         noise_f, noise_g = _rounding(factors, f, dr, dy)
-        noise *= random_signs(len(noise))
+        noise = (noise * random_signs(len(noise))).astype(t.dtype)
         noise_g += factors.times_adjoint_levels(native, noise[split:])
         doubt_r, doubt_y = _solved(factors, noise_f + noise[:split], noise_g)
         if is_square:

@@ -42,7 +42,7 @@ def test_the_search_finds_a_lost_digit(monkeypatch):
 @mpmath.workprec(1300)
 def test_the_float_that_is_nearest_to_a_multiple_of_a_quarter_turn():
     x = math.ldexp(6381956970095103, 797)
-    assert abs(mpmath.mpmathify(wide.cos(x).constant) / mpmath.cos(x) - 1) < 2.0**-212
+    assert abs(mpmath.mpmathify(wide.cos(x).to_fractions().item()) / mpmath.cos(x) - 1) < 2.0**-212
 
 
 @pytest.mark.parametrize("name", [costly_case(x) for x in ("sqrt", "exp", "log", "log1p", "sin", "tanh")])
