@@ -45,6 +45,8 @@ def problems(n):
 def eigens_library():
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-O3", "-march=native", "-ffp-contract=off", "-fopenmp", "-DNDEBUG", "-shared", "-fPIC"]
+        # Without these Eigen is several times slower.
+        flags += ["-DQD_FMS(a,b,c)=__builtin_fma(a,b,-(c))", "--param=inline-unit-growth=1000", "-finline-limit=2000"]
         source = Path(__file__).with_name("eigen_qd.cc")
         command = ["c++", *flags, "-I/usr/include/eigen3", source, "-lqd", "-o", f"{folder}/peer"]
         return None if subprocess.run(command, capture_output=True).returncode else ctypes.CDLL(f"{folder}/peer")
