@@ -59,6 +59,7 @@ PRECISIONS = [
 ]
 
 
+@np.errstate(invalid="ignore")
 def exact(x: Any) -> Any:
     """An array of mpmath's numbers."""
     convert = np.vectorize(mpmath.mpmathify, otypes=[object])
@@ -203,7 +204,10 @@ def judged_solve(own: Precision, result: Any, a: Any, b: Any) -> Verdict:
     with mp.workprec(3000):
         tall = a if len(a) >= a.shape[1] else _adjoint(a)
         inverse = _inverse(_adjoint(tall) @ tall) @ _adjoint(tall)
-        x = (inverse if tall is a else _adjoint(inverse)) @ b
+        inverse = inverse if tall is a else _adjoint(inverse)
+        x = inverse @ b
+    # In the caller's units, the rounding of b may decide the answer although the scaled matrix is well conditioned.
+    condition = max(condition, *map(_over, (abs(inverse) @ (abs(a) @ abs(x) + abs(b))).max(0), abs(x).max(0)))
     error = max(
         _over(_largest(ours - true), _largest(true)) for ours, true in zip(exact(result.value).T, x.T, strict=True)
     )
@@ -237,7 +241,7 @@ def judged_expm(own: Precision, result: Any, a: Any) -> Verdict:
     condition = max(norm(list(x - true)) for x in moved) / norm(list(true)) / step
     least = np.finfo(own.dtype).smallest_normal * len(a)
     allowed = 16 * own.eps * (1 + condition) * norm(list(true)) + float(least)
-    is_in_range = _largest(true) < float(np.finfo(own.dtype).max) / 1e6
+    is_in_range = float(least) / own.eps < _largest(true) < float(np.finfo(own.dtype).max) / 1e6
     return Verdict({"value": norm(list(exact(result.value).ravel() - true)) / allowed}, is_in_range)
 
 

@@ -81,7 +81,9 @@ class Draws:
             return list(map(complex, self.words(value.real), self.words(value.imag)))
         words = []
         for _ in range(self.count):
-            words.append(float(self.dtype(np.clip(float(value), -self.info.max, self.info.max))))
+            words.append(
+                float(self.dtype(np.clip(float(value), -self.info.max, self.info.max))) + 0.0
+            )  # mpmath has no -0
             value -= words[-1]
         return words[::-1] if self.rng.integers(16) == 0 else words
 

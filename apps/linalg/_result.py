@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     ASYMMETRIC = 5
     OVERFLOW = 6
     UNDERFLOW = 7
+    ILL_CONDITIONED = 8
 
 
 _CAUSES = {
@@ -35,8 +36,9 @@ _CAUSES = {
     "Fill both triangles, pass (a + a.conj().T) / 2, or use solve.",
     Status.OVERFLOW: "The answer overflows {dtype}. Rescale the problem.",
     Status.UNDERFLOW: "The answer underflows {dtype}. Rescale the problem.",
+    Status.ILL_CONDITIONED: "The matrix is so large that its rounding to {precision} decides the answer.{more_digits}",
 }
-_MORE_DIGITS = " If its entries are exact or have more digits, turn x64 on and pass wide.asarray(a, words={words})."
+_MORE_DIGITS = " If its entries are exact or have more digits, pass wide.asarray(a, words={words}){x64}."
 
 
 @jax.tree_util.register_dataclass
@@ -126,7 +128,7 @@ def reported(result: Result) -> Result:
         dtype = jax.tree.leaves(result.value)[0].dtype
         precision = f"{dtype} precision" if result.words == 1 else f"the precision of {result.words} {dtype} words"
         words = result.words + 1 if jnp.finfo(dtype).bits == 64 else 2
-        more_digits = _MORE_DIGITS.format(words=words) * (words <= 4)
+        more_digits = _MORE_DIGITS.format(words=words, x64=" with x64 on" * (not jax.enable_x64.value)) * (words <= 4)
         raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=dtype, precision=precision, more_digits=more_digits))
     if status == Status.STALLED:
         message = (

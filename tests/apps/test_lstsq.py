@@ -59,7 +59,7 @@ def test_bad_matrices_are_named(a, cause):
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("shape", [(4, 7), pytest.param((7, 4), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [(4, 7), pytest.param((7, 4), marks=pytest.mark.costly)])
 @pytest.mark.slow
 def test_complex_values_and_gradients_agree_with_jax(shape):
     a, b = random(3, shape, np.complex128), random(4, (shape[0], 2), np.complex128)

@@ -175,6 +175,7 @@ def test_gradients_agree_with_jax(scheme, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.costly
 def test_second_derivatives_agree_with_jax():
     def hessian(solver):
         return jax.jit(jax.hessian(lambda t: solver(A[:4, :4] + t * jnp.eye(4), B[:4] * t).sum()))(0.5)

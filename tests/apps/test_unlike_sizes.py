@@ -124,7 +124,9 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize(("solver", "shape", "dtype", "tol"), [KINDS[0], *(costly_case(*x) for x in KINDS[1:])])
+@pytest.mark.parametrize(
+    ("solver", "shape", "dtype", "tol"), [pytest.param(*KINDS[0], marks=slow), *(costly_case(*x) for x in KINDS[1:])]
+)
 def test_a_converged_answer_is_right_in_every_entry_that_the_data_determine(solver, shape, dtype, tol):
     found = search(solver, shape, dtype, tol, range(150))
     assert not found["wrong"]

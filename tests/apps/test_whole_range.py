@@ -159,7 +159,7 @@ def test_cho_solve_of_such_a_right_side_and_of_one_that_it_would_overflow(size):
     [
         lambda: solve(F32([[1e20, 0], [0, 1e20]]), F32([[1e-30], [1e-30]])),
         lambda: cho_solve(F32([[1e10, 0], [0, 1e10]]), F32([1e-30, 1e-30])),
-        pytest.param(lambda: lstsq(F32([[1e20], [1e20]]), F32([1e-30, 1e-30])), marks=slow),
+        costly_case(lambda: lstsq(F32([[1e20], [1e20]]), F32([1e-30, 1e-30]))),
     ],
 )
 def test_an_answer_that_underflows_is_named(call):
@@ -172,7 +172,7 @@ def test_an_answer_that_underflows_is_named(call):
     ("solver", "a"),
     [
         (solve, [[2, 1], [1, 3]]),
-        (lstsq, [[2, 1], [1, 3], [1, -1]]),
+        costly_case(lstsq, [[2, 1], [1, 3], [1, -1]]),
         costly_case(lstsq, [[2, 1, 1], [1, 3, -1]]),
         (cho_solve, [[2, 0], [1, 3]]),
     ],

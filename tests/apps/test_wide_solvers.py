@@ -28,7 +28,7 @@ def search_cases():
             shape = function.shapes[-2:][0]
             case, label = (name, own, shape), f"{name}-{own.words}-{own.dtype.__name__}"
             if own == PRECISIONS[0]:
-                yield pytest.param(*case, id=label, marks=[slow] * (name not in ("eigh", "solve")))
+                yield pytest.param(*case, id=label, marks=[slow] * (name != "eigh"))
             else:
                 yield costly_case(*case, id=label)
 
@@ -156,6 +156,7 @@ def test_pivot_growth(kind, n, words):
 
 
 @slow
+@pytest.mark.costly
 def test_an_inverse_and_many_right_sides():
     a, true = wide.asarray(np.round(420 * scipy.linalg.hilbert(4))), scipy.linalg.invhilbert(4, exact=True)
     assert abs(linalg.inv(a).value.to_fractions() * 420 - true).max() < 1e-26
@@ -296,3 +297,55 @@ def test_with_x64_off_plain_floats_count_as_given(name):
     )()
     assert found.dtype == np.float32
     assert float(found) == pytest.approx(float(expected.get(name, 2)), rel=2**-22)
+
+
+@pytest.mark.parametrize("words", TWO_AND_FOUR)
+def test_an_unknown_too_small_to_resolve_is_not_marked_converged(words):
+    a, b = np.array([[-1e-37, -2e119, 7e-59], [-7e-61, 5e-85, 0], [0, -1e119, -3e-36]]), np.array([[3.0], [-1], [0]])
+    solver = jax.jit(linalg.solve)
+    for factors in np.random.default_rng(0).uniform(0.5, 2, (40, 3, 3)):
+        given = wide.asarray(a * factors, words=words), wide.asarray(b, words=words)
+        if (result := solver(*given)).converged:
+            with mpmath.workprec(800):
+                assert (
+                    FUNCTIONS["solve"].judged(Precision(words, float), result, *map(exact, given)).shares["value"] <= 1
+                )
+        else:
+            assert result.status == Status.STALLED
+
+
+@slow
+@pytest.mark.costly
+def test_a_fit_is_zero_only_where_it_is():
+    a = wide.asarray([[1.0], [0]])
+    assert linalg.lstsq(a, [0, Fraction(1, 3)]).value == 0
+    assert jax.jit(linalg.lstsq)(a, np.array([1e-200, 1e200])).status == Status.STALLED
+    with pytest.raises(np.linalg.LinAlgError, match="underflows"):
+        linalg.lstsq(wide.asarray([[1e150], [1e50]]), [0, 1e-150])
+    assert linalg.lstsq(a, np.zeros((2, 0))).value.shape == (1, 0)
+    assert linalg.solve(wide.eye(2), np.zeros((2, 0))).value.shape == (2, 0)
+
+
+@slow
+def test_an_exponential_that_lost_its_digits_says_so():
+    for a, status in [
+        ([[-1e38, 1e38], [3e38, -3e38]], Status.ILL_CONDITIONED),
+        ([[0, 1e38], [-1e38, 0]], Status.ILL_CONDITIONED),
+        ([[-707, 0], [0, -710]], Status.STALLED),
+        ([[-1e40, 0], [0, -1e40]], Status.STALLED),
+        ([[0, 1e300], [1e-300, 0]], Status.STALLED),
+        ([[800, 0], [0, 0]], Status.OVERFLOW),
+        ([[-1, 1e20], [0, -2]], Status.CONVERGED),
+    ]:
+        assert jax.jit(linalg.expm)(wide.asarray(a)).status == status
+
+
+@slow
+@pytest.mark.costly
+def test_tangents_that_floats_would_lose():
+    a, b = np.array([[1e9 + 1, 1e9], [1e9, 1e9 - 1]]), np.array([1 / 3, 0.7])
+    x, tangent = jax.jvp(lambda t: linalg.solve(wide.asarray(a * t), b).value.high, (1.0,), (1.0,))
+    np.testing.assert_allclose(tangent, -x, rtol=1e-13)
+    assert jax.jvp(lambda t: linalg.slogdet(wide.asarray(a * t)).value[1].high, (1.0,), (1.0,))[1] == 2
+    value, tangent = jax.jvp(lambda a: linalg.expm(a).value, (np.array([[-1, 1e20], [0, -2]]),), (np.eye(2),))
+    np.testing.assert_allclose(tangent, value, rtol=1e-13)

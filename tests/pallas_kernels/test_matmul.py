@@ -44,13 +44,13 @@ def product(case, backend):
 INTERPRETED = [
     ("pallas", "proven"),
     ("mosaic", "careful"),
-    ("triton", "float64"),
     ("triton", "bfloat16"),
     ("triton", "complex"),
 ]
 COSTLY = [
     ("pallas", "float64"),
     ("triton", "careful"),
+    ("triton", "float64"),
     *(("mosaic", case) for case in ("proven", "float64", "complex", "limbs")),
 ]
 

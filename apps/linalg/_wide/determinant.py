@@ -95,5 +95,5 @@ def log_determinant_tangent(
     method: Method, operands: Sequence[Value], changes: Sequence[Array], value: Any
 ) -> tuple[Array, Array]:
     change, sign = changes[0], leading(value[0])
-    trace = (inverse_times(operands[0], jnp.eye(len(change), dtype=change.dtype), method).T * change).sum()
+    trace = jnp.trace(inverse_times(operands[0], change, method))
     return (1j * trace.imag * sign if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)), trace.real

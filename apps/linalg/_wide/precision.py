@@ -12,7 +12,7 @@ from mixpert import MultiWord, wide
 from ..._input import dense, float_type, holds
 from ..._products import Backend, Products, Scheme, roundoff
 from ..._settings import own_settings
-from .arithmetic import U, difference, each_word, first, scaled
+from .arithmetic import U, each_word, first, scaled
 
 Value = MultiWord | Array
 
@@ -44,7 +44,7 @@ class Precision(NamedTuple):
         """`x * 2**shift` in this precision, and the size of what that loses of each value of `x`."""
         value = self.narrowed(scaled(x, shift))
         kept = scaled(wide.asarray(value, words=len(x.words), dtype=x.dtype), -shift)
-        return value, difference(x, kept)
+        return value, jnp.abs(first(x - kept))
 
     def differentiable(self, x: Any) -> Value:
         """An operand in this precision, as a derivative's rule takes it."""
@@ -73,20 +73,34 @@ def _is_jaxs(x: Any) -> bool:
     return isinstance(x, MultiWord | Array)
 
 
+def _has_more_digits(x: Any) -> bool:
+    """Such as a `Fraction` or a string, which only `wide.asarray` takes."""
+    return not isinstance(x, Array) and not hasattr(x, "todense") and np.asarray(x).dtype.kind in "OU"
+
+
 def has_words(*operands: Any) -> bool:
     return any(isinstance(x, MultiWord) for x in jax.tree.leaves(operands, lambda x: isinstance(x, MultiWord)))
 
 
 def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> tuple[list[Any], Method]:
     """The operands as arrays of their own types, and the method for the widest of them."""
-    if scheme == "native":
-        raise ValueError('This refines with exact products, which scheme="native" lacks. Leave scheme out.')
-    given = [(x if isinstance(x, MultiWord) else wide.asarray(x)) if has_words(x) else dense(x) for x in operands]
-    wides = [x for x in given if isinstance(x, MultiWord)]
+    if scheme not in (None, "residues"):
+        raise ValueError(f"This refines with exact products, which scheme={scheme!r} does not have. Leave scheme out.")
+    wides = [x for x in jax.tree.leaves(operands, lambda x: isinstance(x, MultiWord)) if isinstance(x, MultiWord)]
     for x in wides:
         wide.zeros((), words=len(x.words), dtype=x.dtype)  # which refuses float64 words with x64 off
+    count = max((len(x.words) for x in wides), default=1)
+
+    def as_array(x: Any) -> Any:
+        if isinstance(x, MultiWord):
+            return x
+        if wides and (has_words(x) or any(map(_has_more_digits, jax.tree.leaves(x)))):
+            return wide.asarray(x, words=count, dtype=None if jax.enable_x64.value else wides[0].dtype)
+        return dense(x)
+
+    given = list(map(as_array, operands))
     dtype = float_type(*map(leading, given))
-    precision = Precision(dtype, max((len(x.words) for x in wides), default=1))
+    precision = Precision(dtype, count)
     is_finer = not wides and not all(holds(dtype, x) for x in given)
     return given, Method(precision, Products(scheme, backend), U if is_finer else precision.eps)
 

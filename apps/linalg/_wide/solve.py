@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+import mixpert
 from mixpert import MultiWord, wide
 
 from ..._products import native, roundoff
-from ..._scaling import shifted, top_exponents
+from ..._scaling import ZERO, shifted, top_exponents
 from ..._settings import own_settings
 from .._arguments import check_matrix, check_right_side, tolerance
 from .._ladder import status_of
@@ -22,7 +23,7 @@ from .arithmetic import adjoint, each_word, first, is_finite, largest_column, sc
 from .outcome import Found, computed
 from .precision import Method, Value, leading
 from .preconditioner import preconditioned
-from .systems import Solution, refined, share_of_answer
+from .systems import Goal, refined
 
 _ANSWER_ROUNDOFFS = 16
 
@@ -56,18 +57,23 @@ def is_singular(smallest: Array, a: MultiWord, method: Method) -> Array:
 def solution(a: MultiWord, b: MultiWord, method: Method, tol: float) -> Found:
     rows, columns = equilibrating_shifts(a)
     matrix = scaled(a, rows + columns)
-    found, last, sides = _refined(adjoint(matrix), b.reshape(len(b), -1), rows, columns.T, jnp.bool(True), method, tol)
-    entries, x = jnp.abs(first(matrix)), jnp.abs(first(last.z))
-    as_given = shifted(entries, -columns).sum(1, keepdims=True) * shifted(x, columns.T).max(0)
-    reach = jnp.fmin(entries.sum(1, keepdims=True) * x.max(0), as_given)
-    error = ratio(jnp.abs(last.residual), jnp.abs(sides) + reach).max(initial=0)
-    return _with_error(found._replace(value=found.value.reshape(b.shape)), error, tol)
+    row_sums, given_row_sums = (
+        shifted(jnp.abs(first(matrix)), x).sum(1, keepdims=True) for x in (0 * columns, -columns)
+    )
+
+    def backward_error(b: Array, x: Array, residual: Array) -> Array:
+        reach = jnp.fmin(row_sums * jnp.abs(x).max(0), given_row_sums * shifted(jnp.abs(x), columns.T).max(0))
+        return ratio(jnp.abs(residual), jnp.abs(b) + reach).max(0)
+
+    goal = Goal(method.eps, columns.T, jnp.bool(True), backward_error)
+    found = _found(adjoint(matrix), b.reshape(len(b), b.size // len(b)), rows, goal, method, tol)
+    return found._replace(value=found.value.reshape(b.shape))
 
 
 @functools.partial(jax.jit, static_argnames="method")
 def _fit(a: MultiWord, b: MultiWord, method: Method, tol: float) -> Found:
     is_wide, zeros = a.shape[0] < a.shape[1], jnp.zeros((a.shape[1], b.size // len(b)))
-    given = b.reshape(len(b), -1)
+    given = b.reshape(len(b), zeros.shape[1])
     is_answer = (jnp.arange(sum(a.shape)) < max(a.shape))[:, None] == is_wide
     sides = wide.concat([zeros, given] if is_wide else [given, zeros])
     found: Found = _augmented(adjoint(a) if is_wide else a, sides, is_answer, method, tol)
@@ -79,42 +85,41 @@ def _fit(a: MultiWord, b: MultiWord, method: Method, tol: float) -> Found:
 def _augmented(tall: MultiWord, sides: MultiWord, is_answer: Array, method: Method, tol: float) -> Found:
     rows, columns = len(tall), -top_exponents(sizes(tall), 0)
     matrix, shifts = scaled(tall, columns), jnp.pad(columns.T, ((rows, 0), (0, 0)))
-    found, last, given = _refined(matrix, sides, shifts, shifts, is_answer, method, tol)
-    (f, g), (r, x), (upper, lower) = (
-        [jnp.linalg.norm(part, axis=0) for part in jnp.split(z, [rows])] for z in (given, first(last.z), last.residual)
-    )
     size = jnp.linalg.norm(first(matrix))
-    # Changing the matrix along r mends the second equation. Where g = 0, so does moving all of r into f.
-    mended = jnp.minimum(ratio(lower, size * r + g), jnp.where(g == 0, ratio(r, size * x + f), jnp.inf))
-    return _with_error(found, (ratio(upper, size * x + f + r) + mended).max(initial=0), tol)
+
+    def backward_error(*columns: Array) -> Array:
+        (f, g), (r, x), (upper, lower) = ([jnp.linalg.norm(y, axis=0) for y in jnp.split(z, [rows])] for z in columns)
+        # Changing the matrix along r mends the second equation. Where g = 0, so does moving all of r into f.
+        mended = jnp.minimum(ratio(lower, size * r + g), jnp.where(g == 0, ratio(r, size * x + f), jnp.inf))
+        return ratio(upper, size * x + f + r) + mended
+
+    in_sides = sizes(sides) + shifts
+    has_tiny = _are_tiny(sizes(tall) + columns).any() | _are_tiny(in_sides - top_exponents(in_sides, 0)).any(0)
+    return _found(matrix, sides, shifts, Goal(method.eps, shifts, is_answer, backward_error, has_tiny), method, tol)
 
 
-def _refined(
-    t: MultiWord, b: MultiWord, before: Array, after: Array, is_answer: Array, method: Method, tol: float
-) -> tuple[Found, Solution, Array]:
-    """The right sides are `b * 2**before`, and the answer is their solution times `2**after`."""
-    are_finite, excess = is_finite(t, b), top_exponents(sizes(b) + before, 0)
-    sides, after = scaled(b, before - excess), after + excess
-    factors = preconditioned(method.products, t, are_finite)
+def _are_tiny(exponents: Array) -> Array:
+    """Whether a product of two such values, none of them zero, could lose a word."""
+    return (exponents < -400) & (exponents > ZERO // 2)
+
+
+def _found(t: MultiWord, b: MultiWord, shifts: Array, goal: Goal, method: Method, tol: float) -> Found:
+    """The right sides are `b * 2**shifts`."""
+    are_finite, excess = is_finite(t, b), top_exponents(sizes(b) + shifts, 0)
+    goal, factors = goal._replace(shifts=goal.shifts + excess), preconditioned(method.products, t, are_finite)
     singular = is_singular(factors.smallest_singular_value(), t, method)
-    last = refined(method.products, t, factors, sides, method.eps, after, is_answer, are_finite & ~singular)
-    value, lost = method.precision.answer(wide.where(is_answer, last.z, 0), after)
-    doubt, loss = (share_of_answer(x, last.z, after, is_answer).max(initial=0) for x in (last.doubt, lost))
+    last = refined(method.products, t, factors, scaled(b, shifts - excess), goal, are_finite & ~singular)
+    value, lost = method.precision.answer(wide.where(goal.is_answer, last.z, 0), goal.shifts)
+    doubt, loss = (goal.share_of_answer(x, last.z).max(initial=0) for x in (last.doubt, lost))
+    error = last.error.max(initial=0) + loss
     status = status_of(
         (~are_finite, Status.NON_FINITE),
         (singular, Status.SINGULAR),
         ((loss > tol / 2) & jnp.isfinite(loss), Status.UNDERFLOW),
-        (doubt + loss <= tol, Status.CONVERGED),
+        ((doubt + loss <= tol) & (error <= tol), Status.CONVERGED),
     )
     forward_error = jnp.maximum(doubt / jnp.maximum(1 - doubt, 0) + loss, method.eps)
-    return Found(value, status, loss, last.iterations, factors.depth + 1, forward_error), last, first(sides)
-
-
-def _with_error(found: Found, error: Array, tol: float) -> Found:
-    """`error` is that of the unknowns in float64 words, and `found.error` what the answer loses of them."""
-    error += found.error
-    status = jnp.where((found.status == int(Status.CONVERGED)) & ~(error <= tol), int(Status.STALLED), found.status)
-    return found._replace(error=error, status=status)
+    return Found(value, status, error, last.iterations, factors.depth + 1, forward_error)
 
 
 def inverse_times(a: Value, b: Array, method: Method) -> Array:
@@ -126,7 +131,10 @@ def inverse_times(a: Value, b: Array, method: Method) -> Array:
             return _usable(solution(matrix, method.precision.widened(b), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS))
 
     x: Array = lax.custom_linear_solve(
-        functools.partial(native, leading(a)), b, lambda _, b: solved(fixed, b), lambda _, b: solved(each_word(jnp.transpose, fixed), b)
+        functools.partial(native, leading(a)),
+        b,
+        lambda _, b: solved(fixed, b),
+        lambda _, b: solved(each_word(jnp.transpose, fixed), b),
     )
     return x
 
@@ -136,7 +144,10 @@ def _usable(found: Found) -> Array:
 
 
 def _solution_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], x: Value) -> Array:
-    return inverse_times(operands[0], changes[1] - native(changes[0], leading(x)), method)
+    """The condition number would magnify any rounding in the product."""
+    words = x.words if isinstance(x, MultiWord) else (x,)
+    moved = mixpert.matmul(jnp.hstack([changes[0]] * len(words)), jnp.concatenate(words), tol=0)
+    return inverse_times(operands[0], changes[1] - moved, method)
 
 
 def _fit_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], _: Value) -> Array:

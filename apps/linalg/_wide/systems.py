@@ -7,7 +7,7 @@ The unknowns are held in twice their words, so that an unknown far smaller than 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -27,9 +27,26 @@ _FLUSHED = 2.0**-1000  # covers what scaling and the steps lose to underflow
 _STALL = 0.75  # a step that is more than this share of both of the two before has stalled
 
 
+class Goal(NamedTuple):
+    """The caller's answer is `z * 2**shifts`, in the rows that `is_answer` marks."""
+
+    eps: float
+    shifts: Array
+    is_answer: Array
+    backward_error: Callable[[Array, Array, Array], Array]  # of each column, from the right sides, z and its residual
+    has_tiny: Array | bool = False  # whether underflow in the data could hide an answer that seems to be zero
+
+    def share_of_answer(self, errors: Array, z: MultiWord) -> Array:
+        """For each column, the largest error over the largest entry of the answer."""
+        errors, answer = (jnp.where(self.is_answer, jnp.abs(x), 0) for x in (errors, first(z)))
+        shifts = self.shifts - top_exponents(exponents(answer) + self.shifts, 0)
+        share = ratio(shifted(errors, shifts).max(0), shifted(answer, shifts).max(0))
+        return jnp.where(answer.any(0), share, ratio(errors.max(0), answer.max(0)))
+
+
 class Solution(NamedTuple):
     z: MultiWord  # r above x, or r alone for a square t
-    residual: Array  # of z
+    error: Array  # backward, of each column
     doubt: Array  # an estimate of each entry's error
     iterations: Array
 
@@ -38,18 +55,11 @@ class _Iterate(NamedTuple):
     z: MultiWord
     low: MultiWord  # what z leaves of the unknowns
     change: MultiWord  # to be made next
-    residual: Array
+    error: Array
     doubt: Array
     steps: tuple[Array, Array]  # for each column, the sizes of the last two
     is_active: Array  # for each column
     taken: Array
-
-
-def share_of_answer(errors: Array, z: MultiWord, shifts: Array, is_answer: Array) -> Array:
-    """For each column, the largest error over the largest entry of the answer, which is `z * 2**shifts`."""
-    errors, answer = (jnp.where(is_answer, jnp.abs(x), 0) for x in (errors, first(z)))
-    shifts = shifts - top_exponents(exponents(answer) + shifts, 0)
-    return ratio(shifted(errors, shifts).max(0), shifted(answer, shifts).max(0))
 
 
 def refined(
@@ -57,15 +67,13 @@ def refined(
     t: MultiWord,
     factors: Preconditioned,
     sides: MultiWord,
-    eps: float,
-    shifts: Array,
-    is_answer: Array,
+    goal: Goal,
     is_worth_it: Array,
 ) -> Solution:
     """`sides` is f above g, or g alone for a square t. Its largest entry in each column is near 1, or zero."""
     rows, is_square, count = len(t), len(sides) == len(t), len(t.words)
     exact = functools.partial(exact_product, products)
-    floor = _FLUSHED * first(sides).any(0)
+    inverse_sizes = jnp.abs(factors.invert_r(jnp.eye(t.shape[1], dtype=t.dtype)))
 
     def residuals(z: MultiWord, low: MultiWord) -> tuple[MultiWord, MultiWord]:
         """That of z, and what `low` adds to it."""
@@ -76,41 +84,42 @@ def refined(
         return wide.concat([upper[0], lower[0]]), wide.concat([upper[1], lower[1]])
 
     def correction(rest: MultiWord, noise: Array) -> tuple[MultiWord, Array, Array]:
-        """The change in z, the size of its own error given that of `rest`, and its size beside y."""
+        """The change in z, an estimate of what it misses given the `noise` in `rest`, and its size beside y."""
         split = 0 if is_square else rows
         f, g = first(rest)[:split], first(factors.times_adjoint_levels(exact, rest[split:]))
         dr, dy = _solved(factors, f, g)
-        noise_f, noise_g = _rounding(factors, f, dr, dy)
         noise = (noise * random_signs(len(noise))).astype(t.dtype)
-        noise_g += factors.times_adjoint_levels(native, noise[split:])
-        doubt_r, doubt_y = _solved(factors, noise_f + noise[:split], noise_g)
+        noise_f, noise_g = jnp.abs(noise[:split]), jnp.abs(factors.times_adjoint_levels(native, noise[split:]))
+        left_f, left_g = _left_unsolved(first(factors.y), f, g, dr, dy)
+        doubt_r, doubt_y = _effect(jnp.abs(factors.q), inverse_sizes, noise_f + left_f, noise_g + left_g)
         if is_square:
-            return from_words(count, dr), jnp.abs(doubt_r), jnp.abs(dr).max(0)
+            return from_words(count, dr), doubt_r, jnp.abs(dr).max(0)
         dx = factors.times_levels(exact, from_words(count, dy))
-        doubt = jnp.abs(jnp.vstack([doubt_r, factors.times_levels(native, doubt_y)]))
-        return wide.concat([dr, dx]), doubt, jnp.abs(dr).max(0) + jnp.abs(native(factors.r, dy)).max(0)
+        doubt_x = jnp.abs(factors.times_levels(native, (doubt_y * random_signs(len(dy))).astype(t.dtype)))
+        size = jnp.abs(dr).max(0) + jnp.abs(native(factors.r, dy)).max(0)
+        return wide.concat([dr, dx]), jnp.vstack([doubt_r, doubt_x]), size
 
     def step(last: _Iterate) -> _Iterate:
         moved = last.low + wide.where(last.is_active, last.change, 0)
         z = last.z + moved
         low = (last.z - z) + moved
         own, added = residuals(z, low)
+        floor = _FLUSHED * first(sides).any(0) * (goal.has_tiny | jnp.where(goal.is_answer, first(z), 0).any(0))
         change, doubt, size = correction(own + added, U**count * (jnp.abs(first(own)) + jnp.abs(first(added))) + floor)
         doubt += 2 * jnp.abs(first(change))
         # A column stays stalled. Among many, rounding alone would always shrink some column's step.
         is_active = last.is_active & (size < _STALL * jnp.maximum(*last.steps))
-        is_active &= ~(share_of_answer(doubt, z, shifts, is_answer) <= eps)
-        return _Iterate(z, low, change, first(own), doubt, (last.steps[1], size), is_active, last.taken + 1)
+        error = goal.backward_error(first(sides), first(z), first(own))
+        is_active &= ~((goal.share_of_answer(doubt, z) <= goal.eps) & (error <= 2 * goal.eps))
+        return _Iterate(z, low, change, error, doubt, (last.steps[1], size), is_active, last.taken + 1)
 
     zeros, unknown = each_word(jnp.zeros_like, sides), jnp.full(sides.shape[1], jnp.inf)
     # Starting from r = f finds an x that is exactly zero at once.
     guess = zeros if is_square else wide.where(jnp.arange(len(sides))[:, None] < rows, sides, 0)
     is_active = jnp.full(sides.shape[1], is_worth_it)
-    start = _Iterate(
-        guess, zeros, zeros, first(sides), jnp.abs(first(sides)), (unknown, unknown), is_active, jnp.int32(0)
-    )
+    start = _Iterate(guess, zeros, zeros, unknown, jnp.abs(first(sides)), (unknown, unknown), is_active, jnp.int32(0))
     last = lax.while_loop(lambda last: last.is_active.any(), step, start)
-    return Solution(last.z, last.residual, last.doubt + jnp.abs(first(last.low)), last.taken - 1)
+    return Solution(last.z, last.error, last.doubt + jnp.abs(first(last.low)), last.taken - 1)
 
 
 def _solved(factors: Preconditioned, f: Array, g: Array) -> tuple[Array, Array]:
@@ -122,14 +131,22 @@ def _solved(factors: Preconditioned, f: Array, g: Array) -> tuple[Array, Array]:
     return f - native(factors.q, inside), factors.invert_r(inside)
 
 
-def _rounding(factors: Preconditioned, f: Array, r: Array, x: Array) -> tuple[Array, Array]:
-    """Changes in f and g that stand for the rounding in `_solved`. Where the factors have zeros, they leave those."""
-    q, triangle = jnp.abs(factors.q), jnp.abs(factors.r)
-    of_g = U * random_signs(len(triangle)) * native(triangle.T, native(q.T, jnp.abs(r)))
+def _left_unsolved(y: Array, f: Array, g: Array, r: Array, x: Array) -> tuple[Array, Array]:
+    """The size of each equation's residual after `_solved`, with what rounding may hide of it."""
+    of_g = jnp.abs(g - native(r.conj().T, y).conj().T) + 2 * U * native(jnp.abs(r).T, jnp.abs(y)).T
     if not len(f):
-        return f, of_g.astype(f.dtype)
-    of_f = U * random_signs(len(f)) * (jnp.abs(f) + native(q, native(triangle, jnp.abs(x))))
-    return of_f.astype(f.dtype), of_g.astype(f.dtype)
+        return jnp.abs(f), of_g
+    return jnp.abs(f - r - native(y, x)) + 2 * U * (jnp.abs(r) + native(jnp.abs(y), jnp.abs(x))), of_g
+
+
+def _effect(q: Array, inverse: Array, f: Array, g: Array) -> tuple[Array, Array]:
+    """`_solved` on the sizes of Q, of R's inverse and of the right sides. With signs, a large term that cancels would
+    hide a small one that does not."""
+    h = native(g.T, inverse).T
+    if not len(f):
+        return native(q, h), f
+    inside = native(f.T, q).T + h
+    return f + native(q, inside), native(inverse, inside)
 
 
 def _residuals(
@@ -140,7 +157,7 @@ def _residuals(
     A term enters the product as more columns of `a`, so many right sides go in groups.
     """
     columns = x.shape[1]
-    groups = -(-columns // max(a.shape[1], _FEWEST_TOGETHER))
+    groups = max(-(-columns // max(a.shape[1], _FEWEST_TOGETHER)), 1)
     width = -(-columns // groups)
 
     def grouped(word: Array) -> Array:

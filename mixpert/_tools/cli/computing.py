@@ -15,6 +15,7 @@ import numpy as np
 from ... import wide
 from ..._support.progress import shown_progress
 from ...apps.linalg import Result
+from ...wide._number import MultiWord
 from . import FAILED
 from .files import read_array
 from .operands import add_memory_limit
@@ -57,6 +58,12 @@ def add_common_arguments(parser: argparse.ArgumentParser, main_answer: str) -> N
         help=f"save {main_answer} in .csv, .tsv, .txt or .npy, or else print",
     )
     add_memory_limit(parser)
+
+
+def spectral_error(a: Any, result: Result, values: Any) -> float:
+    """The bound has room for the rounding of decimal text, but not for its words' underflow."""
+    largest = float(np.abs(values.words[0]).max()) if isinstance(values, MultiWord) else 0
+    return float(result.error) + (largest and max(a.shape) * math.ulp(0) / largest)
 
 
 def words_for(digits: int) -> int:
@@ -121,14 +128,15 @@ def _found(find: Callable[..., Answer], specs: Sequence[str], operands: Sequence
 
 def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path]) -> None:
     name, main = next(iter(answer.arrays.items()))
-    if args.digits is not None and answer.error > 10.0 ** (2 * _SPARE_DIGITS - args.digits):
+    if args.digits is not None and answer.error > 10.0 ** (1 - args.digits):
         complain(f"warning: only about {max(-math.log10(answer.error), 0):.0f} of the {args.digits} digits are sure.")
+    error = answer.error + (0 if args.digits is None else 5 * 10.0**-args.digits)  # for the last digit's rounding
     if args.json:
         shown = np.array(list(rows_of_text(main, args.digits))).reshape(main.shape) if args.digits else main
-        fields = {"digits": args.digits, "error": answer.error, "saved": saved}
+        fields = {"digits": args.digits, "error": error, "saved": saved}
         print_json(fields | ({} if name in saved else {name: shown}))
         return
     if name not in saved:
         sys.stdout.writelines(f"{' '.join(row)}\n" for row in rows_of_text(main, args.digits))
-    fields = {"error": f"{answer.error:.2g}, {answer.meaning}"} | {key: f"saved in {x}" for key, x in saved.items()}
+    fields = {"error": f"{error:.2g}, {answer.meaning}"} | {key: f"saved in {x}" for key, x in saved.items()}
     print_fields(fields, sys.stdout if name in saved else sys.stderr)

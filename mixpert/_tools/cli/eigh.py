@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute
+from .computing import Answer, add_common_arguments, compute, spectral_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,8 @@ def run(args: argparse.Namespace) -> int:
     def find(a: Any) -> Answer:
         result = linalg.eigh(a)
         arrays = dict(zip(paths, result.value, strict=True))
-        return Answer(result, arrays, float(result.error), "a proven bound over the largest magnitude")
+        return Answer(
+            result, arrays, spectral_error(a, result, result.value[0]), "a proven bound over the largest magnitude"
+        )
 
     return compute(args, [args.a], paths, find)

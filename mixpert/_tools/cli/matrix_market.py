@@ -87,7 +87,7 @@ def _cleaned(line: str) -> str:
 
 def read_digits(path: Path, header: Header) -> NDArray[np.object_]:
     """Decimals, or for a complex file strings. SciPy's reader checks the file, but gives only floats."""
-    read(path, header)
+    read(path, header._replace(field="real") if "integer" in header.field else header)  # which may pass 64 bits
     entries = [_cleaned(line).split() for _, line in itertools.islice(_lines(path), 2, None)]
     parts = np.full((2, header.rows, header.columns), Decimal(0))
     if header.layout == "array":
@@ -100,6 +100,8 @@ def read_digits(path: Path, header: Header) -> NDArray[np.object_]:
         for row, column, *values in entries:
             i, j = int(row) - 1, int(column) - 1
             for part, value, sign in zip(parts, values or ["1"], _MIRRORED[header.symmetry], strict=False):
+                if Decimal(value) and not float(value):
+                    raise Unreadable(f"it holds {value[:40]}, which is too small for float64. Rescale the matrix")
                 part[i, j] += Decimal(value)
                 if sign and i != j:
                     part[j, i] += sign * Decimal(value)

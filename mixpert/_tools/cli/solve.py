@@ -1,9 +1,11 @@
 """`mixpert solve`: a linear system or a least-squares problem from two files."""
 
 import argparse
+import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...apps import linalg
 from ...wide._number import MultiWord
@@ -28,7 +30,7 @@ def _solution(a: Any, b: Any) -> Answer:
     solver = linalg.solve if a.shape[:1] == a.shape[1:] else linalg.lstsq
     result = solver(a, b)
     error = float(np.asarray(result.forward_error))
-    if isinstance(a, MultiWord) and any(x.words[-1].any() for x in (a, b)):
+    if isinstance(a, MultiWord) and any(_reading_error(x).any() for x in (a, b)):
         rng = np.random.default_rng(0)
         moved = solver(_disturbed(a, rng), _disturbed(b, rng)).value - result.value
         change, size = (np.abs(x.words[0]).max(0) for x in (moved, result.value))
@@ -36,7 +38,13 @@ def _solution(a: Any, b: Any) -> Answer:
     return Answer(result, {"x": result.value}, error, "an estimate over the largest entry of each column")
 
 
+def _reading_error(x: MultiWord) -> NDArray[Any]:
+    """Of each value. One that needs no last word was read exactly, unless that word underflowed."""
+    first, *_, last = map(np.asarray, x.words)
+    return np.asarray(abs(last) * 2.0**-52 + math.ulp(0) * ((first != 0) & (abs(first) < 2.0**-860)))
+
+
 def _disturbed(x: MultiWord, rng: np.random.Generator) -> MultiWord:
-    """As by a magnified rounding. A value that needs no last word was read exactly."""
+    """As by a magnified rounding."""
     *others, last = x.words
-    return MultiWord(*others, last * (1 + _MAGNIFIED * 2.0**-52 * rng.uniform(-1, 1, x.shape)))
+    return MultiWord(*others, np.asarray(last) + _MAGNIFIED * _reading_error(x) * rng.uniform(-1, 1, x.shape))

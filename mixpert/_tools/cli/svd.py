@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute
+from .computing import Answer, add_common_arguments, compute, spectral_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,10 @@ def run(args: argparse.Namespace) -> int:
         result = linalg.svd(a)
         u, values, vh = result.value
         return Answer(
-            result, {"values": values, "u": u, "vh": vh}, float(result.error), "a proven bound over the largest"
+            result,
+            {"values": values, "u": u, "vh": vh},
+            spectral_error(a, result, values),
+            "a proven bound over the largest",
         )
 
     return compute(args, [args.a], {"values": args.output, "u": args.u, "vh": args.vh}, find)

@@ -129,7 +129,7 @@ def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
     assert_same_bits(mapped(a, B), expected)
 
 
-@pytest.mark.parametrize(("side", "dtype"), [("right", np.float32), ("left", np.complex64)])
+@pytest.mark.parametrize(("side", "dtype"), [("right", np.float32), pytest.param("left", np.complex64, marks=slow)])
 def test_prepared_planes_are_used_and_serve_xla_too(side, dtype):
     a, b = random(0, (2, 64, 150), dtype), random(1, (2, 150, 48), dtype)
     prepared = mixpert.prepare(b if side == "right" else a, side, **FIXED)

@@ -158,7 +158,7 @@ def test_transformations_vectors_and_emulate():
 
 
 @slow
-@pytest.mark.parametrize("scheme", [None, "residues"])
+@pytest.mark.parametrize("scheme", costly_but(["residues"], [None, "residues"]))
 def test_long_sums_and_small_tiles(scheme, monkeypatch):
     a, b = (scattered(x, -40, 40, 0) for x in pair(np.float32, shape=(3, 140_001, 2)))
     a[0], b[:, 0] = 1 - 2.0**-24, 2.0**-24 - 1

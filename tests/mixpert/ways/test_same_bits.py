@@ -40,8 +40,8 @@ PINNED = {
 @pytest.mark.parametrize(
     ("backend", "case"),
     [
-        *(("cpu", case) for case in PINNED),
-        *(pytest.param("xla", case, marks=slow if case in ("float64", "complex") else ()) for case in PINNED),
+        *(pytest.param("cpu", case, marks=slow if case == "limbs" else ()) for case in PINNED),
+        *(pytest.param("xla", case, marks=slow if case in ("float64", "complex", "limbs") else ()) for case in PINNED),
         *(pytest.param(name, case, marks=slow) for name in KERNEL_NAMES for case in ("fixed", "normwise")),
         *(pytest.param(name, "residues", marks=pytest.mark.gpu) for name in KERNEL_NAMES if target_card()),
     ],

@@ -145,7 +145,7 @@ def test_words_that_overlap_give_the_bits_of_their_sum():
 
 
 @slow
-@pytest.mark.parametrize("name", costly_but(["pallas"], KERNEL_NAMES))
+@pytest.mark.parametrize("name", costly_but([], KERNEL_NAMES))
 def test_kernels_keep_it_too(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)

@@ -31,6 +31,8 @@ def test_text_keeps_its_digits():
     assert found.tolist() == [[Fraction(LONG), Fraction(-1, 10**300)], [10**30 + 1, 0]]
     Path("x.mtx").write_text(f"%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n2 1 {LONG}\n2 1 +1D1\n")
     found = np.vectorize(Fraction)(read_array("x.mtx", keeps_digits=True))
+    Path("long.mtx").write_text(f"%%MatrixMarket matrix array integer general\n1 1\n{10**30 + 1}\n")
+    assert read_array("long.mtx", keeps_digits=True) == 10**30 + 1
     assert found.tolist() == [[0, 10 + Fraction(LONG)], [10 + Fraction(LONG), 0]]
 
 
@@ -60,6 +62,10 @@ def test_solve_answers_for_the_decimal_digits(capsys):
     true = -3 * 10**40
     sure = int(seen.err.partition("only about ")[2].split()[0])
     assert 10 ** -(sure + 2) < abs(Fraction(seen.out.split()[1]) / true - 1) < 10 ** -(sure - 1)
+
+    Path("tiny.csv").write_text("3e-300,1e-300\n1e-300,7e-300\n")
+    assert main(["solve", "tiny.csv", "b.txt", "--digits", "50"]) == 0
+    assert "only about 2" in capsys.readouterr().err
 
     Path("singular.csv").write_text("0.1,0.3\n0.7,2.1\n")
     assert main(["solve", "singular.csv", "b.txt", "--digits", "20", "-o", "x.csv"]) == 2
