@@ -349,3 +349,10 @@ def test_tangents_that_floats_would_lose():
     assert jax.jvp(lambda t: linalg.slogdet(wide.asarray(a * t)).value[1].high, (1.0,), (1.0,))[1] == 2
     value, tangent = jax.jvp(lambda a: linalg.expm(a).value, (np.array([[-1, 1e20], [0, -2]]),), (np.eye(2),))
     np.testing.assert_allclose(tangent, value, rtol=1e-13)
+
+
+@slow
+@pytest.mark.costly
+def test_the_vectors_of_tiny_singular_values_stay_orthogonal():
+    finding = search("svd", Precision(4, np.float64), (9, 9), range(477, 478), Finding())
+    assert (finding.faults, finding.statuses) == ([], {"CONVERGED": 1})

@@ -102,7 +102,8 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
     hermitian = (coupling + coupling.conj().T) / 2 if len(bases) == 2 else coupling
     parts = _Parts([hermitian - jnp.diag(shifts)], [first(last.values - last.values[:, None])])
     if len(bases) == 2:
-        parts = _Parts([*parts.parts, coupling - hermitian], [*parts.gaps, values + values[:, None]])
+        # This is exactly skew. Over a tiny sum, the rounding in `coupling - hermitian` would spoil the bases.
+        parts = _Parts([*parts.parts, (coupling - coupling.conj().T) / 2], [*parts.gaps, values + values[:, None]])
 
     # A last step must be so small that its square, and its rounding in floats, are under the precision.
     least_turn = min(eps / U, math.sqrt(eps / n)) / math.sqrt(n) / 4
