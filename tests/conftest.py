@@ -44,7 +44,8 @@ def pytest_collection_modifyitems(config, items):
     def waits(item):
         # The cases of one variant share what they compile, so they take their turn together.
         name = str((getattr(item, "callspec", None) and item.callspec.params.get("variant")) or item.nodeid)
-        return item.get_closest_marker("costly") and (zlib.crc32(name.encode()) + int(commit, 16)) % ROTATION != 0
+        is_its_turn = (zlib.crc32(name.encode()) + int(commit, 16)) % ROTATION == 0
+        return item.get_closest_marker("lengthy") or (item.get_closest_marker("costly") and not is_its_turn)
 
     config.hook.pytest_deselected(items=[item for item in items if waits(item)])
     items[:] = [item for item in items if not waits(item)]

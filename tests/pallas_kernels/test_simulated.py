@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case, x64_for
+from checks import x64_for
 from ptx.device import MARKS, simulating, small_backend
 
 import mixpert
 from mixpert import Limbs, Residues
 from mixpert._jax import lowering
-from mixpert._tools.autotune.checks import CHECKS, OPTIONS
+from mixpert._tools.autotune.checks import CHECKS, OPTIONS, WORDS
 from mixpert.pallas_kernels.cards import A100, H100
 from mixpert.pallas_kernels.tiles import PackTiles
 
@@ -113,7 +113,7 @@ def case_of(check):
     elif check.options == "normwise":
         ways = {normal: "usual"}
     else:
-        ways = {normal: "usual", sparse: "exact" if "double word" in check else "careful"}
+        ways = {normal: "usual", sparse: "exact" if WORDS.keys() & set(check) else "careful"}
     return Case(check.dtype, OPTIONS[check.options], ways, wrap=lambda a, b, name: check.method(name).operands(a, b))
 
 
@@ -134,9 +134,16 @@ ALWAYS = [("mosaic", "usual"), ("triton", "two limbs"), ("pallas_a100", "tiny ba
 
 def explained_product(case, make, backend):
     """The result's bytes and its explanation, for which `explain` would run every kernel a second time."""
-    with x64_for(jnp.dtype(case.dtype)), mock.patch.object(lowering, "complain") as complain:
-        result = mixpert.matmul(*case.operands(make, backend), fallback="warn", **{**case.options, "backend": backend})
-    return [np.asarray(x).tobytes() for x in jax.tree.leaves(result)], complain.call_args.args[0]
+    explanations, run_now = [], lowering.Call.run_now
+
+    def noted(call, *operands):
+        result, outcome = run_now(call, *operands)
+        explanations.append(call.explain(outcome))
+        return result, outcome
+
+    with x64_for(jnp.dtype(case.dtype)), mock.patch.object(lowering.Call, "run_now", noted):
+        result = mixpert.matmul(*case.operands(make, backend), **{**case.options, "backend": backend})
+    return [np.asarray(x).tobytes() for x in jax.tree.leaves(result)], explanations[-1]
 
 
 def check_against_xla(backend, case):
@@ -154,9 +161,13 @@ def check_against_xla(backend, case):
     return device.launches
 
 
-@pytest.mark.parametrize(
-    ("target", "case"), [(x, y) if (x, y) in ALWAYS else costly_case(x, y) for y in CASES for x in TARGETS]
-)
+def marked(target, case):
+    is_lengthy = "words" in case or ("word" in case and "complex" in case)
+    marks = [pytest.mark.slow, pytest.mark.costly, *[pytest.mark.lengthy] * is_lengthy]
+    return pytest.param(target, case, marks=marks * ((target, case) not in ALWAYS))
+
+
+@pytest.mark.parametrize(("target", "case"), [marked(target, case) for case in CASES for target in TARGETS])
 def test_same_bits_and_proof_as_xla(target, case):
     backend = small_backend(*TARGETS[target])
     launches = check_against_xla(backend, CASES[case])
