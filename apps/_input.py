@@ -89,7 +89,7 @@ def _split(x: Given) -> tuple[Any, Any]:
         high = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
         if x.dtype == object:
             return high, np.vectorize(_rounding_error, otypes=[float])(x)
-        return high, np.where(np.isfinite(high), x - high, 0).astype(high.dtype) if _is_beyond_jax(x) else 0
+        return high, np.where(np.isfinite(np.asarray(high)), x - high, 0).astype(high.dtype) if _is_beyond_jax(x) else 0
 
 
 def _rounding_error(x: Any) -> float:

@@ -35,7 +35,8 @@ def exact_parts(value: Any) -> tuple[Exact, ...]:
     if isinstance(value, Decimal):
         return (_of_decimal(value),)
     if isinstance(value, float | np.floating):
-        return (Fraction(*value.as_integer_ratio()) if np.isfinite(value) and value != 0 else float(value),)
+        number: Any = value  # some of NumPy's stubs lack the method
+        return (Fraction(*number.as_integer_ratio()) if np.isfinite(value) and value != 0 else float(value),)
     if isinstance(value, complex | np.complexfloating | Complex) or hasattr(value, "_mpc_"):
         return exact_parts(value.real) + exact_parts(value.imag)
     if hasattr(value, "_mpf_"):

@@ -265,7 +265,7 @@ class MultiWord(Wide):
             raise TypeError(
                 "No Fraction stands for a complex value. Use x.real.to_fractions() and x.imag.to_fractions()."
             )
-        if not np.isfinite(words).all():
+        if not np.isfinite(np.array(words)).all():
             raise ValueError("No Fraction stands for Inf or NaN. Use to_longdouble(), or pick out the finite entries.")
         return np.asarray(sum(np.vectorize(Fraction, otypes=[object])(x.astype(np.float64)) for x in words), object)
 
@@ -455,7 +455,7 @@ def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:
         dtype = word_type(np.result_type(otherwise or jnp.result_type(float), 1j if jnp.iscomplexobj(given) else 1.0))
         with np.errstate(over="ignore"):
             converted = given.astype(dtype)
-        if is_python and not np.all((np.asarray(x, object) == converted.astype(object)) | np.isnan(converted)):
+        if is_python and not np.all((np.asarray(x, object) == converted.astype(object)) | (converted != converted)):
             raise ValueError(f"One {dtype} word cannot hold these numbers. Use mixpert.wide.asarray.")
         return jnp.asarray(converted)
     return jnp.asarray(given, word_type(given.dtype))

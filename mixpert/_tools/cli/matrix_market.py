@@ -105,7 +105,7 @@ def read_digits(path: Path, header: Header) -> NDArray[np.object_]:
                 part[i, j] += Decimal(value)
                 if sign and i != j:
                     part[j, i] += sign * Decimal(value)
-    return np.vectorize("{}{:+}j".format, [object])(*parts) if header.field == "complex" else parts[0]  # type: ignore[no-any-return]
+    return np.asarray(np.vectorize("{}{:+}j".format, [object])(*parts) if header.field == "complex" else parts[0])
 
 
 def read(path: Path, header: Header) -> Any:
