@@ -119,7 +119,7 @@ def refined(
     is_active = jnp.full(sides.shape[1], is_worth_it)
     start = _Iterate(guess, zeros, zeros, unknown, jnp.abs(first(sides)), (unknown, unknown), is_active, jnp.int32(0))
     last = lax.while_loop(lambda last: last.is_active.any(), step, start)
-    return Solution(last.z, last.error, last.doubt + jnp.abs(first(last.low)), last.taken - 1)
+    return Solution(last.z, last.error, last.doubt + jnp.abs(first(last.low)), jnp.maximum(last.taken - 1, 0))
 
 
 def _solved(factors: Preconditioned, f: Array, g: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from reference import random
 import mixpert
 from mixpert import DoubleWord, Limbs, Residues
 from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
-from mixpert.apps.linalg import solve
+from mixpert.apps.neighbors import knn
 
 pytestmark = pytest.mark.rounding
 
@@ -203,7 +203,7 @@ X = np.ones((2, 2), np.float32)
         (lambda x: mixpert.matmul(x, X, tol=1e-14), ValueError, "tol >= 1.42"),
         (lambda x: mixpert.matmul(x, X, config=Limbs(3)), ValueError, "needs residues"),
         (lambda x: mixpert.matmul(x, X, tol=1e-13, config=Residues(5)), ValueError, "leave config= out"),
-        (lambda x: solve(x, X), TypeError, "astype"),
+        (lambda x: knn(x, X, 1), TypeError, "astype"),
     ],
 )
 def test_bad_input(call, kind, message):
