@@ -28,24 +28,29 @@ gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and f
 
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
 
-ROTATION = 24  # CI runs each costly test on one commit in this many
+SLOW_PERIOD, COSTLY_PERIOD = 3, 32  # CI runs each such test on one commit in this many
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 
 def pytest_addoption(parser):
     parser.addoption("--unoptimized", action="store_true", help="compile sooner, but for the tests marked `rounding`")
-    parser.addoption("--rotation", metavar="COMMIT", help="of the costly tests, run those that are this hash's turn")
+    parser.addoption("--rotation", metavar="COMMIT", help="of the slow tests, run those that are this hash's turn")
 
 
 def pytest_collection_modifyitems(config, items):
     if (commit := config.getoption("rotation")) is None:
         return
 
+    def period(item):
+        if item.get_closest_marker("costly"):
+            return COSTLY_PERIOD
+        is_always = any(map(item.get_closest_marker, ("offline_gpu", "newest_kernels")))
+        return SLOW_PERIOD if item.get_closest_marker("slow") and not is_always else 1
+
     def waits(item):
         # The cases of one variant share what they compile, so they take their turn together.
         name = str((getattr(item, "callspec", None) and item.callspec.params.get("variant")) or item.nodeid)
-        is_its_turn = (zlib.crc32(name.encode()) + int(commit, 16)) % ROTATION == 0
-        return item.get_closest_marker("lengthy") or (item.get_closest_marker("costly") and not is_its_turn)
+        return item.get_closest_marker("lengthy") or (zlib.crc32(name.encode()) + int(commit, 16)) % period(item) != 0
 
     config.hook.pytest_deselected(items=[item for item in items if waits(item)])
     items[:] = [item for item in items if not waits(item)]
