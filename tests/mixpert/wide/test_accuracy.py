@@ -48,7 +48,8 @@ def test_the_float_that_is_nearest_to_a_multiple_of_a_quarter_turn():
 @pytest.mark.parametrize("name", [costly_case(x) for x in ("sqrt", "exp", "log", "log1p", "sin", "tanh")])
 @mpmath.workprec(300)
 def test_one_word_gives_a_result_of_four(name):
-    assert abs(mpmath.mpmathify(getattr(wide, name)(1.1).constant) / getattr(mpmath, name)(1.1) - 1) < 2.0**-212
+    value = getattr(wide, name)(1.1).to_fractions().item()
+    assert abs(mpmath.mpmathify(value) / getattr(mpmath, name)(1.1) - 1) < 2.0**-212
 
 
 @slow
