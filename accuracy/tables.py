@@ -9,13 +9,10 @@ from .._ways.explanation import Explanation, percentage
 from .beyond import Beyond
 from .bounds import BoundMap, MapRow
 from .campaign import Campaign
-from .contractions import Example
 from .diagnosis import Diagnosis, DynamicRange, LostLine, cheapest_proving
 from .grades import BLAS_THRESHOLD
 from .reference import Errors
-from .searching import Finding
 
-_LONGEST_CODE = 2000
 _RUNS_LISTED = 12
 
 
@@ -49,16 +46,6 @@ def label(row: MapRow) -> str:
 def short_name(call: str) -> str:
     call = re.sub(r"mixpert\.MultiWord\(.*range\((\d)\)\)\)", r"\1 words", call)
     return call.replace("(a, b)", "").replace("a, b, ", "")
-
-
-def _verdict(violated: bool, findings: Sequence[Finding] = (), einsum: Example | None = None) -> Section:
-    if not violated:
-        return Section("Verdict", "No bound was violated.")
-    cases = [str(finding.violation) for finding in findings if finding.violation is not None] + [str(einsum)] * bool(
-        einsum
-    )
-    code = "\n\n".join(x if len(x) < _LONGEST_CODE else f"{x.splitlines()[-1]}; --json has a and b" for x in cases)
-    return Section("Verdict", "A BOUND WAS VIOLATED. This is a fault in mixpert.", code=code)
 
 
 def map_sections(found: BoundMap) -> list[Section]:
@@ -116,7 +103,6 @@ def map_sections(found: BoundMap) -> list[Section]:
                 for row in graded
             ],
         ),
-        _verdict(found.violated, [row.search for row in rows if row.kind != "native"]),
     ]
 
 
@@ -139,7 +125,6 @@ def beyond_sections(found: Beyond) -> list[Section]:
                 for x in found.rows
             ],
         ),
-        _verdict(found.violated),
     ]
 
 
@@ -162,7 +147,6 @@ def campaign_sections(found: Campaign) -> list[Section]:
                 for x in found.findings
             ],
         ),
-        _verdict(found.violated, found.findings, found.einsums.first),
     ]
 
 
@@ -211,7 +195,6 @@ def diagnosis_sections(found: Diagnosis, names: Sequence[str] = ("a", "b"), note
             code="\n\n".join([found.call, *(f"# {gain}:\n{call}" for gain, call in found.alternatives.items())]),
         ),
         *([_lost_section(found)] if found.lost_lines else []),
-        _verdict(found.violated),
     ]
 
 

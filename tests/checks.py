@@ -6,6 +6,7 @@ import pytest
 from reference import default_tol, entrywise_error, normwise_error
 
 import mixpert
+from mixpert._tools.cli.files import read_array
 
 slow = pytest.mark.slow
 
@@ -44,3 +45,7 @@ def check_promise(a, b, *, int8_share=0.0, **options):
         assert explanation.error_bound <= options.get("tol", default_tol(a.dtype))
     assert explanation.int8_share >= int8_share, explanation
     return result, explanation
+
+
+def read_values(*arguments, **options):
+    return read_array(*arguments, **options)[0]

@@ -6,12 +6,11 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from checks import run
+from checks import read_values, run
 from reference import SHARED_DATA, entrywise_error, needs_data, random
 
 import mixpert
 from mixpert._tools.cli import main
-from mixpert._tools.cli.files import read_array
 from mixpert.accuracy import bounds, diagnose, diagnosis, subjects, tables
 
 A, B = random(0, (24, 40)), random(1, (40, 20))
@@ -113,7 +112,7 @@ def test_the_table_and_the_advice_count_the_proofs_products():
 @needs_data
 @pytest.mark.slow
 def test_it_says_why_the_call_runs_more_products_than_a_row_that_passes():
-    a = read_array(str(SHARED_DATA / "mtx" / "bcsstk03.mtx"))
+    a = read_values(str(SHARED_DATA / "mtx" / "bcsstk03.mtx"))
     found = diagnose(a, a, configs=[mixpert.Residues(17)])
     text = tables.diagnosis_sections(found)[2].text
     for expected in ("runs 20 + 2 = 22 INT8", "can pass on a lower rung", "is Residues(17), at 17 + 2 = 19 products"):

@@ -12,7 +12,7 @@ from mixpert._arithmetic import floats, levels
 from mixpert._engines.schemes import limbs, residues
 from mixpert._proof import angle, overlap
 from mixpert.accuracy import Reference, Subject, attack_mixpert, grade, search, strategies
-from mixpert.accuracy.tables import campaign_sections
+from mixpert.accuracy.verdict import verdict
 
 SHAPE = (4, 2, 256, 2)
 QUICK = settings(max_examples=300, phases=["generate"])
@@ -252,4 +252,4 @@ def test_a_campaign_adds_up_its_searches(monkeypatch):
     monkeypatch.setattr("mixpert.accuracy.campaign._exact_searches", lambda *_: [])
     found = attack_mixpert(10, ["float32"], only_exact=True)
     assert found.violated
-    assert "subscripts='ij,i->'" in campaign_sections(found)[-1].code
+    assert "subscripts='ij,i->'" in verdict([found]).code

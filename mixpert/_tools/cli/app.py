@@ -12,12 +12,12 @@ import numpy as np
 
 from ...apps import workloads
 from ...apps.workloads import WORKLOADS, Measurement, Run
-from . import FAILED
-from .files import read_array
-from .operands import add_memory_limit
+from . import FAILED, text
+from .operands import add_reading_arguments, read_inputs
 from .options import add_backend, positive_number, whole_number
 from .output import json_fields, output_file, print_json
 from .terminal import complain, print_fields, printable
+from .writing import check_format, write_array
 
 _SETTINGS = ("tol", "k", "model", "tune")
 
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        metavar="X.npy",
-        help="save the answer; a .npz also gets the distances of knn or the centres of kmeans",
+        metavar="FILE",
+        help="save the answer as matmul does; a .npz also gets the distances of knn or the centres of kmeans",
     )
     parser.add_argument("--size", type=positive_number, help="with no files, the scale of the made-up input")
     parser.add_argument("--seed", type=whole_number, default=0, help="for that input")
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tune", action="store_true", default=None, help="let tune choose bert's settings; minutes")
     parser.add_argument("--scheme", choices=("limbs", "residues"), help="default: the cheaper one")
     add_backend(parser)
-    add_memory_limit(parser)
+    add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,8 +71,8 @@ def _check_can_save(name: str, output: Path) -> None:
     if name == "all" or not WORKLOADS[name].has_answer:
         savers = ", ".join(key for key, workload in WORKLOADS.items() if workload.has_answer)
         raise ValueError(f"{name} has no answer to save. Leave out -o, or run one of {savers}.")
-    if output.suffix not in (".npy", ".npz"):
-        raise ValueError(f"The answer is saved in NumPy's format, so end the name {output} in .npy or .npz.")
+    if output.suffix != ".npz":
+        check_format(output)
 
 
 class _NotConverged(Exception):
@@ -84,30 +84,33 @@ def _run_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     saved: dict[str, Any] = {}
     try:
         with contextlib.nullcontext() if args.output is None else output_file(args.output, sources) as file:
-            inputs = [_sentences(x) if args.name == "bert" else read_array(x, args.memory_limit) for x in args.files]
+            inputs, notes = (
+                ([*map(_sentences, args.files)], ()) if args.name == "bert" else read_inputs(args.files, args)
+            )
             measurement, answer = workloads.run_with_answer(args.name, inputs, **options)
             if file is not None:
                 if measurement.converged is False:
                     raise _NotConverged
-                saved = _save(file, args.output.suffix, answer)
+                saved = _save(file, args.output, answer)
     except _NotConverged:
         remedy = "another --seed or -k" if args.name == "kmeans" else "a larger --tol, or input in float64"
         complain(f"{args.name} did not converge, so {args.output} was not written. Try {remedy}.")
     if args.json:
-        print_json({**json_fields(measurement), "output": args.output if saved else None})
+        print_json({**json_fields(measurement), "output": args.output if saved else None, "notes": notes})
     else:
         arrays = "; ".join(f"{name}, {x.dtype} {' x '.join(map(str, x.shape))}" for name, x in saved.items())
-        print_fields(_fields(measurement) | ({"saved": f"{args.output}: {arrays}"} if saved else {}))
+        more = {"notes": " ".join(notes), "saved": f"{args.output}: {arrays}" if saved else ""}
+        print_fields(_fields(measurement) | {name: x for name, x in more.items() if x})
     return FAILED if args.output is not None and not saved else 0
 
 
-def _save(file: BinaryIO, suffix: str, answer: dict[str, Any]) -> dict[str, Any]:
+def _save(file: BinaryIO, path: Path, answer: dict[str, Any]) -> dict[str, Any]:
     """Returns the arrays that were saved."""
-    if suffix == ".npz":
+    if path.suffix == ".npz":
         np.savez(file, **answer)
         return answer
     name, array = next(iter(answer.items()))
-    np.save(file, array)
+    write_array(file, path, array)
     return {name: array}
 
 
@@ -125,12 +128,12 @@ def _run_all(args: argparse.Namespace, common: dict[str, Any], settings: dict[st
 
 
 def _sentences(name: str) -> list[str]:
-    content = Path(name).read_bytes()
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        with text.opened(Path(name), errors="strict") as file:
+            lines = file.read().splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text. Save it as that, with one sentence on each line.") from None
-    if not (sentences := [line for line in text.splitlines() if line.strip()]):
+    if not (sentences := [line for line in lines if line.strip()]):
         raise ValueError(f"{name} holds no sentence.")
     return sentences
 

@@ -17,8 +17,7 @@ from ..._support.progress import shown_progress
 from ...apps.linalg import Result
 from ...wide._number import MultiWord
 from . import FAILED
-from .files import read_array
-from .operands import add_memory_limit
+from .operands import add_reading_arguments, read_inputs
 from .options import positive_number
 from .output import output_file, print_json
 from .terminal import complain, print_fields
@@ -55,9 +54,9 @@ def add_common_arguments(parser: argparse.ArgumentParser, main_answer: str) -> N
         "--output",
         type=Path,
         metavar="FILE",
-        help=f"save {main_answer} in .csv, .tsv, .txt or .npy, or else print",
+        help=f"save {main_answer} in .csv, .tsv, .txt, .mtx or .npy, or else print",
     )
-    add_memory_limit(parser)
+    add_reading_arguments(parser)
 
 
 def spectral_error(a: Any, result: Result, values: Any) -> float:
@@ -88,14 +87,16 @@ def compute(
         stack.enter_context(jax.enable_x64(True))
         with shown_progress() as progress:
             progress("Reading", 0)
-            operands = [_read(spec, args, words) for spec in specs]
+            operands, notes = read_inputs(specs, args, keeps_digits=args.digits is not None)
+            if args.digits is not None:
+                operands = [_widened(*x, words or words_for(args.digits)) for x in zip(specs, operands, strict=True)]
             progress("Compiling and computing", 0.2)
             answer = _found(find, specs, operands)
             for name, path in named.items():
                 progress("Writing", 0.9)
                 write_array(files[name], path, answer.arrays[name], args.digits)
         stack.close()
-        _report(args, answer, named)
+        _report(args, answer, named, notes)
         return 0
     complain("The answer did not reach its precision, so nothing was written. Rescale the data, or raise --digits.")
     return FAILED
@@ -105,10 +106,9 @@ class _Unfinished(Exception):
     """It leaves every output file as it was."""
 
 
-def _read(spec: str, args: argparse.Namespace, words: int | None) -> Any:
-    given = read_array(spec, args.memory_limit, keeps_digits=args.digits is not None)
+def _widened(spec: str, given: Any, words: int) -> Any:
     try:
-        return given if args.digits is None else wide.asarray(given, words=words or words_for(args.digits))
+        return wide.asarray(given, words=words)
     except OverflowError as error:
         raise ValueError(f"{spec}: {error}") from None
 
@@ -126,17 +126,17 @@ def _found(find: Callable[..., Answer], specs: Sequence[str], operands: Sequence
     return answer
 
 
-def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path]) -> None:
+def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path], notes: Sequence[str]) -> None:
     name, main = next(iter(answer.arrays.items()))
     if args.digits is not None and answer.error > 10.0 ** (1 - args.digits):
         complain(f"warning: only about {max(-math.log10(answer.error), 0):.0f} of the {args.digits} digits are sure.")
     error = answer.error + (0 if args.digits is None else 5 * 10.0**-args.digits)  # for the last digit's rounding
     if args.json:
         shown = np.array(list(rows_of_text(main, args.digits))).reshape(main.shape) if args.digits else main
-        fields = {"digits": args.digits, "error": error, "saved": saved}
+        fields = {"digits": args.digits, "error": error, "saved": saved, "notes": notes}
         print_json(fields | ({} if name in saved else {name: shown}))
         return
     if name not in saved:
         sys.stdout.writelines(f"{' '.join(row)}\n" for row in rows_of_text(main, args.digits))
     fields = {"error": f"{error:.2g}, {answer.meaning}"} | {key: f"saved in {x}" for key, x in saved.items()}
-    print_fields(fields, sys.stdout if name in saved else sys.stderr)
+    print_fields(fields | ({"notes": " ".join(notes)} if notes else {}), sys.stdout if name in saved else sys.stderr)

@@ -1,110 +1,109 @@
-"""A matrix of real numbers as text, through `np.loadtxt`. The file's ending names the separator; nothing is guessed."""
+"""A matrix as a table of text, with one row on each line."""
 
-import functools
-import math
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .stored import Stored, Unreadable
+from . import cells, text
+from .layout import Layout, find_layout, split, trimmed
+from .stored import DECIMAL_BYTES, OCTAVE_TEXT, Request, Stored, Unreadable
 
-SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": None}
-
-_NUMBER = re.compile(r"[-+]?(?:(?P<digits>\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)", re.ASCII | re.I)
-_LEADING_ZERO = re.compile(r"0\d")
-# Where any white space separates, these would pass for one separator: an empty cell between tabs, a no-break space.
-_UNCLEAR_SPACE = re.compile(r"(?:^|\t) *\t|[^\S \t\n]")
-_FORM = "Use a decimal point and no thousands separator, between commas in .csv, tabs in .tsv or spaces in .txt"
-_PLAIN = "Leave out headers, labels and units, and write each value in ASCII like -1.5e3, or nan if it is missing"
+_LONGEST_LINE = 2**27
+_SAMPLED_LINES = 200
+_COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # and not a spreadsheet's error or a column's name
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def contents(separator: str | None, path: Path) -> dict[str, Stored]:
-    rows = _rows(path)
-    if (first := next(rows, None)) is None:
-        raise Unreadable("it holds no numbers. Write one row of the matrix on each line")
-    shape = 1 + sum(1 for _ in rows), len(first[1].split(separator))
-    read = functools.partial(_read, path, separator, shape[1])
-    return {"": Stored(shape, 8, lambda: read(_value, float), lambda: read(_digits, object))}
+def contents(request: Request) -> dict[str, Stored]:
+    layout = find_layout(dict(itertools.islice(_lines(request), _SAMPLED_LINES)), request)
+    itemsize = DECIMAL_BYTES if request.keeps_digits else 8
+    shape = _count_rows(request, layout, request.memory_limit // (itemsize * layout.columns)), layout.columns
+    above = itertools.takewhile(lambda x: x[0] < layout.first_line, _lines(request))
+    skipped = [f"line {number} ({line[:30]!r})" for number, line in above if any(split(line, layout.separator))]
+    skipped[3:-1] = ["..."] * (len(skipped) > 4)
+    skipped += ["the first column, which labels the rows"] * layout.labels
+    note = f"Skipped in {request.path}: {', '.join(skipped)}." if skipped else ""
+    return {"": Stored(shape, itemsize, lambda: _read(request, layout, shape), note)}
 
 
-def _rows(path: Path) -> Iterator[tuple[int, str, bool]]:
-    """The lines that are neither blank nor comments, each with its number and whether a blank line came before it."""
-    follows_blank = False
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, start=1):
-                if not line.strip(" \n"):
-                    follows_blank = True
-                elif not line.startswith(("# ", "#\n")):  # a spreadsheet's #N/A is a cell
-                    yield number, line, follows_blank
-    except UnicodeDecodeError:
-        raise Unreadable("it is not UTF-8 text. Save it as that") from None
+def _lines(request: Request) -> Iterator[tuple[int, str]]:
+    """Those that are no comments. Other formats hide their structure in comments, and are refused."""
+    variables = 0
+    for number, line in text.numbered_lines(request.path, _LONGEST_LINE):
+        if line.lower().startswith("%%matrixmarket"):
+            raise Unreadable("it is a Matrix Market file. End its name in .mtx")
+        if not _COMMENT.match(line):
+            yield number, line
+            continue
+        variables += line.startswith("# name: ")
+        if variables > 1 or (variables and re.match(r"# (ndims|type): (?!(matrix|scalar)$)", line)):
+            raise Unreadable(OCTAVE_TEXT)
 
 
-def _read(path: Path, separator: str | None, columns: int, convert: Callable[[str], Any], dtype: type) -> NDArray[Any]:
-    number, line = 0, ""
+def _count_rows(request: Request, layout: Layout, most: int) -> int:
+    """Every line counts, which is quick, and only until there are too many."""
+    count, last = 1 - layout.first_line, ""
+    with text.opened(request.path) as file:
+        while count <= most and (block := file.read(2**20)):
+            count, last = count + block.count("\n"), block[-1]
+    return count + (last != "\n")
 
-    def checked_lines() -> Iterator[str]:
-        nonlocal number, line
-        for number, line, follows_blank in _rows(path):  # noqa: B007  # the message below names the last number
-            if follows_blank and columns == 1:
-                raise Unreadable("follows a blank line, which in one column is an empty cell. Fill or remove it")
-            if separator is None and _UNCLEAR_SPACE.search(line):
-                raise Unreadable("has an empty cell between tabs, or a special space. Put plain spaces between numbers")
-            yield line
 
-    try:
-        values: NDArray[Any] = np.loadtxt(
-            checked_lines(), dtype, delimiter=separator, converters=convert, comments=None, quotechar='"', ndmin=2
-        )
-    except ValueError as error:
-        if isinstance(fault := error.__cause__ or error, Unreadable):
-            raise Unreadable(f"line {number} {fault}") from None
+def _rows(request: Request, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    start, gap = layout.margin + layout.labels, 0
+    for number, line in _lines(request):
+        if number < layout.first_line:
+            continue
+        whole = split(line, layout.separator)
+        if not any(whole):  # harmless at the end, or if it is blank between longer rows
+            gap = gap or number * (layout.columns == 1 or bool(line.strip(" ")))
+            continue
+        if gap:
+            raise Unreadable(f"line {gap} is empty, between rows. Fill or remove it")
+        row = whole[start : start + layout.columns]
+        if len(row) < layout.columns or any(whole[: layout.margin]) or any(whole[start + layout.columns :]):
+            raise Unreadable(
+                f"line {number} is a row of {len(trimmed(whole)) - layout.labels - whole[: layout.margin].count('')}, "
+                f"but line {layout.first_line} is a row of {layout.columns}. Fill every cell, and give each row as many"
+            )
+        yield number, list(map(cells.ungrouped, row))
+
+
+def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[Any]:
+    convert, dtype = (cells.digits, object) if request.keeps_digits else (cells.nearest, float)
+    values: NDArray[Any] = np.empty(shape, dtype)
+    marks: dict[str, tuple[int, str]] = {}  # for a point and a comma, the cell that says most about its meaning
+    count, may_be_one_column = 0, layout.separator == "," and ".csv" not in request.path.name.lower()
+    for count, (number, row) in enumerate(_rows(request, layout), start=1):
+        try:
+            converted = list(map(convert, row))
+        except Unreadable as error:
+            remedy = f". If that line is a header, pass --header {request.path}" * (count == 1 and not layout.labels)
+            raise Unreadable(f"line {number} {error}{remedy}") from None
+        if complex in map(type, converted):
+            values = values.astype(complex, copy=False)
+        values[count - 1] = converted
+        for mark in ".,":
+            if mark not in marks or _MAY_BE_THOUSANDS.fullmatch(marks[mark][1]):
+                marked = sorted((x for x in row if mark in x), key=lambda x: bool(_MAY_BE_THOUSANDS.fullmatch(x)))
+                marks |= {mark: (number, marked[0])} if marked else {}
+        may_be_one_column = may_be_one_column and len(row) == 2 and row[1].isdigit() and "." not in marks
+    if may_be_one_column or ("," in marks and shape[1] == 1 and layout.separator == " " and not layout.labels):
+        raise Unreadable("its commas could be decimal or separate columns. Use decimal points, or end its name in .csv")
+    _check_marks(marks, layout.separator)
+    return values[:count]
+
+
+def _check_marks(marks: dict[str, tuple[int, str]], separator: str) -> None:
+    """Semicolons go with decimal commas, and other separators with points. The other mark may group thousands."""
+    shown = {mark: f"line {number} has {cell[:40]!r}" for mark, (number, cell) in marks.items()}
+    if len(marks) == 2:
+        raise Unreadable(f"{' and '.join(shown.values())}. Use one decimal mark, and no thousands separator")
+    if (other := "." if separator == ";" else ",") in marks and _MAY_BE_THOUSANDS.fullmatch(marks[other][1]):
         raise Unreadable(
-            f"line {number} is a row of {len(line.split(separator))}, but the first is a row of {columns}. "
-            f"Give all rows the same length. {_FORM}"
-        ) from None
-    _check_no_numbered_header(path, separator, values.astype(float, copy=False))
-    return values
-
-
-def _value(cell: str) -> float:
-    value, cell = _checked(cell), cell.strip()
-    if abs(value) >= 2**53 and cell.lstrip("+-").isdigit() and Decimal(cell) != Decimal(value):
-        raise Unreadable(f"has the integer {cell[:40]}, which float64 would round. Use .npy, or append .0 to round it")
-    return value
-
-
-def _digits(cell: str) -> Decimal:
-    return Decimal(cell if _checked(cell) else 0)
-
-
-def _checked(cell: str) -> float:
-    if (match := _NUMBER.fullmatch(cell := cell.strip())) is None:
-        if not cell:
-            raise Unreadable("has an empty cell. Fill it, or remove the separator that is too many")
-        remedy = _FORM if re.fullmatch(r"[-+\d\s.,;|'_eE]+", cell) else _PLAIN
-        raise Unreadable(f"has {cell[:40]!r}, which is not a real number. {remedy}")
-    value, digits = float(cell), match["digits"]
-    if digits is None:
-        return value
-    if _LEADING_ZERO.match(digits):
-        raise Unreadable(f"has {cell[:40]!r}, whose leading zero suggests a number cut at a separator. {_FORM}")
-    if math.isinf(value) or (value == 0 and digits.strip("0.")):
-        raise Unreadable(f"has {cell[:40]!r}, which is outside float64's range. Rescale the matrix")
-    return value
-
-
-def _check_no_numbered_header(path: Path, separator: str | None, values: NDArray[Any]) -> None:
-    """pandas heads unnamed columns with their numbers. Two columns, or a matrix of integers, often start so anyway."""
-    number, line, _ = next(_rows(path))
-    is_numbered = line.rstrip().split(separator) == list(map(str, range(values.shape[1])))
-    if is_numbered and values.shape[1] > 2 and (values != np.floor(values)).any():
-        raise Unreadable(
-            f"line {number} counts 0, 1, 2 like a header of column numbers. Remove it, or write 0.0 if it is a row"
+            f"{shown[other]}, which could be thousands. Remove the separators, or append a 0 to a fraction"
         )

@@ -1,7 +1,6 @@
 """The one reader of arrays: `FILE` or `FILE:NAME`, in the format that the file's ending names."""
 
 import contextlib
-import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -14,38 +13,35 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from . import delimited, matlab, matrix_market, numpy_files
-from .stored import Stored, Unreadable
+from .stored import Request, Stored, Unreadable
 
 DEFAULT_MEMORY_LIMIT = 2**31
 _MOST_NAMES_LISTED = 40
-_DECIMAL_BYTES = 128
 
 
-def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, *, keeps_digits: bool = False) -> NDArray[Any]:
-    """The dense array that `spec` names, in its file's own type. Any failure is a ValueError that names the file.
+def read_array(
+    spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, *, keeps_digits: bool = False, has_header: bool | None = None
+) -> tuple[NDArray[Any], str]:
+    """The dense array that `spec` names, in its file's own type, and a note on what was skipped.
 
-    If it `keeps_digits`, text gives objects with its decimal values, and not the nearest floats.
+    Any failure is a ValueError that names the file.
     """
-    path, name = split_spec(spec)
-    contents = _contents(path)
-    stored = contents[_chosen_name(path, name, list(contents))]
-    if keeps_digits and stored.load_digits is not None:
-        _check_size(spec, stored.shape, _DECIMAL_BYTES, memory_limit)
-        with _reading(spec):
-            return stored.load_digits()
+    request = Request(*split_spec(spec), memory_limit, keeps_digits, has_header)
+    stored = _chosen(request, _contents(request))
     _check_size(spec, stored.shape, stored.itemsize, memory_limit)
     with _reading(spec):
         loaded = stored.load()
-    if not jnp.issubdtype(loaded.dtype, jnp.number) and loaded.dtype != bool:
+    _check_size(spec, loaded.shape, loaded.dtype.itemsize, memory_limit)  # not every header tells of complex values
+    if not jnp.issubdtype(loaded.dtype, jnp.number) and loaded.dtype.kind not in "bO":
         raise ValueError(f"{spec} holds {loaded.dtype} values, not numbers.")
     with _reading(spec):
         dense = loaded.toarray() if scipy.sparse.issparse(loaded) else loaded
-    return np.asarray(dense, dense.dtype.newbyteorder("="), order="C")
+    return np.asarray(dense, dense.dtype.newbyteorder("="), order="C"), stored.note
 
 
-def array_names(path: Path) -> list[str]:
+def array_names(path: Path, memory_limit: int) -> list[str]:
     """A format that holds one array gives it the empty name."""
-    return list(_contents(path))
+    return [""] if _format(path) is delimited.contents else list(_contents(Request(path, None, memory_limit)))
 
 
 def split_spec(spec: str) -> tuple[Path, str | None]:
@@ -63,18 +59,19 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _chosen_name(path: Path, name: str | None, names: list[str]) -> str:
+def _chosen(request: Request, contents: dict[str, Stored]) -> Stored:
+    path, name, names = request.path, request.name, list(contents)
     if not names:
-        raise ValueError(f"{path} holds no numeric array.")
+        raise ValueError(f"{path} holds no numeric array. Save the matrix as a variable of its own.")
     if name is None and len(names) == 1:
-        return names[0]
+        return contents[names[0]]
     if name is None:
         raise ValueError(f"{path} holds {len(names)} arrays: {listed(names)}. Pick one with {path}:NAME.")
     if names == [""]:
         raise ValueError(f"{path} holds one array, which has no name. Leave out :{name}.")
     if name not in names:
         raise ValueError(f"{path} has no numeric array {name!r}. It holds {listed(names)}.")
-    return name
+    return contents[name]
 
 
 def _check_size(spec: str, shape: tuple[int, ...], itemsize: int, limit: int) -> None:
@@ -82,7 +79,7 @@ def _check_size(spec: str, shape: tuple[int, ...], itemsize: int, limit: int) ->
         raise ValueError(f"{spec} has an impossible shape, so it is damaged. Save or copy it again.")
     if size > limit:
         raise ValueError(
-            f"{spec} is {' x '.join(map(str, shape))} and would take {size / 2**20:,.1f} MiB dense, "
+            f"{spec} is at least {' x '.join(map(str, shape))} and would take {size / 2**20:,.1f} MiB dense, "
             f"over the limit of {limit / 2**20:,.1f} MiB. Raise --memory-limit if that fits."
         )
 
@@ -99,20 +96,27 @@ def _reading(source: object) -> Iterator[None]:
         raise ValueError(f"Cannot read {source}: {str(error).rstrip('.')}.{hint}") from error
 
 
-def _contents(path: Path) -> dict[str, Stored]:
+def _format(path: Path) -> Callable[[Request], dict[str, Stored]]:
     suffix = next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise ValueError(f"{path} is of an unknown kind. The name must end in one of {', '.join(_FORMATS)}.")
-    if path.stat().st_size == 0:
-        raise ValueError(f"{path} is empty.")
-    with _reading(path):
-        return _FORMATS[suffix](path)
+    return _FORMATS[suffix]
 
 
-def _safetensors(path: Path) -> dict[str, Stored]:
+def _contents(request: Request) -> dict[str, Stored]:
+    read = _format(request.path)
+    if request.path.stat().st_size == 0:
+        raise ValueError(f"{request.path} is empty.")
+    if request.has_header is not None and read is not delimited.contents:
+        raise ValueError(f"{request.path} is not a table of text. Leave out --header and --no-header for it.")
+    with _reading(request.path):
+        return read(request)
+
+
+def _safetensors(request: Request) -> dict[str, Stored]:
     from safetensors import safe_open
 
-    file: Any = safe_open(path, "numpy")
+    file: Any = safe_open(request.path, "numpy")
 
     def stored(name: str) -> Stored:
         header = file.get_slice(name)
@@ -129,21 +133,11 @@ def _safetensors(path: Path) -> dict[str, Stored]:
     return {name: stored(name) for name in file.keys()}  # noqa: SIM118
 
 
-def _matrix_market(path: Path) -> dict[str, Stored]:
-    header = matrix_market.read_header(path)
-    itemsize = 16 if header.field == "complex" else 8
-    loads = (functools.partial(read, path, header) for read in (matrix_market.read, matrix_market.read_digits))
-    return {"": Stored((header.rows, header.columns), itemsize, *loads)}
-
-
-_FORMATS: dict[str, Callable[[Path], dict[str, Stored]]] = {
+_FORMATS: dict[str, Callable[[Request], dict[str, Stored]]] = {
     ".npy": numpy_files.npy_contents,
     ".npz": numpy_files.npz_contents,
     ".safetensors": _safetensors,
     ".mat": matlab.contents,
-    ".mtx": _matrix_market,
-    ".mtx.gz": _matrix_market,
-    ".mm": _matrix_market,
-    ".mm.gz": _matrix_market,
-    **{suffix: functools.partial(delimited.contents, x) for suffix, x in delimited.SEPARATORS.items()},
+    **{x + gz: matrix_market.contents for x in (".mtx", ".mm") for gz in ("", ".gz")},
+    **{x + gz: delimited.contents for x in (".csv", ".tsv", ".txt", ".dat") for gz in ("", ".gz")},
 }

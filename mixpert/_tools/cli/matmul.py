@@ -17,10 +17,11 @@ from ..._ways.explanation import describe_backend, describe_bound, percentage
 from ...accuracy.reference import Errors, Reference
 from ..bench.methods import proven_in_floats
 from . import FAILED
-from .operands import Operands, add_operand_arguments, read_operands
+from .operands import Operands, add_operand_arguments, read_operands, result_shape
 from .options import add_matmul_options, matmul_options, positive_number, whole_number
 from .output import output_file, print_json
 from .terminal import complain, print_fields
+from .writing import check_format, write_array
 
 _TIMED_RUNS = 5
 _TIMING_SECONDS = 1.0
@@ -53,22 +54,23 @@ class Summary:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_operand_arguments(parser)
     add_matmul_options(parser)
-    parser.add_argument("-o", "--output", type=Path, metavar="C.npy", help="save the product")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save it in .npy, .csv, .tsv, .txt or .mtx")
     parser.add_argument("--size", type=positive_number, help="with no files, the order of the matrices (default: 1024)")
     parser.add_argument("--seed", type=whole_number, default=0, help="for those matrices, and for the checked sample")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.output is not None and args.output.suffix != ".npy":
-        raise ValueError(f"The product is saved in NumPy's format, so name it {args.output.with_suffix('.npy')}.")
+    if args.output is not None:
+        check_format(args.output)
     # The product may replace an operand, as in a = a @ b.
     with contextlib.nullcontext() if args.output is None else output_file(args.output) as file:
         operands = _operands(args)
+        if file is not None:
+            check_format(args.output, shape=result_shape(operands.names, operands.a, operands.b))
         with jax.enable_x64(True):
             product, summary = _multiply(operands, args)
         if file is not None:
-            # A .npy header cannot name bfloat16. Float32 holds it exactly.
-            np.save(file, np.asarray(product, np.float32 if product.dtype == jnp.bfloat16 else None))
+            write_array(file, args.output, product)
     print_json(summary) if args.json else _print(summary)
     return FAILED if summary.violated else 0
 
@@ -134,7 +136,8 @@ def _print(summary: Summary) -> None:
         for label, name, shape in zip("ab", summary.operands, summary.shapes, strict=True)
     }
     fields |= {
-        "type": summary.dtype + "".join(f". {note.rstrip('.')}" for note in summary.notes),
+        "type": summary.dtype,
+        **({"notes": " ".join(summary.notes)} if summary.notes else {}),
         "configuration": f"{explanation.config or 'none'} on {describe_backend(explanation)}"
         + (f", the {explanation.way} way" if explanation.way else ""),
         "INT8 products": f"{explanation.products}, serving {percentage(explanation.int8_share)} of the entries",
@@ -155,5 +158,6 @@ def _print(summary: Summary) -> None:
     elif error > explanation.error_bound:
         fields["range"] = f"The error over the bound is underflow or overflow in {summary.dtype}. Use a wider --dtype."
     if summary.output is not None:
-        fields["saved"] = f"{summary.output}{', as float32' * (summary.dtype == 'bfloat16')}"
+        is_widened = summary.dtype == "bfloat16" and summary.output.suffix.lower() == ".npy"
+        fields["saved"] = f"{summary.output}{', as float32' * is_widened}"
     print_fields(fields)

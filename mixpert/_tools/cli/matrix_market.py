@@ -1,151 +1,113 @@
-"""Matrix Market files, through SciPy's reader.
-
-That reader stops at the first character that is no part of a number, so it takes 2.5D-01 for 2.5 and 0,25 for 0. Every
-line is therefore checked before it gets there.
-"""
+"""Matrix Market files. SciPy's reader keeps no decimal digits, and takes 2.5D-01 for 2.5 and 0,25 for 0."""
 
 import decimal
-import gzip
-import io
 import itertools
 import re
 from collections.abc import Iterator
-from decimal import Decimal
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.io
 from numpy.typing import NDArray
 
-from .stored import Unreadable
+from . import cells
+from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
+from .text import numbered_lines
 
 _LONGEST_LINE = 2**16
-_REAL = r"-?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
-_VALUES = {
-    "real": ([_REAL], "one number"),
-    "double": ([_REAL], "one number"),
-    "integer": ([r"-?\d+(?:\.0*)?"], "one integer"),
-    "unsigned-integer": ([r"\d+(?:\.0*)?"], "one integer"),
-    "complex": ([_REAL, _REAL], "two numbers"),
-    "pattern": ([], "no value"),
+_KEPT_DIGITS = 100  # far more than four words hold
+_REAL, _INTEGER = r"([-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))", r"([-+]?\d+)(?:\.0*)?"
+_FIELDS = {
+    "real": ([_REAL], float, "one number"),
+    "double": ([_REAL], float, "one number"),
+    "integer": ([_INTEGER], np.int64, "one integer"),
+    "unsigned-integer": ([_INTEGER], np.uint64, "one integer"),
+    "complex": ([_REAL, _REAL], float, "two numbers"),
+    "pattern": ([], float, "no value"),
 }
 # The factors of each part in an entry's mirror image.
 _MIRRORED = {"general": (0, 0), "symmetric": (1, 1), "skew-symmetric": (-1, -1), "hermitian": (1, -1)}
-_KEPT_DIGITS = 100  # far more than four words hold
+_BANNER = rf"%%?matrixmarket matrix (coordinate|array) ({'|'.join(_FIELDS)}) ({'|'.join(_MIRRORED)})(?: .*)?"
 
 
-class Header(NamedTuple):
-    rows: int
-    columns: int
-    entries: int
-    layout: str
+class _Header(NamedTuple):
     field: str
     symmetry: str
-
-    @property
-    def lines(self) -> int:
-        """A dense file with a symmetry holds one triangle."""
-        if self.layout == "coordinate" or self.symmetry == "general":
-            return self.entries
-        return self.rows * (self.rows + (-1 if self.symmetry == "skew-symmetric" else 1)) // 2
+    rows: int
+    columns: int
+    entries: int | None = None  # of a coordinate file
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered, with single spaces, and without the blank ones and the comments."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
-            if len(line) == _LONGEST_LINE:
-                raise Unreadable(f"line {number} has over {_LONGEST_LINE:,} characters")
-            words = line.split()
-            if words and (not words[0].startswith("%") or words[0].lower().endswith("%matrixmarket")):
-                yield number, " ".join(words)
-
-
-def read_header(path: Path) -> Header:
-    banner, size, *_ = *(line for _, line in itertools.islice(_lines(path), 2)), "", ""
-    if not banner.startswith("%"):
+def contents(request: Request) -> dict[str, Stored]:
+    banner, size, *_ = *(line for _, line in itertools.islice(_lines(request), 2)), "", ""
+    if not (kind := re.fullmatch(_BANNER, banner.lower())):
         raise Unreadable(
-            f"it starts with {banner[:40]!r}, not a banner such as '%%MatrixMarket matrix coordinate real general'"
+            f"it starts with {banner[:60]!r}, not a banner like '%%MatrixMarket matrix array real general'"
         )
-    if not re.fullmatch(r"\d+ \d+( \d+)?", size):
+    if not re.fullmatch(r"\d+ \d+" + r" \d+" * (kind[1] == "coordinate"), size):
         raise Unreadable(f"the banner is followed by {size[:40]!r}, not by the matrix's size")
-    header = Header(*scipy.io.mminfo(io.StringIO(f"%%MatrixMarket {banner.partition(' ')[2]}\n{size}\n")))
-    shape = f"{header.rows} x {header.columns}"
-    if header.layout == "array" and 0 in (header.rows, header.columns):  # SciPy's reader would divide by zero
-        raise Unreadable(f"its size is {shape}, so it holds no values. Correct the size")
+    header = _Header(kind[2], kind[3], *map(int, size.split()))
+    shape = header.rows, header.columns
+    if header.entries is None and 0 in shape:
+        raise Unreadable(f"its size is {shape[0]} x {shape[1]}, so it holds no values. Correct the size")
     if header.symmetry != "general" and header.rows != header.columns:
-        raise Unreadable(f"it is marked {header.symmetry} but is {shape}. Correct the size, or mark it general")
-    return header
+        raise Unreadable(f"it is marked {header.symmetry} but is {shape[0]} x {shape[1]}. Correct one of the two")
+    itemsize = DECIMAL_BYTES if request.keeps_digits else 16 if header.field == "complex" else 8
+    return {"": Stored(shape, itemsize, lambda: _read(request, header))}
 
 
-def _cleaned(line: str) -> str:
-    """Fortran writes exponents with a D, and may write a plus sign."""
-    return f" {line.lower()}".replace("d", "e").replace(" +", " ")[1:]
+def _lines(request: Request) -> Iterator[tuple[int, str]]:
+    """Numbered, with single spaces, and without the blank ones and the comments."""
+    for number, line in numbered_lines(request.path, _LONGEST_LINE):
+        words = line.split()
+        if words and (not words[0].startswith("%") or words[0].lower().endswith("%matrixmarket")):
+            yield number, " ".join(words)
 
 
-def read_digits(path: Path, header: Header) -> NDArray[np.object_]:
-    """Decimals, or for a complex file strings. SciPy's reader checks the file, but gives only floats."""
-    read(path, header._replace(field="real") if "integer" in header.field else header)  # which may pass 64 bits
-    entries = [_cleaned(line).split() for _, line in itertools.islice(_lines(path), 2, None)]
-    parts = np.full((2, header.rows, header.columns), Decimal(0))
-    if header.layout == "array":
-        below = {"general": -header.columns, "skew-symmetric": 1}.get(header.symmetry, 0)
-        places = zip(*np.triu_indices(header.columns, below, header.rows), strict=True)
-        entries = [
-            [str(row + 1), str(column + 1), *values] for (column, row), values in zip(places, entries, strict=True)
-        ]
+def _entries(request: Request, header: _Header) -> Iterator[tuple[int, int, int, list[str]]]:
+    """Each one's line, row, column and parts. A dense file goes down the columns, of a triangle if symmetric."""
+    is_sparse, (parts, _, expected) = header.entries is not None, _FIELDS[header.field]
+    below = {"general": -header.columns, "skew-symmetric": 1}.get(header.symmetry, 0)
+    places = ((i, j) for j in range(header.columns) for i in range(max(j + below, 0), header.rows))
+    dense = header.rows * header.columns if below < 0 else (header.rows - below) * (header.rows - below + 1) // 2
+    count, promised = 0, dense if header.entries is None else header.entries
+    entry = re.compile(" ".join([r"(\d+)"] * (2 * is_sparse) + parts), re.ASCII)
+    for count, (number, line) in enumerate(itertools.islice(_lines(request), 2, None), start=1):
+        if not (match := entry.fullmatch(line.lower().replace("d", "e"))):
+            form = f"a {header.field} file has {'a row, a column and ' * is_sparse}{expected}"
+            raise Unreadable(f"line {number} is {line[:60]!r}, where {form}")
+        if count > promised:
+            raise Unreadable(f"line {number} is past the {promised:,} entries that the header promises")
+        i, j = (int(match[1]) - 1, int(match[2]) - 1) if is_sparse else next(places)
+        if not (0 <= i < header.rows and 0 <= j < header.columns):
+            raise Unreadable(f"line {number} has the place ({i + 1}, {j + 1}), outside the size. Both count from 1")
+        yield number, i, j, [*match.groups()[2 * is_sparse :]] or ["1"]
+    if count < promised:
+        raise Unreadable(f"it is truncated, with {count:,} of the {promised:,} entries that its header promises")
+
+
+def _read(request: Request, header: _Header) -> NDArray[Any]:
+    dtype = object if request.keeps_digits else _FIELDS[header.field][1]
+    convert: Any = cells.exact if request.keeps_digits else cells.in_range if dtype is float else int
+    parts = np.zeros((header.rows, header.columns, 1 + (header.field == "complex")), dtype)
+    is_listed = np.zeros(parts.shape[:2], bool)
     with decimal.localcontext(decimal.Context(_KEPT_DIGITS, traps=[])):
-        for row, column, *values in entries:
-            i, j = int(row) - 1, int(column) - 1
-            for part, value, sign in zip(parts, values or ["1"], _MIRRORED[header.symmetry], strict=False):
-                if Decimal(value) and not float(value):
-                    raise Unreadable(f"it holds {value[:40]}, which is too small for float64. Rescale the matrix")
-                part[i, j] += Decimal(value)
-                if sign and i != j:
-                    part[j, i] += sign * Decimal(value)
-    return np.asarray(np.vectorize("{}{:+}j".format, [object])(*parts) if header.field == "complex" else parts[0])
-
-
-def read(path: Path, header: Header) -> Any:
-    is_sparse = header.layout == "coordinate"
-    values, expected = _VALUES[header.field]
-    entry = re.compile(" ".join([r"\d+"] * (2 * is_sparse) + values), re.ASCII)
-    text = io.BytesIO()
-    text.write(f"%%MatrixMarket matrix {' '.join(header[3:])}\n".encode())
-    text.write(f"{header.rows} {header.columns} {header.entries if is_sparse else ''}\n".encode())
-    count, written, spells_infinity = 0, 2, False
-    for count, (number, line) in enumerate(itertools.islice(_lines(path), 2, None), start=1):
-        cleaned = _cleaned(line)
-        if not entry.fullmatch(cleaned):
-            raise Unreadable(
-                f"line {number} is {line[:60]!r}, where a {header.field} file has "
-                f"{'a row, a column and ' * is_sparse}{expected}"
-            )
-        if count > header.lines:
-            raise Unreadable(f"line {number} is past the {header.lines:,} entries that the header promises")
-        # Blank lines keep SciPy's line numbers true.
-        text.write(b"\n" * (number - written - 1) + cleaned.encode() + b"\n")
-        written, spells_infinity = number, spells_infinity or "inf" in cleaned
-    if count < header.lines:
-        raise Unreadable(f"it is truncated, with {count:,} of the {header.lines:,} entries that its header promises")
-    text.seek(0)
-    matrix = scipy.io.mmread(text, spmatrix=False)
-    if not spells_infinity and np.isinf(matrix.data if is_sparse else matrix).any():
-        raise Unreadable("it holds a number too large for float64")
-    if is_sparse and header.symmetry != "general":
-        _check_one_triangle(matrix, header)
-    return matrix
-
-
-def _check_one_triangle(matrix: Any, header: Header) -> None:
-    """SciPy appends the mirror images to the file's own entries, and would add an entry that is in both to itself."""
-    rows, columns = (x[: header.entries].astype(np.int64) for x in matrix.coords)
-    below, above = (i[i > j] * header.rows + j[i > j] for i, j in ((rows, columns), (columns, rows)))
-    if len(both := np.intersect1d(below, above)):
-        i, j = (int(x) + 1 for x in divmod(both[0], header.rows))
-        raise Unreadable(
-            f"it is marked {header.symmetry} but lists both ({i}, {j}) and ({j}, {i}). "
-            "Keep one triangle, or mark it general"
-        )
+        for number, i, j, texts in _entries(request, header):
+            if (is_mirrored := i != j and header.symmetry != "general") and is_listed[j, i]:
+                both = f"both ({i + 1}, {j + 1}) and ({j + 1}, {i + 1})"
+                raise Unreadable(f"it is marked {header.symmetry} but lists {both}. Keep one, or mark it general")
+            for part, text in enumerate(texts):
+                try:
+                    parts[i, j, part] = value = (
+                        convert(text) + parts.item(i, j, part) if is_listed[i, j] else convert(text)
+                    )
+                    if is_mirrored:
+                        parts[j, i, part] = _MIRRORED[header.symmetry][part] * value
+                except (Unreadable, OverflowError):
+                    fault = f"has {text[:40]!r}, which is outside {np.dtype(_FIELDS[header.field][1])}'s range"
+                    raise Unreadable(f"line {number} {fault}. Rescale the matrix") from None
+            is_listed[i, j] = True
+    if header.field != "complex":
+        return parts[..., 0]
+    if request.keeps_digits:
+        return np.asarray(np.frompyfunc("{}{:+}j".format, 2, 1)(parts[..., 0], parts[..., 1]))
+    return parts.view(complex)[..., 0]

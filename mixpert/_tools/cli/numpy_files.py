@@ -10,21 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .sparse import checked_sparse
-from .stored import Damaged, Stored, Unreadable
+from .stored import Damaged, Request, Stored, Unreadable
 
 _ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
 
 
-def npy_contents(path: Path) -> dict[str, Stored]:
-    return {"": _stored(lambda: path.open("rb"))}
+def npy_contents(request: Request) -> dict[str, Stored]:
+    return {"": _stored(lambda: request.path.open("rb"))}
 
 
-def npz_contents(path: Path) -> dict[str, Stored]:
+def npz_contents(request: Request) -> dict[str, Stored]:
     def open_member(member: str) -> IO[bytes]:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(request.path) as archive:
             return archive.open(member)  # which keeps the file open until it is closed itself
 
-    contents = {name[: -len(".npy")]: _stored(functools.partial(open_member, name)) for name in _members(path)}
+    contents = {name[: -len(".npy")]: _stored(functools.partial(open_member, name)) for name in _members(request.path)}
     if not {"format", "shape", "data"} <= contents.keys():
         return contents
     shape = tuple(contents["shape"].load().tolist())

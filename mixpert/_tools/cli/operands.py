@@ -33,7 +33,11 @@ def byte_count(text: str) -> int:
     return int(float(match[1]) * 1024 ** ("", "K", "M", "G", "T").index(match[2]))
 
 
-def add_memory_limit(parser: argparse.ArgumentParser) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    for option, meaning in (("--header", "names the columns"), ("--no-header", "is a row")):
+        parser.add_argument(
+            option, action="append", default=[], metavar="FILE", help=f"this text's first line of numbers {meaning}"
+        )
     parser.add_argument(
         "--memory-limit",
         type=byte_count,
@@ -48,7 +52,7 @@ def add_operand_arguments(parser: argparse.ArgumentParser, several_types: bool =
         "a",
         nargs="?",
         metavar="A",
-        help="FILE or FILE:NAME, in .npy, .npz, .safetensors, .mat, .mtx, .mtx.gz, .csv, .tsv or .txt",
+        help="FILE or FILE:NAME, in .npy, .npz, .safetensors, .mat, .mtx, .csv, .tsv, .txt, .dat or gzipped text",
     )
     parser.add_argument("b", nargs="?", metavar="B", help="leave it out if A holds arrays named a and b")
     parser.add_argument(
@@ -58,22 +62,34 @@ def add_operand_arguments(parser: argparse.ArgumentParser, several_types: bool =
         dest="dtypes" if several_types else "dtype",
         help="round the operands to this type (default: their own, or float32 with no files)",
     )
-    add_memory_limit(parser)
+    add_reading_arguments(parser)
+
+
+def read_inputs(
+    specs: Sequence[str], args: argparse.Namespace, keeps_digits: bool = False
+) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
+    """The arrays, and notes on what was skipped in their files."""
+    headers = dict.fromkeys(args.header, True) | dict.fromkeys(args.no_header, False)
+    for spec in headers:
+        if spec not in specs or (spec in args.header and spec in args.no_header):
+            raise ValueError(f"Give one of --header and --no-header for {spec}, and name it as an input too.")
+    read = [read_array(x, args.memory_limit, keeps_digits=keeps_digits, has_header=headers.get(x)) for x in specs]
+    return [values for values, _ in read], tuple(dict.fromkeys(note for _, note in read if note))
 
 
 def read_operands(args: argparse.Namespace) -> Operands:
-    names = _pair_in(args.a) if args.b is None else (args.a, args.b)
-    arrays = [read_array(name, args.memory_limit) for name in names]
-    shape = _result_shape(names, *arrays)
+    names = _pair_in(args.a, args.memory_limit) if args.b is None else (args.a, args.b)
+    arrays, skipped = read_inputs(names, args)
+    shape = result_shape(names, *arrays)
     (a, b), notes = in_one_type(names, arrays, args.dtype)
     if (size := math.prod(shape) * a.itemsize) > args.memory_limit:
         raise ValueError(f"The product would take {size / 2**20:,.1f} MiB. Raise --memory-limit if that fits.")
-    return Operands(names, a, b, notes)
+    return Operands(names, a, b, skipped + notes)
 
 
-def _pair_in(spec: str) -> tuple[str, str]:
+def _pair_in(spec: str, memory_limit: int) -> tuple[str, str]:
     path, name = split_spec(spec)
-    names = array_names(path)
+    names = array_names(path, memory_limit)
     if name is not None or len(names) < 2:
         raise ValueError(f"{spec} is one operand. Name a second, or the same again to square it.")
     for left, right in _PAIRED_NAMES:
@@ -82,7 +98,7 @@ def _pair_in(spec: str) -> tuple[str, str]:
     raise ValueError(f"{path} holds {listed(names)}. Pick the operands with {path}:NAME {path}:NAME.")
 
 
-def _result_shape(names: Sequence[str], a: NDArray[Any], b: NDArray[Any]) -> tuple[int, ...]:
+def result_shape(names: Sequence[str], a: NDArray[Any], b: NDArray[Any]) -> tuple[int, ...]:
     shapes = f"{names[0]} has shape {a.shape} and {names[1]} has shape {b.shape}"
     if min(a.ndim, b.ndim) == 0:
         raise ValueError(f"{shapes}. A product needs matrices or vectors.")

@@ -13,11 +13,12 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from ..._support.progress import Progress, shown_progress
 from ..._support.tables import grid, line_width
-from ...accuracy import Beyond, BoundMap, Campaign, Diagnosis, attack_mixpert, beyond, bound_map, diagnose, tables
+from ...accuracy import Beyond, BoundMap, Diagnosis, attack_mixpert, beyond, bound_map, diagnose, tables
 from ...accuracy.beyond import standard_pairs
 from ...accuracy.campaign import TYPES
 from ...accuracy.grades import shape_for
 from ...accuracy.tables import Section
+from ...accuracy.verdict import Found, verdict
 from . import FAILED
 from .operands import add_operand_arguments, read_operands
 from .options import add_tolerance, config, positive_number, whole_number
@@ -26,7 +27,7 @@ from .terminal import printable
 
 
 class _Part(NamedTuple):
-    found: Beyond | BoundMap | Campaign | Diagnosis
+    found: Found
     sections: list[Section]
 
 
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(record)
     else:
-        _print([tables.GLOSSARY, *(section for part in parts for section in part.sections)])
+        _print([*_opening(parts), *(section for part in parts for section in part.sections)])
     return FAILED if any(part.found.violated for part in parts) else 0
 
 
@@ -111,6 +112,10 @@ def _diagnosis(args: argparse.Namespace, progress: Progress) -> tuple[Any, list[
     return {"operands": operands.names, "notes": operands.notes, **json_fields(found)}, [_Part(found, sections)]
 
 
+def _opening(parts: Sequence[_Part]) -> list[Section]:
+    return [verdict([part.found for part in parts]), tables.GLOSSARY]
+
+
 def _print(sections: Sequence[Section]) -> None:
     for section in sections:
         print(section.title, textwrap.fill(section.text, line_width(), break_on_hyphens=False), sep="\n")
@@ -125,7 +130,7 @@ def _print(sections: Sequence[Section]) -> None:
 def _page(parts: Sequence[_Part]) -> str:
     from ...accuracy import page, plots  # matplotlib is slow to import
 
-    contents: list[Section | plots.Plot] = [tables.GLOSSARY]
+    contents: list[Section | plots.Plot] = [*_opening(parts)]
     for found, sections in parts:
         contents += sections
         if isinstance(found, BoundMap | Diagnosis):

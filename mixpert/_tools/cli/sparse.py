@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -15,9 +16,9 @@ def checked_sparse(layout: str, shape: tuple[int, ...], arrays: Mapping[str, NDA
     """`layout` and the names of `arrays` are those of `scipy.sparse.save_npz`."""
 
     def integers(name: str) -> NDArray[Any]:
-        if name not in arrays or arrays[name].dtype.kind not in "iu":
+        if name not in arrays or (values := np.asarray(arrays[name])).dtype.kind not in "iu":
             raise Damaged(f"its {layout} matrix has no integer array {name!r}")
-        return arrays[name]
+        return values
 
     values = arrays["data"].astype(arrays["data"].dtype.newbyteorder("="), copy=False)
     if layout in _COMPRESSED:

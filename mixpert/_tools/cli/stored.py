@@ -1,10 +1,19 @@
-"""What the reader of each format gives back: arrays or faults."""
+"""What the reader of each format is asked, and what it gives back: arrays or faults."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+DECIMAL_BYTES = 128
+OCTAVE_TEXT = "it is in Octave's own text format. Save it with -v7, or one full matrix with -ascii -double"
+
+
+class Request(NamedTuple):
+    path: Path
+    name: str | None
+    memory_limit: int
+    keeps_digits: bool = False  # then text gives objects with its decimal values, and not the nearest floats
+    has_header: bool | None = None  # where the user has said
 
 
 class Stored(NamedTuple):
@@ -13,16 +22,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     itemsize: int
     load: Callable[[], Any]
-    load_digits: Callable[[], NDArray[np.object_]] | None = None  # of text, as objects that `wide.asarray` takes
-
-
-def joined(real: NDArray[Any], imaginary: NDArray[Any] | None = None) -> NDArray[Any]:
-    """The values of a file that stores their parts apart."""
-    if imaginary is None:
-        return real
-    values = real.astype(np.complex64 if real.dtype == np.float32 else np.complex128)
-    values.imag = imaginary  # multiplying by 1j would turn an infinite part into NaN
-    return values
+    note: str = ""  # on what is skipped
 
 
 class Unreadable(ValueError):

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from checks import slow
+from checks import read_values, slow
 
 from mixpert import wide
 from mixpert._tools.cli import main
-from mixpert._tools.cli.files import read_array
 
 LONG = "0.1234567890123456789012345678901234567890123"
 
@@ -27,12 +26,12 @@ def files(tmp_path, monkeypatch):
 
 def test_text_keeps_its_digits():
     Path("x.tsv").write_bytes(f'\ufeff{LONG}\t"-1E-300"\r\n{10**30 + 1}\t0e-999999999999999999999\r\n'.encode())
-    found = np.vectorize(Fraction)(read_array("x.tsv", keeps_digits=True))
+    found = np.vectorize(Fraction)(read_values("x.tsv", keeps_digits=True))
     assert found.tolist() == [[Fraction(LONG), Fraction(-1, 10**300)], [10**30 + 1, 0]]
     Path("x.mtx").write_text(f"%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n2 1 {LONG}\n2 1 +1D1\n")
-    found = np.vectorize(Fraction)(read_array("x.mtx", keeps_digits=True))
+    found = np.vectorize(Fraction)(read_values("x.mtx", keeps_digits=True))
     Path("long.mtx").write_text(f"%%MatrixMarket matrix array integer general\n1 1\n{10**30 + 1}\n")
-    assert read_array("long.mtx", keeps_digits=True) == 10**30 + 1
+    assert read_values("long.mtx", keeps_digits=True) == 10**30 + 1
     assert found.tolist() == [[0, 10 + Fraction(LONG)], [10 + Fraction(LONG), 0]]
 
 
@@ -45,7 +44,7 @@ def test_digits_go_where_scipy_puts_the_floats(layout, symmetry):
         symmetry, square + square.conj().T
     )
     scipy.io.mmwrite("x.mtx", layout(a), symmetry=symmetry)
-    found = wide.asarray(read_array("x.mtx", keeps_digits=True), dtype="complex64")
+    found = wide.asarray(read_values("x.mtx", keeps_digits=True), dtype="complex64")
     np.testing.assert_array_equal(found.high, a)
 
 

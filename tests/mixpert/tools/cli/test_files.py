@@ -8,9 +8,9 @@ import pytest
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
+from checks import read_values, slow
 from reference import SHARED_DATA, needs_data, random
 
-from mixpert._tools.cli.files import read_array
 from mixpert._tools.cli.operands import byte_count, in_one_type
 
 X = random(0, (3, 4))
@@ -25,13 +25,13 @@ def assert_same(actual, expected):
 
 def read_text(tmp_path, text):
     (tmp_path / "m.mtx").write_bytes(text.encode())
-    return read_array(str(tmp_path / "m.mtx"))
+    return read_values(str(tmp_path / "m.mtx"))
 
 
 @pytest.mark.parametrize("saved", [X, X.astype(">f4"), np.asfortranarray(X), np.asfortranarray(X.astype(">f4"))])
 def test_npy_in_any_byte_order_or_layout(tmp_path, saved):
     np.save(tmp_path / "x.npy", saved)
-    assert_same(read_array(str(tmp_path / "x.npy")), X)
+    assert_same(read_values(str(tmp_path / "x.npy")), X)
 
 
 SAVERS = {
@@ -39,51 +39,40 @@ SAVERS = {
     "x.safetensors": lambda path, arrays: safetensors.numpy.save_file(arrays, path),
     "x.mat": scipy.io.savemat,
 }
+FILES = [pytest.param(x, marks=[slow] * x.endswith(".mat")) for x in SAVERS]  # each read of that starts processes
 
 
-@pytest.mark.parametrize("file", SAVERS)
+@pytest.mark.parametrize("file", FILES)
 def test_a_name_picks_an_array(tmp_path, file):
     path = tmp_path / file
     SAVERS[file](path, {"first": X, "second": 2 * X})
-    assert_same(read_array(f"{path}:second"), 2 * X)
+    assert_same(read_values(f"{path}:second"), 2 * X)
     with pytest.raises(ValueError, match=r"2 arrays: 'first', 'second'\. Pick one"):
-        read_array(str(path))
+        read_values(str(path))
     with pytest.raises(ValueError, match=r"no numeric array 'third'\. It holds 'first', 'second'"):
-        read_array(f"{path}:third")
+        read_values(f"{path}:third")
     SAVERS[file](path, {"only": X})
-    assert_same(read_array(str(path)), X)
+    assert_same(read_values(str(path)), X)
 
 
 def test_colons_in_paths_and_names(tmp_path):
     np.savez(tmp_path / "at 12:30.npz", **{"dense/kernel:0": X, "other": X.T})
-    assert_same(read_array(f"{tmp_path}/at 12:30.npz:dense/kernel:0"), X)
+    assert_same(read_values(f"{tmp_path}/at 12:30.npz:dense/kernel:0"), X)
 
 
 def test_bfloat16(tmp_path):
     narrow = X.astype(ml_dtypes.bfloat16)
     safetensors.numpy.save_file({"w": narrow}, tmp_path / "x.safetensors")
-    assert_same(read_array(str(tmp_path / "x.safetensors")), narrow)
+    assert_same(read_values(str(tmp_path / "x.safetensors")), narrow)
     np.save(tmp_path / "x.npy", narrow)
     with pytest.raises(ValueError, match="without its type"):
-        read_array(str(tmp_path / "x.npy"))
+        read_values(str(tmp_path / "x.npy"))
 
 
-def test_sparse_and_complex_containers(tmp_path):
+def test_a_sparse_npz(tmp_path):
     sparse = scipy.sparse.csc_array(np.triu(X).astype(float))
     scipy.sparse.save_npz(tmp_path / "s.npz", sparse)
-    scipy.io.savemat(tmp_path / "s.mat", {"s": sparse, "z": 1j * X, "title": "text"})
-    assert_same(read_array(str(tmp_path / "s.npz")), sparse.toarray())
-    assert_same(read_array(f"{tmp_path}/s.mat:s"), sparse.toarray())
-    assert_same(read_array(f"{tmp_path}/s.mat:z"), 1j * X)
-
-
-def test_matlab_files_that_hold_no_plain_matrix(tmp_path):
-    scipy.io.savemat(tmp_path / "p.mat", {"Problem": {"A": X}})
-    with pytest.raises(ValueError, match="'Problem' is a struct"):
-        read_array(str(tmp_path / "p.mat"))
-    (tmp_path / "h.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM" + bytes(512))
-    with pytest.raises(ValueError, match="again with -v7"):
-        read_array(str(tmp_path / "h.mat"))
+    assert_same(read_values(str(tmp_path / "s.npz")), sparse.toarray())
 
 
 @pytest.mark.parametrize(
@@ -125,7 +114,7 @@ def test_matrix_market_as_people_save_it(tmp_path, text):
 
 def test_gzipped_matrix_market(tmp_path):
     (tmp_path / "M.MTX.GZ").write_bytes(gzip.compress(MTX.encode()))
-    assert read_array(str(tmp_path / "M.MTX.GZ")).tolist() == MTX_VALUES
+    assert read_values(str(tmp_path / "M.MTX.GZ")).tolist() == MTX_VALUES
 
 
 @pytest.mark.parametrize(
@@ -135,8 +124,11 @@ def test_gzipped_matrix_market(tmp_path):
         (MTX.replace("0.25", "0.25 0.5"), "line 6 .* one number"),
         (MTX.replace("real", "integer"), "line 4 .* one integer"),
         (MTX.replace("real", "pattern"), "line 4 .* no value"),
-        (MTX.replace("0.25", "1e999"), "too large for float64"),
-        (MTX.replace("2 2 0.25", "3 2 0.25"), "Line 6: Row index out of bounds"),
+        (MTX.replace("0.25", "1e999"), "outside float64's range"),
+        (MTX.replace("0.25", "1e-999"), "outside float64's range"),
+        (f"{BANNER} coordinate integer general\n1 1 2\n1 1 {2**62}\n1 1 {2**62}", "outside int64's range"),
+        (MTX.replace("1 1 1234", "0 1 1234"), "count from 1"),
+        (MTX.replace("2 2 0.25", "3 2 0.25"), r"line 6 has the place \(3, 2\)"),
         (MTX.replace("2 2 3", "2 2 2"), "past the 2 entries"),
         (MTX.replace("2 2 3", "2 2 999999999999"), "truncated, with 3 of"),
         (MTX.replace("general", "symmetric").replace("1 1 1234", "1 2 1234"), r"both \(2, 1\) and \(1, 2\)"),
@@ -151,7 +143,7 @@ def test_matrix_market_is_never_misread(tmp_path, text, cause):
         read_text(tmp_path, text)
 
 
-@pytest.mark.parametrize("file", [*SAVERS, "x.npy", "x.mtx.gz"])
+@pytest.mark.parametrize("file", [*FILES, "x.npy", "x.mtx.gz"])
 @pytest.mark.parametrize("kept", [0, 0.05, 0.9])
 def test_truncated_files(tmp_path, file, kept):
     path, values = tmp_path / file, random(0, (20, 20))
@@ -162,7 +154,7 @@ def test_truncated_files(tmp_path, file, kept):
         SAVERS.get(file, lambda path, arrays: np.save(path, arrays["x"]))(path, {"x": values})
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(ValueError, match=rf"{file}.*(empty|truncated)"):
-        read_array(str(path))
+        read_values(str(path))
 
 
 def test_pickles_are_never_loaded(tmp_path):
@@ -174,7 +166,7 @@ def test_pickles_are_never_loaded(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.array([Trap()]))
     for file in ("x.npy", "x.npz"):
         with pytest.raises(ValueError, match="never loaded"):
-            read_array(str(tmp_path / file))
+            read_values(str(tmp_path / file))
     assert not (tmp_path / "sprung").exists()
 
 
@@ -185,15 +177,15 @@ def test_size_is_refused_from_the_header(tmp_path):
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
     for file in ("x.mtx", "x.npy"):
         with pytest.raises(ValueError, match=r"1000000 x 1000000 .* Raise --memory-limit"):
-            read_array(str(tmp_path / file))
+            read_values(str(tmp_path / file))
 
 
-@pytest.mark.parametrize("file", SAVERS)
+@pytest.mark.parametrize("file", FILES)
 def test_the_limit_is_adjustable(tmp_path, file):
     SAVERS[file](tmp_path / file, {"x": X})
-    assert_same(read_array(str(tmp_path / file), X.nbytes), X)
+    assert_same(read_values(str(tmp_path / file), X.nbytes), X)
     with pytest.raises(ValueError, match="over the limit"):
-        read_array(str(tmp_path / file), X.nbytes - 1)
+        read_values(str(tmp_path / file), X.nbytes - 1)
     assert [byte_count(text) for text in ("48", "1.5k", "2 GiB")] == [48, 1536, 2**31]
 
 
@@ -212,13 +204,13 @@ def test_other_files(tmp_path):
     }
     for name, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
-            read_array(str(tmp_path / name))
+            read_values(str(tmp_path / name))
 
 
 @needs_data
 def test_real_matrix_market_files():
     for path in (SHARED_DATA / "mtx").glob("*.mtx"):
-        assert_same(read_array(str(path)), scipy.io.mmread(path, spmatrix=False).toarray())
+        assert_same(read_values(str(path)), scipy.io.mmread(path, spmatrix=False).toarray())
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,40 @@
+import gzip
+import json
+from pathlib import Path
+
+import jax
+import ml_dtypes
 import numpy as np
 import pytest
-from reference import random
+import scipy.io
+from checks import read_values, slow
+from reference import SHARED_DATA, needs_data, random
 
+from mixpert import wide
+from mixpert._tools.cli import main
 from mixpert._tools.cli.files import read_array
+from mixpert._tools.cli.writing import write_array
+
+MATRIX = [[1, -2.5], [0.03, 4]]
 
 
-def read(tmp_path, ending, text, *limit):
-    path = tmp_path / f"m.{ending}"
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_array(str(path), *limit)
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("ending", "separator"), [("csv", ","), ("tsv", "\t"), ("TXT", " ")])
-@pytest.mark.parametrize("shape", [(3, 4), (1, 4), (4, 1), (1, 1)])
-def test_what_numpy_saves_comes_back(tmp_path, ending, separator, shape):
-    values = random(0, shape, np.float64)
-    np.savetxt(tmp_path / f"m.{ending}", values, delimiter=separator, header="a, b")
-    np.testing.assert_array_equal(read_array(str(tmp_path / f"m.{ending}")), values, strict=True)
+def saved(ending, text):
+    Path(f"m.{ending}").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return f"m.{ending}"
+
+
+@pytest.mark.parametrize(("ending", "separator"), [("csv", ","), ("tsv", "\t"), ("TXT", " "), ("dat.gz", ";")])
+@pytest.mark.parametrize("shape", [(3, 4), (1, 4), (400, 1), (1, 1)])
+@pytest.mark.parametrize("factor", [1, 1 - 2j])
+def test_what_numpy_saves_comes_back(ending, separator, shape, factor):
+    values = random(0, shape, np.float64) * factor
+    np.savetxt(f"m.{ending}", values, delimiter=separator, header="a, b")
+    np.testing.assert_array_equal(read_values(f"m.{ending}"), values, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -25,54 +43,222 @@ def test_what_numpy_saves_comes_back(tmp_path, ending, separator, shape):
         ("csv", "\N{BYTE ORDER MARK}1,-2.5\r\n0.03,4\r\n"),
         ("csv", "1,-2.5\r.03,4."),
         ("csv", '"1","-2.5"\n\n 3E-2 , +4\n  \n'),
-        ("tsv", "1\t-2.5\n0.03\t4\n"),
+        ("csv", "1,\t-2.5\n0.03,\t4"),
+        ("csv", "1;-2,5\n0,03;4"),
+        ("csv", '1,"-2,5"\n"0,03",4'),
+        ("csv", "1,-2.5,\n0.03,4,,\n,,\n,,\n"),
+        ("csv", ",,\n,1,-2.5\n,0.03,4"),
+        ("csv", "1 \N{MINUS SIGN}2.5\n0.03 4"),
+        ("csv", "#by a script\n1\t-2.5\n  # more\n0.03\t4"),
+        ("csv.gz", gzip.compress(b"1|-2.5\n0.03|4", mtime=0)),
+        ("tsv", "1\t-2,5\n0,03\t4\n"),
         ("txt", "   1   -2.5\n0.03\t4\t\n"),
+        ("txt", "1,-2.5\n0.03,4"),
+        ("txt", "1\t-2.5\r\n0.03\t4\r\n".encode("utf-16")),
+        ("txt", "\N{BYTE ORDER MARK}1\t-2.5\n0.03\t4".encode("utf-16-be")),
+        ("txt", "# name: A\n# type: matrix\n# rows: 2\n# columns: 2\n 1 -2.5\n 0.03 4\n\n\n"),
+        ("dat", "  0.1D+01 -0.25d1\n  0.3D-01  0.4D+01"),
     ],
 )
-def test_text_as_people_save_it(tmp_path, ending, text):
-    assert read(tmp_path, ending, text).tolist() == [[1, -2.5], [0.03, 4]]
+def test_text_as_people_save_it(ending, text):
+    values, note = read_array(saved(ending, text))
+    assert (values.tolist(), note) == (MATRIX, "")
 
 
-def test_values_at_the_edges(tmp_path):
-    values = read(tmp_path, "csv", f"{2**53},{2**70},{2**53 + 1}.0,5e-324,0e-999,-Inf,nan")
-    np.testing.assert_array_equal(values, [[2.0**53, 2.0**70, 2.0**53, 5e-324, 0, -np.inf, np.nan]])
-    assert read(tmp_path, "csv", "0,1,2\n3,4,5").tolist() == [[0, 1, 2], [3, 4, 5]]
-    assert read(tmp_path, "csv", "0.0,1,2\n3,4,0.5").tolist() == [[0, 1, 2], [3, 4, 0.5]]
+@pytest.mark.parametrize(
+    ("text", "lines", "has_labels"),
+    [
+        ("x,y\n1,-2.5\n0.03,4", [1], False),
+        ("T (\N{DEGREE SIGN}C),y\n1,-2.5\n0.03,4".encode("cp1252"), [1], False),
+        ("Trial 3; stiffness,\n,\nx,y\n,mm\n1,-2.5\n0.03,4", [1, 3, 4], False),
+        ("Run 3 of 12 in May\n1 -2.5\n0.03 4", [1], False),
+        ("Stiffness\n1,-2.5\n0.03,4", [1], False),
+        ("sep=;\n1;-2.5\n0.03;4", [1], False),
+        ("0,1\n1.0,-2.5\n0.03,4.0", [1], False),
+        (",0,1\n0,1.0,-2.5\n1,0.03,4.0", [1], True),
+        (";0;1\n7;1;-2,5\n9;0,03;4", [1], True),
+        ("\t0\t1\nrow a\t1.0\t-2.5\nrow b\t0.03\t4.0", [1], True),
+        ("      0    1\n0  1.00 -2.5\n1  0.03  4.0", [1], True),
+        ("Unnamed: 0,x,y\n0,1.0,-2.5\n1,0.03,4.0", [1], True),
+        ("date,x,y\n2026-01-01,1.0,-2.5\n2026-01-02,0.03,4.0", [1], True),
+        ('"","V1","V2"\n"1",1,-2.5\n"2",0.03,4', [1], True),
+        ('"V1" "V2"\n"1" 1 -2.5\n"2" 0.03 4', [1], True),
+        ('x y\n"a, b" 1 -2.5\nc 0.03 4', [1], True),
+        ("a,1,-2.5\nb,0.03,4", [], True),
+    ],
+)
+def test_titles_headers_and_labels_are_skipped_and_named(text, lines, has_labels):
+    values, note = read_array(saved("csv", text))
+    assert values.tolist() == MATRIX
+    assert [x for x in range(1, 7) if f"line {x} " in note] == lines
+    assert ("first column" in note) == has_labels
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_random_floats_under_the_header_of_pandas(columns):
+    values = random(0, (5, columns), np.float64).tolist()
+    text = "\n".join(",".join(map(repr, row)) for row in [range(columns), *values])
+    assert read_values(saved("csv", text)).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("text", "as_row", "as_header"),
+    [
+        ("0,1,2\n5,7,1", [[0, 1, 2], [5, 7, 1]], [[5, 7, 1]]),
+        ("0\n0.25\n0.5", [[0], [0.25], [0.5]], [[0.25], [0.5]]),
+        ("0 1\n0.099833416646828155 0.5", [[0, 1], [0.099833416646828155, 0.5]], [[0.099833416646828155, 0.5]]),
+        ("2024,2025,2026\n0.5,1.5,2.5", [[2024, 2025, 2026], [0.5, 1.5, 2.5]], [[0.5, 1.5, 2.5]]),
+        ('"10","20"\n1,2', [[10, 20], [1, 2]], [[1, 2]]),
+        ("x\n1 0.5\n2 1.5", [[1, 0.5], [2, 1.5]], [[0.5], [1.5]]),
+    ],
+)
+def test_a_doubtful_first_line_has_to_be_settled(text, as_row, as_header):
+    with pytest.raises(ValueError, match=r"could be a header .* --header m\.csv .* --no-header m\.csv"):
+        read_values(saved("csv", text))
+    assert [read_values("m.csv", has_header=x).tolist() for x in (False, True)] == [as_row, as_header]
+
+
+@pytest.mark.parametrize("header", ["10,50", "1st,2nd", "x,y"])
+def test_a_stated_header_is_one_line(header):
+    assert read_values(saved("csv", f"{header}\n1,-2.5\n0.03,4"), has_header=True).tolist() == MATRIX
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            f"{2**53},{2**70},{2**53 + 1}.0,5e-324,0e-999,-Inf,nan",
+            [[2.0**53, 2.0**70, 2.0**53, 5e-324, 0, -np.inf, np.nan]],
+        ),
+        ("1,2,3\n4,5,6", [[1, 2, 3], [4, 5, 6]]),
+        ("0.0,1,2\n3,4,0.5", [[0, 1, 2], [3, 4, 0.5]]),
+        ("x,y\n0,1\n1,0", [[0, 1], [1, 0]]),
+        ("1,5\n2,25", [[1, 5], [2, 25]]),
+        ("1,234;5,678", [[1.234, 5.678]]),
+        ("1,234\t5\n0,125\t6", [[1.234, 5], [0.125, 6]]),
+        ('"1,234.5",0.25', [[1234.5, 0.25]]),
+        ("1.234.567,5;-1\N{NO-BREAK SPACE}234", [[1234567.5, -1234]]),
+        ("nan,inf\n1,2", [[np.nan, np.inf], [1, 2]]),
+        ("1,2\n(1+-2j),-3i\n1e+2j,1e+2+1e-2i", [[1, 2], [1 - 2j, -3j], [100j, 100 + 0.01j]]),
+    ],
+)
+def test_values_at_the_edges(text, expected):
+    np.testing.assert_array_equal(read_values(saved("csv", text)), expected)
 
 
 @pytest.mark.parametrize(
     ("ending", "text", "cause"),
     [
-        ("csv", "1,5;2,5\n", "line 1 has '5;2'.* decimal point"),
-        ("csv", '1,2\n3,"4,5"', "line 2 has '4,5'.* decimal point"),
-        ("tsv", "1\t1,234.5", "'1,234.5'.* no thousands separator"),
-        ("txt", "1,2\n3,4", "'1,2'.* commas in .csv"),
-        ("csv", "1,000\n2,500", "'000', whose leading zero"),
-        ("csv", "1_000", "no thousands separator"),
-        ("txt", "1\N{NO-BREAK SPACE}234", "special space"),
-        ("csv", "x,y\n1,2", "line 1 has 'x'.* Leave out headers"),
-        ("csv", "0,1,2\n0.5,2,3", "line 1 .* header of column numbers"),
+        ("csv", '1.5,2\n3,"4,5"', "line 1 has '1.5' and line 2 has '4,5'. Use one decimal mark"),
+        ("tsv", "2,500\t1,234.5", "one decimal mark"),
+        ("tsv", "1\t12,34.5", "'12,34.5'.* thousands separator"),
+        ("tsv", "12\t1,234\n2,500\t7", "line 2 has '2,500', which could be thousands"),
+        ("csv", "12;1.234", "'1.234', which could be thousands"),
+        ("txt", "1,2\n3,4", "commas could be decimal or separate"),
+        ("csv", "1,000\n2,500", "'000'.* leading zero"),
+        ("csv", "1_000", "thousands separator"),
+        ("txt", "1\N{NO-BREAK SPACE}2", "thousands separator"),
+        ("csv", "$1.50,2\n$2.50,4", r"line 1 has '\$1.50'"),
+        ("csv", "5%,2%\n1,4", "line 1 has '5%'.* --header"),
+        ("csv", "(5),2", r"has '\(5\)'"),
+        ("csv", "x,2\n3,4", "line 1 has 'x'"),
+        ("csv", "1,2\nx,4", "line 2 has 'x'"),
+        ("csv", "NA,NA\n3,4", "line 1 has 'NA'"),
+        ("csv", "NA,1\nNA,4", "line 1 has 'NA'"),
+        ("csv", "#DIV/0!,2\n#N/A,4", "line 1 has '#DIV/0!'"),
         ("csv", "1,2\n#N/A,4", "line 2 has '#N/A'"),
-        ("csv", "1+2j", "not a real number"),
-        ("csv", "# note\n1,2\n\n3,4,5", "line 4 is a row of 3, but the first is a row of 2"),
+        ("csv", "1,2\n3,4\nThe end", "line 3 is a row of 1"),
+        ("csv", "# note\n1,2\n\n3,4,5", "line 4 is a row of 3, but line 2 is a row of 2"),
+        ("csv", "1,2\n3\n4", "line 2 is a row of 1, but"),
+        ("csv", "3\n1,2\n4,5", "line 2 is a row of 2, but"),
+        ("csv", "a,1\nb,2,3", "line 2 is a row of 2, but"),
         ("txt", "1 2\n3", "line 2 is a row of 1, but"),
         ("csv", "1,,3", "line 1 has an empty cell"),
-        ("tsv", "1\t2\n\t\n3\t4", "line 2 has an empty cell"),
+        ("csv", ",2.5\n3,4", "line 1 has an empty cell"),
+        ("csv", "1,\n3,4", "line 2 is a row of 2, but"),
+        ("csv", "1,2\n3,", "line 2 has an empty cell"),
+        ("csv", "x,y\n1,\n3,", "line 2 has an empty cell under a name"),
+        ("csv", "x,y\n,1\n,3", "line 2 has an empty cell under a name"),
+        ("tsv", "1\t2\n\t\n3\t4", "line 2 is empty, between rows"),
         ("txt", "1\t\t3\n4\t\t6", "line 1 has an empty cell"),
-        ("csv", "1\n\n3", "line 3 follows a blank line"),
+        ("txt", "1 2\t\t3\n4 5\t\t6", "line 1 has an empty cell"),
+        ("csv", "1\n\n3", "line 2 is empty, between rows"),
         ("csv", f"1,-{2**53 + 1}", "float64 would round"),
         ("csv", "inf,1e999", "'1e999', which is outside float64's range"),
-        ("csv", "1e-999", "outside float64's range"),
-        ("txt", "1\t2".encode("utf-16"), "not UTF-8"),
-        ("csv", "# only this\n\n", "holds no numbers"),
+        ("csv", "1e-999j", "outside float64's range"),
+        ("csv", "# only this\n\n", "holds no row of numbers"),
+        ("csv", "x,y\n", "holds no row of numbers"),
+        ("txt", "# name: A\n# type: sparse matrix\n# nnz: 1\n1 1 2.5\n", "Octave's own text format"),
+        ("txt", "# name: A\n# type: matrix\n1 2\n\n# name: B\n# type: matrix\n3 4\n", "Octave's own text format"),
+        ("txt", "%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 2.5\n", r"End its name in \.mtx"),
     ],
 )
-def test_text_is_never_misread(tmp_path, ending, text, cause):
+def test_text_is_never_misread(ending, text, cause):
     with pytest.raises(ValueError, match=cause):
-        read(tmp_path, ending, text)
+        read_values(saved(ending, text))
 
 
-def test_the_memory_limit_comes_before_the_values(tmp_path):
-    assert read(tmp_path, "csv", "1,2,3\n4,5,6", 48).shape == (2, 3)
-    with pytest.raises(ValueError, match=r"is 2 x 3 .* Raise --memory-limit"):
-        read(tmp_path, "csv", "1,2,3\n4,5,x", 47)
+def test_the_memory_limit_comes_before_the_values():
+    assert read_values(saved("csv", "x,y,z\n1,2,3\n4,5,6\n"), 48).shape == (2, 3)
+    with pytest.raises(ValueError, match=r"2 x 3 .* Raise --memory-limit"):
+        read_values(saved("csv", "1,2,3\n4,5,x"), 47)
+    with pytest.raises(ValueError, match="Raise --memory-limit"):  # the damaged end is never reached
+        read_values(saved("csv.gz", gzip.compress(b"1,2\n" * 10**6)[:-20]), 1000)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "txt", "mtx"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(6, 2), (12,)])
+def test_what_is_written_reads_back_exactly(ending, dtype, shape):
+    values = np.array([0, 1, -0.0, np.nan, -np.inf, 0.1, 1 / 3, 2.0**53 + 2, 5e-324, 1e22, 1e-40, 1234]).astype(dtype)
+    if np.iscomplexobj(values):
+        values.imag = values.real[::-1]
+    with (path := Path(f"c.{ending}")).open("wb") as file:
+        write_array(file, path, values.reshape(shape))
+    wide_type = complex if np.iscomplexobj(values) else float
+    expected = values.astype(wide_type).reshape(shape[0], -1)
+    assert repr(read_values(str(path)).tolist()) == repr(expected.tolist())
+    delimiter = "," if ending == "csv" else None
+    peer = scipy.io.mmread(path) if ending == "mtx" else np.loadtxt(path, wide_type, delimiter=delimiter, ndmin=2)
+    np.testing.assert_array_equal(peer, expected, strict=True)
+
+
+@pytest.mark.parametrize("ending", ["csv", "mtx"])
+@jax.enable_x64(True)
+def test_complex_digits_read_back(ending):
+    x = wide.asarray([["0.1-0.3j", "7"], [f"0.{'142857' * 6}j", "-1e-30+2j"]], words=3)
+    with (path := Path(f"c.{ending}")).open("wb") as file:
+        write_array(file, path, x, 40)
+    np.testing.assert_array_equal(wide.asarray(read_values(str(path), keeps_digits=True), words=3).words, x.words)
+
+
+@slow
+def test_the_commands_say_what_they_skipped(capsys):
+    Path("a.csv").write_text("0,1\n2,0\n0,4\n")
+    Path("b.csv").write_text("0\n8\n")
+    files = ["a.csv", "b.csv", "--header", "a.csv", "--no-header", "b.csv"]
+    assert main(["matmul", *files, "-o", "c.csv"]) == 0
+    assert "Skipped in a.csv: line 1 ('0,1')." in capsys.readouterr().out
+    assert Path("c.csv").read_text() == "0.0\n32.0\n"
+    assert main(["solve", *files, "-o", "x.mtx", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["notes"] == ["Skipped in a.csv: line 1 ('0,1')."]
+    assert scipy.io.mmread("x.mtx").tolist() == [[0], [2]]
+    np.save("stack.npy", np.ones((2, 2, 2)))
+    assert main(["matmul", "stack.npy", "stack.npy", "-o", "c.csv"]) == 2
+    assert "text cannot hold the shape (2, 2, 2)" in capsys.readouterr().err
+
+
+@needs_data
+def test_the_samples_of_text():
+    others = {
+        "numbered_two_columns.csv": [[1, 0.5], [1, 1.5], [1, 2.5], [1, 3.5]],
+        "numbered_one_column.csv": [[11], [13], [15], [17]],
+        "complex.txt": [[1.5 - 2j, 1j], [3, -4 + 0.25j]],
+    }
+    for path in (SHARED_DATA / "text").iterdir():
+        if path.name.startswith(("octave", "numbered_integers")):
+            with pytest.raises(ValueError, match=r"Octave's own|--no-header"):
+                read_values(str(path))
+        else:
+            expected = others.get(path.name, [[1.5, -2, 3.25], [4, 5.5, -6], [7.75, 8, 9.5]])
+            assert read_values(str(path)).tolist() == expected
