@@ -131,7 +131,7 @@ def test_names_stay_text_in_the_terminal_and_the_page(capsys, tmp_path):
     terminal, page = capsys.readouterr().out, Page(tmp_path / "r.html")
     for text in (terminal, page.text):
         assert name.replace("\x1b", r"\x1b") in text
-        assert "mixpert.matmul(a, b, tol=0.001)" in text
+        assert text.index("No bound was violated") < text.index("mixpert.matmul(a, b, tol=0.001)") < text.index("Words")
         assert re.search(r"row 7\s*\d+\s*holds Inf or NaN", text)
     assert "script" not in page.tags
     assert page.tags.count("img") == 3
@@ -152,7 +152,7 @@ def test_a_wrong_product_of_the_users_matrices_is_status_1(capsys, monkeypatch):
     monkeypatch.setattr(diagnosis, "matmul", lambda *args, **options: mixpert.matmul(*args, **options) * 1.01)
     np.savez("ab.npz", a=A, b=B)
     assert main(["report", "ab.npz", *ARGUMENTS]) == 1
-    assert "VIOLATED" in capsys.readouterr().out
+    assert capsys.readouterr().out.startswith("Verdict\nA BOUND WAS VIOLATED")
 
 
 @pytest.mark.slow

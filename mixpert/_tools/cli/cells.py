@@ -10,6 +10,8 @@ from .stored import Unreadable
 _REAL = r"[-+]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
 _NUMBER = re.compile(rf"({_REAL})|\(?({_REAL}(?=[-+]))?\+?({_REAL})[ij]\)?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?")
+# Lines of numbers that are too short to need a check.
+PLAIN = re.compile(r"(?:-?(?:0|[1-9]\d{0,14}+)(?:\.\d{0,99}+)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
 _RESPELLED = str.maketrans("d,\N{MINUS SIGN}", "e.-")
 _FAILED_NUMBER = re.compile(
     r"(?!\d{4}-\d\d-\d\d)[\W_]*\d.*|NA|na|(?i:\W*n/a|<na>|null|none|true|false|#.*[!?]|[-?.*#]*)"

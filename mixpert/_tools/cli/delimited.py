@@ -70,7 +70,7 @@ def _rows(request: Request, layout: Layout) -> Iterator[tuple[int, list[str]]]:
                 f"line {number} is a row of {len(trimmed(whole)) - layout.labels - whole[: layout.margin].count('')}, "
                 f"but line {layout.first_line} is a row of {layout.columns}. Fill every cell, and give each row as many"
             )
-        yield number, list(map(cells.ungrouped, row))
+        yield number, row
 
 
 def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[Any]:
@@ -79,18 +79,23 @@ def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[A
     marks: dict[str, tuple[int, str]] = {}  # for a point and a comma, the cell that says most about its meaning
     count, may_be_one_column = 0, layout.separator == "," and ".csv" not in request.path.name.lower()
     for count, (number, row) in enumerate(_rows(request, layout), start=1):
+        is_plain = cells.PLAIN.fullmatch(joined := "\n".join(row) + "\n")
+        if not is_plain:
+            joined = "\n".join(row := list(map(cells.ungrouped, row)))
         try:
-            converted = list(map(convert, row))
+            converted = list(map(float if is_plain and dtype is float else convert, row))
         except Unreadable as error:
             remedy = f". If that line is a header, pass --header {request.path}" * (count == 1 and not layout.labels)
             raise Unreadable(f"line {number} {error}{remedy}") from None
-        if complex in map(type, converted):
+        if not is_plain and complex in map(type, converted):
             values = values.astype(complex, copy=False)
         values[count - 1] = converted
         for mark in ".,":
-            if mark not in marks or _MAY_BE_THOUSANDS.fullmatch(marks[mark][1]):
-                marked = sorted((x for x in row if mark in x), key=lambda x: bool(_MAY_BE_THOUSANDS.fullmatch(x)))
-                marks |= {mark: (number, marked[0])} if marked else {}
+            if mark in joined and (mark not in marks or _MAY_BE_THOUSANDS.fullmatch(marks[mark][1])):
+                marks[mark] = (
+                    number,
+                    min((x for x in row if mark in x), key=lambda x: bool(_MAY_BE_THOUSANDS.fullmatch(x))),
+                )
         may_be_one_column = may_be_one_column and len(row) == 2 and row[1].isdigit() and "." not in marks
     if may_be_one_column or ("," in marks and shape[1] == 1 and layout.separator == " " and not layout.labels):
         raise Unreadable("its commas could be decimal or separate columns. Use decimal points, or end its name in .csv")

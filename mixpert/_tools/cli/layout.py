@@ -9,6 +9,7 @@ from .cells import is_word
 from .stored import Request, Unreadable
 
 _WHOLE = re.compile(r"-?\d+")
+_EMPTY_CELL = re.compile(r"(?<![^\t]) *(?=\t)")
 _INDEX_NAMES = ("#", "id", "index", "row", "unnamed: 0")
 _SNIFFED = 1000  # characters
 
@@ -23,7 +24,7 @@ class Layout(NamedTuple):
 
 def split(line: str, separator: str) -> list[str]:
     if separator == " ":  # any white space, but two tabs hold an empty cell
-        line = re.sub(r"(?<![^\t]) *(?=\t)", '""', line).replace("\t", " ").strip(" ")
+        line = (_EMPTY_CELL.sub('""', line).replace("\t", " ") if "\t" in line else line).strip(" ")
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
