@@ -29,6 +29,7 @@ gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and f
 jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
 
 SLOW_PERIOD, COSTLY_PERIOD = 3, 32  # CI runs each such test on one commit in this many
+_MAPS = Path("/proc/self/maps")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 
@@ -61,5 +62,8 @@ def pytest_runtest_setup(item):
     is_unoptimized = item.config.getoption("unoptimized") and not item.get_closest_marker("rounding")
     if jax.config.read(_UNOPTIMIZED) and not is_unoptimized:
         jax.clear_caches()  # whose keys leave this setting out
+    if item.get_closest_marker("slow") and _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()  # each compiled kernel maps memory, and Linux allows a process 65,530 maps
+        gc.collect()
     jax.config.update(_UNOPTIMIZED, is_unoptimized)
     os.environ[_UNOPTIMIZED.upper()] = str(is_unoptimized)  # for the processes that a test starts
