@@ -5,6 +5,9 @@
     python scripts/try_gpu.py --out rehearsal --rehearse                    # on a CPU, in the interpreters
 
 The exit status is 0 if all went well, 1 if something failed, 2 for bad input, and 3 if only time was lacking.
+
+`results.json` has the `setting` that it belongs to, the `tuning` decided so far, and for each step its `items` with
+their outcomes and its `attempts` with their tracebacks. The item "side by side" holds a benchmark's figures.
 """
 
 import argparse

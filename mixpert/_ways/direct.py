@@ -31,7 +31,7 @@ from .way import Outcome, Product, Way
 _WIDTH = 8
 _WIDEST = 32
 
-# The most multiply-adds per value of a, b and c. docs/performance.md has the times at each limit.
+# The most multiply-adds per value of a, b and c. docs/performance.md has the gain at these limits.
 _FLOAT_REUSE = 5  # from about 8 on, storing the partial sums takes a CPU as long as INT8 does
 _FLOAT_REUSE_IN_ONE_TREE = 16  # it stores none, but most GPUs are slow at float64
 _INTEGER_REUSE = 1.5  # a value is rounded anew for each use, so with two rows a prepared operand's INT8 is quicker

@@ -14,13 +14,17 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\
 PLAIN = re.compile(r"(?:-?(?:0|[1-9]\d{0,14}+)(?:\.\d{0,99}+)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
 _RESPELLED = str.maketrans("d,\N{MINUS SIGN}", "e.-")
 _FAILED_NUMBER = re.compile(
-    r"(?!\d{4}-\d\d-\d\d)[\W_]*\d.*|NA|na|(?i:\W*n/a|<na>|null|none|true|false|#.*[!?]|[-?.*#]*)"
+    r"(?!\d{4}-\d\d-\d\d)[\W_]*\d.*|NA|na|(?i:\W*n/a|<na>|null|none|missing|true|false|#.*[!?]|##+|[-?.*]*)"
 )
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.lower().translate(_RESPELLED)))
 
 
 def is_word(cell: str) -> bool:
     """Of a title, a header or a label. A spoilt or missing number is none, so that its row is never skipped."""
-    return not _NUMBER.fullmatch(cell.lower()) and not _FAILED_NUMBER.fullmatch(cell)
+    return not is_number(cell) and not _FAILED_NUMBER.fullmatch(cell)
 
 
 def ungrouped(cell: str) -> str:

@@ -10,22 +10,24 @@ from numpy.typing import NDArray
 
 from . import cells, text
 from .layout import Layout, find_layout, split, trimmed
-from .stored import DECIMAL_BYTES, OCTAVE_TEXT, Request, Stored, Unreadable
+from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
 
 _LONGEST_LINE = 2**27
 _SAMPLED_LINES = 200
+_BLOCK = 2**20
 _COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # and not a spreadsheet's error or a column's name
+_IF_NO_ROW = ". Start a title with #, and pass --header {0} for a header or --index {0} for row labels"
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def contents(request: Request) -> dict[str, Stored]:
-    layout = find_layout(dict(itertools.islice(_lines(request), _SAMPLED_LINES)), request)
+    layout = find_layout(dict(_sample(request)), request)
     itemsize = DECIMAL_BYTES if request.keeps_digits else 8
     shape = _count_rows(request, layout, request.memory_limit // (itemsize * layout.columns)), layout.columns
     above = itertools.takewhile(lambda x: x[0] < layout.first_line, _lines(request))
-    skipped = [f"line {number} ({line[:30]!r})" for number, line in above if any(split(line, layout.separator))]
+    skipped = [f"line {number} ({line[:30]!r})" for number, line in above if line.strip()]
     skipped[3:-1] = ["..."] * (len(skipped) > 4)
-    skipped += ["the first column, which labels the rows"] * layout.labels
+    skipped += [f"column {layout.margin + i + 1}, which labels the rows" for i in range(layout.labels)]
     note = f"Skipped in {request.path}: {', '.join(skipped)}." if skipped else ""
     return {"": Stored(shape, itemsize, lambda: _read(request, layout, shape), note)}
 
@@ -40,15 +42,23 @@ def _lines(request: Request) -> Iterator[tuple[int, str]]:
             yield number, line
             continue
         variables += line.startswith("# name: ")
-        if variables > 1 or (variables and re.match(r"# (ndims|type): (?!(matrix|scalar)$)", line)):
-            raise Unreadable(OCTAVE_TEXT)
+        if variables > 1 or (variables and re.match(r"# (ndims|type): (?!(float )?(matrix|scalar)$)", line)):
+            raise Unreadable("it is in Octave's own text format, and not one full matrix. Save it with -v7")
+
+
+def _sample(request: Request) -> Iterator[tuple[int, str]]:
+    characters = 0
+    for count, (number, line) in enumerate(itertools.islice(_lines(request), _SAMPLED_LINES)):
+        yield number, line
+        if (characters := characters + len(line)) > _BLOCK and count > 8:
+            return
 
 
 def _count_rows(request: Request, layout: Layout, most: int) -> int:
     """Every line counts, which is quick, and only until there are too many."""
     count, last = 1 - layout.first_line, ""
     with text.opened(request.path) as file:
-        while count <= most and (block := file.read(2**20)):
+        while count <= most and (block := file.read(_BLOCK)):
             count, last = count + block.count("\n"), block[-1]
     return count + (last != "\n")
 
@@ -77,7 +87,7 @@ def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[A
     convert, dtype = (cells.digits, object) if request.keeps_digits else (cells.nearest, float)
     values: NDArray[Any] = np.empty(shape, dtype)
     marks: dict[str, tuple[int, str]] = {}  # for a point and a comma, the cell that says most about its meaning
-    count, may_be_one_column = 0, layout.separator == "," and ".csv" not in request.path.name.lower()
+    count = 0
     for count, (number, row) in enumerate(_rows(request, layout), start=1):
         is_plain = cells.PLAIN.fullmatch(joined := "\n".join(row) + "\n")
         if not is_plain:
@@ -85,7 +95,7 @@ def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[A
         try:
             converted = list(map(float if is_plain and dtype is float else convert, row))
         except Unreadable as error:
-            remedy = f". If that line is a header, pass --header {request.path}" * (count == 1 and not layout.labels)
+            remedy = _IF_NO_ROW.format(request.path) * (count == 1)
             raise Unreadable(f"line {number} {error}{remedy}") from None
         if not is_plain and complex in map(type, converted):
             values = values.astype(complex, copy=False)
@@ -96,9 +106,6 @@ def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[A
                     number,
                     min((x for x in row if mark in x), key=lambda x: bool(_MAY_BE_THOUSANDS.fullmatch(x))),
                 )
-        may_be_one_column = may_be_one_column and len(row) == 2 and row[1].isdigit() and "." not in marks
-    if may_be_one_column or ("," in marks and shape[1] == 1 and layout.separator == " " and not layout.labels):
-        raise Unreadable("its commas could be decimal or separate columns. Use decimal points, or end its name in .csv")
     _check_marks(marks, layout.separator)
     return values[:count]
 

@@ -19,14 +19,12 @@ DEFAULT_MEMORY_LIMIT = 2**31
 _MOST_NAMES_LISTED = 40
 
 
-def read_array(
-    spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, *, keeps_digits: bool = False, has_header: bool | None = None
-) -> tuple[NDArray[Any], str]:
+def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, **options: Any) -> tuple[NDArray[Any], str]:
     """The dense array that `spec` names, in its file's own type, and a note on what was skipped.
 
-    Any failure is a ValueError that names the file.
+    The `options` are those of a `Request`. Any failure is a ValueError that names the file.
     """
-    request = Request(*split_spec(spec), memory_limit, keeps_digits, has_header)
+    request = Request(*split_spec(spec), memory_limit, **options)
     stored = _chosen(request, _contents(request))
     _check_size(spec, stored.shape, stored.itemsize, memory_limit)
     with _reading(spec):
@@ -107,8 +105,8 @@ def _contents(request: Request) -> dict[str, Stored]:
     read = _format(request.path)
     if request.path.stat().st_size == 0:
         raise ValueError(f"{request.path} is empty.")
-    if request.has_header is not None and read is not delimited.contents:
-        raise ValueError(f"{request.path} is not a table of text. Leave out --header and --no-header for it.")
+    if (request.has_header, request.has_index) != (None, None) and read is not delimited.contents:
+        raise ValueError(f"{request.path} is not a table of text. Leave out the option that names it.")
     with _reading(request.path):
         return read(request)
 

@@ -14,14 +14,15 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
+from . import delimited
 from .sparse import checked_sparse
-from .stored import OCTAVE_TEXT, Damaged, Request, Stored, Unreadable
+from .stored import Damaged, Request, Stored, Unreadable
 
 
 def contents(request: Request) -> dict[str, Stored]:
     with request.path.open("rb") as file:
-        if file.read(2) == b"# ":
-            raise Unreadable(OCTAVE_TEXT)
+        if b"\0" not in file.read(128):  # as MATLAB's -ascii writes, and Octave by default
+            return delimited.contents(request)
         if scipy.io.matlab.matfile_version(file)[0] == 2:
             raise Unreadable("it is in MATLAB's version 7.3 format. Save it again with -v7")
     found = {
@@ -43,7 +44,7 @@ def _load(request: Request, name: str, dtype: np.dtype[Any]) -> Any:
     stored = _ask("values", request, name)
     is_sparse = scipy.sparse.issparse(stored)
     values = stored.data if is_sparse else stored
-    if dtype.kind == "f" and values.dtype.kind in "iu" and (abs(values.astype(float)) > 2**32).any():
+    if dtype.kind == "f" and values.dtype.kind in "iu" and (abs(values.astype(float)) > 2 / np.finfo(dtype).eps).any():
         raise Damaged(f"its class is {dtype}, but its values are huge {values.dtype}")
     checked = checked_sparse(stored.format, stored.shape, vars(stored)) if is_sparse else stored
     return checked.astype(dtype) if values.dtype.kind in "iu" else checked

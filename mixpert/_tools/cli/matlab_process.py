@@ -18,7 +18,7 @@ def headers(path: str, wanted: str) -> dict[str, tuple[tuple[int, ...], np.dtype
     """Each array's shape and class. A struct has to be loaded for those, so it is a last resort."""
     listed = [x for x in scipy.io.whosmat(path) if not x[0].startswith("__")]
     found = {name: (shape, np.dtype(_TYPES[kind])) for name, shape, kind in listed if kind in _TYPES}
-    if wanted not in found and (wanted or all(max(shape) < 2 for shape, _ in found.values())):
+    if wanted not in found and (wanted or not found):
         for name in (name for name, _, kind in listed if kind == "struct"):
             found |= {field: (x.shape, x.dtype) for field, x in _arrays(path, name).items()}
     return found

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .files import DEFAULT_MEMORY_LIMIT, array_names, listed, read_array, split_spec
 
 FLOAT_TYPES = ("float32", "float64", "complex64", "complex128", "bfloat16", "float16")
+_DOUBTFUL_PARTS = {"header": "first line of numbers", "index": "first column"}
 _PAIRED_NAMES = (("a", "b"), ("A", "B"), ("arr_0", "arr_1"), ("lhs", "rhs"))
 
 
@@ -34,10 +35,9 @@ def byte_count(text: str) -> int:
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
-    for option, meaning in (("--header", "names the columns"), ("--no-header", "is a row")):
-        parser.add_argument(
-            option, action="append", default=[], metavar="FILE", help=f"this text's first line of numbers {meaning}"
-        )
+    for part, where in _DOUBTFUL_PARTS.items():
+        for option, verb in ((f"--{part}", "skip"), (f"--no-{part}", "keep")):
+            parser.add_argument(option, action="append", default=[], metavar="FILE", help=f"{verb} this text's {where}")
     parser.add_argument(
         "--memory-limit",
         type=byte_count,
@@ -69,11 +69,13 @@ def read_inputs(
     specs: Sequence[str], args: argparse.Namespace, keeps_digits: bool = False
 ) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
     """The arrays, and notes on what was skipped in their files."""
-    headers = dict.fromkeys(args.header, True) | dict.fromkeys(args.no_header, False)
-    for spec in headers:
-        if spec not in specs or (spec in args.header and spec in args.no_header):
-            raise ValueError(f"Give one of --header and --no-header for {spec}, and name it as an input too.")
-    read = [read_array(x, args.memory_limit, keeps_digits=keeps_digits, has_header=headers.get(x)) for x in specs]
+    said: dict[str, dict[str, bool]] = {spec: {} for spec in specs}
+    for part in _DOUBTFUL_PARTS:
+        for is_there, named in ((True, getattr(args, part)), (False, getattr(args, f"no_{part}"))):
+            for spec in named:
+                if spec not in said or said[spec].setdefault(f"has_{part}", is_there) != is_there:
+                    raise ValueError(f"Give one of --{part} and --no-{part} for {spec}, and name it as an input too.")
+    read = [read_array(spec, args.memory_limit, keeps_digits=keeps_digits, **said[spec]) for spec in specs]
     return [values for values, _ in read], tuple(dict.fromkeys(note for _, note in read if note))
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DECIMAL_BYTES = 128
-OCTAVE_TEXT = "it is in Octave's own text format. Save it with -v7, or one full matrix with -ascii -double"
 
 
 class Request(NamedTuple):
@@ -14,6 +13,7 @@ class Request(NamedTuple):
     memory_limit: int
     keeps_digits: bool = False  # then text gives objects with its decimal values, and not the nearest floats
     has_header: bool | None = None  # where the user has said
+    has_index: bool | None = None
 
 
 class Stored(NamedTuple):

@@ -84,7 +84,7 @@ def test_a_huge_struct_is_refused_as_it_is_allocated():
     ("content", "cause"),
     [
         (b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM" + bytes(512), "again with -v7"),
-        (b"# Created by Octave\n# name: A\n# type: scalar\n1\n", "Octave's own text format"),
+        (b"# Created by Octave\n# name: A\n# type: range\n1 5 1\n", "Octave's own text format"),
     ],
     ids=["HDF5", "Octave"],
 )

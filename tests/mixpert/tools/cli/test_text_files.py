@@ -43,11 +43,11 @@ def test_what_numpy_saves_comes_back(ending, separator, shape, factor):
         ("csv", "\N{BYTE ORDER MARK}1,-2.5\r\n0.03,4\r\n"),
         ("csv", "1,-2.5\r.03,4."),
         ("csv", '"1","-2.5"\n\n 3E-2 , +4\n  \n'),
-        ("csv", "1,\t-2.5\n0.03,\t4"),
+        ("csv", "1\t,\t-2.5\n0.03\t,\t4"),
         ("csv", "1;-2,5\n0,03;4"),
         ("csv", '1,"-2,5"\n"0,03",4'),
         ("csv", "1,-2.5,\n0.03,4,,\n,,\n,,\n"),
-        ("csv", ",,\n,1,-2.5\n,0.03,4"),
+        ("csv", ",1,-2.5\n,0.03,4"),
         ("csv", "1 \N{MINUS SIGN}2.5\n0.03 4"),
         ("csv", "#by a script\n1\t-2.5\n  # more\n0.03\t4"),
         ("csv.gz", gzip.compress(b"1|-2.5\n0.03|4", mtime=0)),
@@ -57,6 +57,8 @@ def test_what_numpy_saves_comes_back(ending, separator, shape, factor):
         ("txt", "1\t-2.5\r\n0.03\t4\r\n".encode("utf-16")),
         ("txt", "\N{BYTE ORDER MARK}1\t-2.5\n0.03\t4".encode("utf-16-be")),
         ("txt", "# name: A\n# type: matrix\n# rows: 2\n# columns: 2\n 1 -2.5\n 0.03 4\n\n\n"),
+        ("txt", "1, -2.5\n0.03, 4"),
+        ("mat", "   1.0e+00  -2.5e+00\n   3.0e-02   4.0e+00\n"),
         ("dat", "  0.1D+01 -0.25d1\n  0.3D-01  0.4D+01"),
     ],
 )
@@ -70,7 +72,7 @@ def test_text_as_people_save_it(ending, text):
     [
         ("x,y\n1,-2.5\n0.03,4", [1], False),
         ("T (\N{DEGREE SIGN}C),y\n1,-2.5\n0.03,4".encode("cp1252"), [1], False),
-        ("Trial 3; stiffness,\n,\nx,y\n,mm\n1,-2.5\n0.03,4", [1, 3, 4], False),
+        ("Trial 3; stiffness,\n,\nx,y\nkg,mm\n1,-2.5\n0.03,4", [1, 2, 3, 4], False),
         ("Run 3 of 12 in May\n1 -2.5\n0.03 4", [1], False),
         ("Stiffness\n1,-2.5\n0.03,4", [1], False),
         ("sep=;\n1;-2.5\n0.03;4", [1], False),
@@ -85,13 +87,16 @@ def test_text_as_people_save_it(ending, text):
         ('"V1" "V2"\n"1" 1 -2.5\n"2" 0.03 4', [1], True),
         ('x y\n"a, b" 1 -2.5\nc 0.03 4', [1], True),
         ("a,1,-2.5\nb,0.03,4", [], True),
+        ("#,x,y\n1,1,-2.5\n2,0.03,4", [1], True),
+        (",0.1,0.2\n0,1,-2.5\n1,0.03,4", [1], True),
+        ("gene,x,y\nTP53,1,-2.5\n7SK,0.03,4", [1], True),
     ],
 )
 def test_titles_headers_and_labels_are_skipped_and_named(text, lines, has_labels):
     values, note = read_array(saved("csv", text))
     assert values.tolist() == MATRIX
     assert [x for x in range(1, 7) if f"line {x} " in note] == lines
-    assert ("first column" in note) == has_labels
+    assert ("column 1" in note) == has_labels
 
 
 @pytest.mark.parametrize("columns", [1, 2, 3])
@@ -107,15 +112,27 @@ def test_random_floats_under_the_header_of_pandas(columns):
         ("0,1,2\n5,7,1", [[0, 1, 2], [5, 7, 1]], [[5, 7, 1]]),
         ("0\n0.25\n0.5", [[0], [0.25], [0.5]], [[0.25], [0.5]]),
         ("0 1\n0.099833416646828155 0.5", [[0, 1], [0.099833416646828155, 0.5]], [[0.099833416646828155, 0.5]]),
-        ("2024,2025,2026\n0.5,1.5,2.5", [[2024, 2025, 2026], [0.5, 1.5, 2.5]], [[0.5, 1.5, 2.5]]),
+        ("2010,2015,2020\n0.5,1.5,2.5", [[2010, 2015, 2020], [0.5, 1.5, 2.5]], [[0.5, 1.5, 2.5]]),
         ('"10","20"\n1,2', [[10, 20], [1, 2]], [[1, 2]]),
-        ("x\n1 0.5\n2 1.5", [[1, 0.5], [2, 1.5]], [[0.5], [1.5]]),
+        ("0\n0.1428571428571428", [[0], [0.1428571428571428]], [[0.1428571428571428]]),
+        ("year,2019,2024\nsales,7,3", [[2019, 2024], [7, 3]], [[7, 3]]),
     ],
 )
 def test_a_doubtful_first_line_has_to_be_settled(text, as_row, as_header):
     with pytest.raises(ValueError, match=r"could be a header .* --header m\.csv .* --no-header m\.csv"):
         read_values(saved("csv", text))
     assert [read_values("m.csv", has_header=x).tolist() for x in (False, True)] == [as_row, as_header]
+
+
+@pytest.mark.parametrize("names", ["sample,x", "x", "t,x\n,mm", ",Group\nt,x"])
+def test_a_doubtful_first_column_has_to_be_settled(names):
+    with pytest.raises(ValueError, match=r"could label the rows .* --index m\.csv .* --no-index m\.csv"):
+        read_values(saved("csv", f"{names}\n1,0.5\n2,1.5"))
+    assert [read_values("m.csv", has_index=x).tolist() for x in (False, True)] == [[[1, 0.5], [2, 1.5]], [[0.5], [1.5]]]
+
+
+def test_an_index_of_two_levels():
+    assert read_values(saved("csv", ",,x,y\n0,0,1,-2.5\n0,1,0.03,4"), has_index=True).tolist() == MATRIX
 
 
 @pytest.mark.parametrize("header", ["10,50", "1st,2nd", "x,y"])
@@ -132,7 +149,10 @@ def test_a_stated_header_is_one_line(header):
         ),
         ("1,2,3\n4,5,6", [[1, 2, 3], [4, 5, 6]]),
         ("0.0,1,2\n3,4,0.5", [[0, 1, 2], [3, 4, 0.5]]),
-        ("x,y\n0,1\n1,0", [[0, 1], [1, 0]]),
+        ("x,y\n0,1\n5,0", [[0, 1], [5, 0]]),
+        ("row,col\n40,1\n85,0", [[40, 1], [85, 0]]),
+        ("sep=;\nx\n12,5\n3", [[12.5], [3]]),
+        ("nan,nan", [[np.nan, np.nan]]),
         ("1,5\n2,25", [[1, 5], [2, 25]]),
         ("1,234;5,678", [[1.234, 5.678]]),
         ("1,234\t5\n0,125\t6", [[1.234, 5], [0.125, 6]]),
@@ -155,6 +175,9 @@ def test_values_at_the_edges(text, expected):
         ("tsv", "12\t1,234\n2,500\t7", "line 2 has '2,500', which could be thousands"),
         ("csv", "12;1.234", "'1.234', which could be thousands"),
         ("txt", "1,2\n3,4", "commas could be decimal or separate"),
+        ("csv", "Wert\n12,5\n3,25", "commas could be decimal or separate"),
+        ("csv", ",x,y\nw,,\nv,1,2", "the row 'w' has only empty cells"),
+        ("csv", "2024 results\n1.5,2.5", "line 1 .* Start a title with #"),
         ("csv", "1,000\n2,500", "'000'.* leading zero"),
         ("csv", "1_000", "thousands separator"),
         ("txt", "1\N{NO-BREAK SPACE}2", "thousands separator"),
@@ -256,7 +279,7 @@ def test_the_samples_of_text():
         "complex.txt": [[1.5 - 2j, 1j], [3, -4 + 0.25j]],
     }
     for path in (SHARED_DATA / "text").iterdir():
-        if path.name.startswith(("octave", "numbered_integers")):
+        if path.name.startswith(("octave_sparse", "numbered_integers")):
             with pytest.raises(ValueError, match=r"Octave's own|--no-header"):
                 read_values(str(path))
         else:
