@@ -21,6 +21,8 @@ Columns = TypeVar("Columns", Array, MultiWord)
 
 # Refinement then gains five digits a step or more.
 _WELL_CONDITIONED = 2.0**37
+# A fit's rounding grows with the square of y's condition number, and any levels then magnify it.
+_NEARLY_ORTHONORMAL = 2.0**5
 # A level lifts singular values by up to the inverse of this, which is clear of the factorisation's own rounding.
 _DAMPING = 2.0**-48
 
@@ -46,9 +48,9 @@ class Preconditioned(NamedTuple):
         found: Columns = lax.fori_loop(0, self.depth, lambda k, x: product(self.levels[k].conj().T, x), x)
         return found
 
-    def is_well_conditioned(self) -> Array:
+    def is_well_conditioned(self, limit: Array | float = _WELL_CONDITIONED) -> Array:
         smallest = smallest_singular_value(self.invert_r, self.invert_r_adjoint, self.r)
-        return smallest * _WELL_CONDITIONED > largest_column(self.r)
+        return smallest * limit > largest_column(self.r)
 
     def smallest_singular_value(self) -> Array:
         """An estimate of that of the given matrix, or 0 if the levels did not reach it."""
@@ -60,7 +62,7 @@ class Preconditioned(NamedTuple):
         return jnp.where(self.is_well_conditioned(), smallest, 0)
 
 
-def preconditioned(products: Products, t: MultiWord, is_worth_it: Array) -> Preconditioned:
+def preconditioned(products: Products, t: MultiWord, is_worth_it: Array, *, is_fit: bool = False) -> Preconditioned:
     """The entries of `t` are up to about 1."""
     columns, dtype = t.shape[1], t.dtype
     identity = jnp.eye(columns, dtype=dtype)
@@ -72,7 +74,8 @@ def preconditioned(products: Products, t: MultiWord, is_worth_it: Array) -> Prec
         return Preconditioned(y, *_factors(first(y)), last.levels.at[last.depth].set(level), last.depth + 1)
 
     def goes_on(last: Preconditioned) -> Array:
-        return is_worth_it & ~last.is_well_conditioned() & (last.depth < len(last.levels))
+        limit = jnp.where(is_fit & (last.depth > 0), _NEARLY_ORTHONORMAL, _WELL_CONDITIONED)
+        return is_worth_it & ~last.is_well_conditioned(limit) & (last.depth < len(last.levels))
 
     levels = jnp.zeros((len(t.words) + 1, columns, columns), dtype)
     return lax.while_loop(goes_on, with_level, Preconditioned(t, *_factors(first(t)), levels, jnp.int32(0)))

@@ -106,7 +106,8 @@ def _are_tiny(exponents: Array) -> Array:
 def _found(t: MultiWord, b: MultiWord, shifts: Array, goal: Goal, method: Method, tol: float) -> Found:
     """The right sides are `b * 2**shifts`."""
     are_finite, excess = is_finite(t, b), top_exponents(sizes(b) + shifts, 0)
-    goal, factors = goal._replace(shifts=goal.shifts + excess), preconditioned(method.products, t, are_finite)
+    goal = goal._replace(shifts=goal.shifts + excess)
+    factors = preconditioned(method.products, t, are_finite, is_fit=len(t) > t.shape[1])
     singular = is_singular(factors.smallest_singular_value(), t, method)
     last = refined(method.products, t, factors, scaled(b, shifts - excess), goal, are_finite & ~singular)
     value, lost = method.precision.answer(wide.where(goal.is_answer, last.z, 0), goal.shifts)
