@@ -15,6 +15,11 @@ def costly_case(*values, **options):
     return pytest.param(*values, marks=[slow, pytest.mark.costly], **options)
 
 
+def is_lengthy(check):
+    """Whether the kernels of the check with this name take minutes on a CPU."""
+    return "words" in check or ("word" in check and "complex" in check)
+
+
 def costly_but(kept, cases):
     return [case if case in kept else costly_case(case) for case in cases]
 

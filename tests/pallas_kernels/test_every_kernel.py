@@ -10,6 +10,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import pytest
+from checks import is_lengthy
 from jax import lax
 
 from mixpert._engines.backends.catalog import kernel_backend, obstacle
@@ -119,7 +120,9 @@ def test_the_checks_hold_every_kernel():
 
 
 @pytest.mark.costly
-@pytest.mark.parametrize("check", CHECKS, ids=str)
+@pytest.mark.parametrize(
+    "check", [pytest.param(x, marks=[pytest.mark.lengthy] * is_lengthy(str(x))) for x in CHECKS], ids=str
+)
 def test_a_check_runs_the_kernels_that_it_holds_and_gets_the_bits_of_xla(check):
     with census() as after:
         for_a_stale_packing = set(after([Check(check.dtype, check.options)] * ("prepared" in check)))

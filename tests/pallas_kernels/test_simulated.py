@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import x64_for
+from checks import is_lengthy, x64_for
 from ptx.device import MARKS, simulating, small_backend
 
 import mixpert
@@ -162,8 +162,7 @@ def check_against_xla(backend, case):
 
 
 def marked(target, case):
-    is_lengthy = "words" in case or ("word" in case and "complex" in case)
-    marks = [pytest.mark.slow, pytest.mark.costly, *[pytest.mark.lengthy] * is_lengthy]
+    marks = [pytest.mark.slow, pytest.mark.costly, *[pytest.mark.lengthy] * is_lengthy(case)]
     return pytest.param(target, case, marks=marks * ((target, case) not in ALWAYS))
 
 
