@@ -30,11 +30,12 @@ jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the ot
 
 SLOW_PERIOD, COSTLY_PERIOD = 3, 32  # CI runs each such test on one commit in this many
 _MAPS = Path("/proc/self/maps")
+_ALWAYS_OPTIMIZED = ("rounding", "offline_gpu")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--unoptimized", action="store_true", help="compile sooner, but for the tests marked `rounding`")
+    parser.addoption("--unoptimized", action="store_true", help="compile sooner, but for `rounding` and `offline_gpu`")
     parser.addoption("--rotation", metavar="COMMIT", help="of the slow tests, run those that are this hash's turn")
 
 
@@ -59,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    is_unoptimized = item.config.getoption("unoptimized") and not item.get_closest_marker("rounding")
+    is_unoptimized = item.config.getoption("unoptimized") and not any(map(item.get_closest_marker, _ALWAYS_OPTIMIZED))
     if jax.config.read(_UNOPTIMIZED) and not is_unoptimized:
         jax.clear_caches()  # whose keys leave this setting out
     if item.get_closest_marker("slow") and _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 30_000:
