@@ -88,7 +88,7 @@ def _entries(request: Request, header: _Header) -> Iterator[tuple[int, int, int,
 def _read(request: Request, header: _Header) -> NDArray[Any]:
     dtype = object if request.keeps_digits else _FIELDS[header.field][1]
     convert: Any = cells.exact if request.keeps_digits else cells.in_range if dtype is float else int
-    parts = np.zeros((header.rows, header.columns, 1 + (header.field == "complex")), dtype)
+    parts: NDArray[Any] = np.zeros((header.rows, header.columns, 1 + (header.field == "complex")), dtype)
     is_listed = np.zeros(parts.shape[:2], bool)
     with decimal.localcontext(decimal.Context(_KEPT_DIGITS, traps=[])):
         for number, i, j, texts in _entries(request, header):
