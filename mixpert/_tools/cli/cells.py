@@ -18,8 +18,12 @@ _FAILED_NUMBER = re.compile(
 )
 
 
+def _matched(cell: str) -> re.Match[str] | None:
+    return _NUMBER.fullmatch(cell.lower().translate(_RESPELLED))
+
+
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.lower().translate(_RESPELLED)))
+    return bool(_matched(cell))
 
 
 def is_word(cell: str) -> bool:
@@ -50,7 +54,7 @@ def digits(cell: str) -> Decimal | str:
 
 def _parts(cell: str) -> tuple[str | None, ...]:
     """A real number, or else the parts of a complex one."""
-    if match := _NUMBER.fullmatch(cell.lower().translate(_RESPELLED)):
+    if match := _matched(cell):
         return match.groups()
     if not cell:
         raise Unreadable("has an empty cell. Fill it, with nan if it is missing")

@@ -75,8 +75,8 @@ def read_inputs(
             for spec in named:
                 if spec not in said or said[spec].setdefault(f"has_{part}", is_there) != is_there:
                     raise ValueError(f"Give one of --{part} and --no-{part} for {spec}, and name it as an input too.")
-    read = [read_array(spec, args.memory_limit, keeps_digits=keeps_digits, **said[spec]) for spec in specs]
-    return [values for values, _ in read], tuple(dict.fromkeys(note for _, note in read if note))
+    read = {spec: read_array(spec, args.memory_limit, keeps_digits=keeps_digits, **said[spec]) for spec in said}
+    return [read[spec][0] for spec in specs], tuple(note for _, note in read.values() if note)
 
 
 def read_operands(args: argparse.Namespace) -> Operands:
