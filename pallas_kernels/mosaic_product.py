@@ -223,6 +223,8 @@ class _Block:
         rows = _span(part, _share(self.tiles).rows)
 
         def release(step: Array | int) -> None:
+            if self.tiles.cluster > 1:  # where one thread arrives for the warpgroup, but a wait covers only its warp
+                plgpu.commit_smem()  # a barrier
             plgpu.barrier_arrive(ring.freed.at[divide(turn * self.steps + step, stages)[1]])
 
         def multiply_step(step: Array) -> None:

@@ -68,6 +68,7 @@ class Warps:
         self.queues = collections.defaultdict(lambda: Queue(self))
         self.tickets = collections.defaultdict(lambda: np.zeros(self.count, int))  # the arrivals that a warp waits for
         self.accumulators = {}  # the last wgmma to write each register
+        self.has_fenced, self.unfenced = False, set()  # the registers that were accessed since the last wgmma.fence
         self.fusable_products = set()
         self.may_finish = False
 
@@ -90,6 +91,7 @@ class Warps:
         """The operand as this PTX type, in every thread. A wider register is truncated."""
         if operand in self.accumulators and (self.accumulators[operand].threads & self.active).any():
             raise SimulationError(f"{operand} is read before the wait for the wgmma that writes it")
+        self.unfenced.add(operand)
         return self.peek(operand, kind)
 
     def peek(self, operand, kind):
@@ -115,6 +117,7 @@ class Warps:
         """In the active threads. A narrower integer is extended as its own sign says."""
         if name == "_":
             return
+        self.unfenced.add(name)
         width = self.machine.kernel.widths[name]
         kind = "pred" if width == 1 else f"b{width}"
         value = (value if value.dtype.kind in "biu" else value.view(f"u{value.itemsize}")).astype(TYPES[kind])

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from .barriers import meet
 from .copies import read_until_wait
 from .machine import LANES, TYPES
 from .memory import swizzled
@@ -87,9 +86,12 @@ def multiply_in_warpgroup(warps, sums, a, b, keeps, *options, kind, left, right,
     *signs, transposes_a, transposes_b = map(int, options or (1, 1, 0, 0))
     if signs != [1, 1] or isinstance(a, list):
         raise SimulationError("a wgmma that negates, or that takes an operand from registers, is unknown")
+    if not (warps.has_fenced and warps.unfenced.isdisjoint(sums)):
+        raise SimulationError("no wgmma.fence lies between a wgmma and the last other access to its sums")
     a, read_a = _operand_from_memory(warps, a, warps.number % _WARPGROUP * _ROWS, _ROWS, left, transposes_a)
     b, read_b = _operand_from_memory(warps, b, 0, 2 * len(sums), right, transposes_b)
     _accumulate(warps, sums, sums, a, b, kind, saturates, warps.read(keeps, "pred")[warps.active])
+    warps.unfenced.difference_update(sums)  # one wgmma may follow another
     started = warps.active
 
     def finish(threads):
@@ -101,7 +103,7 @@ def multiply_in_warpgroup(warps, sums, a, b, keeps, *options, kind, left, right,
 
 @instruction(r"wgmma\.fence\.sync\.aligned", is_collective=True)
 def fence_registers(warps):
-    """The assembler keeps the order of accesses to registers."""
+    warps.has_fenced, warps.unfenced = True, set()
 
 
 @instruction(r"wgmma\.commit_group\.sync\.aligned", is_collective=True)
@@ -111,6 +113,5 @@ def commit(warps):
 
 @instruction(r"wgmma\.wait_group\.sync\.aligned", is_collective=True)
 def wait(warps, groups_left):
-    """The four warps finish together. JAX's kernels rely on that, when one thread frees a stage for all."""
-    held = warps.queues["wgmma"].wait(groups_left)
-    return meet(warps, f"warpgroup {warps.number // _WARPGROUP}", _WARPGROUP) if held is None else held
+    """It covers the warp's own rows. The other three of its warpgroup may still be reading the operands."""
+    return warps.queues["wgmma"].wait(groups_left)
