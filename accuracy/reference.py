@@ -1,4 +1,4 @@
-"""Exact matrix products in FLINT's integers, and a result's errors against them. No code here comes from the product.
+"""Exact matrix products in integers, and a result's errors against them. No code here comes from the product.
 
 Differences are taken exactly. Sizes are then held as base-2 logarithms, which neither overflow nor underflow and are
 good to twelve digits.
@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from flint import fmpz_mat
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = Any
@@ -72,6 +71,10 @@ def _dyadic(x: Floats, axis: int | None = None, scale: NDArray[Any] | int = 0) -
 
 
 def _product(a: _Dyadic, b: _Dyadic) -> _Dyadic:
+    try:
+        from flint import fmpz_mat
+    except ImportError:  # Python's own integers give the same, many times more slowly
+        return _Dyadic(a.integers @ b.integers, a.exponents + b.exponents)
     (batch, rows, inner), columns = a.integers.shape, b.integers.shape[2]
     entries = [
         int(entry)

@@ -1,5 +1,9 @@
-"""Where the package's code lies. A checkout keeps three subpackages beside `mixpert/`, and a wheel keeps them in it."""
+"""Where the package's code and its cache lie.
 
+A checkout keeps three subpackages beside `mixpert/`, and a wheel keeps them in it.
+"""
+
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -27,3 +31,11 @@ class _Neighbours:
 def join_subpackages() -> None:
     if _IS_CHECKOUT and _Neighbours not in sys.meta_path:
         sys.meta_path.insert(0, _Neighbours)  # ahead of an editable install, which may be of another checkout
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("MIXPERT_CACHE_DIR"):
+        return Path(folder)
+    import platformdirs  # a checkout that names its folder runs without it
+
+    return platformdirs.user_cache_path("mixpert")

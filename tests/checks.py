@@ -1,14 +1,23 @@
 """Run a product once and check it against the reference, and mark the cases that take long."""
 
+import os
+
 import jax
 import numpy as np
 import pytest
 from reference import default_tol, entrywise_error, normwise_error
 
 import mixpert
+from mixpert._engines.cpu import library
 from mixpert._tools.cli.files import read_array
 
 slow = pytest.mark.slow
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's links, permissions or signals")
+
+HAS_ENGINE = not isinstance(library.load(), str)
+DEFAULT_ON_A_CPU = "cpu" if HAS_ENGINE else "xla"
+KERNELS = library.loaded().kernels if HAS_ENGINE else ()
+needs_engine = pytest.mark.skipif(not HAS_ENGINE, reason=f"needs the CPU engine, and {library.load()}")
 
 
 def costly_case(*values, **options):

@@ -13,8 +13,12 @@ from hypothesis import HealthCheck, settings
 
 from mixpert._engines.cpu import library
 
-# The tests need the compiled engine, and run it as the default on any processor. Those of `xla` name that.
-os.environ.setdefault(library.KERNEL_VARIABLE, library.loaded().kernel())
+jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
+
+# The tests run the compiled engine as the default on any processor. Those of `xla` name that.
+_NO_ENGINE = isinstance(library.load(), str) and f"backend='cpu' is not available: {library.load()}"
+if not _NO_ENGINE:
+    os.environ.setdefault(library.KERNEL_VARIABLE, library.loaded().kernel())
 
 # Seeded, and with no deadline, since the first example at a shape compiles.
 settings.register_profile(
@@ -26,8 +30,6 @@ pytest.register_assert_rewrite("reference", "checks")
 
 gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and few of them are garbage
 
-jax.config.update("jax_num_cpu_devices", 8)  # for the tests of sharding; the others use the first
-
 SLOW_PERIOD, COSTLY_PERIOD = 3, 32  # CI runs each such test on one commit in this many
 _MAPS = Path("/proc/self/maps")
 _ALWAYS_OPTIMIZED = ("rounding", "offline_gpu")
@@ -37,6 +39,20 @@ _UNOPTIMIZED = "jax_disable_most_optimizations"
 def pytest_addoption(parser):
     parser.addoption("--unoptimized", action="store_true", help="compile sooner, but for `rounding` and `offline_gpu`")
     parser.addoption("--rotation", metavar="COMMIT", help="of the slow tests, run those that are this hash's turn")
+
+
+def pytest_report_header():
+    return f"Tests that need the CPU engine are skipped, since {_NO_ENGINE}" if _NO_ENGINE else []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ValueError as error:
+        if str(error) == _NO_ENGINE:
+            pytest.skip(_NO_ENGINE)
+        raise
 
 
 def pytest_collection_modifyitems(config, items):

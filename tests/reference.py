@@ -1,11 +1,13 @@
 """Exact products in Python integers, and the promise checked against them. Nothing here comes from mixpert's code."""
 
 import bisect
+import decimal
 import hashlib
+import operator
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
-import flint
 import ml_dtypes
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ def default_tol(dtype):
 
 def forward_error(x, a, b):
     """`max|x - exact| / max|exact|` for a real regular system, or for least squares, in rational arithmetic."""
+    flint = pytest.importorskip("flint")
 
     def rational(values):
         values = np.reshape(np.asarray(values, float), (len(values), -1))
@@ -94,15 +97,21 @@ def assert_same_bits(actual, expected):
     assert actual.tobytes() == expected.tobytes(), (actual, expected)
 
 
-def _long(fractions):
-    def convert(x):
-        exponent = x.numerator.bit_length() - x.denominator.bit_length()
-        return np.ldexp(np.longdouble(float(x / Fraction(2) ** exponent)), exponent)
-
-    return np.vectorize(convert, otypes=[np.longdouble])(fractions)
+def _number_type(*arrays):
+    """Decimals if a product of two values could leave the range of float64."""
+    exponents = (np.frexp(part)[1] for x in map(_wide, arrays) for part in (x.real, x.imag))
+    return Decimal if max(np.abs(x).max(initial=0) for x in exponents) > 480 else float
 
 
-def absolute_errors(c, a, b):
+def _moduli(real, imaginary, number):
+    """From floats or Fractions."""
+    if number is float:
+        return np.hypot(np.asarray(real, float), np.asarray(imaginary, float))
+    to_decimal = np.frompyfunc(lambda x: operator.truediv(*map(Decimal, x.as_integer_ratio())), 1, 1)
+    return np.sqrt(to_decimal(real) ** 2 + to_decimal(imaginary) ** 2)
+
+
+def _absolute_errors(c, a, b, number):
     """`|c - a b|` for finite operands. Float64 has 29 bits to spare for narrower types; wide types go exactly."""
     is_narrow = (
         max(ml_dtypes.finfo(np.asarray(x).dtype).bits for x in (c, a, b) if np.asarray(x).dtype.kind != "i") <= 32
@@ -116,33 +125,31 @@ def absolute_errors(c, a, b):
     if c.dtype.kind == "c":
         real = real + exact_product(a.imag, b.imag)
         imaginary = imaginary - exact_product(a.real, b.imag) - exact_product(a.imag, b.real)
-    return np.where(is_finite, np.hypot(_long(real), _long(imaginary)), np.inf)
+    return np.where(is_finite, _moduli(real, imaginary, number), number("inf"))
 
 
-def _magnitudes(x):
-    is_wide = np.asarray(x).dtype in (np.float64, np.complex128)
-    return np.abs(_wide(x).astype(np.clongdouble)) if is_wide else np.abs(_wide(x))
-
-
-def _worst(c, a, b, unit):
-    info = ml_dtypes.finfo(np.asarray(c).dtype)
-    errors = absolute_errors(c, a, b)
+def _worst(c, a, b, unit_of):
+    info, number = ml_dtypes.finfo(np.asarray(c).dtype), _number_type(a, b)
+    errors = _absolute_errors(c, a, b, number)
+    unit = unit_of(*(_moduli(x.real, x.imag, number) for x in (_wide(a), _wide(b))))
     assert errors.shape == np.shape(c)
-    may_overflow = (unit >= np.longdouble(float(info.max)) * (1 + 1e-12)) & ~np.isfinite(_wide(c))
-    excess = np.maximum(np.where(may_overflow, 0, errors) - np.shape(a)[-1] * float(info.smallest_normal), 0)
-    assert not np.isnan(excess).any(), "NaN in a product of finite operands"
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.max(np.where(excess == 0, 0, excess / unit), initial=0))
+    may_overflow = (unit / number(1 + 1e-12) >= number(float(info.max))) & ~np.isfinite(_wide(c))
+    excess = np.asarray(np.where(may_overflow, 0, errors) - np.shape(a)[-1] * number(float(info.smallest_normal)))
+    assert (excess == excess).all(), "NaN in a product of finite operands"
+    with np.errstate(divide="ignore"), decimal.localcontext(traps=[]):
+        return float(np.max(excess[excess > 0] / np.asarray(unit)[excess > 0], initial=0))
 
 
 def entrywise_error(c, a, b):
     """The largest error over `|a| |b|`, less what the promise excuses at the ends of the range."""
-    return _worst(c, a, b, _magnitudes(a) @ _magnitudes(b))
+    return _worst(c, a, b, operator.matmul)
 
 
 def normwise_error(c, a, b):
-    rows, columns = (np.sqrt((_magnitudes(x) ** 2).sum(axis, keepdims=True)) for x, axis in ((a, -1), (b, -2)))
-    return _worst(c, a, b, rows * columns)
+    def norms(x, axis):
+        return np.sqrt((x**2).sum(axis, keepdims=True))
+
+    return _worst(c, a, b, lambda left, right: norms(left, -1) * norms(right, -2))
 
 
 def random(seed, shape, dtype=np.float32):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from checks import needs_posix
 from reference import random
 
 from mixpert._tools.cli import main
@@ -116,6 +117,7 @@ def test_neighbours_and_clusters_are_saved(tmp_path, monkeypatch):
     assert clusters["centers"][clusters["labels"]].tolist() == [[0.5], [0.5], [11], [11]]
 
 
+@needs_posix
 def test_the_answer_replaces_no_file_of_the_model(tmp_path, capsys):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "config.json").write_text("{}")

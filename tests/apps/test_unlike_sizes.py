@@ -3,7 +3,6 @@
 import collections
 import functools
 
-import flint
 import jax
 import numpy as np
 import pytest
@@ -12,6 +11,8 @@ from checks import costly_case, slow, x64_for
 from reference import random
 
 from mixpert.apps.linalg import Status, cho_solve, lstsq, solve
+
+flint = pytest.importorskip("flint")
 
 F32, F64 = np.float32, np.float64
 SQUARE, TALL, WIDE = (6, 6), (8, 5), (5, 8)

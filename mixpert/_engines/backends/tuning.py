@@ -6,12 +6,11 @@ import hashlib
 import importlib.metadata
 import json
 import math
-import os
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ..._folders import FOLDERS, PACKAGE
+from ..._folders import FOLDERS, PACKAGE, cache_folder
 from ..._support.atomic import replacing
 from ...pallas_kernels.tiles import PackTiles, Tiles
 from .catalog import KERNEL_NAMES
@@ -74,7 +73,7 @@ class Tuning:
 
 def cache_path(device_kind: str) -> Path:
     digest = hashlib.sha256(json.dumps(_key(device_kind)).encode()).hexdigest()
-    return _cache_folder() / f"autotune-{digest[:16]}.json"
+    return cache_folder() / f"autotune-{digest[:16]}.json"
 
 
 @functools.cache
@@ -107,14 +106,6 @@ def save(device_kind: str, tuning: Tuning) -> Path | None:
         return None
     load.cache_clear()
     return path
-
-
-def _cache_folder() -> Path:
-    if folder := os.environ.get("MIXPERT_CACHE_DIR"):
-        return Path(folder)
-    import platformdirs  # a checkout that names its folder runs without it
-
-    return platformdirs.user_cache_path("mixpert")
 
 
 def _key(device_kind: str) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from jaxlib import version as jaxlib_version
 from . import sources
 
 KERNEL_VARIABLE = "MIXPERT_CPU_KERNEL"
+PATH = Path(__file__).with_name("libengine.abi3.so")
 
 _HANDLERS = ("span", "measure", "profile", "count_under", "prepare", "multiply")
 _REMEDY = "Run `pip install .` in mixpert's checkout, with g++ or clang++ installed, or use backend='xla'."
@@ -55,11 +57,12 @@ class Library:
 @functools.cache
 def load() -> Library | str:
     """The library, or else why there is none, with the remedy."""
-    path = Path(__file__).with_name("libengine.abi3.so")
-    if not path.exists():
+    if sys.platform == "win32":
+        return "its C++ engine does not run on Windows. Use backend='xla', which gives the same bits, or run under WSL."
+    if not PATH.exists():
         return f"its C++ engine was not built. {_REMEDY}"
     try:
-        functions = ctypes.CDLL(str(path))
+        functions = ctypes.CDLL(str(PATH))
     except OSError as error:
         return f"its C++ engine does not load here: {error}. {_REMEDY}"
     functions.mixpert_build.restype = ctypes.c_char_p
@@ -76,9 +79,20 @@ def load() -> Library | str:
     while name := functions.mixpert_kernel(len(kernels)):
         kernels.append(name.decode())
     library = Library(functions, digest, tuple(kernels))
-    for handler in _HANDLERS:
-        capsule = jax.ffi.pycapsule(getattr(functions, f"mixpert_{handler}"))
-        jax.ffi.register_ffi_target(library.target(handler), capsule, platform="cpu")
+    try:
+        # Until JAX has started its CPU client it only queues a handler, and a refusal would then break that start.
+        jax.devices("cpu")
+    except RuntimeError:
+        return "JAX has no CPU device. Add cpu to JAX_PLATFORMS."
+    try:
+        for handler in _HANDLERS:
+            capsule = jax.ffi.pycapsule(getattr(functions, f"mixpert_{handler}"))
+            jax.ffi.register_ffi_target(library.target(handler), capsule, platform="cpu")
+    except jax.errors.JaxRuntimeError as error:
+        return (
+            f"jaxlib {installed} refuses its C++ engine, which was built for {built_for} ({error}). In mixpert's "
+            "checkout, run `pip install setuptools && pip install --no-build-isolation .`, or use backend='xla'."
+        )
     return library
 
 

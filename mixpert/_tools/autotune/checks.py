@@ -62,16 +62,20 @@ class Check(NamedTuple):
 
 _NARROW, _WIDE, _COMPLEX = ("bfloat16", "float16"), ("float32", "float64"), ("complex64", "complex128")
 
+# The most used come first, in case time runs out.
 CHECKS = (
-    *(Check(dtype, options) for options in ("proven", "limbs", "exact") for dtype in _WIDE + _COMPLEX + _NARROW),
-    *(Check(dtype, "proven", "prepared") for dtype in _COMPLEX),
-    *(Check(dtype, "proven", "double word", "double word") for dtype in _WIDE + _COMPLEX),
-    *(Check("complex128", "proven", *x) for x in itertools.permutations(("three words", "four words"))),
-    Check("float64", "proven", "three words", "three words"),
-    Check("float8_e4m3fn", "proven"),
-    *(Check(dtype, "normwise", **{side: "double word"}) for dtype in _WIDE for side in SIDES),
-    *(Check(dtype, "normwise", **{side: "prepared"}) for dtype in _WIDE + _NARROW for side in SIDES),
+    *(Check(dtype, "proven") for dtype in _WIDE + _NARROW),
     *(Check(dtype, "normwise") for dtype in _NARROW),
+    *(Check(dtype, "normwise", **{side: "prepared"}) for dtype in _WIDE + _NARROW for side in SIDES),
+    *(Check(dtype, options) for options in ("exact", "limbs") for dtype in _WIDE + _NARROW),
+    *(Check(dtype, "proven", "double word", "double word") for dtype in _WIDE),
+    *(Check(dtype, "normwise", **{side: "double word"}) for dtype in _WIDE for side in SIDES),
+    Check("float8_e4m3fn", "proven"),
+    *(Check(dtype, options) for options in ("proven", "exact", "limbs") for dtype in _COMPLEX),
+    *(Check(dtype, "proven", "prepared") for dtype in _COMPLEX),
+    *(Check(dtype, "proven", "double word", "double word") for dtype in _COMPLEX),
+    Check("float64", "proven", "three words", "three words"),
+    *(Check("complex128", "proven", *x) for x in itertools.permutations(("three words", "four words"))),
 )
 
 

@@ -1,1 +1,1 @@
-"""Time mixpert beside its peers, float in to float out. This needs only JAX and NumPy, but for the plot."""
+"""Time mixpert beside its peers, float in to float out."""

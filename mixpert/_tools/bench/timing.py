@@ -4,22 +4,21 @@ import functools
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ..._jax.lowering import own_settings
 from ..._support.stopwatch import calls_to_fill, in_turns
 from ..._ways.explanation import Explanation
+from ...accuracy.reference import Reference
 from ...wide._number import MultiWord
 from .cases import SHAPES, Case
 from .methods import BASELINE, CEILING, Method
 from .programs import Program, UnavailableError, lower
 
 _SAMPLED_LINES = 32
-_LINES_IN_FRACTIONS = 4
 _SHORTEST_TURN = 0.02  # seconds; a quicker product is repeated within its turn
 
 
@@ -61,7 +60,7 @@ class Entrant(NamedTuple):
     program: Program
     call: Callable[[], tuple[Array, Array | None]]
     calls: int  # in a turn
-    error: float
+    error: float | None
     explanation: Explanation | None
 
 
@@ -93,7 +92,7 @@ def warm_up(program: Program, a: Array, b: Array) -> Entrant:
     call = functools.partial(program.run, *operands)
     calls = calls_to_fill(call, _SHORTEST_TURN)
     result, record = call()
-    error = _error_of_words(result, *operands) if isinstance(result, MultiWord) else _sampled_error(result, a, b)
+    error = _sampled_error(result, *(operands if isinstance(result, MultiWord) else (a, b)))
     return Entrant(program, call, calls, error, program.explain(record))
 
 
@@ -109,7 +108,7 @@ def take_turns(entrants: Mapping[str, Entrant], turns: int) -> list[Timing]:
             spread=(max(times[name]) - min(times[name])) / medians[name],
             speedup=medians[BASELINE] / medians[name],
             int8_products=medians[name] / medians[CEILING],
-            error=None if name == CEILING else error,
+            error=error,
             temporary_bytes=program.run.memory_analysis().temp_size_in_bytes,
             compile_seconds=program.compile_seconds,
             config=None if explanation is None else _route(explanation),
@@ -123,19 +122,10 @@ def _route(explanation: Explanation) -> str:
     return "direct" if explanation.way == "direct" else str(explanation.config or explanation.fallback)
 
 
-def _sampled_error(result: Array, lhs: Array, rhs: Array) -> float:
-    """Against NumPy's extended precision, in the first matrix of a batch."""
-    c, a, b = (np.asarray(x[0] if x.ndim == 3 else x) for x in (result, lhs, rhs))
-    rows, columns = (slice(None, None, max(1, size // _SAMPLED_LINES)) for size in c.shape)
-    left, right = a[rows].astype(np.longdouble), b[:, columns].astype(np.longdouble)
-    unit = np.maximum(np.abs(left) @ np.abs(right), np.finfo(a.dtype).smallest_normal)  # for an entry with no terms
-    return float(np.max(np.abs(c[rows, columns] - left @ right) / unit))
-
-
-def _error_of_words(result: MultiWord, lhs: MultiWord, rhs: MultiWord) -> float:
-    """Likewise, in exact arithmetic and so on fewer entries."""
+def _sampled_error(result: Any, lhs: Any, rhs: Any) -> float | None:
+    """Against the exact product of some lines, in the first matrix of a batch."""
+    if not jnp.issubdtype(result.dtype, jnp.inexact):
+        return None
     c, a, b = (x[0] if x.ndim == 3 else x for x in (result, lhs, rhs))
-    rows, columns = (slice(None, None, max(1, size // _LINES_IN_FRACTIONS)) for size in c.shape)
-    left, right = a[rows].to_fractions(), b[:, columns].to_fractions()
-    unit = np.maximum(np.abs(left.astype(float)) @ np.abs(right.astype(float)), np.finfo(a.dtype).smallest_normal)
-    return float(np.max(np.abs(c[rows, columns].to_fractions() - left @ right) / unit))
+    rows, columns = (slice(None, None, max(1, size // _SAMPLED_LINES)) for size in c.shape)
+    return Reference(a[rows], b[:, columns], sample=False).compare(c[rows, columns]).errors().entrywise

@@ -130,7 +130,7 @@ def _run_all(args: argparse.Namespace, common: dict[str, Any], settings: dict[st
 def _sentences(name: str) -> list[str]:
     try:
         with text.opened(Path(name), errors="strict") as file:
-            lines = file.read().splitlines()
+            lines = file.read().removeprefix(text.BYTE_ORDER_MARK).splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text. Save it as that, with one sentence on each line.") from None
     if not (sentences := [line for line in lines if line.strip()]):

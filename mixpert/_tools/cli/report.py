@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from ..._folders import cache_folder
 from ..._support.progress import Progress, shown_progress
 from ..._support.tables import grid, line_width
 from ...accuracy import Beyond, BoundMap, Diagnosis, attack_mixpert, beyond, bound_map, diagnose, tables
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    set_hypothesis_home_dir(platformdirs.user_cache_path("mixpert") / "hypothesis")  # not the working directory
+    set_hypothesis_home_dir(cache_folder() / "hypothesis")  # not the working directory
     make = _diagnosis if args.a is not None else _campaign if args.search is not None else _maps
     inputs = [spec for spec in (args.a, args.b) if spec is not None]
     with contextlib.nullcontext() if args.html is None else output_file(args.html, inputs) as file:

@@ -3,20 +3,24 @@
 import contextlib
 import gzip
 import io
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from .stored import Unreadable
 
+BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+
 
 @contextlib.contextmanager
 def opened(path: Path, errors: str = "replace") -> Iterator[TextIO]:
-    """As UTF-8, 16 or 32. Numbers are ASCII, so in any other encoding only words are spoilt."""
+    """As UTF-8, or as UTF-16 after its byte order mark. Numbers are ASCII, so other encodings spoil only words."""
+    import webencodings
+
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rb") as file:
-        yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors)
+        _, encoding = webencodings.decode(file.peek(3), "utf-8")
+        yield io.TextIOWrapper(file, encoding.name, errors)
 
 
 def numbered_lines(path: Path, longest: int) -> Iterator[tuple[int, str]]:
@@ -24,4 +28,8 @@ def numbered_lines(path: Path, longest: int) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: file.readline(longest), ""), start=1):
             if len(line) == longest:
                 raise Unreadable(f"line {number} has over {longest:,} characters. Save the matrix as .npy")
-            yield number, line.removesuffix("\n")
+            if "\0" in line:
+                raise Unreadable(
+                    f"line {number} has zero bytes: it is damaged or in another encoding. Save it as UTF-8"
+                )
+            yield number, line.removeprefix(BYTE_ORDER_MARK).removesuffix("\n")

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import jax
 import pytest
+from checks import DEFAULT_ON_A_CPU
 
 from mixpert._engines import choice
 from mixpert._engines.backends import tuning
@@ -33,7 +34,7 @@ def empty_cache_and_an_h100(tmp_path, monkeypatch):
 
 
 def test_an_untuned_gpu_gets_xla_and_one_hint(caplog):
-    assert [choice.resolve(None, platform).name for platform in ("cpu", "other")] == ["cpu", "xla"]
+    assert [choice.resolve(None, platform).name for platform in ("cpu", "other")] == [DEFAULT_ON_A_CPU, "xla"]
     assert choice.resolve("xla", "cuda").name == "xla"
     assert not caplog.records
     assert [choice.resolve(None, "cuda").name for _ in range(2)] == ["xla", "xla"]

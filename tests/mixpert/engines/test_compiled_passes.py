@@ -5,20 +5,19 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from checks import slow
+from checks import KERNELS, needs_engine, slow
 
 from mixpert._arithmetic.floats import ABSENT
 from mixpert._engines.backends.xla import XlaBackend
 from mixpert._engines.cpu.backend import CpuBackend
-from mixpert._engines.cpu.library import loaded
 from mixpert._engines.operand import Operand
 from mixpert._engines.schemes.common import NON_FINITE
 from mixpert._proof.balance import balance
 from mixpert._proof.measure import measure
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, needs_engine]
 
-COMPILED = [CpuBackend(kernel=kernel, threads=3) for kernel in loaded().kernels]
+COMPILED = [CpuBackend(kernel=kernel, threads=3) for kernel in KERNELS]
 TYPES = [np.float32, np.complex128, *(pytest.param(x, marks=slow) for x in (np.float64, jnp.bfloat16, np.float16))]
 SHAPE = 2, 41, 75  # with whole blocks, and ragged ones
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import functools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, run, slow
+from checks import KERNELS, check_promise, needs_engine, run, slow
 from jax.sharding import NamedSharding, PartitionSpec
 from reference import assert_same_bits, random
 
@@ -22,7 +23,7 @@ from mixpert._engines.cpu import library, sources
 from mixpert._engines.cpu.backend import CpuBackend
 from scripts import compare_backends
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, needs_engine]
 
 A, B = random(0, (40, 150)), random(1, (150, 32))
 FIXED = {"config": Residues(7)}
@@ -34,7 +35,7 @@ def expected():
     return check_promise(A, B, backend="xla", **FIXED)[0]
 
 
-@pytest.mark.parametrize("kernel", library.loaded().kernels)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_the_environment_picks_the_kernel(kernel, expected, monkeypatch):
     monkeypatch.setenv(library.KERNEL_VARIABLE, kernel)
     result, explanation = run(A, B, **FIXED)
@@ -75,9 +76,10 @@ def test_it_is_the_default_only_where_it_is_known_to_be_quicker(kernel, has_quic
 @pytest.mark.parametrize(
     ("owner", "name", "value", "message"),
     [
-        (library, "__file__", "/absent/library.py", "was not built"),
-        (sources, "digest", lambda: "0", "built from other sources"),
-        (library.jaxlib_version, "__version__", "0.9.0", "or later, and this is 0.9.0"),
+        (library, "PATH", Path("absent"), "was not built.*pip install"),
+        (sources, "digest", lambda: "0", "built from other sources.*pip install"),
+        (library.jaxlib_version, "__version__", "0.9.0", "or later, and this is 0.9.0.*pip install"),
+        (library, "sys", SimpleNamespace(platform="win32"), "does not run on Windows[^+]*WSL"),
     ],
 )
 @pytest.mark.unsanitized
@@ -87,7 +89,7 @@ def test_without_a_usable_library_xla_runs_and_cpu_says_why(owner, name, value, 
     result, explanation = run(A, B, **FIXED)
     assert (explanation.backend, explanation.kernel) == ("xla", None)
     assert_same_bits(result, expected)
-    with pytest.raises(ValueError, match=f"backend='cpu' is not available: .*{message}.*pip install"):
+    with pytest.raises(ValueError, match=f"backend='cpu' is not available: .*{message}"):
         fixed(A, B, backend="cpu")
 
 
@@ -259,6 +261,30 @@ def run_alone(script):
     return subprocess.run(
         [sys.executable, "-c", script], check=True, text=True, stdout=subprocess.PIPE, cwd=root, timeout=300
     ).stdout
+
+
+@pytest.mark.unsanitized
+def test_if_xla_refuses_the_handlers_it_runs_by_itself_and_cpu_says_why():
+    """The handler answers XLA's question for its metadata with version 0.0 of the interface, before JAX has started."""
+    script = """
+import ctypes, jax, mixpert, numpy as np
+from mixpert._engines.cpu import library
+Words = ctypes.POINTER(ctypes.c_void_p)
+@ctypes.CFUNCTYPE(ctypes.c_void_p, Words)
+def outdated(frame):
+    metadata = ctypes.cast(ctypes.cast(frame[1], Words)[3], Words)
+    metadata[3] = 0
+capsule = jax.ffi.pycapsule(outdated)
+jax.ffi.pycapsule = lambda _: capsule
+library.load()
+a, options = np.ones((40, 40), np.float32), {"config": mixpert.Limbs(1)}
+print(mixpert.explain(a, a, **options).backend, mixpert.matmul(a, a, **options)[0, 0])
+try:
+    mixpert.matmul(a, a, backend="cpu", **options)
+except ValueError as error:
+    print(error)
+"""
+    assert re.match(r"xla 40.0\n.* refuses its C\+\+ engine.*version.*--no-build-isolation", run_alone(script))
 
 
 @slow

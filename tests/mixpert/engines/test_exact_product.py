@@ -29,9 +29,12 @@ from mixpert._proof.span import span
 pytestmark = pytest.mark.engine
 
 LEAST_WORKSPACE = 128 << 10
-COMPILED = [CpuEngine(CpuBackend(kernel=kernel)) for kernel in loaded().kernels]
-COMPILED += [CpuEngine(CpuBackend(kernel=loaded().kernel(), threads=3, workspace_bytes=LEAST_WORKSPACE))]
 SHAPE = 21, 37, 18  # large enough for residues, and ragged
+
+
+def compiled():
+    cramped = CpuBackend(kernel=loaded().kernel(), threads=3, workspace_bytes=LEAST_WORKSPACE)
+    return [*(CpuEngine(CpuBackend(kernel=kernel)) for kernel in loaded().kernels), CpuEngine(cramped)]
 
 
 @pytest.fixture(autouse=True)
@@ -143,7 +146,7 @@ def check_every_range(engines, dtype, count, **options):
     ],
 )
 def test_the_compiled_engine_rounds_correctly_at_any_range(dtype, count):
-    check_every_range(COMPILED, dtype, count)
+    check_every_range(compiled(), dtype, count)
 
 
 @slow
@@ -163,7 +166,7 @@ def test_int8_units_take_many_words_too(dtype, count, is_direct):
 
 @pytest.mark.parametrize(
     "engines",
-    [COMPILED, pytest.param([Int8Engine(XlaBackend())], marks=[slow, pytest.mark.unsanitized])],
+    [compiled, pytest.param(lambda: [Int8Engine(XlaBackend())], marks=[slow, pytest.mark.unsanitized])],
     ids=["cpu", "xla"],
 )
 @pytest.mark.parametrize("shape", [SHAPE, (2, 37, 1)], ids=["residues", "termwise"])
@@ -176,21 +179,21 @@ def test_each_word_is_rounded_to_the_nearest_integer_with_ties_to_even(engines, 
         high, low = (rng.integers(-40, 40, (count, inner)) / 8 for _ in "hl")
         return Lines([high * 2.0**64, low * (high != 0)], rng.integers(-1, 2, count), offsets)
 
-    check(engines, lines(rows, offsets), lines(columns, np.maximum(offsets, -2)), np.float64, 2)
+    check(engines(), lines(rows, offsets), lines(columns, np.maximum(offsets, -2)), np.float64, 2)
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [(np.float64, 26), (np.float32, 11)])
 def test_sums_that_are_often_ties(dtype, bits):
     rng, (rows, inner, columns) = np.random.default_rng(0), SHAPE
     a, b = (rng.integers(-(2**bits), 2**bits, (count, inner)).astype(dtype) for count in (rows, columns))
-    check(COMPILED, whole([a]), whole([b]), dtype, 1)
+    check(compiled(), whole([a]), whole([b]), dtype, 1)
 
 
 def test_a_cut_line_decides_a_tie_by_the_bits_that_were_cut():
     rows, inner, columns = SHAPE
     a, b = np.zeros((rows, inner)), np.ones((columns, inner))
     a[:, :2], a[:, 2] = (1, 2.0**-53), (np.arange(rows) % 3 - 1) * 2.0**-900
-    check(COMPILED, whole([a]), whole([b]), np.float64, 1)
+    check(compiled(), whole([a]), whole([b]), np.float64, 1)
 
 
 @pytest.mark.parametrize("shape", [(17, 1300, 16), (1, 20_000, 2), pytest.param((300, 9, 70), marks=slow)], ids=str)
@@ -198,7 +201,7 @@ def test_long_sums_of_the_largest_residues_and_terms(shape):
     """3966 is the largest residue of the first modulus, and the other value has the longest significand."""
     for value in (3966.0, -3966.0, 2.0**53 - 1):
         a, b = np.full(shape[:2], value), np.full(shape[:0:-1], abs(value))
-        check(COMPILED, Lines([a], [0] * len(a)), Lines([b], [0] * len(b)), np.float64, 2)
+        check(compiled(), Lines([a], [0] * len(a)), Lines([b], [0] * len(b)), np.float64, 2)
 
 
 @pytest.mark.parametrize("shape", [(1, 150, 700, 270), (7, 40, 33, 50), (300, 3, 5, 2)], ids=str)
@@ -211,7 +214,7 @@ def test_kernels_threads_and_slabs_change_no_bit(shape):
         Operand((x * 1.0,), side, None, s) for x, side, s in zip((a, b), ("left", "right"), scales, strict=True)
     ]
     by_threads = [CpuEngine(CpuBackend(kernel=loaded().kernel(), threads=count)) for count in (1, 2, 13)]
-    for engine in COMPILED + by_threads:
+    for engine in compiled() + by_threads:
         [found] = multiply(engine, *operands, tuple(x + 26 for x in scales), np.float64, 1)
         assert_same_bits(found, (a @ b).astype(np.float64))
 
@@ -220,7 +223,7 @@ def test_residues_run_at_these_shapes():
     """They hold only what the lengths say, while a termwise sum would not read those."""
     a, b = (whole(drawn(0, (count, SHAPE[1]), np.float64, 1, 0, 0)) for count in SHAPE[::2])
     operands, lengths = (a.operand("left"), b.operand("right")), (a.lengths - 20, b.lengths - 20)
-    for engine in COMPILED:
+    for engine in compiled():
         assert (
             np.asarray(multiply(engine, *operands, lengths, np.float64, 1)) != expected_words(a, b, np.float64, 1)
         ).all()
@@ -230,7 +233,7 @@ def test_a_poisoned_line_gives_nan_and_spoils_no_other():
     a, b = (whole(drawn(0, (count, SHAPE[1]), np.float64, 1, 0, 0)) for count in SHAPE[::2])
     expected = expected_words(a, b, np.float64, 1)
     a.words[0][2, 2], a.scales[2], expected[:, 2] = math.inf, POISONED, np.nan
-    for engine in COMPILED:
+    for engine in compiled():
         found = multiply(engine, a.operand("left"), b.operand("right"), (a.lengths, b.lengths), np.float64, 1)
         assert_same_bits(np.asarray(found)[:, 0], expected)
 
@@ -253,7 +256,7 @@ def test_the_compiled_span_is_that_of_xla(dtype, count, kept_bits):
             "keeps_subnormals": keeps,
         }
         expected = measure(XlaBackend(), **arguments)
-        for engine in COMPILED:
+        for engine in compiled():
             assert "mixpert_span" in measure.lower(engine.backend, **arguments).as_text()
             found = measure(engine.backend, **arguments)
             np.testing.assert_array_equal([found.top, found.lengths], [expected.top, expected.lengths])

@@ -2,14 +2,17 @@ import itertools
 import json
 
 import jax
+import numpy as np
 import pytest
+from checks import DEFAULT_ON_A_CPU
+from reference import entrywise_error, rounded_product
 
 import mixpert
 from mixpert._support import stopwatch
 from mixpert._tools.bench.cases import Case
-from mixpert._tools.bench.methods import methods
+from mixpert._tools.bench.methods import Method, methods
 from mixpert._tools.bench.profile import kernel_times
-from mixpert._tools.bench.programs import lower
+from mixpert._tools.bench.programs import Program, lower
 from mixpert._tools.bench.timing import warm_up
 from mixpert._tools.cli import main
 
@@ -26,7 +29,7 @@ def test_json_holds_each_methods_time_error_and_memory(capsys):
     assert (timings["limbs3"]["config"], timings["limbs3"]["int8_share"]) == ("Limbs(2, products=3)", 1)
     assert timings["limbs3"]["speedup"] == timings["highest"]["seconds"] / timings["limbs3"]["seconds"]
     assert timings["limbs3"]["temporary_bytes"] > 0
-    assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == ("cpu", None)
+    assert (timings["limbs3"]["backend"], timings["highest"]["backend"]) == (DEFAULT_ON_A_CPU, None)
 
 
 @pytest.mark.slow
@@ -35,6 +38,15 @@ def test_correct_rounding_and_double_words_are_timed(capsys):
     timings = {x["method"]: x for x in json.loads(capsys.readouterr().out)["comparisons"][0]["timings"]}
     assert 0 < timings["double-word"]["error"] < 2.0**-44 < timings["exact"]["error"] <= 2.0**-24
     assert timings["exact"]["int8_share"] == timings["double-word"]["int8_share"] == 1
+
+
+@jax.enable_x64(True)
+def test_the_error_is_exact_where_numpy_has_no_float_wider_than_float64(monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    a, b = Case("square", 16, "float64").operands("normal", 0)
+    nearest = rounded_product(a, b)
+    program = Program(Method(None), lambda *_: (nearest, None), lambda _: None, 0)
+    assert warm_up(program, a, b).error == pytest.approx(entrywise_error(nearest, a, b), abs=0)
 
 
 def test_the_table_and_the_plot(capsys, tmp_path):

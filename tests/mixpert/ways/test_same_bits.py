@@ -43,7 +43,12 @@ PINNED = {
         *(pytest.param("cpu", case, marks=slow if case == "limbs" else ()) for case in PINNED),
         *(pytest.param("xla", case, marks=slow if case in ("float64", "complex", "limbs") else ()) for case in PINNED),
         *(pytest.param(name, case, marks=slow) for name in KERNEL_NAMES for case in ("fixed", "normwise")),
-        *(pytest.param(name, "residues", marks=pytest.mark.gpu) for name in KERNEL_NAMES if target_card()),
+        *(
+            pytest.param(name, case, marks=pytest.mark.gpu, id=f"{name}-{case}-gpu")
+            for name in ("xla", *KERNEL_NAMES)
+            for case in PINNED
+            if target_card()
+        ),
     ],
 )
 @pytest.mark.rounding

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from checks import needs_posix
 from reference import SHARED_DATA, entrywise_error, needs_data, random, rounded_product
 
 import mixpert
@@ -140,6 +141,7 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@needs_posix
 @pytest.mark.parametrize("command", ["report ab.npz --html", "report x.npy ab.npz:b --html", "app knn ab.npz:a -o"])
 @pytest.mark.parametrize("name", ["ab.npz", "folder/../ab.npz", "soft.npz", "hard.npz", "ab.npz:a.npz"])
 def test_no_report_or_answer_replaces_an_input(capsys, command, name):
@@ -152,6 +154,7 @@ def test_no_report_or_answer_replaces_an_input(capsys, command, name):
     assert Path("ab.npz").read_bytes() == before
 
 
+@needs_posix
 def test_a_product_may_replace_its_operand_and_keeps_its_permissions():
     np.save("a.npy", A)
     os.chmod("a.npy", 0o640)
@@ -160,6 +163,7 @@ def test_a_product_may_replace_its_operand_and_keeps_its_permissions():
     assert stat.S_IMODE(os.stat("a.npy").st_mode) == 0o640
 
 
+@needs_posix
 @pytest.mark.parametrize("mode", [0o600, 0o666, 0o444])
 def test_a_file_replaced_through_a_link_keeps_its_permissions(mode):
     os.chmod("ab.npz", mode)
@@ -170,6 +174,7 @@ def test_a_file_replaced_through_a_link_keeps_its_permissions(mode):
     assert (Path("ab.npz").read_bytes(), stat.S_IMODE(os.stat("ab.npz").st_mode)) == (b"new", mode)
 
 
+@needs_posix
 @pytest.mark.parametrize(
     "command", ["matmul ab.npz -o loop.npy", "report ab.npz --html loop.npy/r.html", "app knn ab.npz:a -o loop.npy"]
 )

@@ -62,9 +62,16 @@ def test_what_numpy_saves_comes_back(ending, separator, shape, factor):
         ("dat", "  0.1D+01 -0.25d1\n  0.3D-01  0.4D+01"),
     ],
 )
-def test_text_as_people_save_it(ending, text):
+def test_text_as_people_save_it(ending, text, monkeypatch):
+    monkeypatch.delattr("json.detect_encoding")  # which is not public
     values, note = read_array(saved(ending, text))
     assert (values.tolist(), note) == (MATRIX, "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_an_encoding_that_does_not_keep_ascii_is_named(encoding):
+    with pytest.raises(ValueError, match=r"another encoding\. Save it as UTF-8"):
+        read_array(saved("csv", "1,-2.5\n0.03,4".encode(encoding)))
 
 
 @pytest.mark.parametrize(
