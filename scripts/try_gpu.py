@@ -1,4 +1,4 @@
-"""The checks, the tests, the benchmarks, a profile and the autotuner on a GPU, from a checkout with nothing installed.
+"""The benchmarks, a profile, the checks, the tests and the autotuner on a GPU, from a checkout with nothing installed.
 
     python scripts/try_gpu.py --out results
     python scripts/try_gpu.py --out more --resume results/results.json      # go on, here or on another machine
@@ -44,9 +44,9 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         earlier = load(args.out, args.resume)
         args.out.mkdir(parents=True, exist_ok=True)
-        setting, environment, processes = examine(args.rehearse, deadline)
+        setting, environment, cores, processes = examine(args.rehearse, deadline)
         kernels = [name for name in KERNEL_NAMES if name not in setting["obstacles"]]
-        stages = narrowed(plan(REHEARSAL if args.rehearse else REAL, kernels), args.only)
+        stages = narrowed(plan(REHEARSAL if args.rehearse else REAL, kernels, cores), args.only)
         results = Results(args.out, setting, earlier)
     except OSError as error:
         parser.error(f"Cannot write in {args.out}: {error.strerror}. Name another --out.")

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from checks import needs_posix
 
 from mixpert._engines.backends.tuning import Settings, Tuning
 from mixpert._tools.autotune.checks import CHECKS
@@ -22,6 +23,8 @@ from scripts.gpu_run.plan import REAL, narrowed, plan
 from scripts.gpu_run.results import Results, load
 from scripts.gpu_run.runner import Runner, Step
 from scripts.gpu_run.summary import faults
+
+pytestmark = needs_posix
 
 SETTING = {"rehearsal": False, "device": "Card", "source": "abc"}
 JOB = """
@@ -76,6 +79,26 @@ def test_a_crash_or_a_hang_costs_only_its_item_and_leaves_a_traceback(out):
     assert done(out) == ["a", "raise", "segfault", "hang", "c", "b"]
     assert len(list(faults(steps))) == 3
     assert sorted(x.name for x in out.iterdir()) == ["log.txt", "results.json"]
+
+
+COMPILING_JOB = """
+import time, jax
+
+def job(journal):
+    if not journal.earlier:
+        journal.begin("compiles", 0.3)
+        jax.jit(lambda: time.sleep(1)).trace()
+        journal.record("compiles")
+        journal.begin("then hangs", 0.3)
+        jax.jit(lambda: 0).trace()
+        time.sleep(60)
+"""
+
+
+def test_a_long_compilation_is_no_hang(out):
+    (out.parent / "compiling.py").write_text(COMPILING_JOB)
+    items = run(out, Step("step", "compiling:job", {}))["step"]["items"]
+    assert {name: x["outcome"] for name, x in items.items()} == {"compiles": "done", "then hangs": "hung"}
 
 
 def test_a_step_that_adds_nothing_is_given_up_for_good(out):
@@ -162,24 +185,36 @@ def test_a_bad_file_to_resume_from(out, tmp_path, capsys, text, message):
 
 
 def test_the_plan_goes_by_worth_and_times_one_step_at_a_time():
-    stages = plan(REAL, ["mosaic", "pallas"])
-    names = [step.name for stage in stages for step in stage]
-    squares = [f"bench float32 square {x}" for x in ("8192 xla", "4096 mosaic", "8192 mosaic")]
-    order = ["checks mosaic 1/12", "tests mosaic 1/12", *squares, "bench float64 square 4096 xla", "sweep mosaic"]
-    assert [name for name in names if name in order] == order
-    assert len(set(names)) == len(names)
-    assert {x.name.split()[0] for stage in stages if len(stage) > 1 for x in stage} == {"checks", "tests", "compile"}
-    assert sorted(x for step in stages[0] for x in step.arguments.get("checks", ())) == sorted(CHECKS)
-    [alone] = (x for stage in stages for x in stage if x.name == squares[0])
-    assert {entry.backend for entry in alone.arguments["entries"]} == {"xla", None}
+    stages = plan(REAL, ["mosaic", "pallas"], cores=16)
+    steps = {step.name: step for stage in stages for step in stage}
+    assert len(steps) == sum(map(len, stages))
+    peers = ["highest", "tf32x3", "bf16x6", "int8"]
+    assert [(x.name, [entry.name for entry in x.arguments["entries"]]) for [x] in stages[:2]] == [
+        ("bench float32 square 8192 xla", [*peers, "proven on xla"]),
+        ("bench float32 square 8192 mosaic", [*peers, "proven on xla", "proven on mosaic"]),
+    ]
+    order = ["bench float64 square 8192 xla", "profile float32 8192", "checks mosaic 1/12", "wide numbers 1/12"]
+    order += ["tests xla 1/12", "sweep mosaic", *(f"bench float64 square 1024 cpu, cores: {n}" for n in (1, 16))]
+    assert [name for name in steps if name in order] == order
+    assert list(steps)[-1] == order[-1]
+    untimed = {"checks", "tests", "wide", "compile", "build"}
+    assert {x.name.split()[0] for stage in stages if len(stage) > 1 for x in stage} == untimed
+
+    checks = [x.arguments["checks"] for name, x in steps.items() if name.startswith("checks mosaic")]
+    assert sorted(x for own in checks for x in own) == sorted(CHECKS)
+    assert {own[0].options for own in checks} == {"proven", "normwise"}
 
 
 def test_a_chosen_step_keeps_its_compilations():
-    stages, name = plan(REAL, ["mosaic"]), "bench float64 square 8192 mosaic"
-    chosen = [step.name for stage in narrowed(stages, [name]) for step in stage]
-    assert chosen == [f"compile for {name}", "compile xla and the peers for squares", name]
-    with pytest.raises(ValueError, match="The steps are: checks mosaic"):
-        narrowed(stages, ["mosiac"])
+    stages, name = plan(REAL, ["mosaic"], cores=2), "bench float64 square 8192 mosaic"
+
+    def chosen(text):
+        return [step.name for stage in narrowed(stages, [text]) for step in stage]
+
+    assert chosen(name) == [f"compile for {name}", "compile xla and the peers for squares", name]
+    assert chosen("cores: 2")[0] == "build the CPU engine"
+    with pytest.raises(ValueError, match="The steps are: bench float32"):
+        chosen("mosiac")
 
 
 def test_the_second_ratio_is_over_the_faster_preset():

@@ -22,12 +22,14 @@ _ENVIRONMENT = {
 class Machine(NamedTuple):
     setting: dict[str, Any]
     environment: dict[str, str]
+    cores: int
     processes: int
 
 
 def examine(rehearsal: bool, deadline: float) -> Machine:
     cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(ROOT / ".try_gpu" / "cache")
-    environment = _ENVIRONMENT | {"JAX_COMPILATION_CACHE_DIR": cache} | ({"JAX_PLATFORMS": "cpu"} if rehearsal else {})
+    # Wide numbers are compared with the CPU's, so JAX must have that device too.
+    environment = _ENVIRONMENT | {"JAX_COMPILATION_CACHE_DIR": cache} | {"JAX_PLATFORMS": "cpu" if rehearsal else ""}
     request = {
         "step": "device",
         "job": f"{__package__}.jobs.device:describe",
@@ -41,11 +43,11 @@ def examine(rehearsal: bool, deadline: float) -> Machine:
     if (device := found.get("device")) is None:
         raise ValueError(f"JAX {ending.outcome} while it looked for a device. Check its installation.\n{ending.detail}")
     if not (rehearsal or device["is_gpu"]):  # every test would skip, and the run would look like a success
-        raise ValueError("JAX finds no NVIDIA GPU. Install its CUDA build and unset JAX_PLATFORMS, or pass --rehearse.")
+        raise ValueError("JAX finds no NVIDIA GPU. Install its CUDA build, or pass --rehearse.")
     setting = {"rehearsal": rehearsal, "device": device["kind"], "source": _source_hash()}
-    cores = os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0))
     processes = min(cores, max(1, device["memory"] // _BYTES_PER_PROCESS)) if device["memory"] else cores
-    return Machine(setting | {key: device[key] for key in ("versions", "obstacles")}, environment, processes)
+    return Machine(setting | {key: device[key] for key in ("versions", "obstacles")}, environment, cores, processes)
 
 
 def _source_hash() -> str:

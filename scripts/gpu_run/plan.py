@@ -6,80 +6,98 @@ from typing import Any, NamedTuple
 from mixpert._tools.autotune.checks import CHECKS, Check
 from mixpert._tools.bench.cases import Case
 
+from .jobs import wide
 from .jobs.bench import Entry
 from .runner import Stage, Step
 
-_OURS = {"float32": ["proven", "limbs8"], "float64": ["proven"]}
+_HEADLINE = ["proven"]  # which in float32 is tol=1e-6
+_OURS = {"float32": ["proven", "limbs8"], "float64": ["proven", "exact", "double-word"]}
 _PEERS = {"float32": ["highest", "tf32x3", "bf16x6", "int8"], "float64": ["highest", "int8"]}
 
 
 class Scale(NamedTuple):
-    sizes: tuple[int, ...]
+    headline_size: int
+    size: int
+    cpu_size: int
+    kernel_types: tuple[str, ...]  # in which a kernel is timed
     shapes: tuple[str, ...]
     apps: dict[str, int | None]  # with their sizes
     checks: tuple[Check, ...]
     tests: tuple[str, ...]  # how pytest selects them
+    wide: tuple[str, ...]
+    word_counts: tuple[int, ...]
     shards: int  # fixed, so that a step means the same on another machine
     turns: int
     repeats: int
     most_trials: int | None
-    patience: float  # seconds, for running a program that is compiled
 
 
 REAL = Scale(
-    sizes=(4096, 8192),
+    headline_size=8192,
+    size=4096,
+    cpu_size=1024,
+    kernel_types=("float32", "float64"),
     shapes=("tall", "deep", "batched"),
     apps=dict.fromkeys(("solve", "knn", "cholesky", "similarity", "kmeans", "lstsq")),
     checks=CHECKS,
     tests=("-m", "gpu"),
+    wide=wide.NAMES,
+    word_counts=(2, 4),
     shards=12,
     turns=7,
     repeats=20,
     most_trials=None,
-    patience=30,
 )
 REHEARSAL = Scale(
-    sizes=(136,),  # much smaller, and xla takes the direct way, whose bits are not those of a kernel's INT8
+    headline_size=144,
+    size=136,  # much smaller, and xla takes the direct way, whose bits are not those of a kernel's INT8
+    cpu_size=136,
+    kernel_types=("float32",),  # an interpreter takes minutes over one product of double words
     shapes=("tall",),
     apps={"similarity": 64},
     checks=CHECKS[:1],
-    tests=("-m", "not gpu and not slow", "-k", "test_each_plane or test_each_group"),
+    tests=("-m", "not gpu and not slow", "-k", "test_each_plane or (test_pinned_hashes and xla and fixed)"),
+    wide=("add", "solve"),
+    word_counts=(2,),
     shards=1,
     turns=2,
     repeats=2,
     most_trials=5,
-    patience=300,
 )
 
 
-def plan(scale: Scale, kernels: Sequence[str]) -> list[Stage]:
+def plan(scale: Scale, kernels: Sequence[str], cores: int) -> list[Stage]:
     """`kernels` are the back ends that the device can run. The first is the one that is benchmarked."""
     lead, others = kernels[:1], kernels[1:]
-    singles, doubles = ([Case("square", n, dtype) for n in scale.sizes] for dtype in ("float32", "float64"))
-    shapes = [Case(shape, scale.sizes[0], "float32") for shape in scale.shapes]
+    single, double = (Case("square", scale.headline_size, dtype) for dtype in ("float32", "float64"))
+    smaller = Case("square", scale.size, "float32")
 
-    def comparisons(cases: Sequence[Case]) -> list[Step]:
-        # xla goes first and without a kernel, so that a broken one cannot cost its figures.
-        return [_comparison(scale, case, backend) for backend in ("xla", *lead) for case in cases]
+    def backends(case: Case) -> list[str]:
+        """xla goes first and without a kernel, so that a broken one cannot cost its figures."""
+        return ["xla", *lead] if case.dtype in scale.kernel_types else ["xla"]
 
-    squares = [*comparisons(singles), *comparisons(doubles)]
-    profiles = [_profile(scale, case, ["xla", *lead]) for case in (*singles, *doubles)]
-    tuned = [_comparison(scale, case, backend, tuned=True) for backend in lead for case in singles]
+    def comparisons(*cases: Case, methods: Sequence[str] = ()) -> list[Step]:
+        return [_comparison(scale, case, backend, methods) for case in cases for backend in backends(case)]
+
+    squares = comparisons(double, smaller)
+    shapes = comparisons(*(Case(x, scale.size, "float32") for x in scale.shapes))
+    tuned = [_comparison(scale, case, backend, tuned=True) for backend in lead for case in (single, smaller)]
     apps = [_step(f"app {name}", "apps:measure", name=name, size=size) for name, size in scale.apps.items()]
+    on_cores = [_on_cores(scale, n, dtype) for n in (1, 2, 4, 8, 16) if n <= cores for dtype in _OURS]
+    build = _step("build the CPU engine", "engine:build", *on_cores)
     return [
-        [*_checks(scale, lead), *_tests(scale, lead), *_kernel_compilations(squares)],
-        [_plain_compilation("squares", squares)],
-        *_in_turn(squares),
-        *_in_turn(profiles),
+        *_in_turn(comparisons(single, methods=_HEADLINE)),
+        *_compiled_ahead("squares", squares),
+        *_in_turn([_profile(scale, case, backends(case)) for case in (single, double)]),
+        [*_checks(scale, lead), build, *_wide(scale), *_tests(scale, [*lead, "xla"])],
         *_sweeps(scale, lead),
         _kernel_compilations(tuned),
         *_in_turn(tuned),
-        [*_checks(scale, others), *_tests(scale, ["xla", *others])],
+        [*_checks(scale, others), *_tests(scale, others)],
         *_sweeps(scale, others),
-        _kernel_compilations(comparisons(shapes)),
-        [_plain_compilation("shapes", comparisons(shapes))],
-        *_in_turn(comparisons(shapes)),
+        *_compiled_ahead("shapes", shapes),
         *_in_turn(apps),
+        *_in_turn(on_cores),
     ]
 
 
@@ -121,20 +139,37 @@ def _tests(scale: Scale, backends: Sequence[str]) -> Stage:
     ]
 
 
-def _entries(case: Case, *backends: str) -> list[Entry]:
-    return [Entry(case, method, backend) for backend in dict.fromkeys(backends) for method in _OURS[case.dtype]]
+def _wide(scale: Scale) -> Stage:
+    shards, counts = scale.shards, scale.word_counts
+    return [
+        _step(f"wide numbers {i + 1}/{shards}", "wide:compare", names=scale.wide[i::shards], word_counts=counts)
+        for i in range(shards)
+    ]
 
 
-def _comparison(scale: Scale, case: Case, backend: str, *, tuned: bool = False) -> Step:
+def _entries(case: Case, backends: Sequence[str], methods: Sequence[str]) -> list[Entry]:
+    return [Entry(case, method, backend) for backend in dict.fromkeys(backends) for method in methods]
+
+
+def _comparison(scale: Scale, case: Case, backend: str, methods: Sequence[str] = (), *, tuned: bool = False) -> Step:
     name = f"bench {case.dtype} {case.shape} {case.size} {backend}{' tuned' * tuned}"
-    entries = [*(Entry(case, peer, None) for peer in _PEERS[case.dtype]), *_entries(case, "xla", backend)]
-    return _step(name, "bench:compare", entries=entries, tuned=tuned, turns=scale.turns, patience=scale.patience)
+    peers = [Entry(case, peer, None) for peer in _PEERS[case.dtype]]
+    entries = [*peers, *_entries(case, ["xla", backend], methods or _OURS[case.dtype])]
+    return _step(name, "bench:compare", entries=entries, tuned=tuned, turns=scale.turns)
+
+
+def _on_cores(scale: Scale, cores: int, dtype: str) -> Step:
+    step = _comparison(scale, Case("square", scale.cpu_size, dtype), "cpu", _HEADLINE if dtype == "float32" else ())
+    return _step(f"{step.name}, cores: {cores}", "engine:compare_on", cores=cores, **step.arguments)
 
 
 def _profile(scale: Scale, case: Case, backends: Sequence[str]) -> Step:
-    entries = [Entry(case, "highest", None), *_entries(case, *backends)]
-    name = f"profile {case.dtype} {case.size}"
-    return _step(name, "bench:profile_each", entries=entries, calls=scale.turns, patience=scale.patience)
+    entries = [Entry(case, "highest", None), *_entries(case, backends, _HEADLINE)]
+    return _step(f"profile {case.dtype} {case.size}", "bench:profile_each", entries=entries, calls=scale.turns)
+
+
+def _compiled_ahead(name: str, comparisons: Sequence[Step]) -> list[Stage]:
+    return [_kernel_compilations(comparisons), [_plain_compilation(name, comparisons)], *_in_turn(comparisons)]
 
 
 def _kernel_compilations(comparisons: Sequence[Step]) -> Stage:
@@ -154,5 +189,5 @@ def _plain_compilation(name: str, comparisons: Sequence[Step]) -> Step:
 
 
 def _sweeps(scale: Scale, backends: Sequence[str]) -> list[Stage]:
-    arguments = {"size": scale.sizes[0], "most_trials": scale.most_trials, "repeats": scale.repeats}
+    arguments = {"size": scale.size, "most_trials": scale.most_trials, "repeats": scale.repeats}
     return _in_turn([_step(f"sweep {name}", "sweep:try_each", name=name, **arguments) for name in backends])

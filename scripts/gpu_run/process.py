@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from .worker import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
+_LONGEST_COMPILATION = 900  # seconds
 _GRACE = 3  # seconds in which a worker that is told to stop writes its traceback
 _LAST_WORDS = 8000  # characters
 _LONGEST_LINE = 1 << 24
@@ -47,7 +48,7 @@ async def supervise(
     assert worker.stdout is not None
     worker.stdin.write(json.dumps({**request, "parent": os.getpid()}).encode())
     worker.stdin.close()
-    last_words, item, patience = "", None, PATIENCE
+    last_words, item, patience, is_compiling = "", None, PATIENCE, False
 
     async def listen() -> None:
         nonlocal last_words
@@ -59,12 +60,16 @@ async def supervise(
     outcome: Literal["finished", "crashed", "hung", "out of time"]
     try:
         while True:
-            async with asyncio.timeout(min(patience, deadline - time.monotonic())):
+            silence = _LONGEST_COMPILATION if is_compiling else patience
+            async with asyncio.timeout(min(silence, deadline - time.monotonic())):
                 if not (line := await worker.stdout.readline()).endswith(b"\n"):
                     outcome = "crashed" if await worker.wait() else "finished"
                     break
             message = json.loads(line, parse_constant=str)  # JSON has no Inf or NaN
-            item, patience = message.get("begun"), message.get("patience", PATIENCE)
+            if "is_compiling" in message:
+                is_compiling = message["is_compiling"]
+            else:
+                item, patience = message.get("begun"), message.get("patience", PATIENCE)
             if "item" in message:
                 record(message["item"], message["fields"])
     except TimeoutError:

@@ -24,7 +24,7 @@ def summary(stored: Mapping[str, Any]) -> Iterator[str]:
     yield f"\n{setting['device']}" + (": a rehearsal, whose times mean nothing" if setting["rehearsal"] else "")
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for name, step in steps.items():
-        if name.startswith(("checks", "tests", "sweep")):
+        if name.startswith(("checks", "tests", "wide", "sweep")):
             counts[" ".join(name.split()[:2])].update(x["outcome"] for x in step["items"].values() if "rates" not in x)
         if figures := step["items"].get(SIDE_BY_SIDE, {}).get("figures"):
             yield name

@@ -4,12 +4,14 @@ import dataclasses
 
 from mixpert.apps import workloads
 
-from ..worker import PATIENCE, Journal
+from ..worker import Journal
 from .sweep import use_tuning
+
+_PATIENCE = 300  # seconds; it times three versions
 
 
 def measure(journal: Journal, name: str, size: int | None) -> None:
     if name not in journal.earlier:
         backend = use_tuning(journal)
-        journal.begin(name, 2 * PATIENCE)  # it compiles and runs three versions
+        journal.begin(name, _PATIENCE)
         journal.record(name, backend=backend, **dataclasses.asdict(workloads.run(name, size=size, backend=backend)))

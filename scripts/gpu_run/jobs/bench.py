@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jax import Array
 
 from mixpert._support.stopwatch import mean_seconds
 from mixpert._tools.bench.cases import Case
+from mixpert._tools.bench.hardware import hardware
 from mixpert._tools.bench.methods import BASELINE, methods
 from mixpert._tools.bench.profile import profile
 from mixpert._tools.bench.programs import Program, UnavailableError, lower
@@ -26,6 +27,7 @@ from .sweep import use_tuning
 SIDE_BY_SIDE = "side by side"
 _PEERS = {BASELINE: "cuBLAS", "tf32x3": "TF32x3", "bf16x6": "BF16x6", "int8": "one bare INT8 product"}
 _RIVALS = ("tf32x3", "bf16x6")
+_DONE = {"outcome": "done"}
 
 
 class Entry(NamedTuple):
@@ -50,40 +52,33 @@ class Entry(NamedTuple):
 
 def compile_all(journal: Journal, entries: Sequence[Any], tuned: bool) -> None:
     _prepare(journal, tuned)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        compilations = []
-        for entry in _entries(entries):
-            journal.begin(None)
-            with contextlib.suppress(UnavailableError):
-                compilations.append(pool.submit(entry.lower()))
-        for compilation in as_completed(compilations):
-            journal.begin(None)
-            with contextlib.suppress(UnavailableError):
-                compilation.result()
+    _compiled(_entries(entries))
 
 
-def compare(journal: Journal, entries: Sequence[Any], tuned: bool, turns: int, patience: float) -> None:
+def compare(journal: Journal, entries: Sequence[Any], tuned: bool, turns: int) -> None:
     """Each method is timed alone as soon as it has run, in case a later one ends the process."""
     if SIDE_BY_SIDE in journal.earlier:
         return
     _prepare(journal, tuned)
-    by_name = {entry.name: entry for entry in _entries(entries)}
+    by_name = {x.name: x for x in _entries(entries) if journal.earlier.get(x.name, _DONE)["outcome"] == "done"}
+    # A compiler that aborts in a batch leaves no entry to blame, so later attempts take them one by one.
+    programs = {} if journal.has_unblamed_fault else _compiled(by_name.values())
     entrants: dict[str, Entrant] = {}
     for name, entry in by_name.items():
-        if name in journal.earlier and journal.earlier[name]["outcome"] != "done":
-            continue
+        journal.begin(name)
         try:
-            entrants[name] = entrant = _ready(journal, entry, patience)
+            entrants[name] = entrant = warm_up(programs.get(entry) or entry.lower()(), *_floats(entry.case))
         except UnavailableError as error:
             journal.record(name, "skipped", **entry.labels, detail=str(error))
             continue
         on_xla = entrants.get(entry._replace(backend="xla").name, entrant)
         outcome = "done" if on_xla is entrant or _bits(on_xla) == _bits(entrant) else "differs"
         journal.record(name, outcome, **entry.labels, seconds_alone=mean_seconds(entrant.call, entrant.calls))
-    journal.begin(SIDE_BY_SIDE, patience)
+    journal.begin(SIDE_BY_SIDE)
     labels = {name: entry.labels for name, entry in by_name.items()}
     settings = journal.results["tuning"] if tuned else None
-    journal.record(SIDE_BY_SIDE, tuning=settings, figures=figures(take_turns(entrants, turns), labels))
+    found = figures(take_turns(entrants, turns), labels)
+    journal.record(SIDE_BY_SIDE, hardware=hardware(), tuning=settings, figures=found)
 
 
 def figures(timings: Sequence[Timing], labels: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:
@@ -94,11 +89,12 @@ def figures(timings: Sequence[Timing], labels: Mapping[str, Mapping[str, str]]) 
     ]
 
 
-def profile_each(journal: Journal, entries: Sequence[Any], calls: int, patience: float) -> None:
+def profile_each(journal: Journal, entries: Sequence[Any], calls: int) -> None:
     _prepare(journal, tuned=False)
     for entry in _entries(entries):
         if entry.name not in journal.earlier:
-            kernels = profile(_ready(journal, entry, patience).call, calls)
+            journal.begin(entry.name)
+            kernels = profile(warm_up(entry.lower()(), *_floats(entry.case)).call, calls)
             journal.record(entry.name, **entry.labels, kernels=[x._asdict() for x in kernels])
 
 
@@ -112,11 +108,17 @@ def _prepare(journal: Journal, tuned: bool) -> None:
         use_tuning(journal)
 
 
-def _ready(journal: Journal, entry: Entry, patience: float) -> Entrant:
-    journal.begin(entry.name)
-    program, floats = entry.lower()(), _floats(entry.case)
-    journal.begin(entry.name, patience)
-    return warm_up(program, *floats)
+def _compiled(entries: Iterable[Entry]) -> dict[Entry, Program]:
+    """On all cores, and without those that the device does not have."""
+    compilations, programs = {}, {}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for entry in entries:
+            with contextlib.suppress(UnavailableError):
+                compilations[entry] = pool.submit(entry.lower())
+    for entry, compilation in compilations.items():
+        with contextlib.suppress(UnavailableError):
+            programs[entry] = compilation.result()
+    return programs
 
 
 @functools.lru_cache(maxsize=1)
@@ -124,5 +126,5 @@ def _floats(case: Case) -> list[Array]:
     return [jnp.asarray(x) for x in case.operands("normal", seed=0)]
 
 
-def _bits(entrant: Entrant) -> bytes:
-    return np.asarray(entrant.call()[0]).tobytes()
+def _bits(entrant: Entrant) -> list[bytes]:
+    return [np.asarray(word).tobytes() for word in jax.tree.leaves(entrant.call()[0])]

@@ -23,7 +23,6 @@ from ..worker import Journal
 
 _REFERENCE = "xla"
 _BATCH = 16  # trials that are compiled together
-_TRIAL_PATIENCE = 60  # seconds; a leader compiles a second shape
 
 
 @own_settings()
@@ -39,7 +38,7 @@ def try_each(journal: Journal, name: str, size: int, most_trials: int | None, re
         # A compiler that aborts in a batch leaves no trial to blame, so later attempts take them one by one.
         if index % _BATCH == 0 and not journal.has_unblamed_fault:
             worker.compile_ahead(((x.backend, x.sums) for x in untried[index : index + _BATCH]), size)
-        journal.begin(item, _TRIAL_PATIENCE)
+        journal.begin(item)
         best = min((trial.seconds for trial in trials if trial.sums == sums), default=math.inf)
         seconds = worker.run_trial(backend, sums, size, repeats, xla["digests"][str(sums)], best)
         trials.append(Trial(name, sums, settings, "differs" if seconds is None else "matches", seconds or math.inf))

@@ -5,16 +5,24 @@ from collections.abc import Sequence
 
 import pytest
 
-from ..worker import Journal
+from mixpert._engines.backends.catalog import KERNEL_NAMES
 
-_PATHS = ("tests/mixpert/engines/test_backends.py", "tests/pallas_kernels")
+from ..process import ROOT
+from ..worker import Journal
 
 
 def run(journal: Journal, backend: str, selection: Sequence[str], shard: tuple[int, int]) -> None:
     # A kernel's fault leaves the process with no usable GPU, so a failure ends it and a new one runs the rest.
     options = ["--exitfirst", "-qq", "--tb=short", "--capture=no", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
-    status = pytest.main([*options, *selection, *_PATHS], plugins=[_Recorder(journal, backend, shard)])
+    # Other files may import packages that this machine lacks.
+    paths = [str(x) for x in sorted(ROOT.glob("tests/*/**/test_*.py")) if b"mark.gpu" in x.read_bytes()]
+    status = pytest.main([*options, *selection, *paths], plugins=[_Recorder(journal, backend, shard)])
     sys.exit(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+
+
+def _backend_of(item: pytest.Item) -> str:
+    """By the parameters alone, since "pallas" is in the names of folders too."""
+    return next((name for name in KERNEL_NAMES if name in item.name.partition("[")[2]), "xla")
 
 
 class _Recorder:
@@ -24,10 +32,9 @@ class _Recorder:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        # By the parameters alone, since "pallas" and "xla" are in the names of folders and tests too.
-        own = [x for x in items if self._backend in x.name.partition("[")[2]]
+        own = [x for x in items if _backend_of(x) == self._backend]
         if not own:
-            raise pytest.UsageError(f"No test has {self._backend} among its parameters.")
+            raise pytest.UsageError(f"No test is for {self._backend}.")
         index, count = self._shard
         items[:] = [x for x in own[index::count] if x.nodeid not in self._journal.earlier]
 
