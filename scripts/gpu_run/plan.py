@@ -19,7 +19,7 @@ class Scale(NamedTuple):
     headline_size: int
     size: int
     cpu_size: int
-    kernel_types: tuple[str, ...]  # in which a kernel is timed
+    times_kernels: bool  # after the headline too
     shapes: tuple[str, ...]
     apps: dict[str, int | None]  # with their sizes
     checks: tuple[Check, ...]
@@ -36,7 +36,7 @@ REAL = Scale(
     headline_size=8192,
     size=4096,
     cpu_size=1024,
-    kernel_types=("float32", "float64"),
+    times_kernels=True,
     shapes=("tall", "deep", "batched"),
     apps=dict.fromkeys(("solve", "knn", "cholesky", "similarity", "kmeans", "lstsq")),
     checks=CHECKS,
@@ -52,17 +52,17 @@ REHEARSAL = Scale(
     headline_size=144,
     size=136,  # much smaller, and xla takes the direct way, whose bits are not those of a kernel's INT8
     cpu_size=136,
-    kernel_types=("float32",),  # an interpreter takes minutes over one product of double words
+    times_kernels=False,  # an interpreter takes minutes over one product of double words
     shapes=("tall",),
     apps={"similarity": 64},
-    checks=CHECKS[:1],
+    checks=(Check("bfloat16", "normwise"),),
     tests=("-m", "not gpu and not slow", "-k", "test_each_plane or (test_pinned_hashes and xla and fixed)"),
     wide=("add", "solve"),
     word_counts=(2,),
     shards=1,
     turns=2,
     repeats=2,
-    most_trials=5,
+    most_trials=1,
 )
 
 
@@ -71,24 +71,23 @@ def plan(scale: Scale, kernels: Sequence[str], cores: int) -> list[Stage]:
     lead, others = kernels[:1], kernels[1:]
     single, double = (Case("square", scale.headline_size, dtype) for dtype in ("float32", "float64"))
     smaller = Case("square", scale.size, "float32")
+    # xla goes first and without a kernel, so that a broken one cannot cost its figures.
+    headline = [_comparison(scale, single, backend, _HEADLINE) for backend in ("xla", *lead)]
+    timed = ["xla", *lead] if scale.times_kernels else ["xla"]
 
-    def backends(case: Case) -> list[str]:
-        """xla goes first and without a kernel, so that a broken one cannot cost its figures."""
-        return ["xla", *lead] if case.dtype in scale.kernel_types else ["xla"]
-
-    def comparisons(*cases: Case, methods: Sequence[str] = ()) -> list[Step]:
-        return [_comparison(scale, case, backend, methods) for case in cases for backend in backends(case)]
+    def comparisons(*cases: Case) -> list[Step]:
+        return [_comparison(scale, case, backend) for case in cases for backend in timed]
 
     squares = comparisons(double, smaller)
     shapes = comparisons(*(Case(x, scale.size, "float32") for x in scale.shapes))
-    tuned = [_comparison(scale, case, backend, tuned=True) for backend in lead for case in (single, smaller)]
+    tuned = [_comparison(scale, case, timed[-1], tuned=True) for case in (single, smaller) if lead]
     apps = [_step(f"app {name}", "apps:measure", name=name, size=size) for name, size in scale.apps.items()]
     on_cores = [_on_cores(scale, n, dtype) for n in (1, 2, 4, 8, 16) if n <= cores for dtype in _OURS]
     build = _step("build the CPU engine", "engine:build", *on_cores)
     return [
-        *_in_turn(comparisons(single, methods=_HEADLINE)),
+        *_in_turn(headline),
         *_compiled_ahead("squares", squares),
-        *_in_turn([_profile(scale, case, backends(case)) for case in (single, double)]),
+        *_in_turn([_profile(scale, case, timed) for case in (single, double)]),
         [*_checks(scale, lead), build, *_wide(scale), *_tests(scale, [*lead, "xla"])],
         *_sweeps(scale, lead),
         _kernel_compilations(tuned),

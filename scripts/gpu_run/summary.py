@@ -4,12 +4,11 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mixpert._support.tables import grid
-
 from .jobs.bench import SIDE_BY_SIDE
 
 _FAULTS = ("failed", "differs", "crashed", "hung")
 _HEADER = "", "ms", "spread", "over highest", "over TF32x3, BF16x6", "error"
+_LINE = "  {:22}{:>10}{:>8}{:>14}{:>21}{:>9}"
 
 
 def faults(steps: Mapping[str, Any]) -> Iterator[str]:
@@ -28,7 +27,7 @@ def summary(stored: Mapping[str, Any]) -> Iterator[str]:
             counts[" ".join(name.split()[:2])].update(x["outcome"] for x in step["items"].values() if "rates" not in x)
         if figures := step["items"].get(SIDE_BY_SIDE, {}).get("figures"):
             yield name
-            yield grid(_HEADER, map(_row, figures), figures=range(1, len(_HEADER)))
+            yield from (_LINE.format(*row) for row in (_HEADER, *map(_row, figures)))
     yield from (f"{name}: {', '.join(f'{n} {outcome}' for outcome, n in x.items())}" for name, x in counts.items())
     yield from (f"{name} was not tried: {reason}" for name, reason in setting["obstacles"].items())
     if stored["tuning"]:

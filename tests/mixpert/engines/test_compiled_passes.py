@@ -77,7 +77,7 @@ def test_balancing(dtype):
             jax.tree.map(np.testing.assert_array_equal, compiled(backend, a, b), expected)
 
 
-@pytest.mark.parametrize("backend", [XlaBackend(), COMPILED[-1]], ids=lambda x: x.name)
+@pytest.mark.parametrize("backend", [XlaBackend(), *COMPILED[-1:]], ids=lambda x: x.name)
 def test_counting_what_is_under_each_rows_limit(backend):
     rng = np.random.default_rng(0)
     levels, limits = rng.integers(-3, 3, (2, 70, 1100), np.int16), rng.integers(-4, 4, (2, 70), np.int32)
