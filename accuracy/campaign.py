@@ -25,6 +25,7 @@ from .strategies import (
     operands,
     opposed_magnitudes,
     range_ends,
+    subnormals,
     ties,
     whole_range,
 )
@@ -38,11 +39,12 @@ _SHORT_PER_LARGE = 20
 _SHORT_PER_LONG = 100
 
 _TREE_SHAPES = (16, 4, 75, 1), (8, 2, 300, 2)  # with trees that are not full: wide on two levels, and narrow on three
+_QUICK_SHAPE = 3, 70, 90, 1  # with enough terms that a CPU tries the direct way's quick version
 _FALLBACK_TOL = 2.0**-49  # the default of 64-bit types
 
 _AIMED = (opposed_magnitudes,)
 _AT_ROUNDING = (ties, whole_range, cancellation, range_ends, operands)
-_LIKELY_TO_FALL_BACK = (operands, range_ends, exponent_spread)
+_LIKELY_TO_FALL_BACK = (operands, range_ends, exponent_spread, subnormals)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def _searches(examples: int, dtypes: Sequence[str]) -> list[_Search]:
 
 def _searches_of_trees(examples: int, dtypes: Sequence[str]) -> list[_Search]:
     direct, hopeless = Subject.of_mixpert(), Subject.of_mixpert(config=Residues(4), tol=_FALLBACK_TOL)
-    short = [(dtype, direct, shape) for dtype in dtypes for shape in (SHAPES[0], *_TREE_SHAPES)]
+    short = [(dtype, direct, shape) for dtype in dtypes for shape in (SHAPES[0], *_TREE_SHAPES, _QUICK_SHAPE)]
     short += [(dtype, Subject.of_mixpert(bound="normwise"), _TREE_SHAPES[0]) for dtype in dtypes]
     short += [(dtype, hopeless, shape) for dtype in dtypes if jnp.finfo(dtype).bits == 64 for shape in _TREE_SHAPES]
     each = math.ceil(examples / len(short))

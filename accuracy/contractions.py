@@ -176,15 +176,8 @@ def _entry_is_kept(found: complex, pairs: list[tuple[_Exact, _Exact]], tol: floa
     unit = sum(map(_modulus, terms), Fraction())
     if not np.isfinite(found):
         return (1 + bound) * unit > float(info.max)
-
-    def subnormal(x: _Exact) -> Fraction:
-        return sum((abs(part) for part in x if abs(part) < tiny), Fraction())
-
-    flushed = sum(subnormal(x) * _modulus(y) + _modulus(x) * subnormal(y) for x, y in pairs)
     underflow = len(terms) * tiny * (3 if any(x[1] or y[1] for x, y in pairs) else 1)
-    return (
-        _modulus((Fraction(found.real) - real, Fraction(found.imag) - imaginary)) <= bound * unit + flushed + underflow
-    )
+    return _modulus((Fraction(found.real) - real, Fraction(found.imag) - imaginary)) <= bound * unit + underflow
 
 
 def _modulus(x: _Exact) -> Fraction:

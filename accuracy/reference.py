@@ -146,14 +146,9 @@ def _ratio(log_error: Floats, log_unit: Floats) -> Floats:
     return np.where(log_error == -np.inf, 0, np.exp2(log_error - log_unit))
 
 
-def _subnormal_part(x: Floats, smallest_normal: float) -> Floats:
-    real, imaginary = (np.where(np.abs(part) < smallest_normal, part, 0) for part in (x.real, x.imag))
-    return real + 1j * imaginary if np.iscomplexobj(x) else real
-
-
-def _non_finite_sums(a: Floats, b: Floats, smallest: float) -> Floats:
-    """What the Inf and NaN terms of real operands sum to, if values under `smallest` count as zero."""
-    left, right = (np.where(np.isfinite(x), np.sign(x) * (np.abs(x) >= smallest), x) for x in (a, b))
+def _non_finite_sums(a: Floats, b: Floats) -> Floats:
+    """What the Inf and NaN terms of real operands sum to."""
+    left, right = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b))
     return np.einsum("bik,bkj->bij", left, right)
 
 
@@ -168,7 +163,6 @@ class Reference:
     def __init__(self, a: Any, b: Any, *, sample: bool = True, seed: int = 0) -> None:
         a_words, b_words = _words(a), _words(b)
         a, b = a_words[0], b_words[0]
-        self._smallest_normal = float(jnp.finfo(jnp.promote_types(a.dtype, b.dtype)).smallest_normal)
         self._shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
         a, b = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
         if a.shape[-1] != b.shape[-2]:
@@ -200,13 +194,6 @@ class Reference:
             "entrywise": _log_magnitudes(a, b),
             "normwise": _log_norm(_log_sizes(a), 2) + _log_norm(_log_sizes(b), 1),
         }
-        self._log_subnormal_terms = np.full(self._finite.shape, -np.inf)
-        small_a, small_b = (
-            functools.reduce(np.add, (_subnormal_part(x, self._smallest_normal) for x in words))
-            for words in (a_words, b_words)
-        )
-        if small_a.any() or small_b.any():
-            self._log_subnormal_terms = np.logaddexp2(_log_magnitudes(small_a, b), _log_magnitudes(a, small_b))
 
     def _sample(self, seed: int) -> list[NDArray[np.int64]]:
         """The same order picks rows and columns, so that a banded product's diagonal is checked."""
@@ -246,7 +233,7 @@ class Reference:
                 exact.integers, exact.exponents.astype(object)
             )
             if not self._finite.all():
-                expected = np.where(self._finite, expected, _non_finite_sums(*pair, 0))
+                expected = np.where(self._finite, expected, _non_finite_sums(*pair))
             given, expected = given.astype(np.float64), expected.astype(info.dtype).astype(np.float64)
             wrong |= (given.view(np.int64) != expected.view(np.int64)) & ~(np.isnan(given) & np.isnan(expected))
         return wrong
@@ -273,7 +260,7 @@ class Reference:
             np.where(self._finite, log_errors, np.where(is_finite, np.inf, -np.inf)),
             np.where(self._finite, self._log_values, -np.inf),
             self._log_units,
-            np.logaddexp2(self._log_subnormal_terms, log_underflow) + math.log2(_VIOLATION),
+            log_underflow + math.log2(_VIOLATION),
             np.where(self._finite, ~is_finite, np.isnan(c)),
             self._is_wrong_non_finite(c),
             float(info.eps),
@@ -284,10 +271,8 @@ class Reference:
         wrong = ~self._finite
         if not wrong.any() or np.iscomplexobj(c):
             return wrong & np.isfinite(c)
-        for smallest in (0, self._smallest_normal):
-            expected = _non_finite_sums(self._a, self._b, smallest)
-            wrong &= (c != expected) & ~(np.isnan(c) & np.isnan(expected))
-        return wrong
+        expected = _non_finite_sums(self._a, self._b)
+        return wrong & (c != expected) & ~(np.isnan(c) & np.isnan(expected))
 
 
 @dataclass(frozen=True)
@@ -297,7 +282,7 @@ class Comparison:
     log_errors: Floats
     log_values: Floats
     log_units: dict[str, Floats]
-    log_excused: Floats  # what subnormal inputs and underflow may cost
+    log_excused: float  # what underflow may cost
     overflowed: NDArray[np.bool_]  # non-finite, in a way that an overflow of the finite terms would explain
     wrong_non_finite: NDArray[np.bool_]
     eps: float

@@ -25,6 +25,7 @@ from .strategies import (
     opposed_magnitudes,
     range_ends,
     sparsity,
+    subnormals,
     worst_digits,
 )
 from .subjects import Subject
@@ -36,6 +37,7 @@ SHAPES: tuple[Shape, ...] = ((32, 3, 7, 2), (8, 3, 256, 2))
 STRATEGIES: tuple[Strategy, ...] = (
     worst_digits,
     sparsity,
+    subnormals,
     exponent_spread,
     operands,
     range_ends,

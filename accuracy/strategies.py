@@ -23,6 +23,7 @@ __all__ = [
     "opposed_magnitudes",
     "range_ends",
     "sparsity",
+    "subnormals",
     "ties",
     "whole_range",
     "worst_digits",
@@ -210,6 +211,20 @@ def _at_the_ends(draft: _Draft) -> None:
             x[chosen] = float(special) * draft.rng.choice([-1.0, 1.0], chosen.sum())
 
 
+def _sunk(draft: _Draft) -> None:
+    """Some of one operand sinks under the normal numbers, and the other rises, so that those terms still count."""
+    rng, info, side = draft.rng, draft.info, draft.pick(0, 1)
+    x, y = (z / np.abs(z).max(initial=1e-300) for z in draft.lines[:: 1 - 2 * side])
+    depth, share = draft.integer(-2, info.nmant), draft.pick(1, 0.5, 0.05)
+    is_sunk = rng.random(draft.pick(x.shape, (*x.shape[:-1], 1), x.shape[-1:])) < share
+    others = 2.0 ** draft.pick(info.minexp + 3, info.minexp + info.nmant, -2)
+    x = x * np.where(is_sunk, 2.0 ** (info.minexp - depth), others)
+    y = y * 2.0 ** (info.maxexp - draft.integer(2, info.maxexp // 2))
+    if is_sunk.ndim == 1 and others > 0.1:  # features in different units, which balancing evens out
+        y = y * np.where(is_sunk, 1, 2.0 ** (info.minexp - depth))
+    draft.lines = [x, y][:: 1 - 2 * side]
+
+
 def _near_ties(draft: _Draft) -> None:
     """Each sum is a float, plus half of its last place, plus nothing or far less; other terms cancel in pairs."""
     rng, info, (a, b) = draft.rng, draft.info, draft.lines
@@ -293,8 +308,13 @@ def cancellation(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrate
 
 
 def range_ends(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:
-    """Operands and products near overflow and underflow, with subnormals, Inf and NaN."""
+    """Operands and products near overflow and underflow, with Inf and NaN."""
     return _built(shape, dtype, _VALUES, [_at_the_ends])
+
+
+def subnormals(shape: Shape, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:
+    """Subnormal values, scattered or in whole lines or features, against values so large that their terms count."""
+    return _built(shape, dtype, _VALUES, [None, None, _sparse, _spread], [_sunk])
 
 
 def long_inner(shape: Shape = LONG_SHAPE, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Pair]:

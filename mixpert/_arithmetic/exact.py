@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .floats import fields, shift_left, shift_right
-from .rounding import nearest, to_holder
+from .rounding import nearest
 from .wide import leading_word
 
 _NOWHERE = -(1 << 20)  # the position of a digit that has not arrived
@@ -41,9 +41,9 @@ class Unpacked(NamedTuple):
 
 
 def unpacked(values: Array) -> Unpacked:
-    x = fields(to_holder(values))
+    x = fields(values)
     is_finite, top = x.field != 2 * x.bias + 1, jnp.maximum(x.field, 1) + (1 - x.bias)
-    significand = jnp.where((x.field != 0) & is_finite, x.significand, x.significand - (1 << x.fraction_bits))
+    significand = jnp.where((x.field != 0) & is_finite, x.significand, x.fraction)
     return Unpacked(x.bits < 0, significand, top - (x.fraction_bits + 1), top, is_finite)
 
 

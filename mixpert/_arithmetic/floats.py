@@ -1,10 +1,12 @@
 """Floats as integers: taken apart by their bits, scaled by powers of two, and put together again.
 
 Float32 needs only 32-bit integers here. Shift amounts are always clamped, since a GPU leaves wider shifts undefined.
+Subnormal numbers count everywhere. A CPU would take one for zero, so none goes through float arithmetic as it is.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,14 +21,41 @@ class Fields(NamedTuple):
     """A float's bits as they stand, for the passes that count their instructions. A 16-bit float is first widened."""
 
     bits: Array
-    field: Array  # INT32: the exponent plus `bias`. It is 0 for zero and subnormals, and 2 * bias + 1 for Inf and NaN
-    significand: Array  # with the leading bit set, whatever the field
     fraction_bits: int
     bias: int
 
+    @property
+    def magnitude(self) -> Array:
+        """The bits without the sign, whose order is that of the absolute values."""
+        return self.bits & int(np.iinfo(self.bits.dtype).max)
+
+    @property
+    def sign(self) -> Array:
+        return self.bits & int(np.iinfo(self.bits.dtype).min)
+
+    @property
+    def field(self) -> Array:
+        """INT32: the exponent plus `bias`. It is 0 for zero and subnormals, and 2 * bias + 1 for Inf and NaN."""
+        return (self.magnitude >> self.fraction_bits).astype(jnp.int32)
+
+    @property
+    def fraction(self) -> Array:
+        return self.bits & ((1 << self.fraction_bits) - 1)
+
+    @property
+    def significand(self) -> Array:
+        """A finite magnitude is this times `2**(field - bias - fraction_bits)`, so a subnormal one's is doubled."""
+        return self.fraction + jnp.minimum(self.magnitude, 1 << self.fraction_bits)
+
+    @property
+    def is_nonzero(self) -> Array:
+        """INT32: 0 or 1. A CPU's compiler would turn a plain test of the bits into a comparison of floats."""
+        places = self.fraction_bits + 1
+        return ((self.fraction + (self.magnitude >> self.fraction_bits) + (2**places - 1)) >> places).astype(jnp.int32)
+
 
 class Decomposed(NamedTuple):
-    """`(-1)**negative * significand * 2**(exponent - fraction_bits)`. Subnormals, Inf and NaN count as zero."""
+    """`(-1)**negative * significand * 2**(exponent - fraction_bits)`. Inf and NaN count as zero."""
 
     negative: Array
     significand: Array  # as wide as the float; zero, or with its leading bit at `fraction_bits`
@@ -66,24 +95,50 @@ def joined(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else lax.complex(*parts)
 
 
-def exponent_bias(dtype: DTypeLike) -> int:
-    """The exponent's bias, after 16-bit floats are widened."""
-    return max(int(jnp.finfo(dtype).maxexp) - 1, 127)
+def holder(dtype: DTypeLike) -> np.dtype[Any]:
+    """A type of under 32 bits travels as float32, which every kernel can read and write."""
+    return np.dtype(dtype if np.dtype(dtype).itemsize >= 4 else np.float32)
+
+
+def to_holder(values: Array) -> Array:
+    if values.dtype != jnp.bfloat16:  # whose subnormal numbers are float32's
+        return values.astype(holder(values.dtype))
+    return lax.bitcast_convert_type(lax.bitcast_convert_type(values, jnp.int16).astype(jnp.int32) << 16, jnp.float32)
+
+
+def from_holder(values: Array, dtype: DTypeLike) -> Array:
+    if np.dtype(dtype) != jnp.bfloat16 or values.dtype == dtype:
+        return values.astype(dtype)
+    return lax.bitcast_convert_type((lax.bitcast_convert_type(values, jnp.int32) >> 16).astype(jnp.int16), dtype)
 
 
 def fields(values: Array) -> Fields:
-    if values.dtype.itemsize < 4:
-        values = values.astype(jnp.float32)
-    info = jnp.finfo(values.dtype)
-    bits = lax.bitcast_convert_type(values, integer_type(values.dtype))
-    field = (bits >> info.nmant).astype(jnp.int32) & ((1 << info.nexp) - 1)
-    return Fields(bits, field, (bits & ((1 << info.nmant) - 1)) | (1 << info.nmant), info.nmant, info.maxexp - 1)
+    info = jnp.finfo(holder(values.dtype))
+    return Fields(lax.bitcast_convert_type(to_holder(values), integer_type(info.dtype)), info.nmant, info.maxexp - 1)
 
 
 def decompose(values: Array) -> Decomposed:
     x = fields(values)
-    is_normal = (x.field != 0) & (x.field != 2 * x.bias + 1)
-    return Decomposed(x.bits < 0, jnp.where(is_normal, x.significand, 0), x.field - x.bias, x.fraction_bits)
+    significand = jnp.where(x.field != 2 * x.bias + 1, x.significand, 0)
+    zeros = x.fraction_bits + 1 - bit_length(significand)
+    return Decomposed(x.bits < 0, significand << zeros.astype(x.bits.dtype), x.field - x.bias - zeros, x.fraction_bits)
+
+
+def holds_tiny(arrays: Sequence[Array], exponent: int | None = None) -> Array:
+    """The places at which some array has a part that is not zero but under `2**exponent`: by default, subnormal."""
+    parts = [fields(part) for x in arrays for part in real_parts(x)]
+    unsigned = np.dtype(f"u{parts[0].bits.dtype.itemsize}")
+    limit = (1 if exponent is None else exponent + parts[0].bias) << parts[0].fraction_bits
+    # Doubling drops the sign. Negating leaves a zero the least, and makes the smallest of the others the largest.
+    return functools.reduce(lax.max, ((x.bits * -2).astype(unsigned) for x in parts)) > ~unsigned.type(2 * limit - 1)
+
+
+def raised(values: Array) -> tuple[Array, Array]:
+    """Real values with the subnormal ones divided by eps, which makes them normal, and the factors that undo that."""
+    x, eps = fields(values), jnp.finfo(holder(values.dtype)).eps
+    lead = jnp.where(x.field == 0, x.bits.dtype.type((x.fraction_bits + 1) << x.fraction_bits), 0)
+    with_lead, alone = (lax.bitcast_convert_type(own | lead, eps.dtype) for own in (x.bits, x.sign))
+    return with_lead - alone, jnp.where(x.field == 0, eps, 1)
 
 
 def shift_right(x: Array, amount: Array) -> Array:
@@ -127,16 +182,20 @@ def rounded_digits(values: Array, scale: Array, count: int, bits: int) -> list[A
     Ties go to even. Its magnitude must be under `2**(count * bits)`, and then no digit's is over `2**bits`.
     """
     if values.dtype.itemsize == 8:
-        return _integer_digits(decompose(values), scale, count, bits)
+        return _integer_digits(fields(values), scale, count, bits)
     return digits_by_floats(values, scale, count, bits)
 
 
 def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list[Array]:
     """Such digits in half the instructions. Each step is exact, fused or not, and an underflow is far under 1/2."""
-    x, dtype = fields(values), jnp.float64 if values.dtype.itemsize == 8 else jnp.float32
-    field = jnp.maximum(x.field + scale, 0).astype(x.bits.dtype)
-    moved = field << x.fraction_bits | x.bits & ~(2 * x.bias + 1 << x.fraction_bits)
-    rest = lax.bitcast_convert_type(jnp.where(x.field == 0, 0, moved), dtype)
+    x, dtype = fields(values), holder(values.dtype)
+    places, last_field = x.fraction_bits, 2 * x.bias + 1
+    field = x.bits & last_field << places
+    significand = lax.bitcast_convert_type(x.fraction | (x.bias + places) << places, dtype)
+    significand = jnp.where(field == 0, 2 * significand - 2.0 ** (places + 1), significand)
+    # The upper limit is only for a zero, beside which the scale may be of any size.
+    shift = jnp.minimum(jnp.maximum(scale - places, -last_field), last_field - 1).astype(field.dtype) << places
+    rest = significand * lax.bitcast_convert_type(jnp.maximum(field + shift, 0) | x.sign, dtype)
     digits = []
     for index in range(count - 1, 0, -1):
         digits.append(nearest_integer(rest * 2.0 ** (-bits * index)).astype(jnp.int32))
@@ -147,19 +206,19 @@ def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list
 def rounded_word(values: Array, scale: Array) -> Array:
     """The same integer as one INT64, for floats of up to 32 bits and a magnitude under 2**51. It uses float64."""
     power = lax.bitcast_convert_type((scale.astype(jnp.int64) + 1023) << 52, jnp.float64)
-    return nearest_integer(_as_float32_holds(values.astype(jnp.float32)).astype(jnp.float64) * power)
+    return nearest_integer(converted(values, jnp.float64) * power)
 
 
-def _integer_digits(x: Decomposed, scale: Array, count: int, bits: int) -> list[Array]:
+def _integer_digits(x: Fields, scale: Array, count: int, bits: int) -> list[Array]:
     """The rounded digits, found without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
-    place = x.exponent + scale - x.fraction_bits
+    significand, place = x.significand, x.field + scale - (x.bias + x.fraction_bits)
     # Past this width the value is under a quarter, and rounds to zero whatever the width.
-    width = jnp.minimum(jnp.maximum(-place, 0), x.fraction_bits + 3).astype(x.significand.dtype)
-    odd = (x.significand >> width) & 1
-    head, zeros = (x.significand + (((jnp.ones_like(width) << width) - 1 + odd) >> 1)) >> width, jnp.maximum(place, 0)
+    width = jnp.minimum(jnp.maximum(-place, 0), x.fraction_bits + 3).astype(significand.dtype)
+    odd = (significand >> width) & 1
+    head, zeros = (significand + (((jnp.ones_like(width) << width) - 1 + odd) >> 1)) >> width, jnp.maximum(place, 0)
     positions = (jnp.minimum(zeros - index * bits, bits) for index in range(count))
     digits = (shift_right(shift_left(head, at), -at).astype(jnp.int32) & ((1 << bits) - 1) for at in positions)
-    return [jnp.where(x.negative, -digit, digit) for digit in digits]
+    return [jnp.where(x.bits < 0, -digit, digit) for digit in digits]
 
 
 def narrow(values: Array, dtype: DTypeLike) -> Array:
@@ -171,25 +230,21 @@ def narrow(values: Array, dtype: DTypeLike) -> Array:
     info = jnp.finfo(dtype)
     largest = float(info.max)
     next_power = min(largest / (1 - unit_roundoff(dtype)), float(jnp.finfo(values.dtype).max))
-    values = _as_float32_holds(values)
+    values = jnp.where(jnp.abs(values) < 2.0**-126, 0, values)  # which only some devices keep in a conversion
     return jnp.where(jnp.abs(values) <= next_power, jnp.clip(values, -largest, largest), values).astype(dtype)
 
 
 def widen(values: Array, dtype: DTypeLike) -> Array:
     """Convert an operand to a type that holds it."""
     # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with a widening one that follows it.
-    values = lax.optimization_barrier(values)
-    if jnp.issubdtype(values.dtype, jnp.inexact) and jnp.finfo(values.dtype).nexp == 8 < jnp.finfo(dtype).nexp:
-        parts = [_as_float32_holds(part) for part in real_parts(values)]
-        values = lax.complex(*parts) if len(parts) == 2 else parts[0]
-    return values.astype(dtype)
+    return converted(lax.optimization_barrier(values), dtype)
 
 
-def flushed(values: Array) -> Array:
-    """Without its subnormal numbers."""
-    return joined([jnp.where(fields(x).field != 0, x, jnp.zeros_like(x)) for x in real_parts(values)])
-
-
-def _as_float32_holds(values: Array) -> Array:
-    """Without what is subnormal in float32, which only some devices keep in a conversion."""
-    return jnp.where(jnp.abs(values) < 2.0**-126, 0, values)
+def converted(values: Array, dtype: DTypeLike) -> Array:
+    """The same values in a type that holds them, but for the sign of a zero."""
+    if values.dtype == dtype or not jnp.issubdtype(values.dtype, jnp.inexact):
+        return values.astype(dtype)
+    parts = [to_holder(x) for x in real_parts(values)]
+    if jnp.finfo(values.dtype).nexp == 8 < jnp.finfo(dtype).nexp:
+        parts = [x.astype(jnp.float64) * factor.astype(jnp.float64) for x, factor in map(raised, parts)]
+    return joined(parts).astype(dtype)

@@ -1,33 +1,14 @@
 """The one rounding of an exact product: to the nearest float, ties to even, with subnormal results kept.
 
-It is all integer arithmetic, since some devices flush subnormal floats and most GPUs are slow at float64. For the same
-reason a type of under 32 bits travels in its *holder*, float32, which every kernel can write.
+It is all integer arithmetic, since some devices flush subnormal floats and most GPUs are slow at float64.
 """
-
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .floats import bit_length, integer_type
-
-
-def holder(dtype: DTypeLike) -> np.dtype[Any]:
-    return np.dtype(dtype if np.dtype(dtype).itemsize >= 4 else np.float32)
-
-
-def to_holder(values: Array) -> Array:
-    if values.dtype != jnp.bfloat16:  # whose subnormal numbers are float32's
-        return values.astype(holder(values.dtype))
-    return lax.bitcast_convert_type(lax.bitcast_convert_type(values, jnp.int16).astype(jnp.int32) << 16, jnp.float32)
-
-
-def from_holder(values: Array, dtype: DTypeLike) -> Array:
-    if np.dtype(dtype) != jnp.bfloat16 or values.dtype == dtype:
-        return values.astype(dtype)
-    return lax.bitcast_convert_type((lax.bitcast_convert_type(values, jnp.int32) >> 16).astype(jnp.int16), dtype)
+from .floats import bit_length, holder, integer_type
 
 
 def nearest(head: Array, exponent: Array, dtype: DTypeLike, *, saturates: bool = False) -> Array:

@@ -15,8 +15,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .exact import Leading, Unpacked, balanced, carry, unpacked
-from .floats import ABSENT, bit_length, joined, real_parts, real_type, terms_by_part
-from .rounding import from_holder
+from .floats import ABSENT, bit_length, from_holder, joined, real_parts, real_type, terms_by_part
 
 STRETCH = 1 << 14
 """How many values of a line are held at a time."""

@@ -107,7 +107,7 @@ def _with_tie_broken(high: Array, low: Array, rest: Array) -> tuple[Array, Array
 def _raised(x: Array) -> Array:
     """`x / eps`, which makes a subnormal number normal."""
     info, own = jnp.finfo(x.dtype), fields(x)
-    magnitude = (own.significand - (1 << own.fraction_bits)).astype(x.dtype) * info.smallest_normal
+    magnitude = own.fraction.astype(x.dtype) * info.smallest_normal
     return jnp.where(own.field == 0, jnp.where(own.bits < 0, -magnitude, magnitude), x / info.eps)
 
 
@@ -117,11 +117,6 @@ def _lowered(x: Array) -> Array:
     subnormal = (jnp.abs(x) / info.smallest_normal).astype(bits.dtype) | bits & int(np.iinfo(bits.dtype).min)
     is_subnormal = jnp.abs(x) < info.smallest_normal / info.eps
     return jnp.where(is_subnormal, lax.bitcast_convert_type(subnormal, x.dtype), x * info.eps)
-
-
-def is_subnormal(x: Array) -> Array:
-    """A CPU compares a subnormal number as zero, and its compiler turns a plain test of the bits into that."""
-    return (fields(x).field == 0) & (_raised(x) != 0)
 
 
 def order_keys(words: Words) -> list[Array]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Fitted(NamedTuple):
     """The lines have the scales of `configs[rung]`, which are of one scheme.
 
-    As when they were measured, subnormal values count as zero. The lines were rounded, so the result saturates.
+    The lines were rounded, so the result saturates.
     """
 
     configs: Sequence[Config]
@@ -39,7 +39,6 @@ class Spanned(NamedTuple):
 
     lengths: tuple[Array, Array]  # of each row's and each column's integers, in bits, or under zero if all are zero
     norm: Array  # a level at or above that of every line's 2-norm
-    keeps_subnormals: bool
     schedule: "Schedule"  # for INT8 units
 
 

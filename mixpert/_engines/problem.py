@@ -6,8 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._arithmetic.floats import real_type, unit_roundoff
-from .._arithmetic.rounding import holder
+from .._arithmetic.floats import holder, real_type, unit_roundoff
 
 LONGEST_INNER = 2**30
 """Sums along a line are sized for this, as are 32-bit indices along one axis."""

@@ -35,7 +35,6 @@ class Contraction:
     result_shape: tuple[int, ...]
     problem: Problem
     layout: Layout | None = None
-    widens: bool = True  # to the problem's operand type. Else floats keep their own, and so their subnormal numbers
 
     def of_words(self, words: int) -> "Contraction":
         return replace(self, problem=replace(self.problem, words=words))
@@ -48,10 +47,6 @@ class Contraction:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
             return x.transpose([axis for group in groups for axis in group]).reshape(shape)
 
-        def converted(x: Array) -> Array:
-            keeps_type = not self.widens and jnp.issubdtype(x.dtype, jnp.inexact)
-            return widen(x, x.dtype if keeps_type else self.problem.operand_type)
-
         if self.problem.words > 1:  # which are of one precision already
             return tuple(merged(x, self.lhs_axes) for x in lhs), tuple(merged(x, self.rhs_axes) for x in rhs)
         a, b = merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
@@ -59,7 +54,7 @@ class Contraction:
             a, b = _in_two_terms(a, b)
         if _is_long_integer(b.dtype):
             b, a = (x.mT for x in _in_two_terms(b.mT, a.mT))
-        return converted(a), converted(b)
+        return widen(a, self.problem.operand_type), widen(b, self.problem.operand_type)
 
 
 def _is_long_integer(dtype: np.dtype[Any]) -> bool:

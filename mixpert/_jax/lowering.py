@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.backend import get_default_device
 
+from .._arithmetic.floats import from_holder
 from .._arithmetic.levels import ZERO, level_below
-from .._arithmetic.rounding import from_holder
 from .._engines.choice import EXPORTED_CPU
 from .._options import Options
 from .._ways.choice import choose_way
@@ -115,7 +115,7 @@ def plan_call(
 ) -> Call:
     placement = contraction.layout.placement if contraction.layout else None
     way = choose_way(contraction.problem, options, platform, packing, devices, placement, device)
-    return Call(dataclasses.replace(contraction, widens=not way.takes_own_types), way, options)
+    return Call(contraction, way, options)
 
 
 def plan_eager_call(contraction: Contraction, options: Options, packing: Packing | None, *operands: Array) -> Call:

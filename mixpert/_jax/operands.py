@@ -77,13 +77,8 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
 
 @np.errstate(all="ignore")
 def _fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    """Whether `dtype` holds every value. One that is subnormal there, and only there, could count as zero."""
-    kept = given.astype(dtype)
-    if jnp.issubdtype(kept.dtype, jnp.inexact) and kept.dtype.itemsize < 8 * (1 + np.iscomplexobj(kept)):
-        sizes = (abs(part) for part in (kept.real, kept.imag)[: 1 + np.iscomplexobj(kept)])
-        if any(((size < jnp.finfo(kept.dtype).smallest_normal) & (size != 0)).any() for size in sizes):
-            return False
-    return bool(np.all(_holds(kept, given)))
+    """Whether `dtype` holds every value."""
+    return bool(np.all(_holds(given.astype(dtype), given)))
 
 
 def _widest_type(given: Array | NDArray[Any]) -> np.dtype[Any]:

@@ -3,7 +3,7 @@
     c[b, m, n] = sum over k, p and q of x[b, m, k, p] * y[b, n, k, q]
 
 The sums over p and q are rounded correctly, and multiplied within what that leaves of `tol`. Where it leaves too
-little, or a sum is outside the normal numbers, the entry is itself rounded correctly.
+little, or a sum is not finite, the entry is itself rounded correctly.
 """
 
 import dataclasses
@@ -18,9 +18,7 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from .._arithmetic.exact import unpacked
-from .._arithmetic.floats import real_parts, unit_roundoff
-from .._arithmetic.rounding import holder
+from .._arithmetic.floats import holder, unit_roundoff
 from .._arithmetic.summed_terms import STRETCH, Summed, nearest_sum, restored, stored
 from .._arithmetic.words import as_rounded
 from .._engines.operand import Inputs
@@ -106,7 +104,7 @@ def _multiply(
 
     left, right = (rounded_sum(z, sum_type, options) if z.shape[3] > 1 else lax.squeeze(z, [3]) for z in (x, y))
     result = _dot(dot, left, right, _INNER_AND_BATCH, dtype, rest)
-    odd_rows, odd_columns = _out_of_range(left, x.shape[3] > 1), _out_of_range(right, y.shape[3] > 1)
+    odd_rows, odd_columns = _non_finite(left), _non_finite(right)
 
     def repaired() -> Array:
         return jnp.where(odd_rows[:, :, None] | odd_columns[:, None], exactly(), result)
@@ -116,15 +114,10 @@ def _multiply(
     return repaired() if needs_repair else result  # on the host, so that it is compiled only when a call needs it
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _out_of_range(lines: Array, are_sums: bool) -> Array:
-    """Lines with Inf or NaN, whose terms may differ in sign, or with a subnormal sum, which may count as zero."""
-    if not jnp.issubdtype(lines.dtype, jnp.inexact):
-        return jnp.zeros(lines.shape[:2], bool)
-    least_normal = (1 << int(jnp.finfo(lines.dtype).nmant)) * are_sums
-    parts = map(unpacked, real_parts(lines))
-    is_outside = (~x.is_finite | ((x.significand != 0) & (x.significand < least_normal)) for x in parts)
-    return functools.reduce(lax.bitwise_or, is_outside).any(2)
+@jax.jit
+def _non_finite(lines: Array) -> Array:
+    """Lines with Inf or NaN, whose terms may differ in sign."""
+    return ~jnp.isfinite(lines).all(2)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

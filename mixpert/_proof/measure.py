@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import ABSENT, exponent_bias, fields, real_parts, shift_far_right, shift_right
+from .._arithmetic.floats import ABSENT, decompose, fields, holder, real_parts, shift_far_right, shift_right
 from .._arithmetic.levels import BINADE, log2_above, root_above
 from .._engines.backends.interface import Backend, Terms, without_inner_jit
 from .._engines.operand import Operand, Side, inner_axis
@@ -51,14 +51,15 @@ def measure(backend: Backend, operand: Operand, clipped: bool) -> Measured:
 
     [values] = operand.words
     inner = values.shape[inner_axis(operand.side)] * (2 if jnp.iscomplexobj(values) else 1)
-    zero_offset = 0 if operand.offsets is None else ABSENT
-    first = backend.measure(operand.inputs(), functools.partial(_exponent_terms, inner, clipped, zero_offset))
-    bias, nonzeros = exponent_bias(values.dtype), first["nonzeros"]
-    top = jnp.where(nonzeros == 0, ABSENT, ((first["top"] + 1) >> _LEADING_BITS) + (1 - bias))
-    top = jnp.where(first["largest"] >> _LEADING_BITS == 2 * bias + 1, NON_FINITE, top)
-    clip = {"clip_depth": _clip_depth(first["fields"], bias, nonzeros, inner)} if clipped else {}
-    second = backend.measure(operand.inputs(top, *clip.values()), functools.partial(_size_terms, inner))
-    return Measured(top, nonzeros, **clip, **second)
+    has_offsets, info = operand.offsets is not None, jnp.finfo(holder(values.dtype))
+    first = backend.measure(operand.inputs(), functools.partial(_exponent_terms, inner, clipped, has_offsets))
+    top, lift = _top_and_lift(first, info)
+    clip = {}
+    if clipped:
+        exponents = first["fields"] - (info.maxexp - 1 + lift) * first["nonzeros"].astype(first["fields"].dtype)
+        clip = {"clip_depth": _clip_depth(exponents, first["nonzeros"], inner)}
+    second = backend.measure(operand.inputs(top, lift, *clip.values()), functools.partial(_size_terms, inner))
+    return Measured(top, first["nonzeros"], -second.pop("negated total"), **clip, **second)
 
 
 @without_inner_jit
@@ -72,47 +73,63 @@ def summable(terms: Sequence[Array], count: int, bits: int) -> Array:
     return functools.reduce(lax.add, (x.astype(jnp.int32 if count << bits < 2**31 else jnp.int64) for x in terms))
 
 
-def _exponent_terms(inner: int, clipped: bool, zero_offset: int, values: Array, offsets: Array) -> Terms:
-    """`zero_offset` keeps a zero under every other value. Without offsets it is 0, which halves a kernel's work."""
-    sizes, tops, counted, shifted_fields = [], [], [], []
-    for x in map(fields, real_parts(values)):
-        size = (x.bits >> (x.fraction_bits - _LEADING_BITS)).astype(jnp.int32) & ((2 * x.bias + 2 << _LEADING_BITS) - 1)
-        field = jnp.where(offsets != ABSENT, size >> _LEADING_BITS, 0)
-        sizes.append(size)
-        counted.append((field + (2**12 - 1)) >> 12)  # 0 or 1
-        tops.append(size + (jnp.where(field != 0, offsets, zero_offset) << _LEADING_BITS))
-        shifted_fields.append(field + counted[-1] * offsets)
+def _exponent_terms(inner: int, clipped: bool, has_offsets: bool, values: Array, offsets: Array) -> Terms:
+    """In `shifted`, a subnormal value stands as the smallest normal one."""
+    parts = list(map(fields, real_parts(values)))
+    counted = [jnp.where(offsets != ABSENT, x.is_nonzero, 0) for x in parts]
+    maxima = {"largest": functools.reduce(lax.max, (x.magnitude for x in parts))}
     sums = {"nonzeros": summable(counted, inner, 0)}
-    sums |= {"fields": summable(shifted_fields, inner, 17)} if clipped else {}
-    return Terms({"largest": functools.reduce(lax.max, sizes), "top": functools.reduce(lax.max, tops)}, sums)
+    if has_offsets:
+        sizes = (jnp.maximum(_leading(x.magnitude, x.fraction_bits), 1 << _LEADING_BITS) for x in parts)
+        shifts = (jnp.where(counts != 0, offsets, ABSENT) << _LEADING_BITS for counts in counted)
+        maxima["shifted"] = functools.reduce(lax.max, map(lax.add, sizes, shifts))
+    if clipped:
+        shifted = [jnp.where(offsets != ABSENT, x.field, 0) + n * offsets for x, n in zip(parts, counted, strict=True)]
+        sums["fields"] = summable(shifted, inner, 17)
+    return Terms(maxima, sums)
 
 
-def _clip_depth(total: Array, bias: int, count: Array, inner: int) -> Array:
+def _leading(bits: Array, fraction_bits: int) -> Array:
+    return (bits >> (fraction_bits - _LEADING_BITS)).astype(jnp.int32)
+
+
+@without_inner_jit
+def _top_and_lift(first: dict[str, Array], info: Any) -> tuple[Array, Array]:
+    """The *lift* is the left shift that gives the line's largest significand its leading bit, so mostly 0."""
+    value = lax.bitcast_convert_type(first["largest"], info.dtype)
+    largest, bias = decompose(value), info.maxexp - 1
+    top = largest.exponent + ((_leading(largest.significand, info.nmant) + 1) >> _LEADING_BITS)
+    if "shifted" in first:
+        top = ((first["shifted"] + 1) >> _LEADING_BITS) + (1 - bias) + jnp.minimum(top - (info.minexp + 1), 0)
+    top = jnp.where(first["nonzeros"] == 0, ABSENT, top)
+    return jnp.where(lax.is_finite(value), top, NON_FINITE), jnp.maximum(-bias - largest.exponent, 0)
+
+
+def _clip_depth(exponents: Array, count: Array, inner: int) -> Array:
     """Any clip gives a true bound. Heavy tails do best about 1.7 binades above the mean exponent.
 
     A line with zeros is uneven already, so its clip is lower by the share of zeros.
     """
-    exponents = total - bias * count.astype(total.dtype)
     sixteenths = (count.astype(jnp.int64) * (2**36 // inner) >> 32).astype(exponents.dtype) + 11
     count = jnp.maximum(count, 1).astype(exponents.dtype)
     return lax.div(-16 * exponents - sixteenths * count, count).astype(jnp.int32)
 
 
-def _size_terms(inner: int, values: Array, offsets: Array, top: Array, *depths: Array) -> Terms:
+def _size_terms(inner: int, values: Array, offsets: Array, top: Array, lift: Array, *depths: Array) -> Terms:
     """The sums of a line with Inf or NaN mean nothing."""
-    sizes, clipped = [], []
+    negated, clipped = [], []
     for x in map(fields, real_parts(values)):
-        significand, exponent = jnp.where((x.field != 0) & (offsets != ABSENT), x.significand, 0), x.field + offsets
-        places = x.fraction_bits + x.bias
+        significand = jnp.where(offsets != ABSENT, x.significand << lift.astype(x.bits.dtype), 0)
+        places, exponent = lift + (x.fraction_bits + x.bias), x.field + offsets
         # Shifting the negated significand rounds its magnitude up.
-        sizes.append(-shift_far_right(-significand, top + (places - NORM_BITS) - exponent).astype(jnp.int32))
+        negated.append(shift_far_right(-significand, top + (places - NORM_BITS) - exponent).astype(jnp.int32))
         for depth in depths:
             # A shift that is cut short only rounds down. The limit runs from 2**_CLIP_BITS down to just over half.
             scaled = shift_right(significand, places + clip_unit(depth) - exponent)
             clipped.append(jnp.minimum(scaled, (32 - (depth & 15)) << (_CLIP_BITS - 5)).astype(jnp.int32))
     sums = {
-        "squares": functools.reduce(lax.add, (x.astype(jnp.int64) * x.astype(jnp.int64) for x in sizes)),
-        "total": summable(sizes, inner, NORM_BITS),
+        "squares": functools.reduce(lax.add, (x.astype(jnp.int64) * x.astype(jnp.int64) for x in negated)),
+        "negated total": summable(negated, inner, NORM_BITS),
     }
     if clipped:
         size = functools.reduce(lax.max, clipped)  # the larger part of a complex value is at most its modulus

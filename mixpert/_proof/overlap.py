@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._arithmetic.floats import ABSENT, decompose, real_parts, shift_right, unit_roundoff
+from .._arithmetic.floats import ABSENT, decompose, fields, real_parts, shift_right, unit_roundoff
 from .._arithmetic.levels import BINADE, FRACTION_BITS, Upper, level_above, level_below, rough_log2_below
 from .._engines.backends.interface import Backend, Recipe, fusion_barrier, without_inner_jit
 from .._engines.int8.stages import multiply
@@ -72,8 +72,9 @@ def by_magnitudes(backend: Backend, operands: Sequence[Operand], lines: Sequence
         mean = lines.norm1 - lines.nonzeros
         scale = jnp.maximum((level_below(127 / _CLIP_OVER_MEAN) - mean) >> FRACTION_BITS, 7 - lines.top)
         # The larger part of a complex value is at most its modulus.
-        parts = real_parts(operand.words[0])
-        values = parts[0] if len(parts) == 1 else jnp.maximum(*map(jnp.abs, parts))
+        values, *imaginary = real_parts(operand.words[0])
+        for part in imaginary:
+            values = lax.bitcast_convert_type(jnp.maximum(fields(values).magnitude, fields(part).magnitude), part.dtype)
         scale = fusion_barrier(jnp.where(lines.usable, scale, POISONED))
         return operand.inputs(scale, lines.norm).with_arrays([values])
 

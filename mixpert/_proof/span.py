@@ -9,7 +9,6 @@ from jax import Array, lax
 from .._arithmetic.exact import unpacked
 from .._arithmetic.floats import ABSENT, bit_length, real_parts
 from .._arithmetic.levels import ZERO
-from .._arithmetic.rounding import holder
 from .._engines.backends.interface import Backend, Terms
 from .._engines.operand import Operand
 from .._engines.schemes.common import NON_FINITE, POISONED
@@ -38,18 +37,15 @@ class Span(NamedTuple):
         return operand.scaled_by(jnp.where(self.has_digits, self.scale, blank))
 
 
-def span(backend: Backend, operand: Operand, kept_bits: int | None, *, keeps_subnormals: bool) -> Span:
+def span(backend: Backend, operand: Operand, kept_bits: int | None) -> Span:
     """With `kept_bits`, a value's bits that far under its own top do not count."""
-    settings = {"kept_bits": kept_bits or 0, "keeps_subnormals": keeps_subnormals}
-    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 2, **settings):
+    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 2, kept_bits=kept_bits or 0):
         return Span(*fields)
-
-    least_significand = 1 if keeps_subnormals else 1 << int(jnp.finfo(holder(operand.words[0].dtype)).nmant)
 
     def terms(*arguments: Array) -> Terms:
         tops, scales = [], []
         for x in map(unpacked, arguments[:-1]):
-            counts = x.significand >= least_significand
+            counts = x.significand != 0
             tops.append(jnp.where(x.is_finite, jnp.where(counts, x.top, ABSENT), NON_FINITE))
             lowest = x.place + bit_length(x.significand & -x.significand) - 1
             scales.append(jnp.where(counts, -lowest, ABSENT))

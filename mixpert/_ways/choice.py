@@ -85,7 +85,9 @@ def _way_in_one_piece(
     sums_floats = may_be_direct and (options.needs_proof or is_fastest) and direct.suits_floats(problem, tol)
     if sums_floats and not fallback_beats(costs.direct_seconds):
         backend = backend_for(options.backend, is_direct=True)
-        return DirectWay(problem, backend) if trusts_floats else _unrounded_way(problem, backend, is_direct=True)
+        return (
+            direct.direct_way(problem, backend) if trusts_floats else _unrounded_way(problem, backend, is_direct=True)
+        )
 
     is_direct = may_be_direct and trusts_floats and not options.needs_proof and direct.suits_integers(problem)
     # A packing of the compiled engine serves `xla` too, so it need not be asked for where it cannot run.

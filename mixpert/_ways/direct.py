@@ -4,13 +4,18 @@ Under the entrywise bound the terms are float64 products, summed in an order tha
 exact products. Those of 64-bit types are rounded, and then cut to multiples of the smallest normal number. Either way
 fusing a product with its addition changes nothing, and no sum is subnormal, so devices agree.
 
+Making subnormal operands count would take a CPU up to twice the time. So it first runs a *quick* version, which has the
+same bits unless an operand holds a tiny value. Only then does the full version run.
+
 Under the normwise bound the terms are products of the integers that INT8 would multiply, so the bits are INT8's.
 An engine sums those, as it does the digits of the exact way.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -18,8 +23,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arithmetic.floats import joined, narrow, real_parts, terms_by_part
-from .._engines.backends.interface import fusion_barrier, without_inner_jit
+from .._arithmetic.floats import converted, holds_tiny, joined, narrow, raised, real_parts, terms_by_part, to_holder
+from .._engines.backends.interface import Backend, fusion_barrier, without_inner_jit
 from .._engines.problem import Problem
 from .._options import Options
 from .explanation import Explanation
@@ -39,6 +44,7 @@ _DIGIT_REUSE = 5
 
 _VECTOR = 4  # trees that a CPU sums side by side
 _USES_TO_STORE = 64
+_FEWEST_QUICK_TERMS = 1 << 14  # with fewer, a second version is not worth its compilation
 _SHORTEST_BLOCK = 128  # of k. A tree stays within its block, and so on one device if K is sharded
 
 
@@ -49,15 +55,38 @@ THIN_SHAPE_REASON = "Packing cannot pay at this shape, so {}. To run it on INT8,
 class DirectWay(Way):
     """The sums of floats, whose bound is entrywise."""
 
+    starts_quick: bool = False
+    hands_over: bool = True  # or else, where the quick version does not serve, the caller replaces its result
+
     has_fixed_order: ClassVar[bool] = True
 
     def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
-        return narrow(_in_floats(self.problem, a, b), self.problem.result_type), self._outcome()
+        problem = self.problem
+        full, quick = (functools.partial(_in_floats, problem, a, b, is_quick=x) for x in (False, True))
+        if not self.starts_quick:
+            return full(), self._outcome()
+        # An operand that is small beside the terms is searched apart. The trees search any other, and give NaN.
+        stored = [x for x, uses in ((a, problem.columns), (b, problem.rows)) if uses >= _USES_TO_STORE]
+        doubts = [holds_tiny([x], _least(problem)).any() for x in stored]
+        first = quick() if len(stored) < 2 or not self.hands_over else None
+        if len(stored) < 2:
+            doubts.append(jnp.isnan(first).any())
+        serves = ~functools.reduce(lax.bitwise_or, doubts)
+        result = lax.cond(serves, quick if first is None else lambda: first, full) if self.hands_over else first
+        return result, self._outcome(is_usual=serves)
+
+    def halves(self) -> tuple[Way, Way] | None:
+        return (replace(self, hands_over=False), replace(self, starts_quick=False)) if self.starts_quick else None
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         bound, reason = direct_error(self.problem), THIN_SHAPE_REASON.format("float64 products were summed in trees")
         fields = {"way": "direct", "int8_share": 0.0, "bound": "entrywise"}
         return self._explanation(outcome, options, error_bound=bound, reason=reason, **fields)
+
+
+def direct_way(problem: Problem, backend: Backend) -> DirectWay:
+    is_one_cpu = backend.platform == "cpu" and backend.devices == 1  # elsewhere the branch would wait for the host
+    return DirectWay(problem, backend, is_one_cpu and problem.entries * problem.inner >= _FEWEST_QUICK_TERMS)
 
 
 def suits_floats(problem: Problem, tol: float) -> bool:
@@ -80,28 +109,32 @@ def direct_error(problem: Problem) -> float:
 
 
 @without_inner_jit
-def _in_floats(problem: Problem, a: Array, b: Array) -> Array:
-    """The product, rounded to the working type."""
-    is_wide, smallest = _is_wide(problem), float(jnp.finfo(problem.working_type).smallest_normal)
-    multiply, width = _cut_product if is_wide else jnp.multiply, _first_width(problem)
+def _in_floats(problem: Problem, a: Array, b: Array, *, is_quick: bool) -> Array:
+    is_wide, width = _is_wide(problem), _first_width(problem)
+    multiply: Any = jnp.multiply if not is_wide else _rounded_product if is_quick else _cut_product
     blocks = math.gcd(problem.inner, 1 << (problem.inner // (2 * _SHORTEST_BLOCK)).bit_length())
 
-    def widened(values: Array) -> list[Array]:
-        parts = (part.astype(problem.working_real_type) for part in real_parts(values))
-        return [jnp.where(lax.abs(part) < smallest, 0, part).astype(jnp.float64) for part in parts]
+    def widened(values: Array) -> list[Any]:
+        if is_quick:
+            return [to_holder(x).astype(jnp.float64) for x in real_parts(values)]
+        return [raised(x) if is_wide else converted(x, jnp.float64) for x in real_parts(values)]
 
     def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
         """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""
         if uses < _USES_TO_STORE:
             return _dealt(values, blocks, width, widened)
-        return zip(*(_dealt(part, blocks, width) for part in fusion_barrier(widened(values))), strict=True)
+        stored, structure = jax.tree.flatten(fusion_barrier(widened(values)))
+        return map(structure.unflatten, zip(*(_dealt(x, blocks, width) for x in stored), strict=True))
 
-    pairs = zip(leaves(a[:, :, :, None], problem.columns), leaves(b[:, None], problem.rows), strict=True)
-    terms = [terms_by_part(multiply, x, y) for x, y in pairs]
-    totals = [_total(pairwise(lax.add, part), is_wide) for part in zip(*terms, strict=True)]
+    sides = (a[:, :, :, None], problem.columns), (b[:, None], problem.rows)
+    terms = [terms_by_part(multiply, x, y) for x, y in zip(*itertools.starmap(leaves, sides), strict=True)]
+    trees = [pairwise(lax.add, part) for part in zip(*terms, strict=True)]
+    for values in (x for x, uses in sides if is_quick and uses < _USES_TO_STORE):
+        trees[0] = jnp.where(holds_tiny(_dealt(values, blocks, width, to_holder), _least(problem)), jnp.nan, trees[0])
+    totals = [_total(x, is_wide) for x in trees]
     totals = [narrow(x, problem.working_real_type) for x in totals]
     # Devices differ in the bits of a NaN, and compilers in the sign of a sum of zeros.
-    return joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals])
+    return narrow(joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals]), problem.result_type)
 
 
 def _is_wide(problem: Problem) -> bool:
@@ -114,13 +147,22 @@ def _first_width(problem: Problem) -> int:
     return _WIDEST if is_widest else _WIDTH
 
 
-def _cut_product(x: Array, y: Array) -> Array:
-    """Toward zero, so by less than the smallest normal number. Only some devices round up to that, so it goes too."""
+def _least(problem: Problem) -> int:
+    """The exponent under which a value is tiny. The product of two other float64 values needs no cut."""
+    return -484 if _is_wide(problem) else -126
+
+
+def _rounded_product(x: Array, y: Array) -> Array:
+    """Only some devices round up to the smallest normal number, so that goes. No compiler can fuse across this."""
     product = x * y
-    bits = lax.bitcast_convert_type(product, jnp.int64)
+    return jnp.where(lax.abs(product) <= 2.0**-1022, 0, product)
+
+
+def _cut_product(x: Sequence[Array], y: Sequence[Array]) -> Array:
+    """Of two `raised` values. It is cut toward zero, so by less than the smallest normal number."""
+    bits = lax.bitcast_convert_type(_rounded_product(x[0] * y[0], x[1] * y[1]), jnp.int64)
     dropped = jnp.maximum(53 - ((bits >> 52) & 2047).astype(jnp.int32), 0).astype(jnp.int64)
-    cut = lax.bitcast_convert_type(bits & (-1 << dropped), jnp.float64)
-    return jnp.where(lax.abs(product) <= 2.0**-1022, 0, cut)
+    return lax.bitcast_convert_type(bits & (-1 << dropped), jnp.float64)
 
 
 def _dealt(x: Array, blocks: int, width: int, convert: Callable[[Array], Any] = lambda x: x) -> list[Any]:

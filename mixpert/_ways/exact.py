@@ -8,15 +8,15 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import flushed, precision
+from .._arithmetic.floats import holds_tiny, precision
 from .._arithmetic.levels import BINADE, ZERO, level_above, value_at
-from .._arithmetic.words import Words, by_part, is_subnormal, normalized, parts_of
+from .._arithmetic.words import Words, by_part, normalized, parts_of
 from .._engines.backends.interface import Backend, Terms, fusion_barrier
 from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.interface import Spanned
@@ -62,8 +62,6 @@ class ExactWay(Way):
     needs_proof: bool
     kept_bits: int | None  # or else all
 
-    takes_own_types: ClassVar[bool] = True
-
     @property
     def is_direct(self) -> bool:
         return not self.bands.counts
@@ -75,35 +73,29 @@ class ExactWay(Way):
         multiply: Callable[..., Product] = jax.jit(self._multiply, inline=True)  # traced once for both branches
 
         def on_copies() -> Product:
-            return multiply(allowed, self._as_counted(a), self._as_counted(b))
+            return multiply(allowed, by_part(normalized, a), by_part(normalized, b))
 
         if self.backend.name != "cpu" or self.is_direct:
             return on_copies()
         # The engine reads the words where they lie, and copies would take a tenth of its time.
-        need_no_copy = _is_as_counted(self.backend, a) & _is_as_counted(self.backend, b)
+        need_no_copy = _is_normalized(self.backend, a) & _is_normalized(self.backend, b)
         product: Product = lax.cond(need_no_copy, lambda: multiply(allowed, a, b), on_copies)
         return product
 
-    def _as_counted(self, words: Words) -> Words:
-        """Normalized. The measuring takes a subnormal first word for zero, so where it may run, that word is."""
-        first, *others = by_part(normalized, words)
-        return first if self.kept_bits is None else flushed(first), *others
-
     def _multiply(self, allowed: Array, a: Words, b: Words) -> Product:
         problem, backend, left, right = self.problem, self.backend, Operand(a, "left"), Operand(b, "right")
-        keeps_subnormals = self.rounding is None or problem.words > 1  # such a word may be all that is left of two
-        spans = [span(backend, x, self.kept_bits, keeps_subnormals=keeps_subnormals) for x in (left, right)]
+        spans = [span(backend, x, self.kept_bits) for x in (left, right)]
 
         rounds, error, norm = jnp.bool_(False), jnp.int32(ZERO), jnp.int32(-ZERO)
         if self.rounding is not None:
             spans, rounds, error, norm = self._rounded(self.rounding, (left, right), spans, allowed)
         lengths = [x.lengths.max() for x in spans]
         schedule = in_bands(problem, self.bands, lengths, self.rounding and self.rounding.in_one_band, rounds)
-        has_one_type = a[0].dtype == b[0].dtype == problem.working_type == problem.result_type
+        has_one_type = problem.operand_type == problem.working_type == problem.result_type
         if self.rounding is None and problem.words == 1 and has_one_type and one_pass_ladder(problem, self.bands):
             schedule = self._or_in_one_pass(schedule, (left, right), spans)
 
-        size = Spanned((spans[0].lengths, spans[1].lengths), norm, keeps_subnormals, schedule)
+        size = Spanned((spans[0].lengths, spans[1].lengths), norm, schedule)
         operands = spans[0].applied_to(left), spans[1].applied_to(right)
         (high, *low), is_compiled = exact_product(backend, problem, *operands, size)
         has_non_finite = jnp.maximum(spans[0].top.max(), spans[1].top.max()) == NON_FINITE
@@ -137,13 +129,12 @@ class ExactWay(Way):
         return lowered, rounds, jnp.where(rounds, error, ZERO), jnp.where(rounds, norm, -ZERO)
 
     def _or_in_one_pass(self, schedule: Schedule, operands: Sequence[Operand], spans: Sequence[Span]) -> Schedule:
-        """One pass takes subnormal values for zeros and saturates, so neither may matter."""
+        """One pass saturates, so no entry may come near overflow."""
         lines = (measure(self.backend, self.backend.load(x.words[0], x.side), False).lines() for x in operands)
         norms = [x.largest(y.norm + x.scale * BINADE) for x, y in zip(spans, lines, strict=True)]
         info = jnp.finfo(self.problem.result_type)
-        is_normal = jnp.maximum(*(x.largest(x.scale) for x in spans)) <= -info.minexp
         is_finite = spans[0].top.max() + spans[1].top.max() + self.problem.real_inner.bit_length() < info.maxexp
-        return or_in_one_pass(self.problem, schedule, norms, is_normal & is_finite)
+        return or_in_one_pass(self.problem, schedule, norms, is_finite)
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         products = int(outcome.chosen_products)
@@ -178,13 +169,13 @@ class ExactWay(Way):
         )
 
 
-def _is_as_counted(backend: Backend, words: Words) -> Array:
-    """True only if `_as_counted` would change no value."""
+def _is_normalized(backend: Backend, words: Words) -> Array:
+    """True only if `normalized` would change no value. A CPU cannot compare subnormal words, so it may have none."""
 
     def terms(*words: Array) -> Terms:
         changes: list[Array] = []
         for part in parts_of(words):
-            changes += map(is_subnormal, part)
+            changes.append(holds_tiny(part))
             changes += [(y != 0) & ((x + y != x) | ~lax.is_finite(x)) for x, y in itertools.pairwise(part)]
         return Terms({"is_changed": functools.reduce(lax.bitwise_or, changes).astype(jnp.int32)})
 

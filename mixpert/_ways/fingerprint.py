@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arithmetic.floats import integer_type, real_parts
+from .._arithmetic.floats import integer_type, real_parts, to_holder
 from .._engines.backends.interface import Backend, Terms, fusion_barrier
 
 # Odd, and near 2**bits over the golden ratio, so each spreads every bit upward.
@@ -36,7 +36,7 @@ def fingerprint(backend: Backend, values: Array) -> Array:
 
 
 def _words(values: Array) -> list[Array]:
-    parts = real_parts(values.astype(jnp.float32) if values.dtype.itemsize < 4 else values)  # as a product may widen it
+    parts = real_parts(to_holder(values))  # as a product may widen it
     bits = [lax.bitcast_convert_type(part, integer_type(part.dtype)) for part in parts]
     return [(x >> shift).astype(jnp.uint32) for x in bits for shift in range(0, 8 * x.dtype.itemsize, 32)]
 

@@ -21,10 +21,6 @@ class InPieces(Way):
     def can_fall_back(self) -> bool:  # type: ignore[override]
         return self.each.can_fall_back
 
-    @property
-    def takes_own_types(self) -> bool:  # type: ignore[override]
-        return self.each.takes_own_types
-
     def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
         shape, pieces = self.problem.result_shape, self.problem.pieces
         axis = shape.index(max(shape))

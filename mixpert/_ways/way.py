@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._arithmetic.floats import holder
 from .._arithmetic.levels import ZERO
-from .._arithmetic.rounding import holder
 from .._engines.backends.interface import Backend
 from .._engines.cpu.backend import CpuBackend
 from .._engines.problem import Problem
@@ -21,7 +21,7 @@ from .packing import Packing
 class Outcome(NamedTuple):
     """The record that a product keeps of itself, on the device. The masks are (batch, lines)."""
 
-    is_usual: Array  # whether the lines were scaled and rounded for the usual way's configuration
+    is_usual: Array  # whether the way's first attempt served, such as the usual way's configuration
     is_compiled: Array  # whether the compiled CPU engine multiplied
     chosen_products: Array  # the real INT8 products of a configuration that the data chose, or else 0
     error: Array  # the level of the largest proven error over `|a| |b|`, before the final rounding
@@ -55,7 +55,6 @@ class Way(abc.ABC):
 
     can_fall_back: ClassVar[bool] = False
     has_fixed_order: ClassVar[bool] = False  # whether reordering the terms could change a bit
-    takes_own_types: ClassVar[bool] = False  # or else the operands are first widened, which drops subnormal numbers
 
     @abc.abstractmethod
     def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:

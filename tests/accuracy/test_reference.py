@@ -91,8 +91,7 @@ def test_a_result_of_another_shape():
         compare([[1], [1]], [[1]], [[1, 1]])
 
 
-def test_a_flushed_operand_is_excused_to_the_last_digit():
-    """The error then equals its excuse, and their difference is all rounding in the logarithms."""
-    for seed in range(20):
-        a, b = 2.0**1000 * np.abs(random(seed, (1, 200), np.float64)), np.full((200, 1), 1.3e-315)
-        assert not compare(a * (1 + 1j), b * (1 - 1j), [[0]], np.complex128).violates(2.0**-53)
+def test_only_the_underflow_of_a_result_is_excused():
+    assert compare([[1e-40]], [[1e30]], [[0]]).violates(0.5)
+    assert not compare([[1e-40]], [[1]], [[0]]).violates(1e-6)
+    assert compare([[1e-40]], [[np.inf]], [[np.nan]]).violates(0.5)

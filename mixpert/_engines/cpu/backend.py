@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from ..._arithmetic.rounding import to_holder
+from ..._arithmetic.floats import to_holder
 from ..backends.xla import XlaBackend
 from ..operand import Operand, Side, line_axis
 from .library import loaded
@@ -49,7 +49,7 @@ class CpuBackend(XlaBackend):
             return []
         arrays, described = arguments_of(operand)
         results = [jax.ShapeDtypeStruct((shape[0], shape[line_axis(operand.side)]), dtype) for dtype in fields]
-        settings = {"is_left": operand.side == "left", "keeps_subnormals": False, **described, **settings}
+        settings = {"is_left": operand.side == "left", **described, **settings}
         return self.call(name, arrays, results, **settings)
 
     def call(

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..._arithmetic.floats import holder
 from ..._arithmetic.levels import BINADE, level_above
-from ..._arithmetic.rounding import holder
 from ..backends.interface import pick
 from ..interface import Fitted, Spanned
 from ..operand import SIDES, Operand, Planes, line_axis
@@ -29,7 +29,7 @@ class CpuEngine:
         arrays, settings = arguments_of(operand)
         arrays += [operand.scales, _norms(problem, operand, Fitted([config]))]
         planes = jax.ShapeDtypeStruct((problem.batch, size), jnp.int32)
-        settings |= {"is_left": operand.side == "left", "keeps_subnormals": False}
+        settings |= {"is_left": operand.side == "left"}
         return self.backend.call("prepare", arrays, [planes], **settings)[0]
 
     def multiply(self, problem: Problem, left: Operand, right: Operand, size: Fitted | Spanned) -> list[Array]:
@@ -40,7 +40,6 @@ class CpuEngine:
             "min_exponent": info.minexp,
             "max_exponent": info.maxexp,
             "saturates": isinstance(size, Fitted),
-            "keeps_subnormals": isinstance(size, Spanned) and size.keeps_subnormals,
         }
         for operand in (left, right):
             own, described = arguments_of(operand, f"{operand.side}_")

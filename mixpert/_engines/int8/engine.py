@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jax import Array, lax
 
-from ..._arithmetic.floats import flushed, real_type
+from ..._arithmetic.floats import real_type
 from ..backends.interface import Backend, Recipe
 from ..interface import Fitted, Spanned
 from ..operand import Operand, Planes
@@ -36,8 +36,7 @@ class Int8Engine:
             return [stages.multiply(self.backend, recipe_for(problem, size), *inputs)]
 
         def in_bands() -> list[Array]:
-            own = (x if size.keeps_subnormals else x.with_arrays(list(map(flushed, x.arrays))) for x in inputs)
-            return bands.multiply(self.backend, problem, size.schedule, *own)
+            return bands.multiply(self.backend, problem, size.schedule, *inputs)
 
         if (fitted := size.schedule.one_pass) is None:
             return in_bands()

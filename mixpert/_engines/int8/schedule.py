@@ -123,7 +123,7 @@ def one_pass_ladder(problem: Problem, bands: Bands) -> list[Residues]:
 
 
 def or_in_one_pass(problem: Problem, schedule: Schedule, norms: Sequence[Array], is_in_range: Array) -> Schedule:
-    """Away from the ends of the range, the stages of fitted lines are exact on all that they hold, and much quicker.
+    """Away from overflow, the stages of fitted lines are exact on all that they hold, and much quicker.
 
     The `norms` are the levels of each side's largest, of its integers.
     """

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..._arithmetic.floats import from_holder
 from ..._arithmetic.levels import BINADE, ZERO, Upper, level_above, root_above
-from ..._arithmetic.rounding import from_holder
 from ..._engines.backends.interface import Backend, fusion_barrier, maxima, pick, without_inner_jit
 from ..._engines.interface import Fitted
 from ..._engines.operand import Operand

@@ -9,7 +9,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._arithmetic.floats import ABSENT, decompose, real_parts
+from ..._arithmetic.floats import ABSENT, decompose, raised, real_parts
 from ..._arithmetic.words import two_sum
 
 _TERMS_PER_STEP = 4
@@ -70,6 +70,6 @@ def _real_product(a: Array, b: Array) -> Array:
     finite = high * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
 
     # With each finite value replaced by its sign, only the non-finite terms can make an entry non-finite.
-    signs = [jnp.where(jnp.isfinite(x), jnp.sign(x), x).astype(jnp.float32) for x in (a, b)]
+    signs = [jnp.where(jnp.isfinite(x), jnp.sign(raised(x)[0]), x).astype(jnp.float32) for x in (a, b)]
     non_finite = jnp.matmul(*signs, precision=lax.Precision.HIGHEST)
     return jnp.where(jnp.isfinite(non_finite), finite, non_finite)

@@ -51,7 +51,7 @@ def rows_of_every_kind(seed, dtype):
 def test_measuring(dtype, side):
     rng = np.random.default_rng(0)
     offsets = np.where(rng.random(SHAPE[::2]) < 0.1, ABSENT, rng.integers(-1100, 1100, SHAPE[::2])).astype(np.int32)
-    for seed, own in enumerate([0 * offsets, offsets, offsets % 5]):
+    for seed, own in enumerate([0 * offsets, offsets, offsets % 5, None]):
         rows = rows_of_every_kind(seed, dtype)
         operand = Operand((rows if side == "left" else rows.mT,), side, own)
         expected = np.asarray(measure(XlaBackend(), operand, True))

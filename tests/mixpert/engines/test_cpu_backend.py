@@ -196,7 +196,7 @@ def call_with(change):
     arrays, results = [WORD, COUNTS, COUNTS + 3 * 4096] * 2, [WORD]
     settings = {"words": 1, "precision": 24, "min_exponent": -126, "max_exponent": 128, "saturates": 0}
     settings |= {f"{side}_{name}": 0 for side in ("left", "right") for name in ("has_offsets", "has_planes")}
-    settings |= {"left_words": 1, "right_words": 1, "keeps_subnormals": 0}
+    settings |= {"left_words": 1, "right_words": 1}
     for key, value in change.items():
         if key == "result":
             results = [value]
@@ -250,7 +250,7 @@ def test_a_handler_refuses_what_does_not_fit(change, message):
     ],
 )
 def test_a_pass_refuses_what_does_not_fit(handler, arrays, results, message):
-    settings = {"is_left": 1, "keeps_subnormals": 0, "has_offsets": 0, "words": len(arrays)}
+    settings = {"is_left": 1, "has_offsets": 0, "words": len(arrays)}
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
         np.asarray(CpuBackend(kernel="portable").call(handler, arrays, list(map(jax.typeof, results)), **settings)[0])
 

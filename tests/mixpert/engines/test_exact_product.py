@@ -48,7 +48,7 @@ def multiply(engine, left, right, lengths, dtype, words, is_direct=False):
     problem = Problem(*left.words[0].shape, right.words[0].shape[2], np.dtype(dtype), np.dtype(dtype), words)
     bands = plan_bands(problem, None, None, is_direct=is_direct)
     schedule = in_bands(problem, bands, [x.max() for x in lengths], None, False)
-    return engine.multiply(problem, left, right, Spanned(lengths, -ZERO, True, schedule))
+    return engine.multiply(problem, left, right, Spanned(lengths, -ZERO, schedule))
 
 
 def parts_of(x):
@@ -248,13 +248,9 @@ def test_the_compiled_span_is_that_of_xla(dtype, count, kept_bits):
     for x in words:
         x[0, 0], x[0, :, 0], x[1, 1:9] = 0, 0, np.round(random(0, 45, dtype) * 8) * (x is words[0])
     words[0][0, 3, 3], words[0][0, 4, 4], words[0][0, 0, 7] = np.inf, np.nan, info.smallest_subnormal
-    measure = jax.jit(span, static_argnames=("backend", "kept_bits", "keeps_subnormals"))
-    for side, keeps in ("left", True), ("left", False), ("right", True):
-        arguments = {
-            "operand": Operand(tuple(words), side),
-            "kept_bits": kept_bits,
-            "keeps_subnormals": keeps,
-        }
+    measure = jax.jit(span, static_argnames=("backend", "kept_bits"))
+    for side in ("left", "right"):
+        arguments = {"operand": Operand(tuple(words), side), "kept_bits": kept_bits}
         expected = measure(XlaBackend(), **arguments)
         for engine in compiled():
             assert "mixpert_span" in measure.lower(engine.backend, **arguments).as_text()

@@ -127,6 +127,19 @@ def test_zero_lines_and_disjoint_supports(variant):
     assert not variant.check(0 * a, b, int8_share=1).any()
 
 
+def test_subnormal_operands(variant):
+    info, (a, b) = variant.info, variant.pair()
+    tiny, huge = float(info.smallest_normal), 2.0 ** (info.maxexp - 8)
+    assert variant.check([[3 * info.smallest_subnormal]], [[huge]], int8_share=1) == 3 * huge * tiny * float(info.eps)
+    for depth in (-1, 2, 11, info.nmant - 1):
+        variant.check(a * tiny / 2.0**depth, b * huge, int8_share=depth < 12)
+        variant.check(b * huge, np.triu(a) * tiny / 2.0**depth)
+    units = np.where(np.arange(N) % 2, tiny / 64, 1)
+    variant.check(a * units, b * (tiny / 64 * huge / units[:, None]), int8_share=1)
+    variant.check(np.where(np.eye(N), 1, a * tiny / 4), np.where(np.eye(N)[0][:, None], 0, b * huge))
+    assert run(*variant.sized([[-info.smallest_subnormal]], [[np.inf]]), **variant.options)[0][0, 0].real == -np.inf
+
+
 def test_the_ends_of_the_range(variant):
     info = variant.info
     assert variant.check([[2.0 ** (info.maxexp - 1)]], [[info.smallest_normal]], int8_share=1) == 2

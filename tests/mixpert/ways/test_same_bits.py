@@ -163,12 +163,6 @@ def test_pieces_report_what_one_of_them_ran(monkeypatch):
     assert (explain(a).config, explain(a).products) == (Residues(6), 6 + 2)
 
 
-def test_a_subnormal_counts_as_zero_however_it_is_converted():
-    tiny, huge = np.float32([[2.0**-130]]), np.float64([[2.0**130]])
-    with jax.enable_x64(True):
-        assert jax.jit(lambda b: mixpert.matmul(tiny, b, config=Limbs(1)))(huge) == 0
-
-
 @pytest.mark.parametrize("rows", [1_200_000, 2**22 + 1])
 def test_sums_across_very_many_lines_do_not_depend_on_the_steps_that_they_take(rows):
     """Each row's second exponent lies 2,000 under its first. Added up, that overflows an INT32."""

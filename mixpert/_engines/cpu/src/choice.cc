@@ -23,8 +23,7 @@ std::vector<double> trial(const Kernel& kernel) {
   const std::vector<std::int32_t> norms(kLines, 64 * kBinade);
   const auto operand = [&](Index rows, Index columns) {
     const Matrices matrices{{reinterpret_cast<char*>(values.data())}, 1, 1, true, rows, columns};
-    return Operand{
-        matrices, rows == kLines, std::numeric_limits<double>::min(), nullptr, scales.data(), norms.data(), nullptr, 0};
+    return Operand{matrices, rows == kLines, nullptr, scales.data(), norms.data(), nullptr, 0};
   };
   const Operand left = operand(kLines, kInner);
   const Operand right = operand(kInner, kLines);

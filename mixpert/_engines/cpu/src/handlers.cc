@@ -124,11 +124,8 @@ class Call {
   // Its words, and any offsets.
   Operand operand(const std::string& prefix, bool is_left) {
     Operand found{
-        matrices(integer(prefix + "words", 1, kMostWords), false), is_left, 0, nullptr, nullptr, nullptr, nullptr, 0};
+        matrices(integer(prefix + "words", 1, kMostWords), false), is_left, nullptr, nullptr, nullptr, nullptr, 0};
     require(found.inner() <= Index{1} << 30, "the inner size is above 2**30");
-    const double least_normal =
-        found.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-    found.least = flag("keeps_subnormals") ? std::numeric_limits<double>::denorm_min() : least_normal;
     if (flag(prefix + "has_offsets")) found.offsets = integers(found.inner());
     return found;
   }

@@ -57,7 +57,6 @@ struct Matrices {
 // It stands for integers: the sum over each value's words of rint(word * 2^(scale + offset)).
 struct Operand : Matrices {
   bool is_left;
-  double least;                 // magnitudes under this count as zero
   const std::int32_t* offsets;  // for each k, or null for zeros
   const std::int32_t* scales;   // for each line
   const std::int32_t* norms;    // for each line, a level at or above that of its integers' 2-norm

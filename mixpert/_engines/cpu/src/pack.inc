@@ -17,7 +17,7 @@ inline void split(const Factor& factor, const Block& block, Index first, const s
     for (int array = 0; array < operand.word_count * operand.parts; ++array) {
       std::array<Doubles, kStep> rest;
       for (Index k = 0; k < kStep; ++k)
-        rest[k] = powers[k].times(counted(operand, block.arrays[array][first + k][vector])) * (1 / top_unit);
+        rest[k] = powers[k].times(block.arrays[array][first + k][vector]) * (1 / top_unit);
       for (int digit = factor.digits - 1; digit >= 0; --digit) {
         auto& own = digits[((array % operand.parts) * factor.digits) + digit];
         for (Index k = 0; k < kStep; ++k) {

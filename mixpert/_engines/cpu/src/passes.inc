@@ -39,9 +39,14 @@ inline Doubles lowest_bit(Doubles x) { return x == highest_bit(x) ? x : x - (Dou
 // Of an integer from 0 to 2^51.
 inline Longs as_longs(Doubles x) { return (Longs)((Bits)(x + kShifter) << 13 >> 13); }
 
-// What counts at term k: nothing if its offset is absent.
-inline double least_counted(const Operand& operand, Index k) {
-  return operand.offset(k) == kAbsent ? std::numeric_limits<double>::quiet_NaN() : operand.least;
+// The magnitudes above this count at term k: none if its offset is absent.
+inline double uncounted(const Operand& operand, Index k) {
+  return operand.offset(k) == kAbsent ? std::numeric_limits<double>::quiet_NaN() : 0;
+}
+
+// Of the operand's own type.
+inline double least_normal(const Operand& operand) {
+  return operand.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
 }
 
 // With `kept_bits`, a value's bits that far under its own top do not count.
@@ -50,17 +55,15 @@ inline void span(const Operand& operand, Range lines, int kept_bits, const Field
     Doubles top;
     Doubles lowest = Doubles{} + kInfinity;
   };
-  const double least_normal =
-      operand.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
   const double kept_share = kept_bits > 0 ? std::ldexp(2.0, -kept_bits) : 0;
   LineStates<State> found{lines};
   found.add_terms(operand, [&](State& own, const Block& block, Index vector) {
     for (Index k = 0; k < block.terms.size(); ++k) {
-      State value{Doubles{} + least_normal};
+      State value{Doubles{} + least_normal(operand)};
       for (int array = 0; array < operand.word_count * operand.parts; ++array) {
         const Doubles x = magnitude(block.arrays[array][k][vector]);
         value.top = larger(value.top, highest_bit(x));
-        value.lowest = smaller(value.lowest, x >= operand.least ? lowest_bit(x) : Doubles{} + kInfinity);
+        value.lowest = smaller(value.lowest, x > 0 ? lowest_bit(x) : Doubles{} + kInfinity);
       }
       own.top = larger(own.top, value.top);
       own.lowest = smaller(own.lowest, larger(value.top * kept_share, value.lowest));
@@ -75,10 +78,11 @@ inline void span(const Operand& operand, Range lines, int kept_bits, const Field
 }
 
 struct Measured {
-  Longs largest;  // the leading bits of the largest magnitude, with no offset
+  Longs largest;  // the bits of the largest magnitude, with no offset
   Longs top = Longs{} + (Index{kAbsent} * (1 << kLeadingBits));
   Longs nonzeros;
-  Longs exponents;  // the sum of their fields
+  Longs exponents;     // the sum of their fields
+  Longs finest_scale;  // at which the lifted significands are whole
   Longs clip_depth;
   Doubles clip;
   Longs total;
@@ -91,36 +95,59 @@ struct Measured {
 template <int kParts, bool kHasOffsets>
 struct Measuring {
   static void add_exponents(const Operand& operand, Measured& own, const Block& block, Index vector) {
+    const auto least = (Longs)(Doubles{} + least_normal(operand));
+    const auto half_least = (Doubles)(least - (Index{1} << 52));  // which has a subnormal value's field
     for (int part = 0; part < kParts; ++part) {
       for (Index k = 0; k < block.terms.size(); ++k) {
         const Doubles x = magnitude(block.arrays[part][k][vector]);
-        const Longs counts = x >= (kHasOffsets ? least_counted(operand, block.terms.first + k) : operand.least);
+        const Longs counts = x > (kHasOffsets ? uncounted(operand, block.terms.first + k) : 0);
         const Index offset = kHasOffsets ? operand.offsets[block.terms.first + k] : 0;
-        const auto leading = (Longs)((Bits)x >> (52 - kLeadingBits));
-        own.largest = larger(own.largest, leading);
-        if (kHasOffsets) own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
+        own.largest = larger(own.largest, (Longs)x);
+        if (kHasOffsets) {
+          const auto leading = (Longs)((Bits)larger(x, (Doubles)least) >> (52 - kLeadingBits));
+          own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
+        }
         own.nonzeros -= counts;
-        own.exponents += ((Longs)((Bits)x >> 52) + offset) & counts;
+        own.exponents += ((Longs)((Bits)larger(x, half_least) >> 52) + offset) & counts;
       }
     }
-    if (!kHasOffsets) own.top = own.largest;
+  }
+
+  // What the first pass found of a line becomes what the second one needs.
+  static void settle(const Operand& operand, Measured& own, Index lane) {
+    const auto largest = same_bits<double>(Index{own.largest[lane]});
+    const Index count = own.nonzeros[lane];
+    const Index least_top = std::ilogb(least_normal(operand)) + 1;
+    int exponent = 0;
+    const bool is_near_a_power = std::frexp(std::isfinite(largest) ? largest : 0, &exponent) >= 127.0 / 128;
+    const Index lift = std::max<Index>(least_top - 1 - exponent, 0);
+    Index top = exponent + (is_near_a_power ? 1 : 0);
+    if (kHasOffsets) top = ((own.top[lane] + 1) >> kLeadingBits) - 1022 + std::min<Index>(top - least_top, 0);
+    if (count == 0) top = kAbsent;
+    own.top[lane] = std::isfinite(largest) ? top : kNonFinite;
+    own.finest_scale[lane] = lift + (operand.is_double ? 1075 : 150);
+
+    const Index sixteenths = (count * ((Index{1} << 36) / (operand.inner() * kParts)) >> 32) + 11;
+    const Index exponents = own.exponents[lane] - ((1023 + lift) * count);
+    const Index divisor = std::max<Index>(count, 1);
+    own.clip_depth[lane] = ((-16 * exponents) - (sixteenths * divisor)) / divisor;
+    own.clip[lane] = static_cast<double>((32 - (own.clip_depth[lane] & 15)) << (kClipBits - 5));
   }
 
   static void add_sizes(const Operand& operand, Measured& own, const Block& block, Index vector) {
     const Longs size_scale = kNormBits - own.top;
     const Longs clip_scale = kClipBits + (own.clip_depth >> 4);
-    std::array powers{Power::of(size_scale), Power::of(clip_scale)};
+    std::array powers{Power::of(size_scale), Power::of(smaller(clip_scale, own.finest_scale))};
     std::array<Doubles, 4> sums{};  // of so few terms, they are exact
     for (Index k = 0; k < block.terms.size(); ++k) {
       if (kHasOffsets) {
         const Index offset = operand.offsets[block.terms.first + k];
         if (offset == kAbsent) continue;
-        powers = {Power::of(size_scale + offset), Power::of(clip_scale + offset)};
+        powers = {Power::of(size_scale + offset), Power::of(smaller(clip_scale + offset, own.finest_scale))};
       }
       Doubles larger_part{};
       for (int part = 0; part < kParts; ++part) {
-        const Doubles given = magnitude(block.arrays[part][k][vector]);
-        const Doubles x = given < operand.least ? Doubles{} : given;
+        const Doubles x = magnitude(block.arrays[part][k][vector]);
         const Doubles size =
             rounded_up(larger(powers[0].times(x), smaller(x, Doubles{} + 1)));  // 1 even after an underflow
         sums[0] += size;
@@ -144,14 +171,7 @@ void measure(const Operand& operand, Range lines, const Fields& fields) {
   found.add_terms(operand, [&](Measured& own, const Block& block, Index vector) {
     Loops::add_exponents(operand, own, block, vector);
   });
-  found.for_each_line([&](Measured& own, Index lane, Index) {
-    const Index top = own.nonzeros[lane] == 0 ? kAbsent : ((own.top[lane] + 1) >> kLeadingBits) - 1022;
-    own.top[lane] = own.largest[lane] >> kLeadingBits == 2047 ? kNonFinite : top;
-    const Index sixteenths = (own.nonzeros[lane] * ((Index{1} << 36) / (operand.inner() * operand.parts)) >> 32) + 11;
-    const Index count = std::max<Index>(own.nonzeros[lane], 1);
-    own.clip_depth[lane] = ((-16 * (own.exponents[lane] - (1023 * own.nonzeros[lane]))) - (sixteenths * count)) / count;
-    own.clip[lane] = static_cast<double>((32 - (own.clip_depth[lane] & 15)) << (kClipBits - 5));
-  });
+  found.for_each_line([&](Measured& own, Index lane, Index) { Loops::settle(operand, own, lane); });
   found.add_terms(
       operand, [&](Measured& own, const Block& block, Index vector) { Loops::add_sizes(operand, own, block, vector); });
   found.for_each_line([&](const Measured& own, Index lane, Index line) {
@@ -162,6 +182,7 @@ void measure(const Operand& operand, Range lines, const Fields& fields) {
 
 // The operand comes on the other side, so each lane follows one k. Inf and NaN lie only at absent offsets.
 inline void profile(const Operand& operand, Range lines, const Fields& fields) {
+  constexpr Index kRaise = 53;  // binades, which give a subnormal value an exponent field of its own
   struct State {
     Longs weight = Longs{} + kAbsent;
     Longs depth = Longs{} + kAbsent;
@@ -171,15 +192,18 @@ inline void profile(const Operand& operand, Range lines, const Fields& fields) {
   LineStates<State> found{lines};
   found.add_terms(operand, [&](State& own, const Block& block, Index vector) {
     for (Index k = 0; k < block.terms.size(); ++k) {
-      const Index offset = operand.offset(block.terms.first + k) - 1023;
+      const Index offset = operand.offset(block.terms.first + k) - 1023 - kRaise;
       Longs highest{};
       for (int part = 0; part < operand.parts; ++part) {
-        const Doubles x = magnitude(block.arrays[part][k][vector]);
-        const Longs counts = x >= least_counted(operand, block.terms.first + k);
+        const Doubles given = magnitude(block.arrays[part][k][vector]);
+        const Longs counts = given > uncounted(operand, block.terms.first + k);
+        const Longs is_small = given < 1;
+        const Doubles x = is_small ? given * static_cast<double>(Index{1} << kRaise) : given;
+        const Longs field = exponent_field(x) + (kRaise & ~is_small);
         // The lowest bit of a tiny value is subnormal, so it is found in a value from 1 to 2.
         const auto significand = (Doubles)(((Bits)x << 12 >> 12) | (Bits)(Doubles{} + 1));
-        const Longs lowest = exponent_field(x) + exponent_field(lowest_bit(significand)) - 1023;
-        highest = larger(highest, exponent_field(x) & counts);
+        const Longs lowest = field + exponent_field(lowest_bit(significand)) - 1023;
+        highest = larger(highest, field & counts);
         own.depth = counts ? larger(own.depth, -offset - lowest) : own.depth;
       }
       own.weight = highest != 0 ? larger(own.weight, highest + offset) : own.weight;

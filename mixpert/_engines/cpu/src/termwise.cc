@@ -65,7 +65,7 @@ struct Integers {
                             (line * operand.line_stride()) + (array % operand.parts);
       for (Index k = terms.first; k < terms.stop; ++k) {
         const double value = values[k * operand.inner_stride()];
-        if (std::abs(value) < operand.least) continue;
+        if (value == 0) continue;
         set((array * vectors * kLanes) + k - first, value, operand.scales[line] + operand.offset(k));
       }
     }

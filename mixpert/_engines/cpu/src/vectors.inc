@@ -138,9 +138,6 @@ struct Block {
   }
 };
 
-// Without the values that count as zero.
-inline Doubles counted(const Operand& operand, Doubles x) { return magnitude(x) < operand.least ? Doubles{} : x; }
-
 // Calls `use` on each block of these lines and terms, in the order of memory.
 template <class Use>
 void for_each_block(const Operand& operand, Range lines, Range terms, const Use& use) {
