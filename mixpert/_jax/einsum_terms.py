@@ -24,6 +24,9 @@ from .summed import rounded_sum, summed_product
 Makers = Mapping[Any, core.JaxprEqn]
 """The equation of each variable."""
 
+# What lies between an einsum's operand and its product. `remat` and `shard_map` add the last two, which change no value.
+_STEPS = "reduce_sum", "squeeze", "transpose", "convert_element_type", "select_n", "reduce_precision", "pvary"
+
 
 class Terms(NamedTuple):
     """A value as a sum over the variable `source`, in `einsum`'s notation with numbers for letters."""
@@ -32,6 +35,7 @@ class Terms(NamedTuple):
     labels: tuple[int, ...]
     kept: tuple[int, ...]
     is_sum: bool = False
+    varied: tuple[Any, ...] = ()  # the equations by which `shard_map` let it vary between devices
 
 
 def makers_of(eqns: Sequence[core.JaxprEqn]) -> Makers:
@@ -55,7 +59,7 @@ def _maker(atom: Any, makers: Makers) -> Any:
 def _followed(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]) -> Terms:
     eqn = _maker(atom, makers)
     name = eqn and eqn.primitive.name
-    if name not in ("reduce_sum", "squeeze", "transpose", "convert_element_type", "select_n") or not is_own(eqn):
+    if name not in _STEPS or not is_own(eqn):
         return _itself(atom)
     if name == "select_n" and _maker(eqn.invars[0], makers) is None:
         return _itself(atom)
@@ -70,7 +74,7 @@ def _followed(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]
         equal = [terms.kept[axis] for axis in _axes_of_mask(eqn.invars[0], makers)]
         labels, kept = (tuple(equal[0] if x in equal else x for x in own) for own in (terms.labels, terms.kept))
         return terms._replace(labels=labels, kept=kept)
-    return terms
+    return terms._replace(varied=(*terms.varied, eqn)) if name == "pvary" else terms
 
 
 def _axes_of_mask(mask: Any, makers: Makers) -> list[int]:
@@ -83,6 +87,8 @@ def _axes_of_mask(mask: Any, makers: Makers) -> list[int]:
 
 def grouped(values: Array, terms: Terms, *groups: Sequence[int]) -> Array:
     """With an axis for each group of the sum's axes, and a last one for the terms."""
+    for eqn in terms.varied:
+        values = eqn.primitive.bind(values, **eqn.params)
     distinct = list(dict.fromkeys(terms.labels))
     sizes = {label: jnp.shape(values)[terms.labels.index(label)] for label in distinct}
     merged = [*([terms.kept[axis] for axis in group] for group in groups), [x for x in distinct if x not in terms.kept]]

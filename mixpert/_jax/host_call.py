@@ -1,5 +1,6 @@
 """`jax.debug.callback` on NumPy arrays. JAX's own moves them to a CPU device, and JAX_PLATFORMS=cuda leaves none."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,35 +14,49 @@ _call_p = Primitive("mixpert_host_call")
 _call_p.multiple_results = True
 
 
-def call_host(function: Callable[[_Tree], None], arrays: _Tree) -> None:
-    """Only for use inside a lowering rule, where JAX no longer drops what has no result."""
+def call_host(function: Callable[[_Tree], None], arrays: _Tree, refusal: str | None = None) -> None:
+    """Only for use inside a lowering rule, where JAX no longer drops what has no result.
+
+    If a call failed on one of several devices, the others would wait for that one until XLA ends the process. So there
+    an error is only logged, and a function that is meant to raise one has a `refusal`.
+    """
     leaves, structure = jax.tree.flatten(arrays)
-    _call_p.bind(*leaves, flat=lambda *own: function(jax.tree.unflatten(structure, own)))
+    _call_p.bind(*leaves, flat=lambda *own: function(jax.tree.unflatten(structure, own)), refusal=refusal)
 
 
-def _lower(context: Any, *operands: Any, flat: Callable[..., None]) -> Any:
+def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str | None) -> Any:
     def directly(*arrays: Any) -> tuple[()]:
         flat(*arrays)
         return ()
 
+    def logging_errors(*arrays: Any) -> None:
+        try:
+            flat(*arrays)
+        except Exception as error:  # such as a warning that a filter has made one
+            logging.getLogger("mixpert").error("%s", error)
+
     def through_a_cpu(*arrays: Any) -> tuple[()]:
-        jax.debug.callback(flat, *arrays)
+        jax.debug.callback(flat if devices == 1 else logging_errors, *arrays)
         return ()
 
-    if getattr(context.module_context.axis_context, "num_devices", None) == 1:
+    axes = context.module_context.axis_context
+    devices = axes.mesh.size if hasattr(axes, "mesh") else getattr(axes, "num_devices", None)
+    if devices != 1 and refusal:
+        raise ValueError(refusal)
+    if devices == 1 and not hasattr(axes, "mesh"):
         mlir.emit_python_callback(context, directly, None, list(operands), context.avals_in, [], has_side_effect=True)
         return []
 
-    # Only JAX's own can say which of several devices calls. If it failed there, the others would wait for that one.
+    # Only JAX's own can say which of several devices calls.
     try:
         jax.local_devices(backend="cpu")
     except RuntimeError as error:
         raise RuntimeError(
-            'On several devices, fallback="warn" and "raise" report through a CPU device, and JAX has none. '
+            'On several devices, fallback="warn" reports through a CPU device, and JAX has none. '
             'Add cpu to JAX_PLATFORMS, as in JAX_PLATFORMS=cuda,cpu, or use fallback="allow".'
         ) from error
     return mlir.lower_fun(through_a_cpu)(context, *operands)
 
 
-_call_p.def_abstract_eval(lambda *_, flat: [])
+_call_p.def_abstract_eval(lambda *_, **__: [])
 mlir.register_lowering(_call_p, _lower)

@@ -27,6 +27,11 @@ from .host_call import call_host
 from .settings import standard_rules
 from .sharding import devices_of, devices_of_program, on_mesh
 
+_CANNOT_RAISE = (
+    'fallback="raise" cannot stop a compiled program on several devices: the others would wait for the one that '
+    'raised. Use fallback="warn" here, or call the product outside jit and shard_map, where it does raise.'
+)
+
 
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
@@ -76,7 +81,8 @@ class Call:
         way = self.way
         if way.can_fall_back and self.options.fallback != "allow":
             result, outcome = self.run_with_outcome(lhs, rhs, packing)
-            tell = functools.partial(call_host, self.complain, outcome)
+            refusal = _CANNOT_RAISE if self.options.fallback == "raise" else None
+            tell = functools.partial(call_host, self.complain, outcome, refusal)
             lax.cond(outcome.lost_rows.any() | outcome.lost_columns.any(), tell, lambda: None)
             return result
         # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.

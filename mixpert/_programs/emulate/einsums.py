@@ -1,5 +1,6 @@
 """Which sums in a program are `jnp.einsum`'s own, and so part of a product. A sum that the user wrote is not."""
 
+import functools
 import re
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._jax.einsum_terms import Makers, Terms, terms_of
-from .jaxprs import Atom, Equation, scopes
+from .jaxprs import Atom, Equation, is_literal, scopes
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
 
@@ -16,7 +17,7 @@ _SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
 def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tuple[Terms, ...]:
     """Those of a dot's operands, if either is such a sum.
 
-    Or those of a sum that is `leaving` for another call or loop, as it does on its way to a backward product.
+    Or those of a sum that is `leaving` the function or for a call that `residuals.py` cannot follow it into.
     """
     if eqn.primitive is lax.dot_general_p:
         atoms: Sequence[Atom] = eqn.invars
@@ -25,12 +26,21 @@ def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tu
     else:
         return ()
 
-    def is_own(other: Equation) -> bool:
-        return (call := _call_of(other)) is not None and call == _call_of(eqn)
-
     result: Any = eqn.outvars[0].aval
-    terms = tuple(terms_of(atom, makers, is_own) for atom in atoms)
+    terms = tuple(terms_of(atom, makers, functools.partial(_are_of_one_call, eqn)) for atom in atoms)
     return terms if any(x.is_sum for x in terms) and jnp.issubdtype(result.dtype, jnp.inexact) else ()
+
+
+def own_sum(atom: Atom, makers: Makers) -> Terms | None:
+    """The terms of a floating value that is such a sum."""
+    if is_literal(atom) or (eqn := makers.get(atom)) is None:
+        return None
+    terms = terms_of(atom, makers, functools.partial(_are_of_one_call, eqn))
+    return terms if terms.is_sum and jnp.issubdtype(atom.aval.dtype, jnp.inexact) else None
+
+
+def _are_of_one_call(eqn: Equation, other: Equation) -> bool:
+    return (call := _call_of(other)) is not None and call == _call_of(eqn)
 
 
 def _call_of(eqn: Equation) -> Hashable | None:

@@ -78,9 +78,9 @@ def _keys(value: tuple[Any, ...]) -> Sequence[str]:
     return getattr(value, "_fields", [str(index) for index in range(len(value))])
 
 
-def retraced(jaxpr: Jaxpr, fn: Function) -> Jaxpr:
-    """`fn` as a jaxpr that can stand in for this one."""
-    traced = jax.make_jaxpr(fn)(*(x.aval for x in opened(jaxpr).invars))
+def retraced(jaxpr: Jaxpr, fn: Function, avals: Sequence[Any] | None = None) -> Jaxpr:
+    """`fn` as a jaxpr that can stand in for this one. By default it has the same inputs."""
+    traced = jax.make_jaxpr(fn)(*avals or (x.aval for x in opened(jaxpr).invars))
     return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .jaxprs import Jaxpr
+from .residuals import with_terms_kept
 
 
 @dataclass(frozen=True)
@@ -92,5 +93,5 @@ def _trace_pure(fn: Callable[..., tuple[Any, Any]], args: Sequence[Any], write_b
         return outputs
 
     flat.__name__ = "emulated"
-    jaxpr = jax.make_jaxpr(flat)(*inputs)
+    jaxpr = with_terms_kept(jax.make_jaxpr(flat)(*inputs))
     return Program(jaxpr, inputs, returned[0], write_back)

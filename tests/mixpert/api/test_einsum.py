@@ -70,6 +70,41 @@ def test_gradient_in_either_order_with_emulate(fn, inside, tol):
         assert order(CANCELLING, ONE) == 1
 
 
+def in_a_branch(fn):
+    """The other branch saves a value of the sum's shape, and the two share its place."""
+    return lambda a, b: lax.cond(a[0, 0] < 100, fn, lambda a, b: jnp.sin(a[0]) @ b, a, b)
+
+
+def in_a_loop(fn):
+    return lambda a, b: lax.map(lambda x: fn(x, b), a[None])[0]
+
+
+def on_a_mesh(fn):
+    mesh, columns = jax.make_mesh((2,), ("x",), (AxisType.Auto,)), PartitionSpec(None, "x")
+    return jax.shard_map(fn, mesh=mesh, in_specs=(PartitionSpec(), columns), out_specs=PartitionSpec("x"))
+
+
+AROUND = {
+    "jit": jax.jit,
+    "nested": lambda fn: jax.jit(in_a_loop(jax.jit(fn))),
+    "branch": in_a_branch,
+    "saved by remat": lambda fn: jax.checkpoint(fn, policy=jax.checkpoint_policies.everything_saveable),
+    "shard_map": on_a_mesh,
+}
+
+
+@pytest.mark.parametrize("name", ["jit", *(pytest.param(x, marks=pytest.mark.slow) for x in list(AROUND)[1:])])
+def test_a_sum_that_is_saved_for_the_backward_product_is_not_rounded(name):
+    a, b, weights = random(0, (16, 16)), random(1, (16, 16)), random(2, (16,))
+    fn = AROUND[name](functools.partial(jnp.einsum, "ij,jk->k"))
+    gradient = mixpert.emulate(jax.grad(lambda a, b: (fn(a, b) * weights).sum(), 1), tol=0)
+    assert_same_bits(gradient(a, b), rounded_product(a.T, np.tile(weights, (16, 1))))
+    assert_same_bits(mixpert.emulate(fn, tol=0)(a, b), rounded_product(a.reshape(1, -1), np.tile(b, (16, 1)))[0])
+    if name == "branch":
+        a[0, 0] = 101
+        assert_same_bits(gradient(a, b), rounded_product(jnp.sin(a[0])[:, None], weights[None]))
+
+
 @costly
 def test_gradients_over_broadcast_batch_axes():
     batch, weight = CANCELLING.reshape(3, 1, 1), np.ones((1, 1, 1), np.float32)

@@ -258,6 +258,29 @@ def test_on_several_devices_and_no_cpu_the_error_says_what_to_set(request):
         jax.jit(functools.partial(FALLS_BACK, fallback="warn")).lower(x, x)
 
 
+def in_a_sharded_loop(fallback, wrap=lambda fn, mesh: fn):
+    mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    x = jax.device_put(random(0, (8, 8)), jax.NamedSharding(mesh, jax.P("x")))
+    step = wrap(lambda y: FALLS_BACK(y, y.T @ y, fallback=fallback), mesh)
+    return np.asarray(jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, y: step(y) / jnp.abs(y).sum(), x))(x))
+
+
+def per_device(fn, mesh):
+    return jax.shard_map(fn, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+
+
+@pytest.mark.parametrize("wrap", [lambda fn, mesh: fn, per_device], ids=["jit", "shard_map"])
+def test_raising_on_one_of_several_devices_is_refused_before_the_others_can_hang(wrap):
+    with pytest.raises(ValueError, match=r'several devices.*Use fallback="warn"'):
+        in_a_sharded_loop("raise", wrap)
+
+
+@pytest.mark.filterwarnings("error")
+def test_on_several_devices_a_warning_that_is_made_an_error_is_logged(caplog):
+    assert np.isfinite(in_a_sharded_loop("warn")).all()
+    assert "fell back" in caplog.text
+
+
 WARNS_ON_A_GPU = """
 import jax, jax.numpy as jnp, mixpert
 x = jnp.ones((64, 64)).at[3, 0].set(jnp.nan)
