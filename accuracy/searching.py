@@ -37,12 +37,12 @@ SHAPES: tuple[Shape, ...] = ((32, 3, 7, 2), (8, 3, 256, 2))
 STRATEGIES: tuple[Strategy, ...] = (
     worst_digits,
     sparsity,
-    subnormals,
     exponent_spread,
     operands,
     range_ends,
     cancellation,
     opposed_magnitudes,
+    subnormals,
 )
 
 # Hypothesis spends about half of a round at random, and the rest climbing from the best that it found.

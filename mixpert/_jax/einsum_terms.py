@@ -24,7 +24,7 @@ from .summed import rounded_sum, summed_product
 Makers = Mapping[Any, core.JaxprEqn]
 """The equation of each variable."""
 
-# What lies between an einsum's operand and its product. `remat` and `shard_map` add the last two, which change no value.
+# What lies between an einsum's operand and its product. The last two, from `remat` and `shard_map`, change no value.
 _STEPS = "reduce_sum", "squeeze", "transpose", "convert_element_type", "select_n", "reduce_precision", "pvary"
 
 

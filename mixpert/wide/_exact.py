@@ -1,7 +1,7 @@
 """Python's numbers, mpmath's and decimal strings as exact values, and the words nearest to those."""
 
+import contextlib
 import math
-import re
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
@@ -9,6 +9,8 @@ from numbers import Rational
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from .._support import numerals
 
 Exact: TypeAlias = Fraction | float
 """A float stands for Inf, NaN or a signed zero."""
@@ -21,7 +23,6 @@ class Complex:
 
 
 _FARTHEST = 1200  # binades, past those of any word. A larger exponent would take long to write out
-_COMPLEX = re.compile(r"\(?(?P<real>.+?(?<![eE])(?=[+-]))?(?P<imaginary>[^()]*)[jJ]\)?")
 
 
 def exact_parts(value: Any) -> tuple[Exact, ...]:
@@ -52,14 +53,16 @@ def exact_parts(value: Any) -> tuple[Exact, ...]:
 
 
 def _parsed(text: str) -> tuple[Exact, ...]:
-    parts = [text]
-    if found := _COMPLEX.fullmatch(text.replace(" ", "")):
-        parts = [found["real"] or "0", found["imaginary"] + "1" * (found["imaginary"] in ("", "+", "-"))]
-    try:
-        return tuple(Fraction(part) if "/" in part else _of_decimal(Decimal(part)) for part in parts)
-    except (InvalidOperation, ValueError, ZeroDivisionError):
-        shown = text if len(text) < 60 else f"{text[:60]}..."
-        raise ValueError(f'{shown!r} is not a number. Write it like "0.1", "-2.5e-3", "1/3" or "1+2j".') from None
+    with contextlib.suppress(InvalidOperation, ZeroDivisionError):
+        if parts := numerals.parts_of(text):
+            return tuple(map(_of_numeral, parts))
+    raise ValueError(f'{numerals.excerpt(text)} is not a number. Write it like "0.1", "-2.5e-3", "1/3" or "1+2j".')
+
+
+def _of_numeral(text: str) -> Exact:
+    """Decimal takes any number of digits, where `int` stops at 4,300."""
+    top, *bottom = map(Decimal, text.split("/"))
+    return Fraction(top) / Fraction(*bottom) if bottom else _of_decimal(top)
 
 
 def _of_decimal(value: Decimal) -> Exact:

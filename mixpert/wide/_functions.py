@@ -137,6 +137,16 @@ def subtract(count: int, x: Words, y: Words) -> Words:
     return add(count, x, negative(len(y), y))
 
 
+def half_power(count: int, x: Words) -> Words:
+    """The root, but that of -0 is +0 and that of -Inf is Inf."""
+    first, *others = x
+    if not jnp.iscomplexobj(first):
+        first = jnp.where(
+            (first == -np.inf) | (bits_of(first) == np.iinfo(integer_type(first.dtype)).min), -first, first
+        )
+    return sqrt(count, (first, *others))
+
+
 @standard_rules()
 def times_power_of_two(count: int, x: Words, exponent: Any) -> Words:
     """It is exact, unless the result leaves the range."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -26,13 +27,14 @@ from . import _reductions as reductions
 from ._comparison import compared, equal
 from ._conversion import checked_count, factors_in_range, in_type, on_host, word_type
 from ._math.expansions import padded
-from ._operands import WEAK, Wide, are_weak, exact_sum, is_constant, own_words
+from ._operands import WEAK, Wide, are_weak, as_plain, exact_sum, exponent_words, is_constant, own_words
 from ._primitive import Function, value
 from ._reductions import Axes
 from ._text import formatted
 
 _RealNumber: TypeAlias = int | float | Fraction | np.integer | np.floating
 _LONGEST_POWER = 2**53  # by squaring
+_MOST_DECIMALS = 1100  # past the last of any float's
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -186,8 +188,14 @@ class MultiWord(Wide):
             whole = functools.partial(functions.integer_power, exponent=math.floor(other))
             return applied(whole, self)
         if isinstance(other, _RealNumber) and other == 0.5:
-            return applied(functions.sqrt, self)
-        return applied(functions.power, self, other)
+            return applied(functions.half_power, self)
+        if isinstance(other, Wide):
+            return applied(functions.power, self, other)
+        return applied(
+            lambda n, x, _: functions.power(n, x, exponent_words(as_plain(other), real_type(x[0].dtype), n)),
+            self,
+            other,
+        )
 
     def __rpow__(self, other: Any) -> "MultiWord":
         return applied(functions.power, other, self, is_sensitive=True)
@@ -295,8 +303,39 @@ class MultiWord(Wide):
         words = [complex(x) for x in self._scalar()._on_host()]
         return complex(_nearest_float([x.real for x in words]), _nearest_float([x.imag for x in words]))
 
+    def _exact(self) -> Fraction | float:
+        """A float stands for a zero, Inf or NaN."""
+        if self._scalar().dtype.kind == "c":
+            raise TypeError("A complex wide number has no real value. Take x.real or x.imag first.")
+        return exact_sum([float(x) for x in self._on_host()])
+
     def __int__(self) -> int:
-        return int(self._scalar().to_fractions().item())
+        return int(self._exact())
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return math.floor(self._exact())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._exact())
+
+    def __round__(self, ndigits: int | None = None) -> "int | MultiWord":
+        """Ties go to even. With `ndigits`, it is the wide number nearest to the decimal."""
+        if ndigits is None:
+            return round(self._exact())
+        exact = round(given := self._exact(), min(max(operator.index(ndigits), -_MOST_DECIMALS), _MOST_DECIMALS))
+        words = on_host(np.asarray(exact or math.copysign(0, given), object), self.dtype, len(self._words))[:-1]
+        return of_words(words if is_constant(self) else map(jnp.asarray, words), is_weak=self._is_weak)
+
+    @property
+    def _mpmath_(self) -> Callable[..., Any]:
+        """It serves `mpmath.mpf(x)` alone. Else `mpmath.pi * x` would be mpmath's, and rounded to its 15 digits."""
+        if sys._getframe(1).f_code.co_name != "mpf_convert_arg":
+            raise AttributeError("_mpmath_")
+        self._exact()  # which refuses what is no real scalar
+        add = functools.partial(sys.modules["mpmath"].fadd, exact=True)
+        return lambda *_: functools.reduce(add, map(float, self._on_host()))
 
     def __bool__(self) -> bool:
         return bool(self != 0)

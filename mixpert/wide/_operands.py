@@ -17,7 +17,7 @@ from .._jax.nominal import result_type
 from .._jax.operands import as_given
 from .._jax.settings import standard_rules
 from ._conversion import MOST_WORDS, WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
-from ._exact import Complex
+from ._exact import Complex, exact_parts, nearest_words
 
 
 class Wide:
@@ -118,3 +118,23 @@ def own_words(*operands: Any, is_sensitive: bool = False) -> tuple[list[Words], 
         if is_sensitive and not _is_on_device(x):
             refuse_underflow(as_plain(x), precision.real)
     return [precision.converted(x).words for x in operands], precision.words
+
+
+def exponent_words(y: Any, real: np.dtype[Any], count: int) -> Words:
+    """A plain exponent in one word more, since a power magnifies its rounding up to 700 times.
+
+    Of an exact number that even those cannot hold, a last word keeps the parity, on which a power's sign depends.
+    """
+    words = converted(y, real, count + 1).words
+    if y.dtype != object or jnp.iscomplexobj(words[0]):
+        return words
+
+    def parity(value: Any) -> float:
+        [exact] = exact_parts(value)
+        rest = (
+            exact - sum(map(Fraction, nearest_words(exact, count + 1, real)[:-1])) if isinstance(exact, Fraction) else 0
+        )
+        return float(rest - 2 * round(rest / 2)) if abs(rest) > 2**-20 else 0.0
+
+    last = np.vectorize(parity, otypes=[real])(y)
+    return (*words, jnp.asarray(last)) if last.any() else words

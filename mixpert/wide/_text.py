@@ -1,16 +1,19 @@
 """Wide numbers in decimal. Each digit is that of the exact value, and the last is rounded to nearest."""
 
+import bisect
 import decimal
 import math
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arithmetic.floats import precision
+from ._exact import nearest_words
 
 # Digits from 1e308 to the last of 2**-1074.
 _EXACT = decimal.Context(prec=1500, rounding=decimal.ROUND_HALF_EVEN, traps=[])
@@ -22,7 +25,7 @@ _SPEC = re.compile(
 
 
 def formatted(words: Sequence[NDArray[Any]], spec: str = "", prefix: str = "") -> str:
-    """As Python formats a float, each value of an array alike. With no precision or type, it gives all the digits."""
+    """As Python formats a float, each value of an array alike. With neither precision nor type, they read back."""
     indices, one = np.arange(words[0].size).reshape(words[0].shape), formatter(words, spec)
     return np.array2string(indices, separator=", ", prefix=prefix, formatter={"int": one}, max_line_width=120)
 
@@ -31,32 +34,65 @@ def formatter(words: Sequence[NDArray[Any]], spec: str) -> Callable[[Any], str]:
     """From a value's flat index to its text."""
     if not (parsed := _SPEC.fullmatch(spec)):
         raise ValueError(f"{spec!r} is not a format for a wide number. Use one like '.40e', '.30f' or '>50.35g'.")
-    digits = round(len(words) * precision(words[0].dtype) * math.log10(2))
 
     def one(index: Any) -> str:
         values = [word.flat[index] for word in words]
-        text = _real([x.real for x in values], parsed["sign"], parsed, digits)
+        text = _real([x.real for x in values], parsed["sign"], parsed)
         if np.iscomplexobj(values[0]):
-            text += _real([x.imag for x in values], "+", parsed, digits) + "j"
+            text += _real([x.imag for x in values], "+", parsed) + "j"
         return _padded(text, parsed)
 
     return one
 
 
-def _real(words: Sequence[Any], sign: str, spec: re.Match[str], all_digits: int) -> str:
+def exact_value(words: Sequence[Any]) -> Decimal:
+    """Of one real number."""
     with decimal.localcontext(_EXACT):
         first, *others = (Decimal(float(word)) for word in words)
-        value, kind = sum(filter(None, others), first), spec["kind"].lower()
-        if not value.is_finite():
-            return format(float(value), sign + spec["kind"])
-        digits = int(spec["digits"] or (6 if kind else all_digits))
-        if kind in ("", "g"):
-            text = _general(value.copy_abs(), max(digits, 1), has_point=not kind)
+        return sum(filter(None, others), first)
+
+
+def in_scientific(value: Decimal, digits: int) -> str:
+    with decimal.localcontext(_EXACT):
+        return "-" * value.is_signed() + _plain(value.copy_abs(), digits - 1, "e")
+
+
+def _real(words: Sequence[Any], sign: str, spec: re.Match[str]) -> str:
+    value, kind = exact_value(words), spec["kind"].lower()
+    if not value.is_finite():
+        return format(float(value), sign + spec["kind"])
+    with decimal.localcontext(_EXACT):
+        size, digits = value.copy_abs(), int(spec["digits"] or 6)
+        if not (kind or spec["digits"]):
+            text = _shortest(size, len(words), words[0].dtype)
+        elif kind in ("", "g"):
+            text = _general(size, max(digits, 1), has_point=not kind)
         else:
-            text = _plain(value.copy_abs(), digits, kind)
+            text = _plain(size, digits, kind)
     whole = re.split(r"\D", text)[0]
     text = format(int(whole), spec["group"]) + text[len(whole) :]
     return ("-" if value.is_signed() else sign.strip("-")) + (text.upper() if spec["kind"].isupper() else text)
+
+
+def _shortest(size: Decimal, count: int, dtype: np.dtype[Any]) -> str:
+    """The fewest digits that read back as the same words.
+
+    Words that lie a whole word apart could take hundreds. Those get the digits that so many words hold.
+    """
+    held, most = (round(words * precision(dtype) * math.log10(2)) for words in (count, count + 1))
+
+    def rounded(digits: int) -> Decimal:
+        return Decimal(_plain(size, digits - 1, "e"))
+
+    def reads_back(digits: int) -> bool:
+        return exact_value(nearest_words(Fraction(rounded(digits)), count, dtype)[:count]) == size
+
+    digits = bisect.bisect_left(range(most + 1), True, lo=1, key=reads_back)
+    return (
+        _general(rounded(digits), max(digits, held), has_point=True)
+        if digits <= most
+        else _general(size, held, has_point=True)
+    )
 
 
 def _plain(size: Decimal, decimals: int, kind: str) -> str:

@@ -62,7 +62,8 @@ def test_it_is_exact_where_float64_is_not():
         ([1], [1], [1, 1 + 2**-20], [1 + 2**-19, np.inf, np.nan]),
         ([2.0**100], [2.0**100], [np.inf], [F32.max]),
         ([2.0**-100], [2.0**-30], [0, 2.0**-130], [2.0**-120]),
-        ([2.0**-130], [2.0**100], [0, 2.0**-30], [2.0**-28]),
+        ([2.0**-130], [2.0**100], [2.0**-30], [0, 2.0**-28]),
+        ([2.0**-130], [np.inf], [np.inf], [np.nan]),
         ([np.inf, 1], [-1, 1], [-np.inf], [np.inf, np.nan, 0]),
         ([np.inf, np.inf], [1, -1], [np.nan], [np.inf]),
         ([np.inf], [0], [np.nan], [0]),
@@ -89,9 +90,3 @@ def test_a_large_product_is_sampled():
 def test_a_result_of_another_shape():
     with pytest.raises(ValueError, match=r"shape \(1, 2\), and the product has shape \(2, 1\)"):
         compare([[1], [1]], [[1]], [[1, 1]])
-
-
-def test_only_the_underflow_of_a_result_is_excused():
-    assert compare([[1e-40]], [[1e30]], [[0]]).violates(0.5)
-    assert not compare([[1e-40]], [[1]], [[0]]).violates(1e-6)
-    assert compare([[1e-40]], [[np.inf]], [[np.nan]]).violates(0.5)

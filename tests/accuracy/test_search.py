@@ -46,6 +46,7 @@ def fixed_point(a, b):
                 np.corrcoef(np.abs(a[0]) + 1e-9 * np.arange(32), np.abs(b[:, 0]) + 1e-9 * np.arange(32))[0, 1] < -0.999
             ),
         ),
+        (strategies.subnormals, lambda a, b: np.abs(a).max() < 2.0**-130 < 2.0**-60 < np.abs(rounded_once(a, b)).max()),
         (strategies.range_ends, lambda a, b: np.isnan(a).any()),
     ],
 )

@@ -1,7 +1,7 @@
 """Keeps the terms of `jnp.einsum`'s sums until they reach a product.
 
-`grad` saves such a sum in the forward part of a call, loop or branch, and multiplies by it in the backward part. Rounded
-on the way, it would be rounded twice. So it travels with its terms on one more axis, and is summed where it is used.
+`grad` saves such a sum in the forward part of a call, loop or branch, and multiplies by it in the backward part.
+That would round twice. So the sum travels with its terms on one more axis, and is summed where it is used.
 """
 
 import weakref

@@ -3,27 +3,29 @@
 import math
 import re
 from decimal import Decimal
+from fractions import Fraction
 
+from ..._support.numerals import excerpt, parts_of
+from ...wide._exact import Complex, Exact, exact_parts
 from .stored import Unreadable
 
-# With no leading zero, which would be the sign of a number cut at its thousands separator.
-_REAL = r"[-+]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
-_NUMBER = re.compile(rf"({_REAL})|\(?({_REAL}(?=[-+]))?\+?({_REAL})[ij]\)?", re.ASCII)
+_CUT = re.compile(r"(?:^[-+]?|/)0\d")  # a leading zero is the sign of a number cut at its thousands separator
+_LETTERS = frozenset({"i", "j", "im"})  # which are names before they are the imaginary unit
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?")
 # Lines of numbers that are too short to need a check.
 PLAIN = re.compile(r"(?:-?(?:0|[1-9]\d{0,14}+)(?:\.\d{0,99}+)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
-_RESPELLED = str.maketrans("d,\N{MINUS SIGN}", "e.-")
 _FAILED_NUMBER = re.compile(
     r"(?!\d{4}-\d\d-\d\d)[\W_]*\d.*|NA|na|(?i:\W*n/a|<na>|null|none|missing|true|false|#.*[!?]|##+|[-?.*]*)"
 )
 
 
-def _matched(cell: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(cell.lower().translate(_RESPELLED))
+def _read(cell: str) -> tuple[str, ...] | None:
+    parts = parts_of(cell) or parts_of(cell.replace(",", "."))
+    return parts if parts and "_" not in cell and not any(map(_CUT.search, parts)) else None
 
 
 def is_number(cell: str) -> bool:
-    return bool(_matched(cell))
+    return cell.lower() not in _LETTERS and bool(_read(cell))
 
 
 def is_word(cell: str) -> bool:
@@ -38,28 +40,30 @@ def ungrouped(cell: str) -> str:
 
 
 def nearest(cell: str) -> float | complex:
-    real, *parts = _parts(cell)
-    if real is None:
-        return complex(*(in_range(part or "0") for part in parts))
+    real, *imaginary = parts = _parts(cell)
+    if imaginary:
+        return complex(*map(in_range, parts))
     if abs(value := in_range(real)) >= 2**53 and real.lstrip("+-").isdigit() and Decimal(real) != Decimal(value):
-        raise Unreadable(f"has the integer {cell[:40]}, which float64 would round. Use --digits or .npy, or append .0")
+        raise Unreadable(
+            f"has the integer {excerpt(cell)}, which float64 would round. Use --digits or .npy, or append .0"
+        )
     return value
 
 
-def digits(cell: str) -> Decimal | str:
+def digits(cell: str) -> Exact | Complex:
     """As `wide.asarray` takes them."""
-    real, *parts = (exact(part or "0") for part in _parts(cell))
-    return "{}{:+}j".format(*parts) if any(parts) else real
+    real, *imaginary = (exact_parts(part)[0] if in_range(part) else 0.0 for part in _parts(cell))
+    return Complex(real, *imaginary) if any(imaginary) else real
 
 
-def _parts(cell: str) -> tuple[str | None, ...]:
-    """A real number, or else the parts of a complex one."""
-    if match := _matched(cell):
-        return match.groups()
+def _parts(cell: str) -> tuple[str, ...]:
+    """A real number, or else the parts of a complex one. Alone, only Mathematica's I is the imaginary unit."""
+    if (cell == "I" or cell.lower() not in _LETTERS) and (parts := _read(cell)):
+        return parts
     if not cell:
         raise Unreadable("has an empty cell. Fill it, with nan if it is missing")
     raise Unreadable(
-        f"has {cell[:40]!r}, which is not a number. Write it like -1.5e3, with no unit, leading zero or "
+        f"has {excerpt(cell)}, which is not a number. Write it like -1.5e3, with no unit, leading zero or "
         "thousands separator, or as nan if it is missing"
     )
 
@@ -69,6 +73,11 @@ def exact(real: str) -> Decimal:
 
 
 def in_range(real: str) -> float:
-    if ((value := float(real)) == 0 or math.isinf(value)) and re.match(r"[^e]*[1-9]", real):
-        raise Unreadable(f"has {real[:40]!r}, which is outside float64's range. Rescale the matrix")
+    top, *bottom = real.split("/")
+    try:
+        value = float(Fraction(Decimal(top)) / Fraction(Decimal(*bottom))) if bottom else float(real)
+    except (OverflowError, ZeroDivisionError):
+        value = math.inf
+    if (value == 0 and re.match(r"[^e]*[1-9]", top)) or (math.isinf(value) and "inf" not in real):
+        raise Unreadable(f"has {excerpt(real)}, which is outside float64's range. Rescale the matrix")
     return value

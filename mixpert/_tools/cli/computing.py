@@ -15,11 +15,11 @@ import numpy as np
 from ... import wide
 from ..._support.progress import shown_progress
 from ...apps.linalg import Result
-from ...wide._number import MultiWord
 from . import FAILED
 from .operands import add_reading_arguments, read_inputs
 from .options import positive_number
 from .output import output_file, print_json
+from .sure_digits import Bounded
 from .terminal import complain, print_fields
 from .writing import check_format, rows_of_text, write_array
 
@@ -30,7 +30,7 @@ _SPARE_DIGITS = 2  # which cover an error of 16 roundoffs
 
 class Answer(NamedTuple):
     result: Result
-    arrays: Mapping[str, Any]  # under the names of their options, the main one first
+    arrays: Mapping[str, Bounded]  # under the names of their options, the main one first
     error: float
     meaning: str  # of the error
 
@@ -59,12 +59,6 @@ def add_common_arguments(parser: argparse.ArgumentParser, main_answer: str) -> N
     add_reading_arguments(parser)
 
 
-def spectral_error(a: Any, result: Result, values: Any) -> float:
-    """The bound has room for the rounding of decimal text, but not for its words' underflow."""
-    largest = float(np.abs(values.words[0]).max()) if isinstance(values, MultiWord) else 0
-    return float(result.error) + (largest and max(a.shape) * math.ulp(0) / largest)
-
-
 def words_for(digits: int) -> int:
     return min(max(math.ceil((digits + _SPARE_DIGITS) / _DIGITS_IN_A_WORD), 2), MOST_WORDS)
 
@@ -88,13 +82,15 @@ def compute(
         with shown_progress() as progress:
             progress("Reading", 0)
             operands, notes = read_inputs(specs, args, keeps_digits=args.digits is not None)
-            if args.digits is not None:
-                operands = [_widened(*x, words or words_for(args.digits)) for x in zip(specs, operands, strict=True)]
             progress("Compiling and computing", 0.2)
-            answer = _found(find, specs, operands)
+            if args.digits is None:
+                answer = _found(find, specs, operands)
+            else:
+                wanted = [next(iter(paths)), *named]
+                answer = _to_digits(find, specs, operands, args.digits, words or words_for(args.digits), wanted)
             for name, path in named.items():
                 progress("Writing", 0.9)
-                write_array(files[name], path, answer.arrays[name], args.digits)
+                write_array(files[name], path, _shown(answer.arrays[name], args.digits), args.digits)
         stack.close()
         _report(args, answer, named, notes)
         return 0
@@ -104,6 +100,33 @@ def compute(
 
 class _Unfinished(Exception):
     """It leaves every output file as it was."""
+
+
+def _to_digits(
+    find: Callable[..., Answer],
+    specs: Sequence[str],
+    operands: Sequence[Any],
+    digits: int,
+    words: int,
+    wanted: Sequence[str],
+) -> Answer:
+    """In more words while some value of the `wanted` arrays lacks digits, and more words still give an answer."""
+
+    def in_words(count: int) -> Answer:
+        return _found(find, specs, [_widened(*x, count) for x in zip(specs, operands, strict=True)])
+
+    answer = in_words(words)
+    while words < MOST_WORDS and (sure := min(answer.arrays[name].fewest_digits() for name in wanted)) < digits:
+        words = min(words + math.ceil((digits - sure) / _DIGITS_IN_A_WORD), MOST_WORDS) if sure else MOST_WORDS
+        try:
+            answer = in_words(words)
+        except (ValueError, _Unfinished):  # such as for an asymmetry that fewer words take for rounding
+            break
+    return answer
+
+
+def _shown(x: Bounded, digits: int | None) -> Any:
+    return x.values if digits is None else x
 
 
 def _widened(spec: str, given: Any, words: int) -> Any:
@@ -126,13 +149,25 @@ def _found(find: Callable[..., Answer], specs: Sequence[str], operands: Sequence
     return answer
 
 
+def _shortfall(name: str, fewest: float, digits: int) -> str:
+    least = (
+        f"as few as {fewest:.0f}"
+        if fewest
+        else "some with none, which are written as a zero at the place of their error"
+    )
+    return f"only the sure digits of {name} are written. Some entries have under {digits}, and {least}."
+
+
 def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path], notes: Sequence[str]) -> None:
-    name, main = next(iter(answer.arrays.items()))
-    if args.digits is not None and answer.error > 10.0 ** (1 - args.digits):
-        complain(f"warning: only about {max(-math.log10(answer.error), 0):.0f} of the {args.digits} digits are sure.")
-    error = answer.error + (0 if args.digits is None else 5 * 10.0**-args.digits)  # for the last digit's rounding
+    name, bounded = next(iter(answer.arrays.items()))
+    main, error = _shown(bounded, args.digits), answer.error
+    if args.digits is not None:
+        sure = {key: answer.arrays[key].fewest_digits() for key in dict.fromkeys([name, *saved])}
+        for key in (key for key in sure if sure[key] < args.digits):
+            complain(f"warning: {_shortfall(key, sure[key], args.digits)}")
+        error += max(5 * 10.0**-args.digits, 10 * error * (sure[name] < args.digits))  # for the last digit's rounding
     if args.json:
-        shown = np.array(list(rows_of_text(main, args.digits))).reshape(main.shape) if args.digits else main
+        shown = np.array(list(rows_of_text(main, args.digits))).reshape(bounded.values.shape) if args.digits else main
         fields = {"digits": args.digits, "error": error, "saved": saved, "notes": notes}
         print_json(fields | ({} if name in saved else {name: shown}))
         return

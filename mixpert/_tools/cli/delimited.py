@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._support.numerals import closed_up, excerpt
 from . import cells, text
 from .layout import Layout, find_layout, split, trimmed
 from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
@@ -16,6 +17,7 @@ _LONGEST_LINE = 2**27
 _SAMPLED_LINES = 200
 _BLOCK = 2**20
 _COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # and not a spreadsheet's error or a column's name
+_BRACKETED = re.compile(r" *+\[++ *+([^][]*+)\]++,? *+")
 _IF_NO_ROW = ". Start a title with #, and pass --header {0} for a header or --index {0} for row labels"
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -26,10 +28,17 @@ def contents(request: Request) -> dict[str, Stored]:
     shape = _count_rows(request, layout, request.memory_limit // (itemsize * layout.columns)), layout.columns
     above = itertools.takewhile(lambda x: x[0] < layout.first_line, _lines(request))
     skipped = [f"line {number} ({line[:30]!r})" for number, line in above if line.strip()]
-    skipped[3:-1] = ["..."] * (len(skipped) > 4)
+    skipped = [_shortened(skipped)] * bool(skipped)
     skipped += [f"column {layout.margin + i + 1}, which labels the rows" for i in range(layout.labels)]
+    after = layout.margin + layout.labels + layout.columns
+    empty = [str(i + 1) for i in (*range(layout.margin), *range(after, after + layout.spare))]
+    skipped += [f"the empty column{'s' * (len(empty) > 1)} {_shortened(empty)}"] * bool(empty)
     note = f"Skipped in {request.path}: {', '.join(skipped)}." if skipped else ""
     return {"": Stored(shape, itemsize, lambda: _read(request, layout, shape), note)}
+
+
+def _shortened(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 4 else [*names[:3], "...", names[-1]])
 
 
 def _lines(request: Request) -> Iterator[tuple[int, str]]:
@@ -39,11 +48,18 @@ def _lines(request: Request) -> Iterator[tuple[int, str]]:
         if line.lower().startswith("%%matrixmarket"):
             raise Unreadable("it is a Matrix Market file. End its name in .mtx")
         if not _COMMENT.match(line):
-            yield number, line
+            yield number, _bare(line)
             continue
         variables += line.startswith("# name: ")
         if variables > 1 or (variables and re.match(r"# (ndims|type): (?!(float )?(matrix|scalar)$)", line)):
             raise Unreadable("it is in Octave's own text format, and not one full matrix. Save it with -v7")
+
+
+def _bare(line: str) -> str:
+    """Without the brackets in which mpmath and NumPy print a row, and with each complex number as one word."""
+    if "[" in line and (row := _BRACKETED.fullmatch(line)):
+        line = row[1]
+    return closed_up(line) if any(mark in line for mark in ("(", " + ", " - ")) else line
 
 
 def _sample(request: Request) -> Iterator[tuple[int, str]]:
@@ -112,7 +128,7 @@ def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[A
 
 def _check_marks(marks: dict[str, tuple[int, str]], separator: str) -> None:
     """Semicolons go with decimal commas, and other separators with points. The other mark may group thousands."""
-    shown = {mark: f"line {number} has {cell[:40]!r}" for mark, (number, cell) in marks.items()}
+    shown = {mark: f"line {number} has {excerpt(cell)}" for mark, (number, cell) in marks.items()}
     if len(marks) == 2:
         raise Unreadable(f"{' and '.join(shown.values())}. Use one decimal mark, and no thousands separator")
     if (other := "." if separator == ";" else ",") in marks and _MAY_BE_THOUSANDS.fullmatch(marks[other][1]):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute, spectral_error
+from .computing import Answer, add_common_arguments, compute
+from .spectra import spectral_answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,7 @@ def run(args: argparse.Namespace) -> int:
 
     def find(a: Any) -> Answer:
         result = linalg.eigh(a)
-        arrays = dict(zip(paths, result.value, strict=True))
-        return Answer(
-            result, arrays, spectral_error(a, result, result.value[0]), "a proven bound over the largest magnitude"
-        )
+        values, vectors = result.value
+        return spectral_answer(a, result, values, {"vectors": (vectors, 0)})
 
     return compute(args, [args.a], paths, find)

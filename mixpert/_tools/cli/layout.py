@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     margin: int  # the empty columns at the left
     labels: int  # the columns of row labels after those
     columns: int  # of numbers
+    spare: int  # the empty columns at the right
 
 
 def split(line: str, separator: str) -> Row:
@@ -66,7 +67,8 @@ def find_layout(lines: Mapping[int, str], request: Request) -> Layout:
     labels = _label_count(headers, body, is_short, request) if len(body[0]) > 1 else 0
     if labels and headings and len(headings[-1]) == 1 and any(x in headers for x in headings[:-1]):
         raise Unreadable(f"the row {headings[-1][0][:40]!r} has only empty cells. Fill or remove it")
-    return Layout(separator, first, margin, labels, len(body[0]) - labels)
+    spare = max(len(split(x, separator)) for x in texts) - margin - len(body[0])
+    return Layout(separator, first, margin, labels, len(body[0]) - labels, spare)
 
 
 def _sniffed(lines: list[str], is_spaced: bool) -> str:
@@ -113,17 +115,23 @@ def _header_of_numbers(body: list[Row], texts: list[str], request: Request, line
     if not names or not all(map(_WHOLE.fullmatch, names)):
         return None
     cells = [cell for row in below for cell in row[-len(names) :]]
-    # Few other programs write 17 digits, and those do not stop at the fewest that read back.
-    long = [x for x in cells if re.fullmatch(r"-?\d+\.\d+", x) and len(x.replace(".", "").lstrip("-0")) > 16]
-    is_python = any(re.search(r"[.,]0+$", x) for x in cells) or (long and all(x == repr(float(x)) for x in long))
-    stands_out = not any(map(_WHOLE.fullmatch, cells)) and (len(names) > 2 or is_python)
-    if _counts(names, (0,)) and stands_out:
+    are_floats, keeps_point = not any(map(_WHOLE.fullmatch, cells)), _would_write_a_point(cells)
+    if _counts(names, (0,)) and are_floats and keeps_point:
         return top
+    stands_out = are_floats and (len(names) > 2 or keeps_point)
     is_quoted = texts[0].endswith('"') and not any(x.endswith('"') for x in texts[1:])
     rises = len(names) > 1 and names == sorted(set(names), key=int)
     if _counts(names, (0,)) or is_quoted or (rises and (has_labels or stands_out)):
         raise _doubt(f"line {line} could be a header or a row", "header", request)
     return None
+
+
+def _would_write_a_point(cells: Row) -> bool:
+    """Whether their writer would have put 0.0 for 0: it pads with zeros, or writes Python's fewest digits."""
+    long = [x for x in cells if re.fullmatch(r"-?\d+\.\d+", x) and len(x.replace(".", "").lstrip("-0")) > 15]
+    are_shortest = all(x == repr(float(x)) for x in long) and any(x != f"{float(x):.17g}" for x in long)
+    is_python = are_shortest and any(x != f"{float(x):.16g}" for x in long)
+    return is_python or any(re.search(r"[.,]\d*0(e|$)|e[-+]?0+$", x, re.IGNORECASE) for x in cells)
 
 
 def _label_count(headers: list[Row], body: list[Row], is_short: bool, request: Request) -> int:

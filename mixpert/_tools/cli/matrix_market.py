@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._support.numerals import DECIMAL, excerpt, respelled
 from . import cells
 from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
 from .text import numbered_lines
 
 _LONGEST_LINE = 2**16
 _KEPT_DIGITS = 100  # far more than four words hold
-_REAL, _INTEGER = r"([-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))", r"([-+]?\d+)(?:\.0*)?"
+_REAL, _INTEGER = f"({DECIMAL})", r"([-+]?\d+)(?:\.0*)?"
 _FIELDS = {
     "real": ([_REAL], float, "one number"),
     "double": ([_REAL], float, "one number"),
@@ -72,15 +73,15 @@ def _entries(request: Request, header: _Header) -> Iterator[tuple[int, int, int,
     count, promised = 0, dense if header.entries is None else header.entries
     entry = re.compile(" ".join([r"(\d+)"] * (2 * is_sparse) + parts), re.ASCII)
     for count, (number, line) in enumerate(itertools.islice(_lines(request), 2, None), start=1):
-        if not (match := entry.fullmatch(line.lower().replace("d", "e"))):
+        if not (match := entry.fullmatch(line.lower())):
             form = f"a {header.field} file has {'a row, a column and ' * is_sparse}{expected}"
-            raise Unreadable(f"line {number} is {line[:60]!r}, where {form}")
+            raise Unreadable(f"line {number} is {excerpt(line)}, where {form}")
         if count > promised:
             raise Unreadable(f"line {number} is past the {promised:,} entries that the header promises")
         i, j = (int(match[1]) - 1, int(match[2]) - 1) if is_sparse else next(places)
         if not (0 <= i < header.rows and 0 <= j < header.columns):
             raise Unreadable(f"line {number} has the place ({i + 1}, {j + 1}), outside the size. Both count from 1")
-        yield number, i, j, [*match.groups()[2 * is_sparse :]] or ["1"]
+        yield number, i, j, [*map(respelled, match.groups()[2 * is_sparse :])] or ["1"]
     if count < promised:
         raise Unreadable(f"it is truncated, with {count:,} of the {promised:,} entries that its header promises")
 
@@ -103,7 +104,7 @@ def _read(request: Request, header: _Header) -> NDArray[Any]:
                     if is_mirrored:
                         parts[j, i, part] = _MIRRORED[header.symmetry][part] * value
                 except (Unreadable, OverflowError):
-                    fault = f"has {text[:40]!r}, which is outside {np.dtype(_FIELDS[header.field][1])}'s range"
+                    fault = f"has {excerpt(text)}, which is outside {np.dtype(_FIELDS[header.field][1])}'s range"
                     raise Unreadable(f"line {number} {fault}. Rescale the matrix") from None
             is_listed[i, j] = True
     if header.field != "complex":

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from ...apps import linalg
 from ...wide._number import MultiWord
 from .computing import MOST_WORDS, Answer, add_common_arguments, compute
+from .sure_digits import Bounded
 
 _MAGNIFIED = 2.0**8  # so that the effect of rounding the data stands clear of the answer's own rounding
+_TRIALS, _MARGIN = 3, 4  # a random disturbance can happen to cancel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +34,16 @@ def _solution(a: Any, b: Any) -> Answer:
     error = float(np.asarray(result.forward_error))
     if isinstance(a, MultiWord) and any(_reading_error(x).any() for x in (a, b)):
         rng = np.random.default_rng(0)
-        moved = solver(_disturbed(a, rng), _disturbed(b, rng)).value - result.value
-        change, size = (np.abs(x.words[0]).max(0) for x in (moved, result.value))
-        error += float((change / np.where(size > 0, size, 1)).max(initial=0)) / _MAGNIFIED
-    return Answer(result, {"x": result.value}, error, "an estimate over the largest entry of each column")
+        moved = (solver(_disturbed(a, rng), _disturbed(b, rng)).value - result.value for _ in range(_TRIALS))
+        change, size = np.abs([x.words[0] for x in moved]).max((0, 1)), np.abs(result.value.words[0]).max(0)
+        error += _MARGIN * float((change / np.where(size > 0, size, 1)).max(initial=0)) / _MAGNIFIED
+    sizes = np.abs(result.value.words[0]).max(0) if isinstance(a, MultiWord) else 0
+    return Answer(
+        result,
+        {"x": Bounded.of(result.value, error, sizes)},
+        error,
+        "an estimate over the largest entry of each column",
+    )
 
 
 def _reading_error(x: MultiWord) -> NDArray[Any]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute, spectral_error
+from .computing import Answer, add_common_arguments, compute
+from .spectra import spectral_answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +19,6 @@ def run(args: argparse.Namespace) -> int:
     def find(a: Any) -> Answer:
         result = linalg.svd(a)
         u, values, vh = result.value
-        return Answer(
-            result,
-            {"values": values, "u": u, "vh": vh},
-            spectral_error(a, result, values),
-            "a proven bound over the largest",
-        )
+        return spectral_answer(a, result, values, {"u": (u, 0), "vh": (vh, 1)})
 
     return compute(args, [args.a], {"values": args.output, "u": args.u, "vh": args.vh}, find)

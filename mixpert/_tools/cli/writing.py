@@ -1,14 +1,12 @@
 """Plain and wide arrays as text, and in the format that a file's ending names."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import jax.numpy as jnp
 import numpy as np
-
-from ...wide._number import MultiWord
-from ...wide._text import formatter
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
@@ -22,33 +20,35 @@ def check_format(path: Path, digits: int | None = None, shape: tuple[int, ...] =
         raise ValueError(f"Cannot write {path}: text cannot hold the shape {shape}. End the name in .npy.")
 
 
-def _words(x: Any) -> list[Any]:
-    """As matrices, of which a vector is one column."""
-    return [
-        np.asarray(word).reshape(*x.shape[:1] or (1,), -1) for word in (x.words if isinstance(x, MultiWord) else [x])
-    ]
+def _parts(x: Any, digits: int | None) -> Iterator[list[list[str]]]:
+    """Row by row, each value's real part and any imaginary one. A vector is one column.
 
-
-def _texts(words: list[Any], digits: int | None) -> Iterator[list[str]]:
-    if digits is None:
-        return ([repr(value).strip("()") for value in row.tolist()] for row in words[0])
-    indices, text = np.arange(words[0].size).reshape(words[0].shape), formatter(words, f".{digits - 1}e")
-    return (list(map(text, row)) for row in indices)
+    Plain floats get the fewest digits that read back exactly as float64.
+    """
+    if digits is not None:
+        texts = x.texts(digits)
+        return (row.tolist() for row in texts.reshape(len(texts), -1, texts.shape[-1]))
+    values = np.asarray(x).reshape(*x.shape[:1] or (1,), -1)
+    parts = np.stack([values.real, values.imag], -1) if np.iscomplexobj(values) else values[..., None]
+    return ([list(map(repr, value)) for value in row.tolist()] for row in parts)
 
 
 def rows_of_text(x: Any, digits: int | None) -> Iterator[list[str]]:
-    """Plain floats get the fewest digits that read back exactly as float64."""
-    return _texts(_words(x), digits)
+    """With `digits`, `x` is `Bounded`."""
+    for row in _parts(x, digits):
+        yield [real + "".join(f"{'+' * (y[0] != '-')}{y}j" for y in imaginary) for real, *imaginary in row]
 
 
 def write_array(file: BinaryIO, path: Path, x: Any, digits: int | None = None) -> None:
-    check_format(path, digits, x.shape)
+    values = x if digits is None else x.values
+    check_format(path, digits, values.shape)
     if (suffix := path.suffix.lower()) == ".npy":  # whose header cannot name bfloat16. Float32 holds it exactly
         np.save(file, np.asarray(x, np.float32 if x.dtype == jnp.bfloat16 else None))
         return
-    words = _words(x)
+    lines = map(_SEPARATORS.get(suffix, " ").join, rows_of_text(x, digits))
     if suffix == ".mtx":
-        field, (rows, columns) = "complex" if np.iscomplexobj(words[0]) else "real", words[0].shape
+        field, (rows, columns, *_) = "complex" if values.dtype.kind == "c" else "real", (*values.shape, 1, 1)
         file.write(f"%%MatrixMarket matrix array {field} general\n{rows} {columns}\n".encode())
-        words = [word.T.reshape(-1, 1).copy().view(word.real.dtype) for word in words]  # a line for each value
-    file.writelines(f"{_SEPARATORS.get(suffix, ' ').join(row)}\n".encode() for row in _texts(words, digits))
+        by_columns = zip(*_parts(x, digits), strict=True) if digits else _parts(np.asarray(x).T, None)
+        lines = map(" ".join, itertools.chain.from_iterable(by_columns))
+    file.writelines(f"{line}\n".encode() for line in lines)

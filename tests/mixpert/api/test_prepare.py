@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, costly_but, run, slow, x64_for
+from checks import DEFAULT_ON_A_CPU, check_promise, costly_but, run, slow, x64_for
 from reference import entrywise_error, random
 
 import mixpert
@@ -151,7 +151,7 @@ def test_an_operand_too_thin_to_pack_within_the_size_limit_keeps_only_its_floats
         ({"bound": "normwise"}, "balanced"),
         ({"scheme": "limbs"}, r"as Residues\(\d\), not as limbs"),
         ({"config": Residues(12), "tol": 1e-6}, r"not Residues\(12\)"),
-        ({"backend": "pallas"}, "backend='cpu', not 'pallas'"),
+        ({"backend": "pallas"}, f"backend='{DEFAULT_ON_A_CPU}', not 'pallas'"),
     ],
 )
 def test_options_that_the_packing_cannot_honour(weight, options, message):

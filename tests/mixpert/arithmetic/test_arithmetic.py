@@ -105,7 +105,7 @@ def test_the_one_rounding_at_both_ends_of_the_range(name, word):
         )
         is_kept = np.array([saturates and abs(x) <= 2**info.maxexp for x in values])
         own = np.where(is_kept, np.clip(expected, -float(info.max), float(info.max)), expected)
-        assert_same_bits(rounding.from_holder(found, dtype), own.astype(dtype))
+        assert_same_bits(floats.from_holder(found, dtype), own.astype(dtype))
 
 
 def test_the_quotients_fractions_are_fine_enough_at_every_count():

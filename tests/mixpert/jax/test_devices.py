@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import costly_case, needs_engine, slow
 from jax._src import dispatch, xla_bridge
 from jax.experimental import topologies
 from reference import assert_same_bits, random, rounded_product
@@ -133,6 +133,7 @@ def test_an_amd_gpu_keeps_its_floats():
     assert "f64" in lowered(mixpert.matmul, *THIN, platforms=("rocm",))
 
 
+@needs_engine
 @jax.enable_x64(True)
 def test_a_program_for_several_platforms_calls_the_engine_only_on_a_cpu():
     def engine_calls(*platforms):

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from checks import needs_posix
+from checks import HAS_ENGINE, needs_posix
 from reference import SHARED_DATA, entrywise_error, needs_data, random, rounded_product
 
 import mixpert
@@ -42,8 +42,9 @@ def test_matmul_proves_measures_and_saves(capsys):
 
     assert main(["matmul", "ab.npz:a", "ab.npz:b", "--tol", "1e-6"]) == 0
     text = capsys.readouterr().out
+    backend = f"cpu ({explanation['kernel']} kernel)" if HAS_ENGINE else "xla"
     for expected in (
-        f"{explanation['config']} on cpu ({explanation['kernel']} kernel), the usual way",
+        f"{explanation['config']} on {backend}, the usual way",
         "ms with the float64 product",
         f"proven bound    {explanation['error_bound']:.3g}",
         f"{error:.3g} (native",
@@ -214,6 +215,14 @@ def test_names_cannot_drive_the_terminal(capsys):
 @pytest.mark.parametrize("config", [mixpert.Limbs(3), mixpert.Limbs(2, 3, products=5), mixpert.Residues(8)])
 def test_a_configuration_reads_as_it_prints(config):
     assert options.config(str(config)) == config
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["matmul", "report"])
+def test_python_flint_is_not_needed(command):
+    script = "import sys; sys.modules['flint'] = None; from mixpert._tools.cli import main; sys.exit(main())"
+    arguments = [command, str(Path("ab.npz").resolve()), *QUICK]
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=Path(mixpert.__file__).parents[1], check=True)
 
 
 def test_the_frame_imports_nothing_heavy():

@@ -1,6 +1,7 @@
 """`mixpert solve`, `eigh` and `svd`."""
 
 import json
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from checks import read_values, slow
+from checks import costly_case, read_values, slow
 
 from mixpert import wide
 from mixpert._tools.cli import main
@@ -48,6 +49,32 @@ def test_digits_go_where_scipy_puts_the_floats(layout, symmetry):
     np.testing.assert_array_equal(found.high, a)
 
 
+@mpmath.workdps(120)
+def sure_digits(text, true):
+    """How many digits are written, once it is checked that they are within a unit of the last one."""
+    written = Decimal(text).as_tuple()
+    assert abs(mpmath.mpf(text) - mpmath.mpf(true)) <= mpmath.mpf(10) ** written.exponent
+    return len(written.digits) * any(written.digits)
+
+
+@slow
+@pytest.mark.parametrize("command", ["eigh", costly_case("svd")])
+@mpmath.workdps(120)
+def test_values_far_under_the_largest_get_more_words_and_then_fewer_digits(command, capsys):
+    hilbert = mpmath.hilbert(30)
+    Path("h.txt").write_text("\n".join(" ".join(mpmath.nstr(x, 70) for x in row) for row in hilbert.tolist()))
+    values, vectors = mpmath.eigsy(hilbert)
+    order = slice(None, None, 1 if command == "eigh" else -1)
+    assert main([command, "h.txt", "--digits", "20", "--vectors" if command == "eigh" else "--u", "v.txt"]) == 0
+    seen = capsys.readouterr()
+    counts = list(map(sure_digits, seen.out.split()[order], values))
+    assert 17 <= counts[0] < 20 == min(counts[2:])
+    assert "only the sure digits of values" in seen.err
+    for column, true in zip(np.loadtxt("v.txt", str).T[order], vectors.T.tolist(), strict=True):
+        sign = mpmath.sign(mpmath.fdot(map(mpmath.mpf, column), true))
+        assert max(sure_digits(text, sign * x) for text, x in zip(column, true, strict=True)) >= 15
+
+
 @slow
 def test_solve_answers_for_the_decimal_digits(capsys):
     assert main(["solve", "a.csv", "b.txt", "--digits", "50", "-o", "x.csv"]) == 0
@@ -58,13 +85,16 @@ def test_solve_answers_for_the_decimal_digits(capsys):
     Path("near.csv").write_text(f"0.1,0.1\n0.1,0.1{'0' * 39}1\n")
     assert main(["solve", "near.csv", "b.txt", "--digits", "50"]) == 0
     seen = capsys.readouterr()
-    true = -3 * 10**40
-    sure = int(seen.err.partition("only about ")[2].split()[0])
-    assert 10 ** -(sure + 2) < abs(Fraction(seen.out.split()[1]) / true - 1) < 10 ** -(sure - 1)
+    assert 20 <= sure_digits(seen.out.split()[1], -3 * 10**40) < 25
+    assert "only the sure digits of x" in seen.err
 
     Path("tiny.csv").write_text("3e-300,1e-300\n1e-300,7e-300\n")
     assert main(["solve", "tiny.csv", "b.txt", "--digits", "50"]) == 0
-    assert "only about 2" in capsys.readouterr().err
+    assert 20 <= sure_digits(capsys.readouterr().out.split()[0], "3.15e299") < 30
+
+    Path("c.txt").write_text("0.2 0.3\n")
+    assert main(["solve", "a.csv", "c.txt", "--digits", "20"]) == 0
+    assert list(map(sure_digits, capsys.readouterr().out.split(), [0, 1])) == [0, 20]
 
     Path("singular.csv").write_text("0.1,0.3\n0.7,2.1\n")
     assert main(["solve", "singular.csv", "b.txt", "--digits", "20", "-o", "x.csv"]) == 2

@@ -13,6 +13,7 @@ from reference import SHARED_DATA, needs_data, random
 from mixpert import wide
 from mixpert._tools.cli import main
 from mixpert._tools.cli.files import read_array
+from mixpert._tools.cli.sure_digits import Bounded
 from mixpert._tools.cli.writing import write_array
 
 MATRIX = [[1, -2.5], [0.03, 4]]
@@ -46,8 +47,11 @@ def test_what_numpy_saves_comes_back(ending, separator, shape, factor):
         ("csv", "1\t,\t-2.5\n0.03\t,\t4"),
         ("csv", "1;-2,5\n0,03;4"),
         ("csv", '1,"-2,5"\n"0,03",4'),
-        ("csv", "1,-2.5,\n0.03,4,,\n,,\n,,\n"),
-        ("csv", ",1,-2.5\n,0.03,4"),
+        ("csv", "1`,-2.5`20.\n3.*^-2,4``30"),
+        ("csv", "1/1,-5/2\n3/100,8//2"),
+        ("txt", " 1.0Q+00 -0.25q1\n 3.0Q-02  4.0Q+00"),
+        ("txt", "[ 1.0  -2.5]\n[0.03   4.0]"),
+        ("txt", "[[ 1.   -2.5 ]\n [ 0.03  4.  ]]"),
         ("csv", "1 \N{MINUS SIGN}2.5\n0.03 4"),
         ("csv", "#by a script\n1\t-2.5\n  # more\n0.03\t4"),
         ("csv.gz", gzip.compress(b"1|-2.5\n0.03|4", mtime=0)),
@@ -66,6 +70,34 @@ def test_text_as_people_save_it(ending, text, monkeypatch):
     monkeypatch.delattr("json.detect_encoding")  # which is not public
     values, note = read_array(saved(ending, text))
     assert (values.tolist(), note) == (MATRIX, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"), [("1,-2.5,\n0.03,4,,\n,,\n,,\n", "columns 3, 4"), (",1,-2.5\n,0.03,4", "column 1")]
+)
+def test_an_empty_column_is_dropped_with_a_note(text, columns):
+    values, note = read_array(saved("csv", text))
+    assert (values.tolist(), note) == (MATRIX, f"Skipped in m.csv: the empty {columns}.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1. + 2.*I,-I\n0.5`20. - 1.5*^-10*I,3",
+        '"1. + 2.*I","-I"\n"0.5 - 1.5*^-10*I",3',
+        " (1.0,2.0) (0.0,-1.0)\n (  0.5000E+00, -0.15Q-09) (3.0,+0.0)",
+        "(1.0,2.0),(0.0,-1.0)\n(0.5,-1.5e-10),(3.,0.)",
+        "1.0 + 2.0im\t0.0 - 1.0im\n0.5 - 1.5e-10im\t3.0 + 0.0im",
+        "[    (1.0 + 2.0j)  (0.0 - 1.0j)]\n[(0.5 - 1.5e-10j)           3.0]",
+        "1.0000 + 2.0000i   0.0000 - 1.0000i\n1/2 - 1.5e-10i   3",
+    ],
+    ids=["Mathematica", "quoted", "Fortran", "Fortran with commas", "Julia", "mpmath", "MATLAB"],
+)
+@jax.enable_x64(True)
+def test_complex_numbers_as_each_language_writes_them(text):
+    assert read_values(saved("txt", text)).tolist() == [[1 + 2j, -1j], [0.5 - 1.5e-10j, 3]]
+    expected = wide.asarray([["1+2j", "-1j"], ["0.5-1.5e-10j", "3"]])
+    np.testing.assert_array_equal(wide.asarray(read_values("m.txt", keeps_digits=True)).words, expected.words)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
@@ -117,6 +149,8 @@ def test_random_floats_under_the_header_of_pandas(columns):
     ("text", "as_row", "as_header"),
     [
         ("0,1,2\n5,7,1", [[0, 1, 2], [5, 7, 1]], [[5, 7, 1]]),
+        ("0,1,2\n0.5,1.5,2.5", [[0, 1, 2], [0.5, 1.5, 2.5]], [[0.5, 1.5, 2.5]]),
+        ("0,1\n0.30000000000000004,0.5", [[0, 1], [0.1 + 0.2, 0.5]], [[0.1 + 0.2, 0.5]]),
         ("0\n0.25\n0.5", [[0], [0.25], [0.5]], [[0.25], [0.5]]),
         ("0 1\n0.099833416646828155 0.5", [[0, 1], [0.099833416646828155, 0.5]], [[0.099833416646828155, 0.5]]),
         ("2010,2015,2020\n0.5,1.5,2.5", [[2010, 2015, 2020], [0.5, 1.5, 2.5]], [[0.5, 1.5, 2.5]]),
@@ -154,6 +188,8 @@ def test_a_stated_header_is_one_line(header):
             f"{2**53},{2**70},{2**53 + 1}.0,5e-324,0e-999,-Inf,nan",
             [[2.0**53, 2.0**70, 2.0**53, 5e-324, 0, -np.inf, np.nan]],
         ),
+        ("0.1-100 -0.25+101 1/3", [[1e-101, -2.5e100, 1 / 3]]),
+        ("i,j\n0,-I\nI,0", [[0, -1j], [1j, 0]]),
         ("1,2,3\n4,5,6", [[1, 2, 3], [4, 5, 6]]),
         ("0.0,1,2\n3,4,0.5", [[0, 1, 2], [3, 4, 0.5]]),
         ("x,y\n0,1\n5,0", [[0, 1], [5, 0]]),
@@ -191,6 +227,12 @@ def test_values_at_the_edges(text, expected):
         ("csv", "$1.50,2\n$2.50,4", r"line 1 has '\$1.50'"),
         ("csv", "5%,2%\n1,4", "line 1 has '5%'.* --header"),
         ("csv", "(5),2", r"has '\(5\)'"),
+        ("tsv", "(1,234.5)\t2", "is not a number"),
+        ("csv", "1,2\ni,4", "line 2 has 'i'"),
+        ("csv", "1/0,2", "outside float64's range"),
+        ("csv", "1/2/2026,2", "is not a number"),
+        ("csv", f"1,0.{'3' * 70}x+00", r"'0.333333\.\.\.333x\+00'"),
+        ("txt", "[[1 2\n 3 4]\n [5 6\n 7 8]]", "is not a number"),
         ("csv", "x,2\n3,4", "line 1 has 'x'"),
         ("csv", "1,2\nx,4", "line 2 has 'x'"),
         ("csv", "NA,NA\n3,4", "line 1 has 'NA'"),
@@ -258,7 +300,7 @@ def test_what_is_written_reads_back_exactly(ending, dtype, shape):
 def test_complex_digits_read_back(ending):
     x = wide.asarray([["0.1-0.3j", "7"], [f"0.{'142857' * 6}j", "-1e-30+2j"]], words=3)
     with (path := Path(f"c.{ending}")).open("wb") as file:
-        write_array(file, path, x, 40)
+        write_array(file, path, Bounded(x), 40)
     np.testing.assert_array_equal(wide.asarray(read_values(str(path), keeps_digits=True), words=3).words, x.words)
 
 
