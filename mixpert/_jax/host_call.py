@@ -1,12 +1,12 @@
 """`jax.debug.callback` on NumPy arrays. JAX's own moves them to a CPU device, and JAX_PLATFORMS=cuda leaves none."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
+from jax.interpreters import batching, mlir
 
 _Tree = TypeVar("_Tree")
 
@@ -14,14 +14,21 @@ _call_p = Primitive("mixpert_host_call")
 _call_p.multiple_results = True
 
 
-def call_host(function: Callable[[_Tree], None], arrays: _Tree, refusal: str | None = None) -> None:
-    """Only for use inside a lowering rule, where JAX no longer drops what has no result.
+def call_host(function: Callable[[_Tree], None], arrays: _Tree, refusal: str | None = None) -> _Tree:
+    """Return the same arrays. Outside a lowering rule, JAX drops the call unless they are used.
 
     If a call failed on one of several devices, the others would wait for that one until XLA ends the process. So there
     an error is only logged, and a function that is meant to raise one has a `refusal`.
     """
     leaves, structure = jax.tree.flatten(arrays)
-    _call_p.bind(*leaves, flat=lambda *own: function(jax.tree.unflatten(structure, own)), refusal=refusal)
+    same = _call_p.bind(*leaves, flat=lambda *own: function(jax.tree.unflatten(structure, own)), refusal=refusal)
+    returned: _Tree = jax.tree.unflatten(structure, same)
+    return returned
+
+
+def _run(*arrays: Any, flat: Callable[..., None], refusal: str | None) -> Sequence[Any]:
+    flat(*jax.device_get(arrays))
+    return arrays
 
 
 def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str | None) -> Any:
@@ -35,9 +42,9 @@ def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str
         except Exception as error:  # such as a warning that a filter has made one
             logging.getLogger("mixpert").error("%s", error)
 
-    def through_a_cpu(*arrays: Any) -> tuple[()]:
+    def through_a_cpu(*arrays: Any) -> Sequence[Any]:
         jax.debug.callback(flat if devices == 1 else logging_errors, *arrays)
-        return ()
+        return arrays
 
     axes = context.module_context.axis_context
     devices = axes.mesh.size if hasattr(axes, "mesh") else getattr(axes, "num_devices", None)
@@ -45,7 +52,7 @@ def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str
         raise ValueError(refusal)
     if devices == 1 and not hasattr(axes, "mesh"):
         mlir.emit_python_callback(context, directly, None, list(operands), context.avals_in, [], has_side_effect=True)
-        return []
+        return operands
 
     # Only JAX's own can say which of several devices calls.
     try:
@@ -58,5 +65,7 @@ def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str
     return mlir.lower_fun(through_a_cpu)(context, *operands)
 
 
-_call_p.def_abstract_eval(lambda *_, **__: [])
+_call_p.def_impl(_run)
+_call_p.def_abstract_eval(lambda *arrays, **_: arrays)
+batching.fancy_primitive_batchers[_call_p] = lambda _, arrays, axes, **params: (_call_p.bind(*arrays, **params), axes)
 mlir.register_lowering(_call_p, _lower)

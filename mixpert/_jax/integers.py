@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .host_call import call_host
 from .nominal import nominal
+
+_CANNOT_CHECK = (
+    "An integer product under tol=0 raises an error if it wraps around, and that cannot stop a compiled program on "
+    "several devices. Leave tol= out if it fits, make one operand floating, or call it outside jit and shard_map."
+)
 
 
 def integer_product(lhs: Array, rhs: Array, dot_params: dict[str, Any], in_floats: Callable[[], Array] | None) -> Array:
@@ -22,7 +27,7 @@ def integer_product(lhs: Array, rhs: Array, dot_params: dict[str, Any], in_float
         return result
 
     def check(has_wrapped: Any) -> None:
-        if has_wrapped:
+        if has_wrapped.any():
             raise OverflowError(
                 f"The exact product does not fit {result.dtype}, and tol=0 cannot wrap around. "
                 "Use a wider integer type, or make one operand floating for the nearest float."
@@ -30,8 +35,4 @@ def integer_product(lhs: Array, rhs: Array, dot_params: dict[str, Any], in_float
 
     # Wrapping moves an entry by a multiple of 2**bits, and rounding one that fits moves it by far less.
     has_wrapped = (jnp.abs(in_floats() - result.astype(jnp.float32)) > 2.0 ** (8 * result.dtype.itemsize - 1)).any()
-    if isinstance(has_wrapped, jax.core.Tracer):
-        jax.debug.callback(check, has_wrapped)
-    else:
-        check(jax.device_get(has_wrapped))
-    return result
+    return jnp.where(call_host(check, has_wrapped, _CANNOT_CHECK), jnp.zeros_like(result), result)

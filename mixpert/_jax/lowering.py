@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -82,7 +81,10 @@ class Call:
         if way.can_fall_back and self.options.fallback != "allow":
             result, outcome = self.run_with_outcome(lhs, rhs, packing)
             refusal = _CANNOT_RAISE if self.options.fallback == "raise" else None
-            tell = functools.partial(call_host, self.complain, outcome, refusal)
+
+            def tell() -> None:
+                call_host(self.complain, outcome, refusal)
+
             lax.cond(outcome.lost_rows.any() | outcome.lost_columns.any(), tell, lambda: None)
             return result
         # A product with no proof is small, and inlined early it lets XLA move a fixed operand's work out of a loop.

@@ -1,6 +1,5 @@
 """Recompute with the fallback the rows and columns that INT8 did not serve."""
 
-import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ def repair(
     backend: Backend, problem: Problem, fallback: Fallback, a: Array, b: Array, verdict: Verdict, result: Array
 ) -> Array:
     rows, columns = verdict.rows, verdict.columns
-    product = functools.partial(fallback.product, backend, problem)
+    product = fallback.for_operands(backend, problem, a, b)
     # Picking lines out would move them between devices, and gains nothing where one panel holds them all.
     if backend.devices > 1 or max(problem.rows, problem.columns) <= 3 * _PANEL:
         return jnp.where(rows[:, :, None] | columns[:, None, :], product(a, b), result)

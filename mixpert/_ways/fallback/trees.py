@@ -14,6 +14,7 @@ from jax import Array, lax
 from ..._arithmetic.floats import joined, real_parts, terms_by_part
 from ..._arithmetic.words import two_sum
 from ..._engines.backends.interface import fusion_barrier, without_inner_jit
+from .subnormals import in_round, over_rounds
 
 _Node = TypeVar("_Node")
 
@@ -50,7 +51,7 @@ def fallback_error(parts: int) -> float:
     return tree_error(_FALLBACK_WIDTH, parts)
 
 
-def fallback_product(a: Array, b: Array, *, is_sharded: bool = False) -> Array:
+def fallback_product(a: Array, b: Array, has_subnormals: Array | bool = False, *, is_sharded: bool = False) -> Array:
     """Sum one tree after another. The compiler may fuse a product with its addition, which only helps."""
     (batch, rows, inner), columns = a.shape, b.shape[2]
     strips = 1 if is_sharded else math.ceil(columns / _STRIP)  # cutting would move columns between devices
@@ -64,9 +65,10 @@ def fallback_product(a: Array, b: Array, *, is_sharded: bool = False) -> Array:
         return fusion_barrier(lax.collapse(padded.swapaxes(1, 2), 2)).reshape(batch, strips, -1, strip)
 
     @without_inner_jit
-    def add_tree(sums: list[Compensated], start: Array | int, width: int) -> list[Compensated]:
+    def add_tree(round_: Array, sums: list[Compensated], start: Array | int, width: int) -> list[Compensated]:
         left = lax.dynamic_slice_in_dim(a, start, width, 2, allow_negative_indices=False)
         right = lax.dynamic_slice_in_dim(b, start, width, 1, allow_negative_indices=False)
+        left, right = in_round(round_, left, "left"), in_round(round_, right, "right")
         xs, ys = fusion_barrier(real_parts(left[:, None])), list(map(in_strips, real_parts(right)))
         leaves = (([x[..., k : k + 1] for x in xs], [y[:, :, k : k + 1] for y in ys]) for k in range(width))
         terms = [terms_by_part(jnp.multiply, x, y) for x, y in leaves]
@@ -74,10 +76,12 @@ def fallback_product(a: Array, b: Array, *, is_sharded: bool = False) -> Array:
         trees = fusion_barrier([pairwise(lax.add, part) for part in zip(*terms, strict=True)])
         return [total.plus(Compensated(tree, jnp.zeros(()))) for total, tree in zip(sums, trees, strict=True)]
 
+    def add_round(round_: Array, sums: list[Compensated]) -> list[Compensated]:
+        steps, rest = divmod(inner, _FALLBACK_WIDTH)
+        if steps:
+            sums = lax.fori_loop(0, steps, lambda i, x: add_tree(round_, x, i * _FALLBACK_WIDTH, _FALLBACK_WIDTH), sums)
+        return add_tree(round_, sums, inner - rest, rest) if rest else sums
+
     zeros = jnp.zeros((batch, strips, rows, strip), jnp.float64)
-    sums, (steps, rest) = [Compensated(zeros, zeros)] * len(real_parts(a)), divmod(inner, _FALLBACK_WIDTH)
-    if steps:
-        sums = lax.fori_loop(0, steps, lambda step, sums: add_tree(sums, step * _FALLBACK_WIDTH, _FALLBACK_WIDTH), sums)
-    if rest:
-        sums = add_tree(sums, inner - rest, rest)
+    sums = over_rounds(add_round, [Compensated(zeros, zeros)] * len(real_parts(a)), has_subnormals)
     return joined([total.value for total in sums]).swapaxes(1, 2).reshape(batch, rows, -1)[:, :, :columns]

@@ -22,7 +22,7 @@ class FallbackWay(Way):
 
     def run(self, a: Array, b: Array, packing: Packing | None, allowed: Array) -> Product:
         rows = jnp.ones((self.problem.batch, self.problem.rows), bool)
-        return self.fallback.product(self.backend, self.problem, a, b), self._outcome(unproven_rows=rows)
+        return self.fallback.for_operands(self.backend, self.problem, a, b)(a, b), self._outcome(unproven_rows=rows)
 
     def explain(self, outcome: Outcome, options: Options) -> Explanation:
         name, bound = self.fallback.name, self.fallback.error

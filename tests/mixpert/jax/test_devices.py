@@ -276,6 +276,16 @@ def test_raising_on_one_of_several_devices_is_refused_before_the_others_can_hang
         in_a_sharded_loop("raise", wrap)
 
 
+@slow
+def test_so_is_the_check_of_an_integer_product():
+    mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    x = jax.device_put(np.full((8, 8), 2**20, np.int32), jax.NamedSharding(mesh, jax.P("x")))
+    with pytest.raises(ValueError, match=r"wraps around.*several devices"):
+        jax.jit(functools.partial(mixpert.matmul, tol=0))(x, x)
+    with pytest.raises(OverflowError, match="cannot wrap around"):
+        mixpert.matmul(x, x, tol=0)
+
+
 @pytest.mark.filterwarnings("error")
 def test_on_several_devices_a_warning_that_is_made_an_error_is_logged(caplog):
     assert np.isfinite(in_a_sharded_loop("warn")).all()

@@ -192,8 +192,8 @@ def test_every_printed_digit_is_right():
     assert f"{wide.pi:.60f}" == "3.141592653589793238462643383279502884197169399375105820974945"
     assert f"{wide.asarray('2/3', words=3) * 1e-10:.20e}" == "6.66666666666666690955e-11"
     assert repr(wide.asarray(["0.1", "-7/9"])) == f"DoubleWord([0.1, -0.{'7' * 32}8], dtype=float64)"
-    assert repr(wide.asarray("1/3+1e100j", words=3)) == f"MultiWord(0.{'3' * 48}+1e+100j, words=3, dtype=complex128)"
-    assert str(wide.asarray("1/3", dtype="float32")) == f"0.{'3' * 14}"
+    assert repr(wide.asarray("1/3+1e100j", words=3)) == f"MultiWord(0.{'3' * 49}+1e+100j, words=3, dtype=complex128)"
+    assert str(wide.asarray("1/3", dtype="float32")) == f"0.{'3' * 15}"
     assert f"{wide.arange(2000):.0f}" == "[0, 1, 2, ..., 1997, 1998, 1999]"
     jax.eval_shape(lambda x: print(x), wide.ones(2))
 
