@@ -50,8 +50,9 @@ class Fields(NamedTuple):
     @property
     def is_nonzero(self) -> Array:
         """INT32: 0 or 1. A CPU's compiler would turn a plain test of the bits into a comparison of floats."""
-        places = self.fraction_bits + 1
-        return ((self.fraction + (self.magnitude >> self.fraction_bits) + (2**places - 1)) >> places).astype(jnp.int32)
+        word = np.iinfo(self.bits.dtype)
+        wrapped: Array = self.magnitude - (self.magnitude >> self.fraction_bits) + word.max
+        return -(wrapped >> (word.bits - 1)).astype(jnp.int32)
 
 
 class Decomposed(NamedTuple):
@@ -130,7 +131,8 @@ def holds_tiny(arrays: Sequence[Array], exponent: int | None = None) -> Array:
     unsigned = np.dtype(f"u{parts[0].bits.dtype.itemsize}")
     limit = (1 if exponent is None else exponent + parts[0].bias) << parts[0].fraction_bits
     # Doubling drops the sign. Negating leaves a zero the least, and makes the smallest of the others the largest.
-    return functools.reduce(lax.max, ((x.bits * -2).astype(unsigned) for x in parts)) > ~unsigned.type(2 * limit - 1)
+    negated = functools.reduce(lax.max, ((x.bits * -2).astype(unsigned) for x in parts))
+    return jnp.greater(negated, ~unsigned.type(2 * limit - 1))
 
 
 def raised(values: Array) -> tuple[Array, Array]:

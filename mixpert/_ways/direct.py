@@ -68,11 +68,11 @@ class DirectWay(Way):
         # An operand that is small beside the terms is searched apart. The trees search any other, and give NaN.
         stored = [x for x, uses in ((a, problem.columns), (b, problem.rows)) if uses >= _USES_TO_STORE]
         doubts = [holds_tiny([x], _least(problem)).any() for x in stored]
-        first = quick() if len(stored) < 2 or not self.hands_over else None
         if len(stored) < 2:
-            doubts.append(jnp.isnan(first).any())
+            quick = functools.partial(jnp.asarray, quick())
+            doubts.append(jnp.isnan(quick()).any())
         serves = ~functools.reduce(lax.bitwise_or, doubts)
-        result = lax.cond(serves, quick if first is None else lambda: first, full) if self.hands_over else first
+        result = lax.cond(serves, quick, full) if self.hands_over else quick()
         return result, self._outcome(is_usual=serves)
 
     def halves(self) -> tuple[Way, Way] | None:
@@ -124,7 +124,8 @@ def _in_floats(problem: Problem, a: Array, b: Array, *, is_quick: bool) -> Array
         if uses < _USES_TO_STORE:
             return _dealt(values, blocks, width, widened)
         stored, structure = jax.tree.flatten(fusion_barrier(widened(values)))
-        return map(structure.unflatten, zip(*(_dealt(x, blocks, width) for x in stored), strict=True))
+        dealt = zip(*(_dealt(x, blocks, width) for x in stored), strict=True)
+        return [jax.tree.unflatten(structure, leaf) for leaf in dealt]
 
     sides = (a[:, :, :, None], problem.columns), (b[:, None], problem.rows)
     terms = [terms_by_part(multiply, x, y) for x, y in zip(*itertools.starmap(leaves, sides), strict=True)]

@@ -131,9 +131,9 @@ def exponent_words(y: Any, real: np.dtype[Any], count: int) -> Words:
 
     def parity(value: Any) -> float:
         [exact] = exact_parts(value)
-        rest = (
-            exact - sum(map(Fraction, nearest_words(exact, count + 1, real)[:-1])) if isinstance(exact, Fraction) else 0
-        )
+        if not isinstance(exact, Fraction):
+            return 0.0
+        rest = exact - sum(Fraction(word) for word in nearest_words(exact, count + 1, real)[:-1])
         return float(rest - 2 * round(rest / 2)) if abs(rest) > 2**-20 else 0.0
 
     last = np.vectorize(parity, otypes=[real])(y)

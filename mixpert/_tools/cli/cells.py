@@ -75,7 +75,7 @@ def exact(real: str) -> Decimal:
 def in_range(real: str) -> float:
     top, *bottom = real.split("/")
     try:
-        value = float(Fraction(Decimal(top)) / Fraction(Decimal(*bottom))) if bottom else float(real)
+        value = float(Fraction(Decimal(top)) / Fraction(Decimal(bottom[0]))) if bottom else float(real)
     except (OverflowError, ZeroDivisionError):
         value = math.inf
     if (value == 0 and re.match(r"[^e]*[1-9]", top)) or (math.isinf(value) and "inf" not in real):

@@ -47,7 +47,7 @@ def write_array(file: BinaryIO, path: Path, x: Any, digits: int | None = None) -
         return
     lines = map(_SEPARATORS.get(suffix, " ").join, rows_of_text(x, digits))
     if suffix == ".mtx":
-        field, (rows, columns, *_) = "complex" if values.dtype.kind == "c" else "real", (*values.shape, 1, 1)
+        field, (rows, columns) = "complex" if values.dtype.kind == "c" else "real", [*values.shape, 1, 1][:2]
         file.write(f"%%MatrixMarket matrix array {field} general\n{rows} {columns}\n".encode())
         by_columns = zip(*_parts(x, digits), strict=True) if digits else _parts(np.asarray(x).T, None)
         lines = map(" ".join, itertools.chain.from_iterable(by_columns))
