@@ -10,8 +10,8 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from .._arithmetic.floats import precision, real_parts
-from .._arithmetic.words import Words, as_rounded, complex_of, normalized
+from .._arithmetic.floats import joined, precision, real_parts, real_type, to_holder
+from .._arithmetic.words import Words, as_rounded, bits_of, complex_of, normalized
 from .._jax.operands import as_given
 from ._exact import exact_parts, nearest_words
 
@@ -72,7 +72,36 @@ def _bits_in(dtype: np.dtype[Any]) -> int:
 
 
 def in_type(word: Array, dtype: np.dtype[Any]) -> Array:
-    return jnp.asarray(word if word.dtype == dtype else as_rounded(word), dtype)
+    """The nearest values of that type, subnormal ones included."""
+    if word.dtype == dtype:
+        return jnp.asarray(word, dtype)
+    exponent_bits = {jnp.finfo(x).nexp for x in (word.dtype, dtype) if jnp.issubdtype(x, jnp.inexact)}
+    return _across_ranges(word, dtype) if exponent_bits == {8, 11} else jnp.asarray(as_rounded(word), dtype)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _across_ranges(x: Array, dtype: np.dtype[Any]) -> Array:
+    return joined([_cast(part, real_type(dtype)) for part in real_parts(as_rounded(x))]).astype(dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _cast(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Between float64 and float32 or bfloat16. A CPU would flush their subnormal numbers, so those go by their bits."""
+    if dtype == np.float64:
+        bits, info = bits_of(to_holder(x)), np.finfo(np.float32)
+        units = bits & int(np.iinfo(np.int32).max)
+        small = units.astype(dtype) * float(info.smallest_subnormal)
+        return jnp.where(units < 1 << info.nmant, jnp.where(bits < 0, -small, small), x.astype(dtype))
+    narrow, integer = jnp.finfo(dtype), np.dtype(f"int{8 * dtype.itemsize}")
+    units = jnp.rint(jnp.abs(x) * 2.0 ** (narrow.nmant - narrow.minexp))
+    bits = units.astype(integer) | jnp.where(jnp.signbit(x), np.iinfo(integer).min, 0).astype(integer)
+    return jnp.where(jnp.abs(x) < 2.0**narrow.minexp, lax.bitcast_convert_type(bits, dtype), x.astype(dtype))
+
+
+@_cast.defjvp
+def _(dtype: np.dtype[Any], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    with jax.enable_x64(True):
+        return _cast(primals[0], dtype), tangents[0].astype(dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -86,7 +115,7 @@ def _of_wider(x: Array, dtype: np.dtype[Any], count: int) -> Words:
         pieces, rest = list(normalized(tuple(pieces), is_unique=True)), jnp.zeros_like(x, dtype)
     else:
         for _ in range(count):
-            pieces.append(jnp.where(lax.is_finite(x) | (not pieces), x, 0).astype(dtype))
+            pieces.append(in_type(jnp.where(lax.is_finite(x) | (not pieces), x, 0), dtype))
             x = lax.stop_gradient(x - in_type(pieces[-1], x.dtype))
         rest = jnp.where(x == x, jnp.sign(x), 0).astype(dtype)
     return *pieces[:count], (*pieces[count:], rest)[0]

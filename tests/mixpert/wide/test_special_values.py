@@ -2,7 +2,10 @@
 
 import itertools
 import operator
+from fractions import Fraction
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import costly_but, slow
@@ -70,3 +73,40 @@ def test_a_complex_function(name):
 def test_a_small_part_of_a_complex_value_keeps_its_own_digits():
     z = wide.asarray(1 + 1e-200j)
     assert [complex(x) for x in (z * z, 1 / z, wide.sqrt(z))] == [1 + 2e-200j, 1 - 1e-200j, 1 + 5e-201j]
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.complex64, jnp.bfloat16, jnp.float16])
+def test_widening_keeps_subnormal_values(dtype):
+    info = jnp.finfo(dtype)
+    sizes = [0.0, float(info.smallest_subnormal), float(info.tiny) / 3, float(info.tiny), 1.5, np.inf]
+    given = np.array([*sizes, *(-x for x in sizes)]).astype(dtype)
+    if dtype == jnp.complex64:
+        given.imag = given.real[::-1]
+    for convert in (wide.asarray, jax.jit(wide.asarray)):
+        found = np.asarray(convert(jnp.asarray(given)).high)
+        assert found.tobytes() == given.astype(found.dtype).tobytes()
+
+
+def test_subnormal_float32_words_count_beside_float64_ones():
+    x = wide.asarray(["1e-31", "-1e-39"], dtype="float32")
+    exact = x.to_fractions().tolist()
+    assert abs(exact[0] / Fraction("1e-31") - 1) < 1e-14
+    assert wide.asarray(x, dtype="float64").to_fractions().tolist() == exact
+    assert (x + jnp.zeros(2)).to_fractions().tolist() == exact
+    assert x.astype(np.float64).tolist() == list(map(float, exact))
+
+
+def test_narrowing_rounds_to_subnormal_values():
+    rng = np.random.default_rng(0)
+    drawn = np.ldexp(rng.uniform(-1, 1, 200), rng.integers(-152, -95, 200))
+    given = np.concatenate([drawn, np.ldexp([0.5, -0.5, 1.5, 2.5, 2**23 - 0.5], -149)])
+    high = np.float32(given)
+    for run in (lambda function: function, jax.jit):
+        found = run(lambda x: wide.asarray(x, dtype="float32"))(jnp.asarray(given))
+        np.testing.assert_array_equal(np.asarray(found.words), [high, np.float32(given - high)])
+        assert np.asarray(run(lambda x: x.astype(np.float32))(wide.asarray(given))).tobytes() == high.tobytes()
+
+
+def test_a_subnormal_value_has_a_derivative():
+    assert jax.grad(lambda x: wide.asarray(x).high)(jnp.float32(1e-39)) == 1
+    assert jax.grad(lambda x: wide.asarray(x, dtype="float32").high)(jnp.float64(1e-39)) == 1
