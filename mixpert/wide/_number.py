@@ -264,7 +264,7 @@ class MultiWord(Wide):
         with jax.enable_x64(jax.enable_x64.value or precision(self.dtype) > 24):
             held = np.result_type(self.dtype, real_type(plain) if plain.itemsize >= 4 else self.dtype)
             to_one_word = functions.rounded if precision(plain) == precision(held) else functions.rounded_to_odd
-            return to_one_word(1, tuple(in_type(jnp.asarray(x), held) for x in self.words))[0].astype(plain)
+            return in_type(to_one_word(1, tuple(in_type(jnp.asarray(x), held) for x in self.words))[0], plain)
 
     def to_fractions(self) -> NDArray[np.object_]:
         """The exact values, which must be real and finite."""
