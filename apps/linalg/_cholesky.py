@@ -36,9 +36,9 @@ def cholesky(
 ) -> Result:
     """The lower triangular L with `|a - L @ L^H|[i, j] <= tol * sqrt(a[i, i] * a[j, j])`, checked on every entry.
 
-    `tol` defaults to `16 + sqrt(order)` roundoffs. Where rounding has left `a` asymmetric, it stands for its symmetric
-    part. A matrix that is not finite, symmetric and positive definite raises `numpy.linalg.LinAlgError`, or under `jit`
-    has `converged` false. If it is a wide number, so is L.
+    `tol` defaults to `16 + sqrt(order)` roundoffs. No L can match an `a` that rounding has left asymmetric, so `tol`
+    is for its symmetric part, and `error` also counts the rest. A matrix that is not finite, symmetric and positive
+    definite raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If it is a wide number, so is L.
     """
     if has_words(a):
         return reported(in_words.cholesky(*taken_in(scheme, backend, a), tol))
@@ -143,7 +143,7 @@ def _cholesky(a: Array, tol: float, products: Products, dtype: np.dtype[Any], is
         Result(
             value=shifted(_as_factor(products, symmetric, factor), -shifts),
             status=status,
-            error=last.error,
+            error=last.error + asymmetry * (1 + 16 * roundoff(a.dtype)),
             iterations=last.iterations,
             attempts=attempts,
             int8_share=int8_share(ladder, updates + n**3 / 6, panels + 2.0 * n * n * MOST_PROBE_STEPS),

@@ -8,6 +8,9 @@ column that has such an equation is refined again here, in two words and with an
 with `level` a few times `u**2`. Then z is exact for data that differ by that share in each entry, so whatever the data
 determine is right. Each correction is for the rows that still fail. It is then as small as their residuals, and so
 is its own error, which it spreads over all of z.
+
+Even that difference can decide the answer, as where a tiny column magnifies its unknown. Then z is corrected by the
+solution for its exact residual, which is refined in the same way, for as long as that gains digits.
 """
 
 from collections.abc import Callable
@@ -20,17 +23,18 @@ from jax import Array, lax
 from .._input import Words
 from .._products import roundoff
 from .._scaling import ZERO, exponents, shifted, surviving, top_exponents
-from ._ladder import Attempt, status_of
+from ._ladder import Attempt, chosen, status_of
 from ._refine import Goal, System, correction, ratio
 from ._regular import random_column
 from ._result import Status
-from ._unbounded import Rows, Unbounded
+from ._unbounded import ExactRows, Rows, Unbounded
 
 # Twice what a residual's product may be off by, in its roundoffs.
 _LEVEL = 32
 # A correction may outgrow the one before when a large row slips back over the level, which is rare.
 _MOST_SETBACKS = 8
-# To find how far the level may move z, f is moved by this many times the level, which stands clear of the rounding.
+# To find how far the level may move z, f is moved by this many times the level. That stands clear of the rounding, and
+# allows for a random direction that moves z less than most do.
 _PROBE = 2.0**8
 
 
@@ -39,7 +43,8 @@ class Equations(NamedTuple):
 
     sizes: Callable[[Array, Array], Array]  # from |f| and |z|, `|f| + |K| |z|`. A row that needs no check gets 0
     residual: Callable[[Unbounded, Unbounded], Rows]  # from one column of f and of z
-    roundoff: float  # of that residual
+    exact_residual: Callable[[Unbounded, Unbounded], ExactRows]
+    roundoff: float  # of `residual`
     has_low_words: Array | bool  # which `refine` leaves out
 
 
@@ -60,6 +65,8 @@ def doubtful_columns(system: System, equations: Equations, f: Unbounded, goal: G
     is_small = sizes < roundoff(goal.dtype or z.dtype) ** 0.5 * system.size(z)
     fails = (sizes > 0) & (is_small | (jnp.abs(residual) > goal.tol * sizes))
     is_doubtful: Array = fails.any(0) | ~(last.error <= goal.tol) | equations.has_low_words | (f.low != 0).any(0)
+    if goal.checks_answer:
+        is_doubtful |= ~(cast(Array, last.forward_error) <= goal.tol)
     return is_doubtful & (last.status <= int(Status.STALLED))
 
 
@@ -104,6 +111,58 @@ def _share(part: Unbounded, whole: Unbounded, shifts: Array | int, is_answer: Ar
     return ratio(*(x.max() for x in sizes))
 
 
+class _Solution(NamedTuple):
+    z: Unbounded
+    noise: Unbounded  # an estimate of each entry's error
+    change: Unbounded  # the last that was made to z
+    is_settled: Array
+    is_gaining: Array
+    passes: Array
+    iterations: Array
+
+
+def _solved(system: System, equations: Equations, f: Unbounded, start: Array, goal: Goal, level: float) -> _Solution:
+    """Settle one column, and then settle corrections to it until its noise is under the answer's last digit."""
+    info, shifts = jnp.finfo(start.dtype), jnp.broadcast_to(goal.shifts, start.shape)
+    # Under this a residual changes no entry of the answer, even by the square of the largest condition number.
+    visible = jnp.finfo(goal.dtype or start.dtype).minexp - jnp.where(goal.is_answer, shifts, ZERO).max()
+    floor = jnp.minimum(visible, 0) - 3 * info.nmant
+    zero, zeros = jnp.int32(0), Unbounded.of(Words(jnp.zeros_like(start)))
+
+    def with_noise(rows: ExactRows, guess: Unbounded) -> tuple[_Round, Unbounded]:
+        def settle(last: _Round, probe: Array) -> tuple[_Round, _Round]:
+            slack = last.sizes._replace(high=last.sizes.high * level).plus(rows.lost)
+            moved = Unbounded.of(Words(slack.high * probe * random_column(len(start), start.dtype)), slack.exponent)
+            found = _settle(system, equations, rows.residual.plus(moved), last.z, level, floor)
+            return found, found
+
+        first = _Round(guess, zeros, jnp.bool(False), zero, zero, zero)
+        both = lax.scan(settle, first, jnp.array([0, _PROBE], info.dtype))[1]
+        found, probed = (jax.tree.map(lambda x, i=i: x[i], both) for i in range(2))
+        return found, probed.z.plus(found.z.negated())
+
+    def largest(x: Unbounded) -> Array:
+        return jnp.where(goal.is_answer, x.exponent + shifts, ZERO).max()
+
+    def step(last: _Solution) -> _Solution:
+        is_first, rows = last.passes == 0, ExactRows(f, zeros)
+        # With its noise dropped, an answer that is short, or zero, leaves a residual of exactly zero.
+        z, guess = chosen(is_first, (zeros, last.z), (last.z.without(last.noise), zeros))
+        if goal.checks_answer:
+            rows = lax.cond(is_first, lambda: ExactRows(f, zeros), lambda: equations.exact_residual(f, z))
+        found, noise = with_noise(rows, guess)
+        is_gaining = is_first | (found.is_settled & (largest(noise) < largest(last.noise) - 1))
+        own = chosen(is_gaining, (z.plus(found.z), noise, found.z, found.is_settled), last[:4])
+        return _Solution(*own, is_gaining, last.passes + 1, last.iterations + found.iterations)
+
+    def goes_on(last: _Solution) -> Array:
+        is_right = _share(last.noise, last.z, shifts, goal.is_answer) <= goal.tol / 16
+        return (last.passes == 0) | (goal.checks_answer & last.is_settled & last.is_gaining & ~is_right)
+
+    guess, no = Unbounded.of(Words(jnp.where(jnp.isfinite(start), start, 0))), jnp.bool(False)
+    return lax.while_loop(goes_on, step, _Solution(guess, zeros, zeros, no, no, zero, zero))
+
+
 class _Column(NamedTuple):
     z: Array
     exponent: Array
@@ -114,33 +173,25 @@ class _Column(NamedTuple):
 
 
 def _refine_column(system: System, equations: Equations, f: Unbounded, z: Array, goal: Goal) -> _Column:
-    u, info, shifts = roundoff(z.dtype), jnp.finfo(z.dtype), jnp.broadcast_to(goal.shifts, z.shape)
-    level, dtype = min(_LEVEL * equations.roundoff, goal.tol / 2), goal.dtype or z.dtype
-    # Under this a residual changes no entry of the answer, even by the square of the largest condition number.
-    visible = jnp.finfo(dtype).minexp - jnp.where(goal.is_answer, shifts, ZERO).max()
-    floor = jnp.minimum(visible, 0) - 3 * info.nmant
-
-    def settle(last: _Round, probe: Array) -> tuple[_Round, _Round]:
-        moved = last.sizes.high * (probe * level) * random_column(len(z), z.dtype)
-        found = _settle(
-            system, equations, f.plus(Unbounded.of(Words(moved), last.sizes.exponent)), last.z, level, floor
-        )
-        return found, found
-
-    zero = jnp.int32(0)
-    start = _Round(Unbounded.of(Words(jnp.where(jnp.isfinite(z), z, 0))), f, jnp.bool(False), zero, zero, zero)
-    both = lax.scan(settle, start, jnp.array([0, _PROBE], info.dtype))[1]
-    found, probed = (jax.tree.map(lambda x, i=i: x[i], both) for i in range(2))
-
+    u, level, shifts = roundoff(z.dtype), min(_LEVEL * equations.roundoff, goal.tol / 2), goal.shifts
+    found = _solved(system, equations, f, z, goal, level)
     exact = found.z
-    kept = surviving(exact.high, jnp.where(goal.is_answer, exact.exponent + shifts, 0), dtype)
-    lost = exact._replace(high=exact.high - kept)
-    loss = jnp.maximum(*(_share(lost, exact, own, goal.is_answer) for own in (0, shifts)))
-    # The level holds for both words. The second roundoff covers the residual's own error.
-    error = jnp.where(found.is_settled, level + 2 * u + 2 * loss, 1)
-    status = status_of((error <= goal.tol, Status.CONVERGED), (found.is_settled, Status.UNDERFLOW))
-    doubt = 2 * u + loss + 8 / _PROBE * _share(probed.z.plus(exact.negated()), exact, shifts, goal.is_answer)
+
+    def share(part: Unbounded) -> Array:
+        """Of the answer, in the equilibrated units or the caller's."""
+        return jnp.maximum(*(_share(part, exact, own, goal.is_answer) for own in (0, shifts)))
+
+    kept = surviving(exact.high, jnp.where(goal.is_answer, exact.exponent + shifts, 0), goal.dtype or z.dtype)
+    loss = share(exact._replace(high=exact.high - kept))
+    # The level holds for both words, and for the last change. The second roundoff covers the residual's own error.
+    error = jnp.where(found.is_settled, level * jnp.maximum(share(found.change), 1) + 2 * u + 2 * loss, 1)
+    noise = _share(found.noise, exact, shifts, goal.is_answer)
+    doubt = 2 * u + loss + noise
     forward_error = jnp.where(found.is_settled, doubt / jnp.maximum(1 - doubt, 0), jnp.inf)
+    status = status_of(
+        ((error <= goal.tol) & ((forward_error <= goal.tol) | (not goal.checks_answer)), Status.CONVERGED),
+        (found.is_settled & (loss > noise * goal.checks_answer), Status.UNDERFLOW),
+    )
     return _Column(kept, exact.exponent, status, error, forward_error, found.iterations)
 
 

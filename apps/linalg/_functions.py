@@ -11,7 +11,8 @@ from ._arguments import check_matrix
 from ._result import Result, reported
 from ._solve import solve
 from ._wide.determinant import log_determinant, log_determinant_tangent
-from ._wide.exponential import exponential, exponential_tangent
+from ._wide.exponential.checked import exponential
+from ._wide.exponential.derivative import exponential_tangent
 from ._wide.outcome import computed
 from ._wide.precision import has_words, leading, taken_in
 
@@ -40,9 +41,11 @@ def slogdet(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = N
 def expm(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The matrix exponential in the precision of `a`, which is plain or wide.
 
-    `error` estimates the relative error in norm, as if `a` were normal. Inf, NaN or an answer that overflows raises
-    `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    `error` estimates the relative error in the Frobenius norm, for any matrix. One that is far from normal is worked on
+    in more words. Inf, NaN or an answer that overflows raises `numpy.linalg.LinAlgError`, or under `jit` has
+    `converged` false.
     """
     [matrix], method = taken_in(scheme, backend, a)
     check_matrix(leading(matrix), square=True)
-    return reported(computed(method, exponential, exponential_tangent, matrix))
+    remedy = "Near underflow, add a multiple of the identity to the matrix. Otherwise balance it."
+    return reported(computed(method, exponential, exponential_tangent, matrix), remedy)

@@ -14,6 +14,7 @@ from .._products import Config, Product, Products, full_precision, native
 from ._result import Status
 
 Factors = TypeVar("Factors")
+Tree = TypeVar("Tree")
 
 
 class Rung(NamedTuple):
@@ -86,6 +87,12 @@ def climb(
     shapes = jax.eval_shape(step, (None, None, jnp.int32(0)))
     factors, blank, count = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     return lax.while_loop(goes_on, step, (factors, blank._replace(status=input_status), count))
+
+
+def chosen(condition: Array, x: Tree, y: Tree) -> Tree:
+    """`x` if the condition holds and else `y`, for two pytrees of one structure."""
+    found: Tree = jax.tree.map(lambda x, y: jnp.where(condition, x, y), x, y)
+    return found
 
 
 def status_of(*cases: tuple[Array, Status], otherwise: Status = Status.STALLED) -> Array:

@@ -4,6 +4,7 @@ With g = 0, x is the least-squares solution of `a x = f`. With f = 0, r is the s
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +27,7 @@ from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
 from ._stages import Options, Progress, solution, without_doubt
-from ._unbounded import Rows, Unbounded, residual_by_rows, right_side
+from ._unbounded import Unbounded, exact_residual_by_rows, residual_by_rows, right_side
 from ._wide import solve as in_words
 from ._wide.precision import has_words, taken_in
 
@@ -43,8 +44,9 @@ def lstsq(
     """Minimise `norm2(a @ x - b)` to a backward error of `tol`, or find the shortest solution if `a` is wide.
 
     The error is in the Frobenius norm of the equilibrated `a`. Refinement goes on until x itself is right to `tol`. By
-    default that is to its last digit, with 16 roundoffs for the backward error. A rank-deficient or non-finite problem
-    raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If an operand is a wide number, so is x.
+    default that is to its last digit, and it is converged within 16 roundoffs of each column's largest entry. A
+    rank-deficient or non-finite problem raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If an
+    operand is a wide number, so is x.
     """
     if has_words(a, b):
         return reported(in_words.lstsq(*taken_in(scheme, backend, a, b), tol))
@@ -107,13 +109,19 @@ def _described(products: Products, a: Array, factored: _Factored, _is_adjoint: b
         # With g = 0, a good fit makes the second equation small. Its errors are then small beside the first's too.
         return jnp.concatenate([f + r + native(entries, x), jnp.where(g.any(0), g + native(entries.T, r), 0)])
 
-    def by_rows(rhs: Unbounded, z: Unbounded) -> Rows:
+    def by_rows(residual_of: Callable[..., Any], rhs: Unbounded, z: Unbounded) -> Any:
         (f, g), (r, x) = rhs.split(rows), z.split(rows)
-        upper = residual_by_rows(products, [f, r.negated()], given, columns, x)
-        lower = residual_by_rows(products, [g], given.moved(adjoint), columns.T, r)
-        return Rows(*map(jnp.concatenate, zip(upper, lower, strict=True)))
+        upper = residual_of(products, [f, r.negated()], given, columns, x)
+        lower = residual_of(products, [g], given.moved(adjoint), columns.T, r)
+        return jax.tree.map(lambda *halves: jnp.concatenate(halves), upper, lower)
 
-    equations = Equations(sizes, by_rows, residual_roundoff(products, a.dtype), has_low_words(given))
+    equations = Equations(
+        sizes,
+        functools.partial(by_rows, residual_by_rows),
+        functools.partial(by_rows, exact_residual_by_rows),
+        residual_roundoff(products, a.dtype),
+        has_low_words(given),
+    )
     return _system(products, a, factors), equations
 
 

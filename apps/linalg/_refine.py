@@ -37,6 +37,7 @@ class Goal(NamedTuple):
     is_answer: Array | bool = True
     noise: Array | float = 0.0  # the share of z's size that the residual's own error hides
     dtype: np.dtype[Any] | None = None  # of the answer, if that is not z's
+    checks_answer: bool = False  # whether `tol` must hold for the forward error too
 
 
 def _share_of_answer(goal: Goal, sizes: Array, z: Array) -> Array:
@@ -52,7 +53,8 @@ def _matters(system: System, goal: Goal, d: Array, z: Array) -> Array:
     seen = jnp.where((jnp.abs(d) > 2 * u * jnp.abs(z)) & (share > jnp.where(goal.is_answer, u * u, u)), jnp.abs(d), 0)
     if goal.is_to_last_digit:
         return (seen > 0).any(0)
-    return (system.size(seen) > goal.tol * system.size(z)) | (_share_of_answer(goal, seen, z) > goal.tol)
+    # The forward error is estimated as twice d and a little more, and must be under `tol`.
+    return (system.size(seen) > goal.tol * system.size(z)) | (_share_of_answer(goal, seen, z) > goal.tol / 4)
 
 
 class _Steps(NamedTuple):
@@ -128,9 +130,10 @@ def refine(system: System, f: Array, goal: Goal, is_worth_it: Array | bool = Tru
     seen = _share_of_answer(goal, 2 * jnp.abs(d), last.z)
     hidden = _share_of_answer(goal, goal.noise * system.size(last.z) / system.weights, last.z)
     lacks_digits = (seen > 2 * (2 * roundoff(f.dtype) if goal.is_to_last_digit else goal.tol) + 4 * hidden).any()
-    unresolved = 0 if goal.is_to_last_digit else 2 * _FINER * goal.tol
+    # The steps that the correction left out add up to this.
+    unresolved = max(2 * roundoff(f.dtype), goal.tol / 2 * (not goal.is_to_last_digit)) * _FINER / (1 - _STALL)
     # This is over the size of z, which may itself be mostly error.
-    doubt = jnp.maximum(seen + hidden + unresolved, roundoff(f.dtype))
+    doubt = seen + 4 * hidden + unresolved
     return Attempt(
         last.z, status, last.error, iterations, doubt / jnp.maximum(1 - doubt, 0), last.residual, lacks_digits
     )

@@ -9,8 +9,10 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 import mixpert
+from mixpert import wide
 from mixpert.blocked.tiles import THIN
 
+from .._input import Words
 from .._products import Products, native, roundoff
 
 
@@ -21,6 +23,12 @@ def residual_roundoff(products: Products, dtype: DTypeLike) -> float:
 def residual_bound(dtype: DTypeLike) -> float:
     """Over `|a| |x|` and the terms' sizes, before the last rounding. It covers a complex product's four real ones."""
     return 64 * roundoff(dtype) ** 2
+
+
+def exact_residual(products: Products, terms: Sequence[Array], a: Sequence[Array], x: mixpert.MultiWord) -> Words:
+    """The two words nearest to `sum(terms) - sum(a) @ x`, for one column."""
+    right = wide.concat([*[-x] * len(a), jnp.ones((len(terms), 1), x.dtype)])
+    return Words(*mixpert.matmul(jnp.hstack([*a, *terms]), right, tol=0, backend=products.backend).words)
 
 
 def residual(products: Products, terms: Sequence[Array], a: Array, x: Array) -> Array:

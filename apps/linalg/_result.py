@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     OVERFLOW = 6
     UNDERFLOW = 7
     ILL_CONDITIONED = 8
+    NON_NORMAL = 9
 
 
 _CAUSES = {
@@ -37,6 +38,8 @@ _CAUSES = {
     Status.OVERFLOW: "The answer overflows {dtype}. Rescale the problem.",
     Status.UNDERFLOW: "The answer underflows {dtype}. Rescale the problem.",
     Status.ILL_CONDITIONED: "The matrix is so large that its rounding to {precision} decides the answer.{more_digits}",
+    Status.NON_NORMAL: "The matrix is so far from normal that its powers overflow, or cancel by more than 8 words "
+    "hold. Balance it, or use a library with more digits, such as python-flint.",
 }
 _MORE_DIGITS = " If its entries are exact or have more digits, pass wide.asarray(a, words={words}){x64}."
 
@@ -50,7 +53,7 @@ class Result:
     error: The error reached, as each function defines it.
     forward_error: From `solve` and `lstsq`, an estimate of `max|value - exact| / max|exact|` in the worst column.
     iterations: The corrections made with the last factorisation, the first solve included.
-    attempts: How many times a matrix was factored in floats.
+    attempts: How many times a matrix was factored in floats, or its exponential worked out.
     int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once. It is None, and the
         ladder is empty, where the products are exact ones, whose cost depends on the data.
     ladder: For each rung, cheapest first, the configurations of its updates. Native products have none.
@@ -119,8 +122,8 @@ def settled(result: Result, dtype: np.dtype[Any]) -> Result:
     )
 
 
-def reported(result: Result) -> Result:
-    """Outside `jit`, a failure is an exception and a stall is a warning."""
+def reported(result: Result, remedy: str = "Use a larger tol, a wider type or more words.") -> Result:
+    """Outside `jit`, a failure is an exception and a stall is a warning with the `remedy`."""
     if isinstance(result.status, jax.core.Tracer):
         return result
     status = Status(int(result.status))
@@ -131,8 +134,6 @@ def reported(result: Result) -> Result:
         more_digits = _MORE_DIGITS.format(words=words, x64=" with x64 on" * (not jax.enable_x64.value)) * (words <= 4)
         raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=dtype, precision=precision, more_digits=more_digits))
     if status == Status.STALLED:
-        message = (
-            "tol was not reached at the highest precision; see .error. Use a larger tol, a wider type or more words."
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        errors = ".error" + " and .forward_error" * (result.forward_error is not None)
+        warnings.warn(f"The accuracy was not reached; see {errors}. {remedy}", RuntimeWarning, stacklevel=4)
     return result

@@ -23,7 +23,7 @@ from ._regular import MOST_PROBE_STEPS, is_regular, smallest_singular_value
 from ._residual import residual, residual_bound, residual_roundoff
 from ._result import Result, narrowing_error, reported, settled
 from ._stages import Options, Progress, solution, without_doubt
-from ._unbounded import residual_by_rows, right_side
+from ._unbounded import exact_residual_by_rows, residual_by_rows, right_side
 from ._wide import solve as in_words
 from ._wide.precision import has_words, taken_in
 
@@ -40,9 +40,9 @@ def solve(
     """Solve `a @ x = b`, with `|b - a @ x|[i] <= tol * (norm1(a[i]) * max|x| + |b[i]|)` checked on every row.
 
     The same is checked with the columns of `a` equilibrated. `b` is a vector or a matrix. Refinement goes on until x
-    itself is right to `tol`. By default that is to its last digit, with 16 roundoffs for the check. A singular or
-    non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
-    If an operand is a wide number, so is x.
+    itself is right to `tol`. By default that is to its last digit, and it is converged within 16 roundoffs of each
+    column's largest entry. A singular or non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has
+    `converged` false. If an operand is a wide number, so is x.
     """
     if has_words(a, b):
         return reported(in_words.solve(*taken_in(scheme, backend, a, b), tol))
@@ -92,6 +92,7 @@ def _described(products: Products, a: Array, factored: _Factored, is_adjoint: bo
     return _system(products, a, factors, is_adjoint), Equations(
         lambda b, x: b + native(sizes, x),
         lambda b, x: residual_by_rows(products, [b], given, rows + columns, x),
+        lambda b, x: exact_residual_by_rows(products, [b], given, rows + columns, x),
         residual_roundoff(products, a.dtype),
         has_low_words(given),
     )

@@ -16,12 +16,13 @@ def eigh(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None
     """The ascending eigenvalues of a Hermitian matrix and its eigenvectors in columns, as `value = (w, v)`.
 
     They have the precision of `a`, which is plain or wide. `error` is a proven bound on each eigenvalue's error over
-    the largest magnitude. Where rounding has left `a` asymmetric, it stands for its Hermitian part. Any other
-    asymmetry, Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    the largest magnitude, for `a` as given. Asymmetry of more than a few roundoffs is not converged. Asymmetry in the
+    first half of the digits, Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     [matrix], method = taken_in(scheme, backend, a)
     check_matrix(leading(matrix), square=True)
-    return reported(computed(method, eigenpairs, eigenpairs_tangent, matrix))
+    remedy = "If rounding has left the matrix asymmetric, pass (a + a.conj().T) / 2."
+    return reported(computed(method, eigenpairs, eigenpairs_tangent, matrix), remedy)
 
 
 @own_settings()

@@ -27,7 +27,8 @@ class Options(NamedTuple):
     dtype: np.dtype[Any]  # of the answer
 
     def goal(self, units: Units, is_answer: Array | bool) -> Goal:
-        return Goal(self.tol, self.is_to_last_digit, units.unknowns + units.excess, is_answer, dtype=self.dtype)
+        shifts, is_checked = units.unknowns + units.excess, self.products.scheme != "native"
+        return Goal(self.tol, self.is_to_last_digit, shifts, is_answer, dtype=self.dtype, checks_answer=is_checked)
 
 
 class Progress(NamedTuple):

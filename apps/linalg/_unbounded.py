@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mixpert import DoubleWord
+
 from .._input import Words
 from .._products import Products, native
 from .._scaling import ZERO, exponents, shifted, top_exponents, two_sum
-from ._residual import residual
+from ._residual import exact_residual, residual
 
 
 class Unbounded(NamedTuple):
@@ -43,6 +45,11 @@ class Unbounded(NamedTuple):
         high, low = two_sum(x, y)
         return Unbounded.of(Words(*two_sum(high, low + (x_low + y_low))), top)
 
+    def without(self, noise: "Unbounded") -> "Unbounded":
+        """These values with zeros for the words that are no larger than `noise`."""
+        high, low = (jnp.where(exponents(x) + self.exponent > noise.exponent, x, 0) for x in (self.high, self.low))
+        return Unbounded.of(Words(high, low), self.exponent)
+
     def split(self, rows: int) -> tuple["Unbounded", "Unbounded"]:
         return jax.tree.map(lambda x: x[:rows], self), jax.tree.map(lambda x: x[rows:], self)
 
@@ -64,8 +71,7 @@ class Rows(NamedTuple):
 def residual_by_rows(products: Products, terms: Sequence[Unbounded], a: Words, shifts: Array, x: Unbounded) -> Rows:
     """`sum(terms) - (a * 2**shifts) @ x` for one column, with each row in the unit of its own largest term."""
     shifts = shifts + x.exponent.T
-    top = jnp.hstack([(exponents(a.high) + shifts).max(1, keepdims=True), *(term.exponent for term in terms)])
-    top = jnp.maximum(top.max(1, keepdims=True), ZERO // 2)
+    top = _largest_terms(terms, a, shifts)
     matrix = shifted(a.high, shifts - top)
     highs, lows = zip(*(term.over(top) for term in terms), strict=True)
     small = sum(lows) - native(matrix, x.low)
@@ -73,6 +79,36 @@ def residual_by_rows(products: Products, terms: Sequence[Unbounded], a: Words, s
         small -= native(shifted(a.low, shifts - top), x.high)
     size = sum(map(jnp.abs, highs), native(jnp.abs(matrix), jnp.abs(x.high)))
     return Rows(residual(products, [*highs, small], matrix, x.high), size, top)
+
+
+class ExactRows(NamedTuple):
+    """For each equation, its residual in two words, and a bound on what underflow took from that."""
+
+    residual: Unbounded
+    lost: Unbounded
+
+
+def exact_residual_by_rows(
+    products: Products, terms: Sequence[Unbounded], a: Words, shifts: Array, x: Unbounded
+) -> ExactRows:
+    """`sum(terms) - (a * 2**shifts) @ x` for one column, however much of it cancels."""
+    info, shifts = jnp.finfo(x.high.dtype), shifts + x.exponent.T
+    # The largest term goes near the top of the range, which leaves the most room under it.
+    unit = _largest_terms(terms, a, shifts) - (info.maxexp - 32)
+    matrices = [(word, shifts - unit) for word in a if word is not None]
+    sides = [(word, term.exponent - unit) for term in terms for word in (term.high, term.low)]
+    own_terms, own_matrices = ([shifted(*own) for own in words] for words in (sides, matrices))
+    found = exact_residual(products, own_terms, own_matrices, DoubleWord(x.high, x.low))
+    sizes = jnp.hstack([exponents(word) + shift for word, shift in (*matrices, *sides)])
+    tiny_terms = ((sizes < info.minexp + 4 * info.nmant) & (sizes > ZERO // 2)).sum(1, keepdims=True)
+    lost = Unbounded.of(Words(tiny_terms.astype(x.high.dtype)), unit + info.minexp + 2)
+    return ExactRows(Unbounded.of(found, unit), lost)
+
+
+def _largest_terms(terms: Sequence[Unbounded], a: Words, shifts: Array) -> Array:
+    """The exponent of each row's largest term."""
+    top = jnp.hstack([(exponents(a.high) + shifts).max(1, keepdims=True), *(term.exponent for term in terms)])
+    return jnp.maximum(top.max(1, keepdims=True), ZERO // 2)
 
 
 def substituted(lower: Unbounded, b: Unbounded) -> Unbounded:

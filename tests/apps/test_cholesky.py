@@ -80,7 +80,8 @@ def test_an_inverse_and_a_posterior_are_factored_and_plain_asymmetry_is_not(dtyp
             assert (a != a.T).any()
             for result in (cholesky(a), jax.jit(cholesky)(a)):
                 assert result.converged
-                assert error_of((np.longdouble(a) + a.T) / 2, result.value) <= float(result.error)
+                assert error_of(a, result.value) <= float(result.error)
+                assert error_of((np.longdouble(a) + a.T) / 2, result.value) <= (16 + N**0.5) * np.finfo(dtype).eps / 2
         with pytest.raises(np.linalg.LinAlgError, match="not symmetric"):
             cholesky(np.eye(N, dtype=dtype) + np.eye(N, k=1, dtype=dtype) / 100)
 

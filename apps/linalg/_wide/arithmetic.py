@@ -1,6 +1,7 @@
 """Steps on wide matrices that the methods share. All work on float64 words."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
@@ -90,12 +91,20 @@ def random_signs(rows: int) -> Array:
     return jnp.asarray(drawn + np.sign(drawn))
 
 
+def positions(*shape: int) -> Array:
+    """A different UINT32 for each entry."""
+    return jnp.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape)
+
+
+def scattered(bits: Array) -> Array:
+    """Values from -1 to 1, by a hash of each UINT32. `jax.random` takes longer to compile."""
+    for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        bits *= np.uint32(factor)
+        bits ^= bits >> 15
+    return bits.astype(np.float64) / 2**31 - 1
+
+
 def hermitian_part(a: MultiWord) -> tuple[MultiWord, Array]:
-    """And the size of each entry of the rest."""
-    part = each_word(lambda word: word / 2, a + adjoint(a))
-    return part, difference(a, part)
-
-
-def difference(x: MultiWord, y: MultiWord) -> Array:
-    """The size of `x - y` to a few digits, for values whose words do not overlap."""
-    return jnp.abs(functools.reduce(operator.add, map(operator.sub, x.words, y.words)))
+    """The Hermitian part of a matrix, and its skew part to one word."""
+    sums = a + each_word(lambda word: jnp.stack([word, -word]), adjoint(a))
+    return each_word(lambda word: word[0] / 2, sums), first(sums)[1] / 2

@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from mixpert import MultiWord
 
-from .arithmetic import U, adjoint, defect, exact_product, first, largest_column, on_grid
+from .arithmetic import U, adjoint, defect, exact_product, first, largest_column, on_grid, positions, scattered
 from .precision import Method
 from .preconditioner import preconditioned
 
@@ -29,7 +28,11 @@ def reduced(a: MultiWord, method: Method, is_worth_it: Array) -> Reduced:
     """The entries of `a` are up to about 1. Noise at the level of their rounding gives it full rank."""
     (rows, columns), count, products = a.shape, len(a.words), method.products
     eps, size = U**count, jnp.maximum(largest_column(first(a)), 1)
-    noise = _scattered(rows, columns) * size * (_NOISE * eps * math.sqrt(3) / (math.sqrt(rows) + math.sqrt(columns)))
+    noise = (
+        scattered(positions(rows, columns))
+        * size
+        * (_NOISE * eps * math.sqrt(3) / (math.sqrt(rows) + math.sqrt(columns)))
+    )
     factors = preconditioned(products, a + noise, is_worth_it)
 
     def step(state: tuple[MultiWord, Array, Array, Array]) -> tuple[MultiWord, Array, Array, Array]:
@@ -50,15 +53,6 @@ def reduced(a: MultiWord, method: Method, is_worth_it: Array) -> Reduced:
     bound = jnp.linalg.norm(outside) + (skew + 4 * eps) * jnp.linalg.norm(first(square), 2) + 2 * eps * norm
     is_held = largest_column(outside) <= 4 * _NOISE * method.eps * size
     return Reduced(basis, square, bound * (1 + 2.0**-10), is_orthonormal(last) & is_held)
-
-
-def _scattered(rows: int, columns: int) -> Array:
-    """Values from -1 to 1, by a hash of each index. `jax.random` takes longer to compile."""
-    bits = jnp.arange(1, rows * columns + 1, dtype=np.uint32).reshape(rows, columns)
-    for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
-        bits *= np.uint32(factor)
-        bits ^= bits >> 15
-    return bits.astype(np.float64) / 2**31 - 1
 
 
 def _factor(change: Array, steps: Array, count: int) -> MultiWord:

@@ -70,7 +70,7 @@ def _checked_factor(a: MultiWord, method: Method, tol: float) -> Found:
     matrix, skew = hermitian_part(given)
     pivots = first(matrix).diagonal().real
     units = jnp.sqrt(pivots[:, None] * pivots)
-    asymmetry = (skew / units).max()
+    asymmetry = (jnp.abs(skew) / units).max()
     lower = _factor(method.products, matrix)
     value, lost = method.precision.answer(lower, -shifts)
     loss, is_found = jnp.linalg.norm(lost, axis=1).max(), is_finite(lower)
@@ -87,7 +87,7 @@ def _checked_factor(a: MultiWord, method: Method, tol: float) -> Found:
         (loss > tol / 4, Status.UNDERFLOW),
         (error <= tol, Status.CONVERGED),
     )
-    return Found(value, status, error, jnp.int32(0), jnp.int32(1))
+    return Found(value, status, error + asymmetry, jnp.int32(0), jnp.int32(1))
 
 
 def _factor(products: Products, a: MultiWord) -> MultiWord:

@@ -20,9 +20,10 @@ from .arithmetic import U, adjoint, each_word, exact_product, first, hermitian_p
 from .basis import reduced
 from .outcome import Found
 from .precision import Method, Value, leading
-from .spectrum import Spectrum, in_floats, refined
+from .spectrum import Spectrum, in_floats, refined, spectral_norm
 
 _MOST_LOSS = 8  # to underflow, in roundoffs of the largest value
+_MOST_SKEW = 8  # in those roundoffs too. With the method's own error, a value is then within 16
 
 
 def _in_range(a: MultiWord) -> tuple[MultiWord, Array]:
@@ -34,12 +35,15 @@ def _in_range(a: MultiWord) -> tuple[MultiWord, Array]:
 @functools.partial(jax.jit, static_argnames="method")
 def eigenpairs(a: MultiWord, method: Method) -> Found:
     given, shift = _in_range(a)
-    part, asymmetry = hermitian_part(given)
-    matrix, is_hermitian = on_grid(part), asymmetry.max() <= math.sqrt(method.eps) * jnp.abs(first(given)).max()
+    part, skew = hermitian_part(given)
+    matrix, is_hermitian = on_grid(part), jnp.abs(skew).max() <= math.sqrt(method.eps) * jnp.abs(first(given)).max()
     fault = status_of((~is_finite(a), Status.NON_FINITE), (~is_hermitian, Status.ASYMMETRIC))
     last = refined(matrix, *in_floats(first(matrix), 1), method, fault == int(Status.STALLED))
+    # The skew part moves the values by at most its Frobenius norm, as docs/bounds.md proves.
+    bound = last.bound + jnp.linalg.norm(skew) * (1 + 2.0**-20)
+    is_done = last.is_done & (spectral_norm(skew) <= _MOST_SKEW * method.eps * jnp.abs(first(last.values)).max())
     order = wide.argsort(last.values)
-    found = _found(last._replace(values=last.values[order]), shift, fault, method)
+    found = _found(last._replace(values=last.values[order], bound=bound, is_done=is_done), shift, fault, method)
     return found._replace(value=(found.value, method.precision.narrowed(last.bases[0][:, order])))
 
 

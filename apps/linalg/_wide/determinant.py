@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 
 from mixpert import MultiWord, wide
 
-from .._ladder import status_of
+from .._ladder import chosen, status_of
 from .._lu import shuffled_columns
 from .._result import Status
 from .arithmetic import U, diagonal, exact_product, first, from_words, is_finite, largest_column, scaled
@@ -32,7 +32,7 @@ class _Pass(NamedTuple):
 @functools.partial(jax.jit, static_argnames="method")
 def log_determinant(a: MultiWord, method: Method) -> Found:
     n, count, are_finite = len(a), len(a.words), is_finite(a)
-    rows, columns = equilibrating_shifts(a)
+    rows, columns = _best_shifts(a)
     matrix, identity = scaled(a, rows + columns), jnp.eye(n, dtype=a.dtype)
     factors = preconditioned(method.products, matrix, are_finite)
     smallest = factors.smallest_singular_value()
@@ -77,6 +77,14 @@ def log_determinant(a: MultiWord, method: Method) -> Found:
     )
     answer = method.precision.narrowed(sign), method.precision.narrowed(value)
     return Found(answer, status, jnp.where(is_diagonal(last), error, jnp.inf), last.taken, factors.depth + 1)
+
+
+def _best_shifts(a: MultiWord) -> tuple[Array, Array]:
+    """Rows first or columns first, whichever leaves the larger determinant. A zero in a huge column spoils rows."""
+    rows, columns = equilibrating_shifts(a)
+    other_columns, other_rows = (x.T for x in equilibrating_shifts(a.T))
+    is_better = other_rows.sum() + other_columns.sum() > rows.sum() + columns.sum()
+    return chosen(is_better, (other_rows, other_columns), (rows, columns))
 
 
 def _inversions(order: Any) -> int:

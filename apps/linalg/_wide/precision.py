@@ -38,7 +38,9 @@ class Precision(NamedTuple):
 
     def narrowed(self, x: MultiWord) -> Value:
         dtype = self.dtype if x.dtype.kind == "c" else np.finfo(self.dtype).dtype
-        return first(x).astype(dtype) if self.words == 1 else wide.asarray(x, words=self.words, dtype=dtype)
+        if self.words > 1:
+            return wide.asarray(x, words=self.words, dtype=dtype)
+        return first(wide.asarray(first(x), dtype=dtype))  # JAX's own cast would flush a subnormal number
 
     def answer(self, x: MultiWord, shift: Array) -> tuple[Value, Array]:
         """`x * 2**shift` in this precision, and the size of what that loses of each value of `x`."""

@@ -109,7 +109,7 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
     least_turn = min(eps / U, math.sqrt(eps / n)) / math.sqrt(n) / 4
     are_slight = [jnp.abs(part) < least_turn * jnp.abs(gap) for part, gap in zip(*parts, strict=True)]
     rest = parts.rest(are_slight)
-    is_diagonal = _spectral_norm(rest) <= _NOISE * eps * scale
+    is_diagonal = spectral_norm(rest) <= _NOISE * eps * scale
     neglected = _neglected(measured, parts.turns(are_slight), scale)
     worst_defect = jnp.stack([largest_column(x) for x in measured.defects]).max()
     is_done = is_diagonal & (neglected <= eps * scale) & (worst_defect <= min(eps / U, math.sqrt(eps)) / 2)
@@ -119,7 +119,7 @@ def _step(a: MultiWord, method: Method, last: Spectrum) -> Spectrum:
     size = jnp.maximum(largest_column(coupling), largest_column(coupling.T))
     clusters = _clusters(values, parts.gaps[0], _APART * size, has_zero=len(bases) == 2)
     are_apart = [~clusters.are_together, ~(clusters.is_at_zero & clusters.is_at_zero[:, None])][: len(bases)]
-    is_coupled = _spectral_norm(parts.rest(are_apart)) > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
+    is_coupled = spectral_norm(parts.rest(are_apart)) > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
     turn, *skew = parts.turns([jnp.where(is_diagonal, *masks) for masks in zip(are_slight, are_apart, strict=True)])
     changes = [own / 2 + sign * sum(skew) for sign, own in zip((1, -1), measured.defects, strict=False)]
 
@@ -153,8 +153,8 @@ def _neglected(measured: _Measured, turns: list[Array], scale: Array) -> Array:
     return jnp.asarray((3 * turn + 2 * worst) * coupling + 3 * worst**2 * scale + rounding)
 
 
-def _spectral_norm(x: Array) -> Array:
-    """From below, by the power method."""
+def spectral_norm(x: Array) -> Array:
+    """An estimate of the 2-norm from below, by the power method."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         image = native(native(x, state[0]).conj().T, x).conj().T

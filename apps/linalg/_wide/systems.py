@@ -55,6 +55,7 @@ class _Iterate(NamedTuple):
     z: MultiWord
     low: MultiWord  # what z leaves of the unknowns
     change: MultiWord  # to be made next
+    offset: Array  # in a fit, about the residual of z that `low` cancels
     error: Array
     doubt: Array
     steps: tuple[Array, Array]  # for each column, the sizes of the last two
@@ -75,12 +76,13 @@ def refined(
     exact = functools.partial(exact_product, products)
     inverse_sizes = jnp.abs(factors.invert_r(jnp.eye(t.shape[1], dtype=t.dtype)))
 
-    def residuals(z: MultiWord, low: MultiWord) -> tuple[MultiWord, MultiWord]:
-        """That of z, and what `low` adds to it."""
+    def residuals(z: MultiWord, low: MultiWord, offset: Array) -> tuple[MultiWord, MultiWord]:
+        """That of z less `offset`, and the rest of the whole. Both are small, as a fit magnifies their rounding."""
         if is_square:
             return _residuals(products, [(sides, None)], adjoint(t), z, low)
-        upper = _residuals(products, [(sides[:rows], None), (-z[:rows], -low[:rows])], t, z[rows:], low[rows:])
-        lower = _residuals(products, [(sides[rows:], None)], adjoint(t), z[:rows], low[:rows])
+        f, g = ((from_words(count, -x), from_words(count, x)) for x in jnp.split(offset, [rows]))
+        upper = _residuals(products, [(sides[:rows], None), (-z[:rows], -low[:rows]), f], t, z[rows:], low[rows:])
+        lower = _residuals(products, [(sides[rows:], None), g], adjoint(t), z[:rows], low[:rows])
         return wide.concat([upper[0], lower[0]]), wide.concat([upper[1], lower[1]])
 
     def correction(rest: MultiWord, noise: Array) -> tuple[MultiWord, Array, Array]:
@@ -103,21 +105,23 @@ def refined(
         moved = last.low + wide.where(last.is_active, last.change, 0)
         z = last.z + moved
         low = (last.z - z) + moved
-        own, added = residuals(z, low)
+        own, added = residuals(z, low, last.offset)
         floor = _FLUSHED * first(sides).any(0) * (goal.has_tiny | jnp.where(goal.is_answer, first(z), 0).any(0))
         change, doubt, size = correction(own + added, U**count * (jnp.abs(first(own)) + jnp.abs(first(added))) + floor)
         doubt += 2 * jnp.abs(first(change))
         # A column stays stalled. Among many, rounding alone would always shrink some column's step.
         is_active = last.is_active & (size < _STALL * jnp.maximum(*last.steps))
-        error = goal.backward_error(first(sides), first(z), first(own))
+        error = goal.backward_error(first(sides), first(z), first(own) + last.offset)
         is_active &= ~((goal.share_of_answer(doubt, z) <= goal.eps) & (error <= 2 * goal.eps))
-        return _Iterate(z, low, change, error, doubt, (last.steps[1], size), is_active, last.taken + 1)
+        offset = last.offset if is_square else last.offset - first(added)
+        return _Iterate(z, low, change, offset, error, doubt, (last.steps[1], size), is_active, last.taken + 1)
 
     zeros, unknown = each_word(jnp.zeros_like, sides), jnp.full(sides.shape[1], jnp.inf)
     # Starting from r = f finds an x that is exactly zero at once.
     guess = zeros if is_square else wide.where(jnp.arange(len(sides))[:, None] < rows, sides, 0)
     is_active = jnp.full(sides.shape[1], is_worth_it)
-    start = _Iterate(guess, zeros, zeros, unknown, jnp.abs(first(sides)), (unknown, unknown), is_active, jnp.int32(0))
+    doubt, steps = jnp.abs(first(sides)), (unknown, unknown)
+    start = _Iterate(guess, zeros, zeros, first(zeros), unknown, doubt, steps, is_active, jnp.int32(0))
     last = lax.while_loop(lambda last: last.is_active.any(), step, start)
     return Solution(last.z, last.error, last.doubt + jnp.abs(first(last.low)), jnp.maximum(last.taken - 1, 0))
 

@@ -1,0 +1,1 @@
+"""`expm`, by scaling, a Taylor series and squaring."""
