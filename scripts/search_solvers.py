@@ -1,15 +1,15 @@
-"""A seeded search for a wrong answer from the solvers on wide numbers, against mpmath.
+"""A seeded search for a wrong answer from the solvers, against mpmath.
 
-    python scripts/search_solvers.py [--problems 5000] [--seed 0] [--only eigh svd ...]
+    python scripts/search_solvers.py [--problems 10000] [--seed 0] [--only eigh svd ...]
 
-It draws sizes, spectra, clusters, scalings and precisions. A fault is an answer marked converged that misses its
-documented accuracy, an `error` under the true one, or a refusal of a problem that is well within reach.
+It draws sizes, spectra, clusters, scalings and precisions, and also matrices far from normal, slight asymmetry, zeros
+in the answer, and float32 words near underflow. A fault is an answer marked converged that misses its documented
+accuracy, an `error` under the true one, or a refusal of a problem that is well within reach.
 """
 
 import argparse
 import collections
 import functools
-import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -54,7 +54,7 @@ class Precision(NamedTuple):
 PRECISIONS = [
     *(Precision(words, np.float64) for words in (2, 3, 4, 1)),
     *(Precision(words, np.complex128) for words in (2, 4)),
-    Precision(2, np.float32),
+    *(Precision(words, np.float32) for words in (2, 1)),
     Precision(1, np.complex64),
 ]
 
@@ -149,6 +149,19 @@ class Draws:
         reach = self.one_of(0, 0, 0.02, 0.1) * np.finfo(self.precision.dtype).maxexp
         return np.array([self.power(-reach, reach) for _ in range(math.prod(shape))]).reshape(shape)
 
+    def size(self) -> Any:
+        """A factor for a whole matrix. In float32 it often makes the first word subnormal, or the last."""
+        info = np.finfo(self.precision.dtype)
+        if info.bits == 32 and self.rng.integers(3) == 0:
+            return self.power(info.minexp - 6, info.minexp + self.precision.bits)
+        return self.units(1)[0]
+
+    def rotated_triangle(self, n: int) -> Any:
+        """Small eigenvalues under large entries, in a basis where the powers cancel."""
+        above = self.one_of(np.ones((n, n)), self.normal(n, n)) * self.power(0, self.one_of(8, 27, 40))
+        q = self.one_of(self.unitary(n), exact(np.eye(n) - 2 / n))
+        return q @ (np.triu(above, 1) + np.diag(self.normal(n) * 3)) @ _adjoint(q)
+
 
 class Verdict(NamedTuple):
     shares: dict[str, Any]  # each true error over what is allowed
@@ -159,7 +172,6 @@ class Function(NamedTuple):
     shapes: list[tuple[int, int]]
     operands: Callable[[Draws, int, int], list[Any]]
     judged: Callable[..., Verdict]  # from the precision, the result and the exact operands
-    needs_words: bool = False
 
 
 def _over(error: Any, allowed: Any) -> Any:
@@ -180,8 +192,13 @@ def _judged_spectrum(own: Precision, result: Any, true: Any, values: Any, residu
 
 
 def judged_eigh(own: Precision, result: Any, a: Any) -> Verdict:
-    (w, v), true = map(exact, result.value), mpmath.eigh(mp.matrix(a.tolist()), eigvals_only=True)
-    return _judged_spectrum(own, result, np.sort(_array(true).ravel()), w, a @ v - v * w, v)
+    (w, v), skew = map(exact, result.value), _largest(a - _adjoint(a))
+    if skew:
+        true = np.array(sorted(mpmath.eig(mp.matrix(a.tolist()), right=False), key=mpmath.re))
+    else:
+        true = np.sort(_array(mpmath.eigh(mp.matrix(a.tolist()), eigvals_only=True)).ravel())
+    shares = _judged_spectrum(own, result, true, w, a @ v - v * w, v).shares
+    return Verdict(shares, skew * len(a) <= 8 * own.eps * _largest(true))
 
 
 def judged_svd(own: Precision, result: Any, a: Any) -> Verdict:
@@ -216,6 +233,8 @@ def judged_solve(own: Precision, result: Any, a: Any, b: Any) -> Verdict:
 
 
 def judged_cholesky(own: Precision, result: Any, a: Any) -> Verdict:
+    if min(mpmath.eigh(mp.matrix(a.tolist()), eigvals_only=True)) <= 0:  # as underflow can make it
+        return Verdict({"value": mpmath.inf}, False)
     lower, roots = exact(result.value), np.array([mpmath.sqrt(x.real) for x in a.diagonal()])
     error = _largest((a - np.tril(lower) @ _adjoint(lower)) / roots / roots[:, None])
     shares = {"value": error / ((16 + math.sqrt(len(a))) * own.eps), "error": _over(error, float(result.error))}
@@ -242,38 +261,65 @@ def judged_expm(own: Precision, result: Any, a: Any) -> Verdict:
     least = np.finfo(own.dtype).smallest_normal * len(a)
     allowed = 16 * own.eps * (1 + condition) * norm(list(true)) + float(least)
     is_in_range = float(least) / own.eps < _largest(true) < float(np.finfo(own.dtype).max) / 1e6
-    return Verdict({"value": norm(list(exact(result.value).ravel() - true)) / allowed}, is_in_range)
+    error, size = norm(list(exact(result.value).ravel() - true)), norm(list(a.ravel()))
+    shares = {
+        "value": error / allowed,
+        "value by the norm": error / (128 * own.eps * (1 + size) * norm(list(true))),
+        "error": error / (float(result.error) * norm(list(true))),
+    }
+    return Verdict(shares, is_in_range and size * own.eps < 1 / 8)
+
+
+def _nearly_hermitian(draws: Draws, n: int, _: int) -> list[Any]:
+    bits = draws.precision.bits
+    a = draws.hermitian(n, 1.2 * bits)
+    if n <= 5 and draws.rng.integers(4) == 0:  # mpmath is slow at larger ones
+        a = a + draws.normal(n, n) * _largest(a) * draws.power(-bits - 3, draws.one_of(5 - bits, -bits / 2 - 2))
+    return [a * draws.size()]
+
+
+def _scaled_columns(draws: Draws, rows: int, columns: int) -> list[Any]:
+    """Where only the columns of the answer's zeros are scaled, b is exact in its first column and those stay zeros."""
+    reach = draws.one_of(10, 30, 30, np.finfo(draws.precision.dtype).maxexp // 4)
+    a, x = (exact(draws.rng.integers(-9, 10, shape) * 1.0) for shape in ((rows, columns), (columns, 1)))
+    units, is_zero = np.array([draws.power(-reach, reach) for _ in range(columns)]), draws.rng.random(columns) < 0.4
+    units, x = np.where(is_zero, units, draws.one_of(1, 1, units)), x * ~is_zero[:, None]
+    return [a * units, (a * units) @ np.hstack([x, x / 3])]
 
 
 def _system(draws: Draws, rows: int, columns: int) -> list[Any]:
+    if draws.rng.integers(3) == 0:
+        return _scaled_columns(draws, rows, columns)
     a = draws.matrix(rows, columns, draws.precision.bits * draws.one_of(0.3, 0.7, 0.95, 1.1))
     if draws.rng.integers(4) == 0:  # independent blocks
         a = a * ((np.arange(rows)[:, None] % 2) == (np.arange(columns) % 2))
-    a = a * draws.units(rows, 1) * draws.units(columns)
-    return [a, np.hstack([a @ draws.normal(columns, 1), draws.normal(rows, 1) * draws.units(1, 1)])]
+    a, size = a * draws.units(rows, 1) * draws.units(columns), draws.size()
+    return [a * size, np.hstack([a @ draws.normal(columns, 1), draws.normal(rows, 1) * draws.units(1, 1)]) * size]
 
 
 def _definite(draws: Draws, n: int, _: int) -> list[Any]:
     units = draws.units(n)
-    return [draws.hermitian(n, draws.precision.bits, is_definite=True) * (units * units[:, None])]
+    return [draws.hermitian(n, draws.precision.bits, is_definite=True) * (units * units[:, None] * draws.size())]
 
 
 def _generator(draws: Draws, n: int, _: int) -> list[Any]:
+    if draws.rng.integers(2) == 0:
+        return [draws.rotated_triangle(n)]
     a = draws.matrix(n, n, 20)
     return [draws.one_of(a, a - _adjoint(a), -a @ _adjoint(a)) * draws.power(*draws.one_of((-40, 0), (0, 5)))]
 
 
 _SQUARES = [(2, 2), (5, 5), (12, 12)]
 FUNCTIONS = {
-    "eigh": Function(_SQUARES, lambda x, n, _: [x.hermitian(n, 1.2 * x.precision.bits) * x.units(1)], judged_eigh),
+    "eigh": Function(_SQUARES, _nearly_hermitian, judged_eigh),
     "svd": Function(
         [(3, 3), (9, 9), (11, 6), (2, 4)],
-        lambda x, m, n: [x.matrix(m, n, 1.2 * x.precision.bits) * x.units(1)],
+        lambda x, m, n: [x.matrix(m, n, 1.2 * x.precision.bits) * x.size()],
         judged_svd,
     ),
-    "solve": Function([(2, 2), (8, 8)], _system, judged_solve, needs_words=True),
-    "lstsq": Function([(9, 6), (4, 7)], _system, judged_solve, needs_words=True),
-    "cholesky": Function([(7, 7)], _definite, judged_cholesky, needs_words=True),
+    "solve": Function([(2, 2), (8, 8)], _system, judged_solve),
+    "lstsq": Function([(9, 6), (4, 7)], _system, judged_solve),
+    "cholesky": Function([(7, 7)], _definite, judged_cholesky),
     "slogdet": Function([(6, 6)], lambda x, m, n: _system(x, m, n)[:1], judged_slogdet),
     "expm": Function([(4, 4)], _generator, judged_expm),
 }
@@ -282,7 +328,7 @@ FUNCTIONS = {
 @dataclass
 class Finding:
     statuses: collections.Counter[str] = field(default_factory=collections.Counter)
-    worst: dict[str, float] = field(default_factory=dict)  # among the converged answers
+    worst: dict[str, float] = field(default_factory=dict)  # among the answers that must keep each bound
     faults: list[str] = field(default_factory=list)
 
 
@@ -298,8 +344,9 @@ def search(name: str, own: Precision, shape: tuple[int, int], seeds: range, find
             finding.statuses[status] += 1
             shares, is_within_reach = function.judged(own, result, *map(exact, operands))
             if status != "CONVERGED":
-                finding.faults += [f"{case}: {status}"] * (is_within_reach and status not in ("OVERFLOW", "UNDERFLOW"))
-                continue
+                is_out_of_range = status == "UNDERFLOW" or (status == "OVERFLOW" and name != "expm")
+                finding.faults += [f"{case}: {status}"] * (is_within_reach and not is_out_of_range)
+                shares = {kind: x for kind, x in shares.items() if status == "STALLED" and kind.endswith("error")}
             for kind, share in shares.items():
                 finding.worst[kind] = max(finding.worst.get(kind, 0), float(share))
                 finding.faults += [f"{case}: {kind} is at {float(share):.3g} of its bound"] * (not share <= 1)
@@ -308,18 +355,16 @@ def search(name: str, own: Precision, shape: tuple[int, int], seeds: range, find
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--problems", type=int, default=5000)
+    parser.add_argument("--problems", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=FUNCTIONS, default=FUNCTIONS, metavar="NAME")
     settings, status = parser.parse_args(), 0
-    cases = {
-        name: [x for x in itertools.product(PRECISIONS, own.shapes) if x[0].words > own.needs_words]
-        for name, own in FUNCTIONS.items()
-    }
-    each = -(-settings.problems // sum(map(len, cases.values())))
     for name in settings.only:
-        finding = Finding()
-        for index, case in enumerate(cases[name], settings.seed * len(cases[name])):
+        finding, shapes = Finding(), FUNCTIONS[name].shapes
+        # Compiling takes most of the time, so each precision takes every other shape. The next seed takes the rest.
+        cases = [(own, x) for i, own in enumerate(PRECISIONS, settings.seed) for x in shapes[i % 2 :: 2] or shapes]
+        each = -(-settings.problems // (len(FUNCTIONS) * len(cases)))
+        for index, case in enumerate(cases, settings.seed * (len(cases) + 1)):
             search(name, *case, range(index * each, (index + 1) * each), finding)
             jax.clear_caches()
         worst = ", ".join(f"{kind} {share:.2f}" for kind, share in finding.worst.items())

@@ -24,7 +24,7 @@ TWO_AND_FOUR = [costly_case(2), costly_case(4)]
 
 def search_cases():
     for name, function in FUNCTIONS.items():
-        for own in (x for x in PRECISIONS if x.words > function.needs_words):
+        for own in PRECISIONS:
             shape = function.shapes[-2:][0]
             case, label = (name, own, shape), f"{name}-{own.words}-{own.dtype.__name__}"
             if own == PRECISIONS[0]:
