@@ -68,7 +68,8 @@ def _lost_to_underflow(found: Approximation, method: Method) -> Array:
     of_answer = n * (float(np.finfo(method.precision.dtype).tiny) + tiny * found.hump) / sizes.max()
     # An entry as small as 1 / hump can count. It may grow as the square of the time, and is lost while it underflows.
     of_products = n * jnp.sqrt(tiny * (found.hump / jnp.maximum(sizes.diagonal().max(), 1))) * (2 * U) ** 0.5
-    return n * found.flushed * found.hump + of_products + jnp.minimum(of_answer, 1)
+    lost: Array = n * found.flushed * found.hump + of_products + jnp.minimum(of_answer, 1)
+    return lost
 
 
 def _must_overflow(found: Approximation) -> Array:
