@@ -51,7 +51,8 @@ def _lower(context: Any, *operands: Any, flat: Callable[..., None], refusal: str
     if devices != 1 and refusal:
         raise ValueError(refusal)
     if devices == 1 and not hasattr(axes, "mesh"):
-        mlir.emit_python_callback(context, directly, None, list(operands), context.avals_in, [], has_side_effect=True)
+        no_results = context.replace(avals_out=[])
+        mlir.emit_python_callback(no_results, directly, None, [*operands], context.avals_in, [], has_side_effect=True)
         return operands
 
     # Only JAX's own can say which of several devices calls.
