@@ -13,7 +13,7 @@ import re
 _DIGITS = r"\d++(?:_\d++)*+"
 _MANTISSA = rf"(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})"
 _PRECISION = r"(?:``?(?:\d++(?:\.\d*+)?)?)"  # Mathematica's count of the digits that it trusts
-_BARE_EXPONENT = r"\d*+\.\d++[-+][1-9]\d\d"  # Fortran drops the letter to make room for a third digit
+_BARE_EXPONENT = r"\d?\.\d++[-+][1-9]\d\d"  # Fortran drops the letter to make room for a third digit
 _UNSIGNED = rf"(?:{_MANTISSA}{_PRECISION}?(?:(?:[edq]|\*\^)[-+]?\d++)?|{_BARE_EXPONENT}|inf(?:inity)?|nan)"
 
 DECIMAL = rf"[-+]?{_UNSIGNED}"

@@ -64,7 +64,7 @@ def _real(words: Sequence[Any], sign: str, spec: re.Match[str]) -> str:
     with decimal.localcontext(_EXACT):
         size, digits = value.copy_abs(), int(spec["digits"] or 6)
         if not (kind or spec["digits"]):
-            text = _shortest(size, len(words), words[0].dtype)
+            text = _shortest(size, words)
         elif kind in ("", "g"):
             text = _general(size, max(digits, 1), has_point=not kind)
         else:
@@ -74,12 +74,13 @@ def _real(words: Sequence[Any], sign: str, spec: re.Match[str]) -> str:
     return ("-" if value.is_signed() else sign.strip("-")) + (text.upper() if spec["kind"].isupper() else text)
 
 
-def _shortest(size: Decimal, count: int, dtype: np.dtype[Any]) -> str:
-    """The fewest digits that read back as the same words.
-
-    Words that lie a whole word apart could take hundreds. Those get the digits that so many words hold.
-    """
-    held, most = (round(words * precision(dtype) * math.log10(2)) for words in (count, count + 1))
+def _shortest(size: Decimal, words: Sequence[Any]) -> str:
+    """The fewest digits that read back as the same words, unless gaps between them add up to over a word."""
+    count, dtype = len(words), words[0].dtype
+    held = round(count * precision(dtype) * math.log10(2))
+    exponents = [math.frexp(word)[1] for word in words if word] or [0]
+    if max(exponents) - min(exponents) > len(exponents) * precision(dtype):
+        return _general(size, held, has_point=True)
 
     def rounded(digits: int) -> Decimal:
         return Decimal(_plain(size, digits - 1, "e"))
@@ -87,12 +88,8 @@ def _shortest(size: Decimal, count: int, dtype: np.dtype[Any]) -> str:
     def reads_back(digits: int) -> bool:
         return exact_value(nearest_words(Fraction(rounded(digits)), count, dtype)[:count]) == size
 
-    digits = bisect.bisect_left(range(most + 1), True, lo=1, key=reads_back)
-    return (
-        _general(rounded(digits), max(digits, held), has_point=True)
-        if digits <= most
-        else _general(size, held, has_point=True)
-    )
+    digits = bisect.bisect_left(range(len(size.as_tuple().digits)), True, lo=1, key=reads_back)
+    return _general(rounded(digits), max(digits, held), has_point=True)
 
 
 def _plain(size: Decimal, decimals: int, kind: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from .process import ROOT, supervise
 
-_FOLDERS = ("mixpert", "pallas_kernels", "apps", "scripts/gpu_run", "tests/pallas_kernels")
-_SOURCES = (*(f"{folder}/**/*.py" for folder in _FOLDERS), "tests/mixpert/engines/test_backends.py")
+_FOLDERS = ("mixpert", "pallas_kernels", "apps", "scripts/gpu_run", "tests")
+_SOURCES = (*(f"{folder}/**/*.py" for folder in _FOLDERS), "mixpert/_engines/cpu/src/*")
 _BYTES_PER_PROCESS = 3 << 30  # of the GPU, for a CUDA context and for XLA's trials of the largest product
 
 _ENVIRONMENT = {

@@ -50,7 +50,9 @@ def _call_of(eqn: Equation) -> Hashable | None:
     """
     traceback = eqn.source_info.traceback
     frames: list[Any] = list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
-    if not any(code.co_filename == jnp.einsum.__code__.co_filename for code, _ in frames):
+    # A custom rule that is traced late, as under `jit`, gets the traceback of its function's call for every equation.
+    are_lost = any(code.co_name.startswith("process_custom_") for code, _ in frames[:2])
+    if not (are_lost or any(code.co_filename == jnp.einsum.__code__.co_filename for code, _ in frames)):
         return None  # a scope of the user's may look like subscripts
     if (path := scopes(eqn)) and (match := _SUBSCRIPTS.fullmatch(path[-1])) and any(match.groups()):
         return path[-1] if match[1] else None

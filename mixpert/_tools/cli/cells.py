@@ -76,7 +76,9 @@ def in_range(real: str) -> float:
     top, *bottom = real.split("/")
     try:
         value = float(Fraction(Decimal(top)) / Fraction(Decimal(bottom[0]))) if bottom else float(real)
-    except (OverflowError, ZeroDivisionError):
+    except ZeroDivisionError:
+        raise Unreadable(f"has {excerpt(real)}, which divides by zero. Write inf, or nan if it is missing") from None
+    except OverflowError:
         value = math.inf
     if (value == 0 and re.match(r"[^e]*[1-9]", top)) or (math.isinf(value) and "inf" not in real):
         raise Unreadable(f"has {excerpt(real)}, which is outside float64's range. Rescale the matrix")

@@ -33,6 +33,8 @@ class Answer(NamedTuple):
     arrays: Mapping[str, Bounded]  # under the names of their options, the main one first
     error: float
     meaning: str  # of the error
+    stall: str = ""  # why it fell short of its precision, if it is worth writing all the same
+    cautions: Mapping[str, str] = {}  # about some of the arrays
 
 
 def _digit_count(text: str) -> int:
@@ -117,6 +119,8 @@ def _to_digits(
 
     answer = in_words(words)
     while words < MOST_WORDS and (sure := min(answer.arrays[name].fewest_digits() for name in wanted)) < digits:
+        if answer.stall:
+            break
         words = min(words + math.ceil((digits - sure) / _DIGITS_IN_A_WORD), MOST_WORDS) if sure else MOST_WORDS
         try:
             answer = in_words(words)
@@ -144,7 +148,7 @@ def _found(find: Callable[..., Answer], specs: Sequence[str], operands: Sequence
         cause, has_remedy, _ = str(error).partition(" If its entries are exact")
         remedy = " If its entries are exact or have more digits, pass --digits 64." * bool(has_remedy)
         raise ValueError(f"{' and '.join(specs)}: {cause.removesuffix(' Use jax.vmap for a stack.')}{remedy}") from None
-    if not answer.result.converged:
+    if not (answer.result.converged or answer.stall):
         raise _Unfinished
     return answer
 
@@ -161,6 +165,8 @@ def _shortfall(name: str, fewest: float, digits: int) -> str:
 def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path], notes: Sequence[str]) -> None:
     name, bounded = next(iter(answer.arrays.items()))
     main, error = _shown(bounded, args.digits), answer.error
+    for warning in filter(None, [answer.stall, *map(answer.cautions.get, saved)]):
+        complain(f"warning: {warning}")
     if args.digits is not None:
         sure = {key: answer.arrays[key].fewest_digits() for key in dict.fromkeys([name, *saved])}
         for key in (key for key in sure if sure[key] < args.digits):

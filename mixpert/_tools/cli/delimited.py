@@ -17,7 +17,10 @@ _LONGEST_LINE = 2**27
 _SAMPLED_LINES = 200
 _BLOCK = 2**20
 _COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # and not a spreadsheet's error or a column's name
-_BRACKETED = re.compile(r" *+\[++ *+([^][]*+)\]++,? *+")
+_BRACKETED = re.compile(r" *+\[{1,2} *+([^][]*+)\]{1,2},? *+")
+_PART_OF_A_ROW = re.compile(r" *+(?:\[{3}|\[++ *+[-+]?\d[^]]*+$)")
+_BEFORE_IMAGINARY = re.compile(r"(?<=[\d.fn]) ++(?=[-+])")  # where NumPy pads a complex number to line it up
+_NUMPYS_COMPLEX = re.compile(r"(?:[-+]?(?:\d++\.\d*+(?:e[-+]\d++)?|inf|nan)){2}j")
 _IF_NO_ROW = ". Start a title with #, and pass --header {0} for a header or --index {0} for row labels"
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -47,6 +50,8 @@ def _lines(request: Request) -> Iterator[tuple[int, str]]:
     for number, line in text.numbered_lines(request.path, _LONGEST_LINE):
         if line.lower().startswith("%%matrixmarket"):
             raise Unreadable("it is a Matrix Market file. End its name in .mtx")
+        if _PART_OF_A_ROW.match(line):
+            raise Unreadable(f"line {number} is printed from a wrapped row or a stack. Save one matrix with np.savetxt")
         if not _COMMENT.match(line):
             yield number, _bare(line)
             continue
@@ -58,7 +63,8 @@ def _lines(request: Request) -> Iterator[tuple[int, str]]:
 def _bare(line: str) -> str:
     """Without the brackets in which mpmath and NumPy print a row, and with each complex number as one word."""
     if "[" in line and (row := _BRACKETED.fullmatch(line)):
-        line = row[1]
+        unpadded = _BEFORE_IMAGINARY.sub("", row[1])
+        line = unpadded if all(map(_NUMPYS_COMPLEX.fullmatch, unpadded.split())) else row[1]
     return closed_up(line) if any(mark in line for mark in ("(", " + ", " - ")) else line
 
 

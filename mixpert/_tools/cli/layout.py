@@ -147,7 +147,8 @@ def _label_count(headers: list[Row], body: list[Row], is_short: bool, request: R
     if counts and any(cells[0].lower() in ("#", "id", "index") for cells in headers):
         return 1
     are_distinct = all(map(_WHOLE.fullmatch, firsts)) and len(set(firsts)) == len(firsts) > 1
-    if any(unnamed) or (headers and counts) or (is_short and are_distinct):
+    may_be_dates = all("/" in cells[0] and "/" not in "".join(cells[1:]) for cells in body) and is_number(firsts[0])
+    if any(unnamed) or (headers and (counts or may_be_dates)) or (is_short and are_distinct):
         raise _doubt("its first column could label the rows or hold values", "index", request)
     return 0
 

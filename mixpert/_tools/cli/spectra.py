@@ -1,6 +1,7 @@
 """The errors of the values and vectors that `eigh` and `svd` write."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Mapping
 from fractions import Fraction
@@ -14,6 +15,7 @@ from .computing import MOST_WORDS, Answer
 from .sure_digits import Bounded
 
 _APART = 4  # times the bound. Values that are no further apart may be one repeated value
+_REPEATED = "some values are equal within the error, so their vectors are just one basis of the space that they span."
 
 
 def spectral_answer(a: Any, result: Result, values: Any, bases: Mapping[str, tuple[Any, int]]) -> Answer:
@@ -32,7 +34,9 @@ def spectral_answer(a: Any, result: Result, values: Any, bases: Mapping[str, tup
         # A thin basis leaves out vectors, whose values are zero.
         errors = _vector_errors(shares, [Fraction(0)] * (basis.shape[axis] > len(shares)), error, len(values.words))
         arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis))
-    return Answer(result, arrays, error, meaning)
+    ordered = sorted(shares)
+    are_repeated = any(y - x <= _APART * error for x, y in itertools.pairwise(ordered))
+    return Answer(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
 def _vector_errors(values: list[Fraction], others: list[Fraction], error: float, words: int) -> Any:

@@ -84,12 +84,19 @@ def on_a_mesh(fn):
     return jax.shard_map(fn, mesh=mesh, in_specs=(PartitionSpec(), columns), out_specs=PartitionSpec("x"))
 
 
+def with_a_rule(fn):
+    own = jax.custom_vjp(fn)
+    own.defvjp(functools.partial(jax.vjp, fn), lambda backward, change: backward(change))
+    return own
+
+
 AROUND = {
     "jit": jax.jit,
     "nested": lambda fn: jax.jit(in_a_loop(jax.jit(fn))),
     "branch": in_a_branch,
     "saved by remat": lambda fn: jax.checkpoint(fn, policy=jax.checkpoint_policies.everything_saveable),
     "shard_map": on_a_mesh,
+    "custom rule": lambda fn: jax.jit(with_a_rule(fn)),
 }
 
 

@@ -24,6 +24,12 @@ def test_text_reads_back(words, dtype):
     assert (wide.asarray(texts, words=words, dtype=dtype).to_fractions() == x.to_fractions()).all()
 
 
+@pytest.mark.parametrize("words", [2, 4])
+def test_a_plain_float_reads_back(words):
+    for value in (0.1, -math.pi, 1e300, 1e-200, 2.0**200):
+        np.testing.assert_array_equal(wide.asarray(str(wide.asarray(value, words=words))).words, [value, 0])
+
+
 def test_text_is_no_longer_than_it_must_be():
     given = ["0.1", "-2.5e-07", "1e+300", "3.0", "5e-324", "0.1-0.3j", f"2.{'9' * 25}"]
     assert [str(wide.asarray(x)) for x in given] == given

@@ -76,6 +76,26 @@ def test_values_far_under_the_largest_get_more_words_and_then_fewer_digits(comma
 
 
 @slow
+@mpmath.workdps(120)
+def test_a_slight_asymmetry_costs_digits(capsys):
+    for entry, options in (("0.1000000000001", []), ("0.10000000000000002", ["--digits", "20"])):
+        Path("s.csv").write_text(f"2,0.1\n{entry},1\n")
+        assert main(["eigh", "s.csv", *options]) == 0
+        seen = capsys.readouterr()
+        assert "slightly asymmetric" in seen.err
+    root = mpmath.sqrt(0.25 + mpmath.mpf(entry) / 10)
+    assert all(15 <= x < 20 for x in map(sure_digits, seen.out.split(), [1.5 - root, 1.5 + root]))
+
+
+@slow
+@pytest.mark.costly
+def test_vectors_of_values_that_cannot_be_parted_get_a_warning(capsys):
+    Path("s.csv").write_text("1,1e-70\n1e-70,1\n")
+    assert main(["eigh", "s.csv", "--digits", "60", "--vectors", "v.txt"]) == 0
+    assert "just one basis" in capsys.readouterr().err
+
+
+@slow
 def test_solve_answers_for_the_decimal_digits(capsys):
     assert main(["solve", "a.csv", "b.txt", "--digits", "50", "-o", "x.csv"]) == 0
     assert Path("x.csv").read_text() == f"-1.6{'0' * 48}e+01\n1.3{'0' * 48}e+01\n"

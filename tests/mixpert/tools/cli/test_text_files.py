@@ -100,6 +100,13 @@ def test_complex_numbers_as_each_language_writes_them(text):
     np.testing.assert_array_equal(wide.asarray(read_values("m.txt", keeps_digits=True)).words, expected.words)
 
 
+@pytest.mark.parametrize("last", [2.5 + 1j, -12.125 - 0.75j, 1e-20 + 3e30j, complex(np.inf, -np.inf)])
+def test_complex_numbers_that_numpy_has_lined_up(last):
+    matrix = np.array([[1.5 + 2j, 3 + 4j], [1 - 1j, last]])
+    for values in (matrix, matrix[:, :1], matrix[1:]):
+        np.testing.assert_array_equal(read_values(saved("txt", str(values))), values)
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
 def test_an_encoding_that_does_not_keep_ascii_is_named(encoding):
     with pytest.raises(ValueError, match=r"another encoding\. Save it as UTF-8"):
@@ -189,6 +196,8 @@ def test_a_stated_header_is_one_line(header):
             [[2.0**53, 2.0**70, 2.0**53, 5e-324, 0, -np.inf, np.nan]],
         ),
         ("0.1-100 -0.25+101 1/3", [[1e-101, -2.5e100, 1 / 3]]),
+        ("[1 2 -3j]", [[1, 2, -3j]]),
+        ("x,y\n1/2,1/4\n1/8,1", [[0.5, 0.25], [0.125, 1]]),
         ("i,j\n0,-I\nI,0", [[0, -1j], [1j, 0]]),
         ("1,2,3\n4,5,6", [[1, 2, 3], [4, 5, 6]]),
         ("0.0,1,2\n3,4,0.5", [[0, 1, 2], [3, 4, 0.5]]),
@@ -229,10 +238,13 @@ def test_values_at_the_edges(text, expected):
         ("csv", "(5),2", r"has '\(5\)'"),
         ("tsv", "(1,234.5)\t2", "is not a number"),
         ("csv", "1,2\ni,4", "line 2 has 'i'"),
-        ("csv", "1/0,2", "outside float64's range"),
+        ("csv", "1/0,2", "divides by zero"),
+        ("csv", "day,x\n12/30,2\n12/31,4", "could label the rows"),
+        ("csv", "bin,x\n50.5-100,2\n100.5-200,4", "has '50.5-100'"),
+        ("txt", str(np.ones((2, 2, 2))), "line 1 is printed from a wrapped row or a stack"),
         ("csv", "1/2/2026,2", "is not a number"),
         ("csv", f"1,0.{'3' * 70}x+00", r"'0.333333\.\.\.333x\+00'"),
-        ("txt", "[[1 2\n 3 4]\n [5 6\n 7 8]]", "is not a number"),
+        ("txt", "[[1 2\n 3 4]\n [5 6\n 7 8]]", "line 1 is printed from a wrapped row"),
         ("csv", "x,2\n3,4", "line 1 has 'x'"),
         ("csv", "1,2\nx,4", "line 2 has 'x'"),
         ("csv", "NA,NA\n3,4", "line 1 has 'NA'"),
