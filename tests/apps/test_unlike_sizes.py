@@ -147,7 +147,7 @@ def two_blocks(seed, shapes, power):
 @pytest.mark.parametrize(
     ("solver", "shapes"),
     [
-        (lstsq, [(4, 2), (4, 3)]),
+        pytest.param(lstsq, [(4, 2), (4, 3)], marks=slow),
         costly_case(lstsq, [(2, 4), (3, 4)]),
         costly_case(lstsq, [(60, 30), (40, 20)]),
         costly_case(solve, [(30, 30), (20, 20)]),

@@ -157,7 +157,7 @@ def test_cho_solve_of_such_a_right_side_and_of_one_that_it_would_overflow(size):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: solve(F32([[1e20, 0], [0, 1e20]]), F32([[1e-30], [1e-30]])),
+        pytest.param(lambda: solve(F32([[1e20, 0], [0, 1e20]]), F32([[1e-30], [1e-30]])), marks=slow),
         lambda: cho_solve(F32([[1e10, 0], [0, 1e10]]), F32([1e-30, 1e-30])),
         costly_case(lambda: lstsq(F32([[1e20], [1e20]]), F32([1e-30, 1e-30]))),
     ],

@@ -100,7 +100,8 @@ AROUND = {
 }
 
 
-@pytest.mark.parametrize("name", ["jit", *(pytest.param(x, marks=pytest.mark.slow) for x in list(AROUND)[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AROUND)
 def test_a_sum_that_is_saved_for_the_backward_product_is_not_rounded(name):
     a, b, weights = random(0, (16, 16)), random(1, (16, 16)), random(2, (16,))
     fn = AROUND[name](functools.partial(jnp.einsum, "ij,jk->k"))

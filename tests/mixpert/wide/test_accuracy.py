@@ -14,7 +14,7 @@ from scripts.search_wide import BOUND, FUNCTIONS, PRECISIONS, search
 
 pytestmark = pytest.mark.rounding
 
-QUICK = {("+", "4"), ("*", "3"), ("/", "2"), ("sqrt", "2 x float32"), ("exp", "2"), ("log", "2"), ("sin", "2")}
+QUICK = {("+", "4"), ("*", "3"), ("/", "2"), ("sqrt", "2 x float32"), ("exp", "2"), ("sin", "2")}
 
 
 def cases():
