@@ -244,7 +244,7 @@ def test_a_campaign_adds_up_its_searches(monkeypatch):
     found = attack_mixpert(100, ["float32"])
     assert found.einsums.examples >= 10
     assert found.examples == sum(x.examples for x in found.findings) >= 100
-    assert {x.shape[2] for x in found.findings} == {7, 75, 256, 300, 1024, 140_000}
+    assert {x.shape[2] for x in found.findings} == {7, 75, 90, 256, 300, 1024, 140_000}
     assert found.aimed >= 100 / 3
     assert len({x.subject for x in found.findings}) == 15
     assert not found.violated
