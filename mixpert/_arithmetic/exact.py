@@ -43,7 +43,7 @@ class Unpacked(NamedTuple):
 def unpacked(values: Array) -> Unpacked:
     x = fields(values)
     is_finite, top = x.field != 2 * x.bias + 1, jnp.maximum(x.field, 1) + (1 - x.bias)
-    significand = jnp.where((x.field != 0) & is_finite, x.significand, x.fraction)
+    significand = jnp.where((x.field != 0) & is_finite, x.fraction | 1 << x.fraction_bits, x.fraction)
     return Unpacked(x.bits < 0, significand, top - (x.fraction_bits + 1), top, is_finite)
 
 

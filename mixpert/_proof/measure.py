@@ -102,7 +102,8 @@ def _top_and_lift(first: dict[str, Array], info: Any) -> tuple[Array, Array]:
     if "shifted" in first:
         top = ((first["shifted"] + 1) >> _LEADING_BITS) + (1 - bias) + jnp.minimum(top - (info.minexp + 1), 0)
     top = jnp.where(first["nonzeros"] == 0, ABSENT, top)
-    return jnp.where(lax.is_finite(value), top, NON_FINITE), jnp.maximum(-bias - largest.exponent, 0)
+    top = jnp.where(fields(value).field == 2 * bias + 1, NON_FINITE, top)
+    return top, jnp.maximum(-bias - largest.exponent, 0)
 
 
 def _clip_depth(exponents: Array, count: Array, inner: int) -> Array:

@@ -44,6 +44,12 @@ def on_halves(warps, result, *sources, name, kind):
     warps.write(result, _OPERATIONS[name](*(x.view(TYPES[kind]) for x in _read(warps, "b32", *sources))).view("u4"))
 
 
+@instruction(r"abs\.b?f16(?P<is_pair>x2)?")
+def without_signs(warps, result, source, *, is_pair):
+    [bits] = _read(warps, "b32" if is_pair else "b16", source)
+    warps.write(result, bits & (0x7FFF7FFF if is_pair else 0x7FFF))
+
+
 @instruction(rf"(mul|mad)\.(?P<part>lo|hi|wide)\.{_INTEGER}")
 def multiply(warps, result, a, b, addend="0", *, part, kind):
     (a, b), width = _read(warps, kind, a, b), _width(kind)
