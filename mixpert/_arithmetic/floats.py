@@ -195,6 +195,8 @@ def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list
     field = x.bits & last_field << places
     significand = lax.bitcast_convert_type(x.fraction | (x.bias + places) << places, dtype)
     significand = jnp.where(field == 0, 2 * significand - 2.0 ** (places + 1), significand)
+    # This adds a zero that LLVM sees and XLA does not. XLA would launch a kernel for steps on the scales alone.
+    scale = scale + (field & x.sign).astype(jnp.int32)
     # The upper limit is only for a zero, beside which the scale may be of any size.
     shift = jnp.minimum(jnp.maximum(scale - places, -last_field), last_field - 1).astype(field.dtype) << places
     rest = significand * lax.bitcast_convert_type(jnp.maximum(field + shift, 0) | x.sign, dtype)

@@ -160,8 +160,12 @@ def move(warps, result, source, kind):
         for index, name in enumerate(result):
             warps.write(name, parts[index :: len(result)])
     else:
-        # The assembler merges such copies of an accumulator, so one may be made while its wgmma is in flight.
+        # The assembler merges such copies of an accumulator. So one may be made while its wgmma is in flight, and
+        # needs a fence only if its source does.
+        is_fenced = source in warps.machine.kernel.widths and source not in warps.unfenced
         warps.write(result, warps.peek(source, kind))
+        if is_fenced:
+            warps.unfenced.discard(result)
         if source in warps.accumulators:
             warps.accumulators[result] = warps.accumulators[source]
 
