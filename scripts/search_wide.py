@@ -1,16 +1,20 @@
 """A seeded search for the worst relative error of each wide function, against mpmath.
 
-    python scripts/search_wide.py [--examples 5000] [--seed 0] [--only exp log ...]
+    python scripts/search_wide.py [--examples 5000] [--seed 0] [--only exp log ...] [--same-bits]
 
 It prints a table in units of `u**words`, and fails if an error is over 64 of those plus the least subnormal number.
+With --same-bits it also fails unless each kernel of the CPU engine gives the bits that XLA does.
 """
 
 import argparse
+import functools
 import math
 import operator
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import mpmath
@@ -18,6 +22,7 @@ import numpy as np
 from mpmath import mp, mpf
 
 from mixpert import MultiWord, wide
+from mixpert._engines.cpu import library
 
 BOUND = 64
 PRECISIONS = {"2 x float32": (2, np.float32), "2": (2, np.float64), "3": (3, np.float64), "4": (4, np.float64)}
@@ -72,6 +77,19 @@ class Draws:
     def large(self) -> Any:
         return self.within(3, 21)
 
+    def near_a_whole(self) -> Any:
+        """Or near half way between two, or just there."""
+        return mpmath.nint(self.within(-1, int(self.rng.choice([3, 7, self.bits])))) / 2 + self.tail()
+
+    def tail(self) -> Any:
+        return self.one_of("small small at_an_end") % 1 * self.sign() * (self.rng.integers(4) > 0)
+
+    def moderate(self) -> Any:
+        return self.within(0, 8)
+
+    def near_a_zero_of_gamma(self) -> Any:
+        return [1, 2, _zero_of_digamma()][self.rng.integers(3)] + self.small() * (self.rng.integers(8) > 0)
+
     def one_of(self, kinds: str) -> Any:
         return getattr(self, self.rng.choice(kinds.split()))()
 
@@ -88,9 +106,17 @@ class Draws:
         return words[::-1] if self.rng.integers(16) == 0 else words
 
 
+@functools.cache
+@mp.workprec(600)
+def _zero_of_digamma() -> Any:
+    return mpmath.findroot(mpmath.digamma, 1.46)
+
+
 _GENERAL = "ordinary ordinary small near_one anywhere at_an_end"
 _ANGLES = "ordinary small large near_a_zero near_a_zero anywhere"
 _EXPONENTS = "ordinary small exponent exponent anywhere"
+_GAMMAS = "ordinary ordinary moderate moderate small anywhere near_a_whole near_a_zero_of_gamma"
+_WHOLES = "ordinary near_a_whole near_a_whole near_a_whole anywhere"
 
 
 def _one(kinds: str, change: Callable[[Any], Any] = operator.pos) -> Callable[[Draws], list[Any]]:
@@ -127,6 +153,8 @@ class Function(NamedTuple):
     ours: Callable[..., MultiWord]
     reference: Callable[..., Any]
     operands: Callable[[Draws], list[Any]]
+    scale: Callable[..., Any] = lambda *_: 0  # of the operands. The error counts against this where the value is less
+    is_exact: bool = False
 
 
 def _operator(function: Callable[..., Any], operands: Callable[[Draws], list[Any]]) -> Function:
@@ -136,6 +164,57 @@ def _operator(function: Callable[..., Any], operands: Callable[[Draws], list[Any
 def _limited(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """mpmath would write out the exponential of 1e300."""
     return lambda x: function(min(max(x, -3000), 3000))
+
+
+def _named(name: str, operands: Callable[[Draws], list[Any]], reference: Any = None, **options: Any) -> Function:
+    return Function(getattr(wide, name), reference or getattr(mpmath, name), operands, **options)
+
+
+def _within_one(x: Any) -> Any:
+    return x if abs(x) <= 1 else 1 / x
+
+
+def _shorter(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """mpmath is slow at these. It takes the argument as it is, and raises its own precision near their zeros."""
+    return lambda x: mp.workprec(700)(function)(x)
+
+
+def _lgamma(x: Any) -> Any:
+    """Reflected here, where the distance from a whole number keeps all its bits."""
+    if x <= 0:
+        return mpmath.log(mp.pi / abs(x * mpmath.sinpi(x))) - _lgamma(-x) if x % 1 else mpmath.inf
+    return mpmath.loggamma(x) if min(abs(x - 1), abs(x - 2)) < 2**-300 else _shorter(mpmath.loggamma)(x)
+
+
+def _digamma(x: Any) -> Any:
+    if x <= 0:
+        return _digamma(1 - x) - mp.pi * mpmath.cospi(x) / mpmath.sinpi(x)
+    return _shorter(mpmath.digamma)(x)
+
+
+def _mirrored(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: max(abs(function(1 - x)), 1) if x < 0 else 0
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    with mp.workprec(2 * _BITS):
+        return x - y * mpmath.floor(x / y)
+
+
+def _dividend_and_divisor(draws: Draws) -> list[Any]:
+    x, y = _two(draws)
+    near_a_multiple = mpmath.fsum(draws.words(y)) * mpmath.nint(draws.within(0, draws.bits))
+    return [near_a_multiple if draws.rng.integers(3) == 0 and abs(near_a_multiple) < draws.info.max else x, y]
+
+
+def _complex_base_and_exponent(draws: Draws) -> list[Any]:
+    [z], [exponent] = _complex(1)(draws), _complex(1, "ordinary small exponent", "ordinary small large")(draws)
+    return [z, exponent / (mpmath.log(z) or 1)]
+
+
+def _limited_part(function: Callable[[Any], Any], is_real: bool) -> Callable[[Any], Any]:
+    limit = _limited(operator.pos)
+    return lambda z: function(mpmath.mpc(limit(z.real), z.imag) if is_real else mpmath.mpc(z.real, limit(z.imag)))
 
 
 def _rows(ours: Callable[..., MultiWord], reference: Callable[..., Any], kinds: str) -> Function:
@@ -154,6 +233,7 @@ FUNCTIONS = {
     "/": _operator(operator.truediv, _two),
     "**": _operator(operator.pow, _base_and_exponent),
     "** 15": _operator(lambda x: x**15, _one(_GENERAL)),
+    "** -8": _operator(lambda x: x**-8, _one(_GENERAL)),
     "** -1001": _operator(lambda x: x**-1001, _one("ordinary near_one near_one")),
     "sqrt": Function(wide.sqrt, mpmath.sqrt, _one(_GENERAL, abs)),
     **{x: Function(getattr(wide, x), _limited(getattr(mpmath, x)), _one(_EXPONENTS)) for x in ("exp", "expm1")},
@@ -162,6 +242,23 @@ FUNCTIONS = {
     **{x: Function(getattr(wide, x), getattr(mpmath, x), _one(_ANGLES)) for x in ("sin", "cos", "tan")},
     "atan2": Function(wide.atan2, mpmath.atan2, _two),
     **{x: Function(getattr(wide, x), _limited(getattr(mpmath, x)), _one(_EXPONENTS)) for x in ("sinh", "cosh", "tanh")},
+    "exp2": _named("exp2", _one(_EXPONENTS + " near_a_whole"), _limited(lambda x: mpf(2) ** x)),
+    "log2": _named("log2", _one(_GENERAL, abs), lambda x: mpmath.log(x, 2)),
+    "log10": _named("log10", _one(_GENERAL, abs)),
+    "cbrt": _named("cbrt", _one(_GENERAL), lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))),
+    "hypot": _named("hypot", _two),
+    **{x: _named(x, _one(_GENERAL + " near_minus_one", _within_one)) for x in ("asin", "acos", "atanh")},
+    **{x: _named(x, _one(_GENERAL)) for x in ("atan", "asinh")},
+    "acosh": _named("acosh", _one(_GENERAL, lambda x: 1 + abs(x))),
+    **{x: _named(x, _one(_GENERAL + " moderate"), _limited(_shorter(getattr(mpmath, x)))) for x in ("erf", "erfc")},
+    "lgamma": _named("lgamma", _one(_GAMMAS), _lgamma, scale=_mirrored(_lgamma)),
+    "digamma": _named("digamma", _one(_GAMMAS), _digamma, scale=_mirrored(_digamma)),
+    "remainder": _named("remainder", _dividend_and_divisor, _remainder),
+    **{x: _named(x, _one(_WHOLES), is_exact=True) for x in ("floor", "ceil", "sign")},
+    "round": _named("round", _one(_WHOLES), mpmath.nint, is_exact=True),
+    "trunc": _named("trunc", _one(_WHOLES), int, is_exact=True),
+    "maximum": _named("maximum", _two, max, is_exact=True),
+    "minimum": _named("minimum", _two, min, is_exact=True),
     "sum": _rows(lambda x: wide.sum(x, axis=0), mpmath.fsum, "ordinary small large"),
     "mean": _rows(lambda x: wide.mean(x, axis=0), lambda x: mpmath.fsum(x) / len(x), "ordinary small large"),
     "cumulative_sum": _rows(lambda x: wide.cumulative_sum(x, axis=0)[-1], mpmath.fsum, "ordinary small"),
@@ -173,6 +270,16 @@ FUNCTIONS = {
     "complex sqrt": Function(wide.sqrt, mpmath.sqrt, _complex(1)),
     "complex exp": Function(wide.exp, mpmath.exp, _complex(1, "ordinary small exponent", _ANGLES)),
     "complex log": Function(wide.log, mpmath.log, _complex(1)),
+    "complex **": _operator(operator.pow, _complex_base_and_exponent),
+    "complex ** 15": _operator(lambda z: z**15, _complex(1)),
+    **{
+        f"complex {x}": _named(x, _complex(1, _EXPONENTS, _ANGLES), _limited_part(getattr(mpmath, x), True))
+        for x in ("sinh", "cosh", "tanh")
+    },
+    **{
+        f"complex {x}": _named(x, _complex(1, _ANGLES, _EXPONENTS), _limited_part(getattr(mpmath, x), False))
+        for x in ("sin", "cos", "tan")
+    },
 }
 
 
@@ -185,26 +292,52 @@ def _values(words: Any) -> list[Any]:
     return [mpmath.fsum(own) for own in zip(*(np.asarray(word).tolist() for word in words), strict=True)]
 
 
+def other_bits(function: Callable[..., MultiWord], operands: list[MultiWord]) -> list[str]:
+    """Where each kernel of the engine differs from XLA, which is what an exported program has."""
+    given, faults = [x.words for x in operands], []
+
+    def on_words() -> Any:
+        return jax.jit(lambda given: function(*(MultiWord(*words) for words in given)).words)
+
+    exported = jax.export.export(on_words())(given)
+    assert "custom_call @mixpert_" not in exported.mlir_module()
+    expected = np.stack(exported.call(given), -1)
+    for kernel in library.loaded().kernels:
+        with mock.patch.dict(os.environ, {library.KERNEL_VARIABLE: kernel}):
+            lowered = on_words().lower(given)
+        assert f'kernel = "{kernel}"' in lowered.as_text()
+        found = np.stack(lowered.compile()(given), -1)
+        faults += [
+            f"of {[[word[index].item() for word in words] for words in given]}, "
+            f"{kernel} gives {found[index].tolist()} and XLA {expected[index].tolist()}"
+            for index in np.flatnonzero((found.view(np.uint8) != expected.view(np.uint8)).any(-1))[:10]
+        ]
+    return faults
+
+
 @mp.workprec(_BITS)
-def search(name: str, count: int, dtype: Any, examples: int, seed: int = 0) -> Finding:
+def search(name: str, count: int, dtype: Any, examples: int, seed: int = 0, *, same_bits: bool = False) -> Finding:
     function, draws = FUNCTIONS[name], Draws(count, dtype, seed)
     drawn = np.array([list(map(draws.words, function.operands(draws))) for _ in range(examples)]).transpose(1, 2, 0)
     drawn = drawn.astype(np.result_type(dtype, 1j if np.iscomplexobj(drawn) else 1.0))
     with jax.enable_x64(dtype == np.float64):
-        found = _values(jax.jit(function.ours)(*(MultiWord(*words) for words in drawn)).words)
+        operands = [MultiWord(*words) for words in drawn]
+        found = _values(jax.jit(function.ours)(*operands).words)
+        faults = other_bits(function.ours, operands) if same_bits else []
     unit, least, largest = mpf(2) ** -draws.bits, float(draws.info.smallest_subnormal), float(draws.info.max)
-    worst, faults = 0.0, []
+    worst, bound = 0.0, 0 if function.is_exact else BOUND
     for index, (ours, *given) in enumerate(zip(found, *map(_values, drawn), strict=True)):
         try:
-            exact = function.reference(*given)
+            exact = mpmath.mpmathify(function.reference(*given))
         except ZeroDivisionError:
             continue
         if not mpmath.isfinite(exact) or max(abs(exact.real), abs(exact.imag)) > largest:
             is_right = not mpmath.isfinite(ours) or abs(ours) >= largest
         else:
-            is_right = abs(ours - exact) <= BOUND * unit * abs(exact) + least * (1 + isinstance(ours, mpmath.mpc))
-            if unit * abs(exact) >= 16 * least:
-                worst = max(worst, float(abs(ours - exact) / abs(exact) / unit))
+            size, slack = max(abs(exact), function.scale(*given)), least * (1 + isinstance(ours, mpmath.mpc))
+            is_right = abs(ours - exact) <= bound * unit * size + slack * (bound > 0)
+            if unit * size >= 16 * least:
+                worst = max(worst, float(abs(ours - exact) / size / unit))
         if not is_right:
             faults.append(
                 f"{name} of {drawn[..., index].tolist()} is {mpmath.nstr(exact, 70)}, not {mpmath.nstr(ours, 70)}"
@@ -217,10 +350,11 @@ def main() -> int:
     parser.add_argument("--examples", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=FUNCTIONS, default=FUNCTIONS, metavar="NAME")
+    parser.add_argument("--same-bits", action="store_true")
     settings, status = parser.parse_args(), 0
     print(f"| Words | {' | '.join(PRECISIONS)} |")
     for name in settings.only:
-        findings = [search(name, *own, settings.examples, settings.seed) for own in PRECISIONS.values()]
+        findings = [search(name, *own, settings.examples, settings.seed, same_bits=settings.same_bits) for own in PRECISIONS.values()]
         print(f"| `{name}` | {' | '.join(f'{math.ceil(100 * x.worst) / 100:g}' for x in findings)} |", flush=True)
         for faults in filter(None, (x.faults for x in findings)):
             print(f"{len(faults)} faults. The first: {faults[0]}", file=sys.stderr)

@@ -16,7 +16,8 @@ from .._jax.operands import taken_in
 from .._jax.settings import standard_rules
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from ..wide import _einsum as on_words
-from ..wide._number import of_words, product_operands
+from ..wide._applying import product_operands
+from ..wide._number import of_words
 from ..wide._operands import has_words
 from .prepare import Prepared
 

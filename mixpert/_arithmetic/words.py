@@ -4,7 +4,7 @@ Words are *normalized* if each is the float nearest to itself plus the next. Sub
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import jax.numpy as jnp
@@ -45,6 +45,10 @@ def by_part(function: Callable[..., Words], *operands: Words) -> Words:
     """Apply a function of real words to each part. The operands are all real or all complex."""
     parts = [function(*own) for own in zip(*map(parts_of, operands), strict=True)]
     return parts[0] if len(parts) == 1 else complex_of(*parts)
+
+
+def padded(words: Sequence[Array], count: int) -> Words:
+    return (*words, *[jnp.zeros_like(words[0])] * (count - len(words))) if len(words) < count else tuple(words)
 
 
 def bits_of(x: Array) -> Array:

@@ -14,7 +14,8 @@ from .._jax.primitive import with_dots_replaced
 from .._jax.word_primitive import on_words
 from .._options import Options
 from .._ways.explanation import Explanation
-from ..wide._number import MultiWord, product_operands
+from ..wide._applying import product_operands
+from ..wide._number import MultiWord
 from ..wide._operands import has_words
 from .emulate.api import emulate
 from .emulate.program import trace

@@ -9,9 +9,10 @@ from jax import Array
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._options import Options
+from . import _ordering as ordering
 from . import _reductions as reductions
 from ._making import asarray
-from ._number import MultiWord, moved, of_words, product
+from ._number import MultiWord, of_words, product, rearranged
 from ._reductions import Axes
 
 
@@ -25,27 +26,27 @@ def matmul(x1: Any, x2: Any, /) -> MultiWord:
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> MultiWord:
-    return moved(functools.partial(jnp.where, condition), x1, x2)
+    return rearranged(functools.partial(jnp.where, condition), x1, x2)
 
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> MultiWord:
-    return moved(lambda *words: jnp.concatenate(words, axis), *arrays)
+    return rearranged(lambda *words: jnp.concatenate(words, axis), *arrays)
 
 
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> MultiWord:
-    return moved(lambda *words: jnp.stack(words, axis), *arrays)
+    return rearranged(lambda *words: jnp.stack(words, axis), *arrays)
 
 
 def reshape(x: Any, /, shape: Sequence[int], *, copy: bool | None = None) -> MultiWord:
-    return moved(lambda word: jnp.reshape(word, shape), x)
+    return rearranged(lambda word: jnp.reshape(word, shape), x)
 
 
 def tril(x: Any, /, *, k: int = 0) -> MultiWord:
-    return moved(functools.partial(jnp.tril, k=k), x)
+    return rearranged(functools.partial(jnp.tril, k=k), x)
 
 
 def triu(x: Any, /, *, k: int = 0) -> MultiWord:
-    return moved(functools.partial(jnp.triu, k=k), x)
+    return rearranged(functools.partial(jnp.triu, k=k), x)
 
 
 def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
@@ -70,7 +71,7 @@ def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    return jnp.asarray(reductions.place_of_largest(_wide(x).words, axis, keepdims))
+    return jnp.asarray(ordering.place_of_largest(_wide(x).words, axis, keepdims))
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -85,15 +86,15 @@ def cumulative_sum(
         raise ValueError(f"cumulative_sum needs an axis, unless x has just one. It has the shape {own.shape}.")
     axis = normalize_axis_index(axis or 0, own.ndim)
     widths = [(int(include_initial and index == axis), 0) for index in range(own.ndim)]
-    return moved(lambda word: jnp.pad(word, widths), of_words(reductions.running_sums(own.words, axis)))
+    return rearranged(lambda word: jnp.pad(word, widths), of_words(reductions.running_sums(own.words, axis)))
 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Equal values always keep their order, and NaN counts as the largest."""
     own = _wide(x)
-    return jnp.asarray(reductions.sorting_order(own.words, normalize_axis_index(axis, own.ndim), descending))
+    return jnp.asarray(ordering.sorting_order(own.words, normalize_axis_index(axis, own.ndim), descending))
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> MultiWord:
     own = _wide(x)
-    return of_words(reductions.in_order(own.words, argsort(own, axis=axis, descending=descending), axis))
+    return of_words(ordering.in_order(own.words, argsort(own, axis=axis, descending=descending), axis))

@@ -8,14 +8,13 @@ from jax import lax
 from jax.extend import core
 
 from .._arithmetic.floats import unit_roundoff
-from .._arithmetic.words import Words
+from .._arithmetic.words import Words, padded
 from .._jax.einsum_terms import Terms, grouped, makers_of, terms_of
 from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import bind_words
 from .._options import WordOptions
-from ._math.expansions import padded
-from ._reductions import exact_sum
+from ._reductions import sum_as_product
 
 
 @standard_rules()
@@ -33,7 +32,7 @@ def evaluate_einsum(traced: core.ClosedJaxpr, options: WordOptions, operands: Se
         lines = tuple(grouped(word, own, *([axis] for axis in range(len(own.kept)))) for word in words)
         if lines[0].shape[-1] == 1:
             return tuple(word[..., 0] for word in lines)
-        return exact_sum(options.words, lines, -1, backend=options.backend)
+        return sum_as_product(options.words, lines, -1, backend=options.backend)
 
     def value(atom: Any) -> Words:
         if atom in given:

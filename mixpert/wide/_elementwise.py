@@ -7,7 +7,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from . import _functions as functions
-from ._number import MultiWord, applied, each_word
+from ._applying import each_word
+from ._number import MultiWord, applied
 
 
 def _wide(x: Any) -> MultiWord:
@@ -65,6 +66,103 @@ def tanh(x: Any, /) -> MultiWord:
 def atan2(x1: Any, x2: Any, /) -> MultiWord:
     """The angle of the point `(x2, x1)`, from -pi to pi."""
     return applied(functions.atan2, x1, x2, is_sensitive=True)
+
+
+def cbrt(x: Any, /) -> MultiWord:
+    return applied(functions.cbrt, x)
+
+
+def exp2(x: Any, /) -> MultiWord:
+    return applied(functions.exp2, x)
+
+
+def log2(x: Any, /) -> MultiWord:
+    return applied(functions.log2, x)
+
+
+def log10(x: Any, /) -> MultiWord:
+    return applied(functions.log10, x)
+
+
+def asin(x: Any, /) -> MultiWord:
+    return applied(functions.asin, x)
+
+
+def acos(x: Any, /) -> MultiWord:
+    return applied(functions.acos, x)
+
+
+def atan(x: Any, /) -> MultiWord:
+    return applied(functions.atan, x)
+
+
+def asinh(x: Any, /) -> MultiWord:
+    return applied(functions.asinh, x)
+
+
+def acosh(x: Any, /) -> MultiWord:
+    return applied(functions.acosh, x)
+
+
+def atanh(x: Any, /) -> MultiWord:
+    return applied(functions.atanh, x)
+
+
+def erf(x: Any, /) -> MultiWord:
+    return applied(functions.erf, x)
+
+
+def erfc(x: Any, /) -> MultiWord:
+    """`1 - erf(x)`, with all its digits where it is small."""
+    return applied(functions.erfc, x)
+
+
+def lgamma(x: Any, /) -> MultiWord:
+    """The logarithm of `abs(gamma(x))`."""
+    return applied(functions.lgamma, x)
+
+
+def digamma(x: Any, /) -> MultiWord:
+    """The derivative of `lgamma`."""
+    return applied(functions.digamma, x)
+
+
+def floor(x: Any, /) -> MultiWord:
+    return applied(functions.floor, x)
+
+
+def ceil(x: Any, /) -> MultiWord:
+    return applied(functions.ceil, x)
+
+
+def round(x: Any, /) -> MultiWord:
+    """To the nearest whole number, with ties to even."""
+    return applied(functions.round, x)
+
+
+def trunc(x: Any, /) -> MultiWord:
+    return applied(functions.trunc, x)
+
+
+def sign(x: Any, /) -> MultiWord:
+    return applied(functions.sign, x)
+
+
+def hypot(x1: Any, x2: Any, /) -> MultiWord:
+    return applied(functions.hypot, x1, x2)
+
+
+def remainder(x1: Any, x2: Any, /) -> MultiWord:
+    """`x1 % x2`, which has the sign of `x2`."""
+    return applied(functions.remainder, x1, x2, is_sensitive=True)
+
+
+def maximum(x1: Any, x2: Any, /) -> MultiWord:
+    return applied(functions.maximum, x1, x2)
+
+
+def minimum(x1: Any, x2: Any, /) -> MultiWord:
+    return applied(functions.minimum, x1, x2)
 
 
 def abs(x: Any, /) -> MultiWord:

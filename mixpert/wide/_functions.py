@@ -5,6 +5,8 @@ to one word's precision, and all of it belongs to the first word.
 """
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,42 +14,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arithmetic.floats import integer_type
-from .._arithmetic.words import Words, bits_of, by_part, normalized, order_keys, parts_of
+from .._arithmetic.words import Words, by_part
 from .._jax.settings import standard_rules
-from ._math import complex as complex_math
-from ._math import expansions, real
-from ._primitive import Change, Elementwise, Function, aligned, value
-
-_SHORT_POWER = 16  # up to which the roundings of an integer power need no further word
-
-
-def _function(name: str, of_real: Function, of_complex: Function | None, *changes: Change) -> Function:
-    return Elementwise(name, of_real, of_complex, changes, is_real=name == "abs")
+from .._words import arcs, arithmetic, circular, division, error_function, exponential, gamma, logarithmic, rounding
+from .._words import complex as of_complex
+from .._words.complex import Parts
+from .._words.lanes import Lanes
+from .._words.scaled import Scaled
+from ._primitive import Elementwise, Function, InStages, Slope, value
 
 
-def _each_part(function: Function) -> Function:
-    return lambda *given: by_part(lambda *parts: function(*parts, given[-1]), *given[:-1])
+def _function(name: str, real: Callable[..., Any], complex: Callable[..., Any] | None, *slopes: Slope) -> Function:
+    return Elementwise(name, real, complex, slopes, is_real=name in ("abs", "order"))
 
 
-def _rounded(x: Words, count: int) -> Words:
-    return expansions.padded(normalized(x, is_unique=True)[:count], count)
+def _on_each_part(name: str, formula: Callable[..., Lanes], *slopes: Slope) -> Function:
+    def each_part(*given: Any) -> list[Lanes]:
+        return [formula(*part, given[-1]) for part in zip(*given[:-1], strict=True)]
+
+    return _function(name, formula, each_part, *slopes)
 
 
-def _rounded_to_odd(x: Words, count: int) -> Words:
-    """One word that any narrower type rounds as it would the whole value."""
-    high, low, *_ = normalized(x, is_unique=True)
-    bits, step = bits_of(high), jnp.where(jnp.signbit(high) == jnp.signbit(low), 1, -1).astype(integer_type(high.dtype))
-    return (lax.bitcast_convert_type(jnp.where((low != 0) & (bits & 1 == 0), bits + step, bits), high.dtype),)
+def _scaled(formula: Callable[..., Scaled]) -> Callable[..., Scaled]:
+    return lambda *given: formula(*(Scaled.of(x, given[-1]) for x in given[:-1]))
 
 
-def _ldexp(x: Words, exponent: Words, count: int) -> Words:
-    return expansions.times_power_of_two(x, exponent[0].astype(integer_type(x[0].dtype)), count)
-
-
-def _absolute(x: Words, count: int) -> Words:
-    words = _rounded(x, count)
-    return tuple(jnp.where(jnp.signbit(words[0]), -word, word) for word in words)
+def _of_angle(formula: Callable[[circular.Angle], Scaled]) -> Callable[[Lanes, int], Scaled]:
+    return lambda x, count: formula(circular.Angle.of_words(x, count))
 
 
 def _value(x: Words) -> Array:
@@ -55,26 +48,35 @@ def _value(x: Words) -> Array:
     return value(x) if len(x) <= 2 else rounded(1, x)[0]
 
 
-def _same(change: Array, *_: Words) -> Array:
-    return change
-
-
 def _first(function: Function, like: Words, *operands: Words) -> Array:
     """A slope from all the words, since one word of the argument may say nothing of it."""
     return function(len(like), *operands)[0]
 
 
-def _constant(number: int, like: Words) -> Words:
+def _constant(number: float, like: Words) -> Words:
     return (jnp.asarray(number, like[0].dtype),)
 
 
-def _of_power_by_base(change: Array, result: Words, x: Words, y: Words) -> Array:
+def _plus(x: Words, number: float) -> Array:
+    return add(1, x, _constant(number, x))[0]
+
+
+def _same(tangent: Array, *_: Words) -> Array:
+    return tangent
+
+
+def _opposite(tangent: Array, *_: Words) -> Array:
+    return -tangent
+
+
+def _of_power_by_base(tangent: Array, result: Words, x: Words, y: Words) -> Array:
     lower = power(len(result), x, add(len(result), y, _constant(-1, y)))[0]
-    return change * jnp.where(_value(y) == 0, 0, _value(y) * lower)
+    return tangent * jnp.where(_value(y) == 0, 0, _value(y) * lower)
 
 
-def _of_power_by_exponent(change: Array, result: Words, x: Words, _: Words) -> Array:
-    return change * jnp.where(_value(x) == 0, 0, result[0] * _first(log, result, x))
+def _of_power_by_exponent(tangent: Array, result: Words, x: Words, _: Words) -> Array:
+    base = tuple(word.astype(result[0].dtype) for word in x)
+    return tangent * jnp.where(_value(x) == 0, 0, result[0] * _first(log, result, base))
 
 
 def _over_square(x: Array, y: Words, z: Words) -> Array:
@@ -82,69 +84,124 @@ def _over_square(x: Array, y: Words, z: Words) -> Array:
     return jnp.asarray(x / length / length)
 
 
-def _times_power(change: Array, _: Words, __: Words, exponent: Words) -> Array:
+def _times_power(tangent: Array, _: Words, __: Words, exponent: Words) -> Array:
     half = jnp.floor(exponent[0] / 2)
     scales = (jnp.ldexp(jnp.ones_like(half), part.astype(jnp.int32)) for part in (half, exponent[0] - half))
-    return functools.reduce(jnp.multiply, scales, change)
+    return functools.reduce(jnp.multiply, scales, tangent)
 
 
-rounded = _function("rounded", _rounded, _each_part(_rounded), _same)
-rounded_to_odd = _function("rounded_to_odd", _rounded_to_odd, _each_part(_rounded_to_odd), _same)
-ldexp = _function("ldexp", _ldexp, None, _times_power)
-add = _function("add", expansions.add, _each_part(expansions.add), _same, _same)
+def _of_length(tangent: Array, result: Words, x: Words) -> Array:
+    return (tangent * (_value(x).conj() / jnp.where(result[0] == 0, 1, result[0]))).real
+
+
+def _of_asin(tangent: Array, _: Words, x: Words) -> Array:
+    return tangent / jnp.sqrt(-_plus(x, -1) * _plus(x, 1))
+
+
+def _of_erf(tangent: Array, result: Words, x: Words) -> Array:
+    square = multiply(len(result), x, tuple(-word for word in x))
+    return tangent * (2 / math.sqrt(math.pi) * _first(exp, result, square))
+
+
+def _of_digamma(tangent: Array, result: Words, x: Words) -> Array:
+    own = _value(x)
+    distance = subtract(1, x, round(len(result), x))[0]
+    mirrored = jax.scipy.special.polygamma(1, jnp.where(own < 0, 1 - own, own))
+    return tangent * jnp.where(
+        own < 0, (np.pi / jnp.sin(np.pi * jnp.where(own < 0, distance, 0.5))) ** 2 - mirrored, mirrored
+    )
+
+
+def _share(sign: int) -> Slope:
+    """Of the operand that is taken where `order` has this sign. Equal operands have half each, as in JAX."""
+    return lambda tangent, _, x, y: tangent * ((1 + sign * order(1, x, y)[0]) / 2)
+
+
+def _order_of_complex(x: Parts, y: Parts, count: int) -> Lanes:
+    """Zero only where they are equal."""
+    real, imaginary = (arithmetic.order(*part, count)[0] for part in zip(x, y, strict=True))
+    return [real + (imaginary + imaginary)]
+
+
+rounded = _on_each_part("rounded", arithmetic.rounded, _same)
+rounded_to_odd = _on_each_part("rounded_to_odd", arithmetic.rounded_to_odd, _same)
+ldexp = _function("ldexp", arithmetic.ldexp, None, _times_power)
+order = _function("order", arithmetic.order, _order_of_complex)
+add = _on_each_part("add", arithmetic.add, _same, _same)
+subtract = _on_each_part("subtract", arithmetic.subtract, _same, _opposite)
 multiply = _function(
-    "multiply", real.multiply, complex_math.multiply, lambda d, _, x, y: d * _value(y), lambda d, _, x, y: _value(x) * d
+    "multiply",
+    arithmetic.multiply,
+    of_complex.multiply,
+    lambda t, _, x, y: t * _value(y),
+    lambda t, _, x, y: _value(x) * t,
 )
 divide = _function(
     "divide",
-    real.divide,
-    complex_math.divide,
-    lambda d, _, x, y: d / _value(y),
-    lambda d, r, x, y: d * (-r[0] / _value(y)),
+    arithmetic.divide,
+    of_complex.divide,
+    lambda t, _, x, y: t / _value(y),
+    lambda t, r, x, y: t * (-r[0] / _value(y)),
 )
-power = _function("pow", real.power, None, _of_power_by_base, _of_power_by_exponent)
-absolute = _function(
-    "abs",
-    _absolute,
-    complex_math.modulus,
-    lambda d, r, x: (d * (_value(x).conj() / jnp.where(r[0] == 0, 1, r[0]))).real,
+absolute = _function("abs", arithmetic.absolute, lambda z, count: arithmetic.hypot(*z, count), _of_length)
+sign = _function("sign", arithmetic.sign, None)
+maximum = _function("maximum", arithmetic.maximum, None, _share(1), _share(-1))
+minimum = _function("minimum", arithmetic.minimum, None, _share(-1), _share(1))
+floor = _function("floor", rounding.floor, None)
+ceil = _function("ceil", rounding.ceil, None)
+trunc = _function("trunc", rounding.trunc, None)
+round = _on_each_part("round", rounding.round)
+remainder = InStages(
+    "remainder", division.remainder, None, (_same, lambda t, r, x, y: t * divide(1, subtract(len(r), r, x), y)[0])
 )
-sqrt = _function("sqrt", real.sqrt, complex_math.sqrt, lambda d, r, x: d * (0.5 / r[0]))
-exp = _function("exp", real.exp, complex_math.exp, lambda d, r, x: d * r[0])
-expm1 = _function("expm1", real.expm1, None, lambda d, r, x: d * _first(exp, r, x))
-log = _function("log", real.log, complex_math.log, lambda d, r, x: d / _value(x))
-log1p = _function("log1p", real.log1p, None, lambda d, r, x: d / _first(add, r, x, _constant(1, x)))
-sin: Function = _function("sin", real.sin, None, lambda d, r, x: d * _first(cos, r, x))
-cos: Function = _function("cos", real.cos, None, lambda d, r, x: d * -_first(sin, r, x))
-tan = _function("tan", real.tan, None, lambda d, r, x: d * (1 + r[0] * r[0]))
-sinh: Function = _function("sinh", real.sinh, None, lambda d, r, x: d * _first(cosh, r, x))
-cosh: Function = _function("cosh", real.cosh, None, lambda d, r, x: d * _first(sinh, r, x))
-tanh = _function("tanh", real.tanh, None, lambda d, r, x: d * _first(cosh, r, x) ** -2)
+
+sqrt = _function("sqrt", arithmetic.sqrt, of_complex.sqrt, lambda t, r, x: t * (0.5 / r[0]))
+cbrt = _function("cbrt", logarithmic.cbrt, None, lambda t, r, x: t / (3 * r[0] * r[0]))
+hypot = _function(
+    "hypot", arithmetic.hypot, None, lambda t, r, x, y: _of_length(t, r, x), lambda t, r, x, y: _of_length(t, r, y)
+)
+power = _function("pow", logarithmic.power, of_complex.power, _of_power_by_base, _of_power_by_exponent)
+exp = _function("exp", _scaled(exponential.exp), of_complex.exp, lambda t, r, x: t * r[0])
+exp2 = _function("exp2", _scaled(exponential.exp2), None, lambda t, r, x: t * (r[0] * math.log(2)))
+expm1 = _function("expm1", _scaled(exponential.expm1), None, lambda t, r, x: t * _first(exp, r, x))
+log = _function("log", logarithmic.log_of_words, of_complex.log, lambda t, r, x: t / _value(x))
+log1p = _function("log1p", logarithmic.log1p_of_words, None, lambda t, r, x: t / _plus(x, 1))
+log2, log10 = (
+    _function(
+        f"log{base}",
+        functools.partial(logarithmic.log_to_base, base=base),
+        None,
+        lambda t, r, x, base=base: t / _value(x) / math.log(base),
+    )
+    for base in (2, 10)
+)
+
+sin: Function = _function("sin", _of_angle(circular.sin), of_complex.sin, lambda t, r, x: t * _first(cos, r, x))
+cos: Function = _function("cos", _of_angle(circular.cos), of_complex.cos, lambda t, r, x: t * -_first(sin, r, x))
+tan = _function("tan", _of_angle(circular.tan), of_complex.tan, lambda t, r, x: t * (1 / _first(cos, r, x)) ** 2)
+asin = _function("asin", arcs.asin, None, _of_asin)
+acos = _function("acos", arcs.acos, None, lambda t, r, x: -_of_asin(t, r, x))
+atan = _function("atan", _scaled(arcs.atan), None, lambda t, r, x: t / (1 + _value(x) ** 2))
 atan2 = _function(
     "atan2",
-    real.atan2,
+    _scaled(arcs.atan2),
     None,
-    lambda d, _, y, x: d * _over_square(_value(x), y, x),
-    lambda d, _, y, x: d * _over_square(-_value(y), y, x),
+    lambda t, _, y, x: t * _over_square(_value(x), y, x),
+    lambda t, _, y, x: t * _over_square(-_value(y), y, x),
 )
+sinh: Function = _function("sinh", _scaled(exponential.sinh), of_complex.sinh, lambda t, r, x: t * _first(cosh, r, x))
+cosh: Function = _function("cosh", _scaled(exponential.cosh), of_complex.cosh, lambda t, r, x: t * _first(sinh, r, x))
+tanh = _function("tanh", _scaled(exponential.tanh), of_complex.tanh, lambda t, r, x: t * (1 / _first(cosh, r, x)) ** 2)
+asinh = _function("asinh", _scaled(logarithmic.asinh), None, lambda t, r, x: t / jnp.hypot(_value(x), 1))
+acosh = _function("acosh", logarithmic.acosh, None, lambda t, r, x: t / jnp.sqrt(_plus(x, -1)) / jnp.sqrt(_plus(x, 1)))
+atanh = _function("atanh", logarithmic.atanh, None, lambda t, r, x: t / (-_plus(x, -1) * _plus(x, 1)))
 
+erf = _function("erf", _scaled(error_function.erf), None, _of_erf)
+erfc = _function("erfc", _scaled(error_function.erfc), None, lambda t, r, x: -_of_erf(t, r, x))
+digamma = _function("digamma", gamma.digamma, None, _of_digamma)
+lgamma = _function("lgamma", gamma.lgamma, None, lambda t, r, x: t * _first(digamma, r, x))
 
-def negative(count: int, x: Words) -> Words:
-    return expansions.padded([-word for word in x], count)
-
-
-def subtract(count: int, x: Words, y: Words) -> Words:
-    return add(count, x, negative(len(y), y))
-
-
-def half_power(count: int, x: Words) -> Words:
-    """The root, but that of -0 is +0 and that of -Inf is Inf."""
-    first, *others = x
-    if not jnp.iscomplexobj(first):
-        first = jnp.where(
-            (first == -np.inf) | (bits_of(first) == np.iinfo(integer_type(first.dtype)).min), -first, first
-        )
-    return sqrt(count, (first, *others))
+half_power = _function("half_power", arithmetic.half_power, of_complex.sqrt, lambda t, r, x: t * (0.5 / r[0]))
 
 
 @standard_rules()
@@ -153,32 +210,23 @@ def times_power_of_two(count: int, x: Words, exponent: Any) -> Words:
     return by_part(lambda part: ldexp(count, part, (jnp.asarray(exponent, part[0].dtype),)), x)
 
 
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def integer_power(count: int, x: Words, exponent: int) -> Words:
-    """By squaring, in a loop so that one product is compiled. Every rounding is magnified up to `exponent` times."""
-    if exponent in (0, 2):
-        return multiply(count, x, x) if exponent else expansions.padded([jnp.ones_like(x[0])], count)
-    held = count + -(-(abs(exponent).bit_length() + 2) // jnp.finfo(x[0].dtype).nmant) * (abs(exponent) > _SHORT_POWER)
-    base = expansions.padded(x, held) if exponent > 0 else divide(held, _constant(1, x), x)
-    is_square = np.array([step == "s" for bit in f"{abs(exponent):b}"[1:] for step in "sm"[: 1 + int(bit)]], bool)
+@functools.lru_cache(maxsize=256)
+def integer_power(exponent: int) -> Function:
+    def slope(tangent: Array, result: Words, x: Words) -> Array:
+        return tangent * (float(exponent) * _first(integer_power(exponent - 1), result, x))
 
-    def step(total: Words, is_square: Array) -> tuple[Words, None]:
-        return multiply(held, total, tuple(map(functools.partial(jnp.where, is_square), total, base))), None
-
-    return lax.scan(step, base, jnp.asarray(is_square))[0][:count] if is_square.size else base
+    formulas = (functools.partial(own.integer_power, exponent=exponent) for own in (arithmetic, of_complex))
+    return _function(f"power {exponent}", *formulas, *[slope] * (exponent != 0))
 
 
 @standard_rules()
 @jax.jit
 def compared(x: Words, y: Words, excess: Any) -> tuple[Array, Array, Array]:
     """Where `x` is under, equal to and over `y`, plus a trace with the sign of `excess`."""
-    x, y = aligned(lax.stop_gradient([expansions.padded(words, max(len(x), len(y))) for words in (x, y)]))
-    is_under, is_equal = jnp.real(excess) > 0, excess == 0
-    is_number = jnp.ones_like(x[0], bool)
-    for left, right in zip(parts_of(x), parts_of(y), strict=True):
-        keys = list(zip(order_keys(left), order_keys(right), strict=True))
-        is_number &= jnp.maximum(*keys[0]) != jnp.iinfo(keys[0][0].dtype).max
-        for one, other in reversed(keys):
-            is_under, is_equal = (one < other) | ((one == other) & is_under), is_equal & (one == other)
-    return is_number & is_under, is_number & is_equal, is_number & ~is_under & ~is_equal
+    [own] = order(1, *lax.stop_gradient((x, y)))
+    is_level = own == 0
+    return (
+        (own < 0) | (is_level & (jnp.real(excess) > 0)),
+        is_level & (excess == 0),
+        (own > 0) | (is_level & (jnp.real(excess) < 0)),
+    )

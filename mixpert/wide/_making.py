@@ -13,15 +13,14 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from .._arithmetic.floats import precision, real_type
-from .._arithmetic.words import Words
+from .._arithmetic.words import Words, padded
 from .._jax.operands import as_given
 from .._jax.settings import standard_rules
+from .._words import constants
 from . import _functions as functions
 from ._conversion import checked_count, converted, in_type, on_host, word_type
 from ._exact import Complex, exact_parts
-from ._math import constants
-from ._math.expansions import padded
-from ._number import MultiWord, moved, of_words
+from ._number import MultiWord, of_words, rearranged
 from ._operands import WEAK, as_plain, has_precision, is_constant
 
 _LONGEST_RANGE = 10**7  # values, each of which takes some microseconds
@@ -64,7 +63,7 @@ def asarray(
 
 def _row(x: Any, real: np.dtype[Any], count: int) -> MultiWord:
     if isinstance(x, list | tuple):
-        return moved(lambda *rows: jnp.stack(rows), *(_row(own, real, count) for own in x))
+        return rearranged(lambda *rows: jnp.stack(rows), *(_row(own, real, count) for own in x))
     return of_words(padded(_words_of(x, real, count), count))
 
 
@@ -113,7 +112,7 @@ def eye(
 
 
 def zeros_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
-    return moved(jnp.zeros_like, asarray(x, dtype=dtype, device=device))
+    return rearranged(jnp.zeros_like, asarray(x, dtype=dtype, device=device))
 
 
 def ones_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:

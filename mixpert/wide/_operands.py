@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .._arithmetic.floats import real_type
 from .._arithmetic.words import Words
@@ -21,19 +21,47 @@ from ._exact import Complex, exact_parts, nearest_words
 
 
 class Wide:
-    """What this module needs of a `MultiWord`.
+    """What a `MultiWord` holds.
 
     A *weak* one has four words, and is rounded to the precision of what it meets, as a Python number is in JAX.
     A *constant* is a weak scalar on the host, which needs no x64.
     """
 
-    __slots__ = ("_is_weak",)
+    __slots__ = ("_is_weak", "_words")
 
+    _words: Words
     _is_weak: bool
+
+    @classmethod
+    def _of_words(cls, words: Any, *, is_weak: bool = False) -> Self:
+        """Unchecked, since JAX also puts axes and shardings in place of the words."""
+        raise NotImplementedError
 
     @property
     def words(self) -> Words:
-        raise NotImplementedError
+        """Only the first has a derivative, so that a gradient's words add up to the derivative and no more."""
+        return self._words[0], *(lax.stop_gradient(x) if is_traced(x) else x for x in self._words[1:])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._words[0].shape
+
+    @property
+    def ndim(self) -> int:
+        return self._words[0].ndim
+
+    @property
+    def size(self) -> int:
+        return self._words[0].size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of a word."""
+        return self._words[0].dtype
+
+
+def is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
 
 
 def has_words(*operands: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Sums, products and orders along axes, on words."""
+"""Sums, products and running sums of words along axes, as JAX primitives."""
 
 import functools
 import math
@@ -7,171 +7,112 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.extend import core
+from jax.interpreters import ad, batching
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._arithmetic.floats import real_parts
-from .._arithmetic.words import Words, by_part, order_keys
-from .._jax.ieee import needing_ieee
+from .._arithmetic.words import Words, by_part, padded
 from .._jax.settings import standard_rules
-from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import emulated_on_words
 from .._options import BackendName, WordOptions
+from .._words import along_axis
 from . import _functions as functions
-from ._math.expansions import exponent_of, padded, power_of_two
-from ._primitive import value
+from ._primitive import abstract_result, in_first_word, primitive_of, tangent_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-def _axes(axis: Axes, x: Words) -> tuple[int, ...]:
+def axes_of(axis: Axes, x: Words) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis_tuple(range(x[0].ndim) if axis is None else axis, x[0].ndim)))
 
 
 def terms_along(x: Words, axis: Axes) -> int:
-    return math.prod(x[0].shape[index] for index in _axes(axis, x))
+    return math.prod(x[0].shape[index] for index in axes_of(axis, x))
 
 
 @standard_rules()
-def exact_sum(count: int, x: Words, axis: Axes, keepdims: bool = False, backend: BackendName | None = None) -> Words:
+def sum_as_product(count: int, x: Words, axis: Axes, backend: BackendName | None = None) -> Words:
     """The nearest words, as a product with ones."""
-    axes = _axes(axis, x)
+    axes = axes_of(axis, x)
     dot = functools.partial(lax.dot_general, dimension_numbers=((axes, tuple(range(len(axes)))), ((), ())))
-
-    def of_part(part: Words) -> Words:
-        ones = jnp.ones([part[0].shape[index] for index in axes], part[0].dtype)
-        return emulated_on_words(dot, WordOptions(tol=0, backend=backend, words=count), part, (ones,))
-
-    return tuple(lax.expand_dims(word, axes * keepdims) for word in by_part(of_part, x))
+    # Without the barrier, XLA would work out all that the product does to the ones while it compiles.
+    ones = lax.optimization_barrier(jnp.ones([x[0].shape[index] for index in axes], x[0].real.dtype))
+    options = WordOptions(tol=0, backend=backend, words=count)
+    return by_part(lambda part: emulated_on_words(dot, options, part, (ones,)), x)
 
 
-def _over_last_axis(reduce: Callable[[Words], Any]) -> Callable[[Words, Axes, bool], Any]:
-    """A reduction over any axes, from one over the last."""
-
-    @functools.partial(jax.jit, static_argnums=(1, 2))
-    def run(x: Words, axes: tuple[int, ...], keepdims: bool) -> Any:
-        def merged(word: Array) -> Array:
-            others = [index for index in range(word.ndim) if index not in axes]
-            return word.transpose(*others, *axes).reshape(
-                *(word.shape[index] for index in others), terms_along(x, axes)
-            )
-
-        like = jax.eval_shape(lambda word: word.sum(axes), x[0])
-        result = placed_by_xla(lambda words: reduce(tuple(map(merged, words))), like, x)
-        return jax.tree.map(lambda word: lax.expand_dims(word, axes * keepdims), result)
-
-    return standard_rules()(lambda x, axis, keepdims: run(x, _axes(axis, x), keepdims))
+def _as_columns(word: Array, axes: tuple[int, ...]) -> Array:
+    """A batch of matrices whose rows run along the axes. Nothing moves if those are neighbours."""
+    first = min(axes, default=0)
+    others = [index for index in range(word.ndim) if index not in axes]
+    groups = others[:first], axes, others[first:]
+    moved = word.transpose([index for group in groups for index in group])
+    return moved.reshape([math.prod(word.shape[index] for index in group) for group in groups])
 
 
-def _running(combine: Callable[[Any, Any], Any], state: Any, axis: int) -> Any:
-    """Each value combined with all before it, in doubling steps. They are a loop, so that one step is compiled."""
-    first = jax.tree.leaves(state)[0]
-    position = lax.broadcasted_iota(np.int32, first.shape, axis)
-
-    def step(state: Any, distance: Array) -> tuple[Any, None]:
-        combined = combine(jax.tree.map(lambda x: jnp.roll(x, distance, axis), state), state)
-        return jax.tree.map(functools.partial(jnp.where, position >= distance), combined, state), None
-
-    return lax.scan(step, state, 1 << jnp.arange(max(first.shape[axis] - 1, 0).bit_length(), dtype=np.int32))[0]
+def _reduced_shape(word: Array, axes: tuple[int, ...]) -> list[int]:
+    return [size for index, size in enumerate(word.shape) if index not in axes]
 
 
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=1)
+def _sum(*words: Array, kernel: str | None, count: int, axes: tuple[int, ...]) -> Sequence[Array]:
+    if kernel is None or not words[0].size:
+        return sum_as_product(count, words, axes)
+    found = along_axis.sums_in_engine([_as_columns(x, axes) for x in words], count, kernel)
+    return [x.reshape(_reduced_shape(words[0], axes)) for x in found]
+
+
+def _product(*words: Array, kernel: str | None, count: int, axes: tuple[int, ...]) -> Sequence[Array]:
+    if not words[0].size:
+        return padded([words[0].prod(axes)], count)
+    found = along_axis.products([_as_columns(x, axes) for x in words], count, kernel)
+    return [x.reshape(_reduced_shape(words[0], axes)) for x in found]
+
+
+def _running_sums(*words: Array, kernel: str | None, count: int, axes: tuple[int, ...]) -> Sequence[Array]:
+    found = along_axis.running_sums([_as_columns(x, axes) for x in words], count, kernel)
+    return [x.reshape(words[0].shape) for x in found]
+
+
+def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[..., Array]) -> core.Primitive:
+    """The same function of `plain` floats gives its shape, and its derivative."""
+    primitive = primitive_of(f"mixpert_wide_{name}", run)
+
+    def abstract_eval(*words: Any, count: int, axes: tuple[int, ...]) -> list[Any]:
+        return [abstract_result(plain, words[:1], jax.sharding.get_abstract_mesh(), axes=axes)] * count
+
+    @standard_rules()
+    def jvp(words: Words, tangents: Sequence[Any], *, count: int, axes: tuple[int, ...]) -> tuple[Any, list[Any]]:
+        result, tangent = primitive.bind(*words, count=count, axes=axes), tangent_of(tangents)
+        if tangent is not None:
+            tangent = jax.jvp(functools.partial(plain, axes=axes), functions.rounded(1, tuple(words)), (tangent,))[1]
+        return result, in_first_word(tangent, result)
+
+    def batch(axis: Any, words: Words, mapped: Sequence[Any], *, count: int, axes: tuple[int, ...]) -> tuple[Any, Any]:
+        if all(own is None for own in mapped):
+            return primitive.bind(*words, count=count, axes=axes), [None] * count
+        pairs = zip(words, mapped, strict=True)
+        moved = (batching.bdim_at_front(x, own, axis.size, axis.explicit_mesh_axis) for x, own in pairs)
+        return primitive.bind(*moved, count=count, axes=tuple(index + 1 for index in axes)), [0] * count
+
+    primitive.def_abstract_eval(abstract_eval)
+    ad.primitive_jvps[primitive] = jvp
+    batching.fancy_primitive_batchers[primitive] = batch
+    return primitive
+
+
+_sum_p = _along_axes("sum", _sum, lambda x, axes: x.sum(axes))
+_product_p = _along_axes("prod", _product, lambda x, axes: x.prod(axes))
+_running_sums_p = _along_axes("cumsum", _running_sums, lambda x, axes: x.cumsum(*axes))
+
+
+def _reduced(primitive: core.Primitive, count: int, x: Words, axis: Axes, keepdims: bool) -> Words:
+    axes = axes_of(axis, x)
+    return tuple(lax.expand_dims(word, axes * keepdims) for word in primitive.bind(*x, count=count, axes=axes))
+
+
+exact_sum, product = (functools.partial(_reduced, primitive) for primitive in (_sum_p, _product_p))
+
+
 def running_sums(x: Words, axis: int) -> Words:
-    """With a word more. A run of terms can overflow where no sum from the start does, and is then added again."""
-    count = len(x)
-
-    def run(words: Words) -> Words:
-        def mended(sums: Words, exponent: Array) -> Words:
-            lowered = padded(functions.times_power_of_two(count, words, -exponent), count + 1)
-            found = _running(functools.partial(functions.add, count + 1), lowered, axis)[:count]
-            raised = functions.times_power_of_two(count, found, exponent)
-            return tuple(jnp.where(jnp.isfinite(sums[0]), old, new) for old, new in zip(sums, raised, strict=True))
-
-        def attempt(sums: Words, exponent: Array) -> tuple[Words, None]:
-            return lax.cond(jnp.isfinite(sums[0]).all(), lambda *_: sums, mended, sums, exponent), None
-
-        return lax.scan(attempt, (jnp.full_like(words[0], jnp.inf),) * count, jnp.array([0, 2]))[0]
-
-    return tuple(placed_by_xla(run, jax.typeof(x[0]), x))
-
-
-@jax.custom_jvp
-def _product(x: Words) -> Words:
-    """With a word more, and with the exponents apart, so that only the result can leave the range."""
-    count, real = len(x), np.finfo(x[0].dtype).dtype
-    if x[0].shape[-1] == 0:
-        return padded([jnp.ones(x[0].shape[:-1], x[0].dtype)], count)
-
-    def exponent(words: Words) -> Array:
-        size = functools.reduce(jnp.maximum, map(jnp.abs, real_parts(lax.stop_gradient(words[0]))))
-        return jnp.where(lax.is_finite(size), exponent_of(size), 0)
-
-    def combine(a: tuple[Words, Array], b: tuple[Words, Array]) -> tuple[Words, Array]:
-        words = functions.multiply(count + 1, a[0], b[0])
-        own = jnp.maximum(exponent(words), -jnp.finfo(real).nmant)
-        scaled = by_part(lambda part: tuple(word * power_of_two(-own, real) for word in part), words)
-        return scaled, a[1] + b[1] + own
-
-    start = exponent(functions.rounded(1, x))
-    fractions = padded(functions.times_power_of_two(count, x, -start), count + 1)
-    words, total = jax.tree.map(lambda z: z[..., -1], _running(combine, (fractions, start), x[0].ndim - 1))
-    return functions.times_power_of_two(count, words[:count], jnp.clip(total, -(1 << 20), 1 << 20))
-
-
-@_product.defjvp
-@standard_rules()
-def _(primals: tuple[Words], tangents: tuple[Words]) -> tuple[Words, Words]:
-    """The exponents would take a tangent out of the range, and beside a zero they say nothing of it."""
-    [x], [change] = primals, tangents
-    _, tangent = jax.jvp(lambda word: word.prod(-1), functions.rounded(1, x), (value(change),))
-    return _product(x), padded([tangent], len(x))
-
-
-def _keys(x: Words) -> list[Array]:
-    if jnp.iscomplexobj(x[0]):
-        raise TypeError("Complex values have no order. Compare abs(x), x.real or x.imag.")
-    first, *others = lax.stop_gradient(x)
-    return order_keys((needing_ieee(first), *others))
-
-
-def _place_of_largest(x: Words) -> Array:
-    """The first, or that of a NaN."""
-    if x[0].shape[-1] == 0:
-        raise ValueError(
-            "An empty axis has no largest or smallest value. Reduce over another, or check the size first."
-        )
-    is_largest = jnp.ones_like(x[0], bool)
-    for key in _keys(x):
-        is_largest &= key == key.max(-1, keepdims=True, where=is_largest, initial=jnp.iinfo(key.dtype).min)
-    return is_largest.argmax(-1)
-
-
-def _largest(x: Words) -> Words:
-    place = _place_of_largest(x)[..., None]
-    return tuple(jnp.take_along_axis(word, place, -1)[..., 0] for word in x)
-
-
-product = _over_last_axis(_product)
-largest, place_of_largest = map(_over_last_axis, (_largest, _place_of_largest))
-
-
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def sorting_order(x: Words, axis: int, descending: bool) -> Array:
-    """Equal values keep their order."""
-
-    def run(words: Words) -> Array:
-        return jnp.lexsort([-key if descending else key for key in reversed(_keys(words))], axis)
-
-    return jnp.asarray(placed_by_xla(run, jax.typeof(x[0]), x))
-
-
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=2)
-def in_order(x: Words, order: Array, axis: int) -> Words:
-    def run(words: Words, order: Array) -> Words:
-        return tuple(jnp.take_along_axis(word, order, axis) for word in words)
-
-    return tuple(placed_by_xla(run, jax.typeof(x[0]), x, order))
+    return tuple(_running_sums_p.bind(*x, count=len(x), axes=(axis,)))

@@ -16,7 +16,8 @@ from ..._jax.word_primitive import on_words
 from ..._options import Options
 from ..._support.stopwatch import timed
 from ..._ways.explanation import Explanation
-from ...wide._number import of_words, product_operands
+from ...wide._applying import product_operands
+from ...wide._number import of_words
 from ...wide._operands import has_words
 from .methods import Method
 

@@ -10,6 +10,7 @@ namespace {
 constexpr Index kVectorBytes = 64;
 constexpr Index kRowsAtOnce = 8;
 constexpr Index kPanelsAtOnce = 2;
+constexpr bool kHasFusedMultiplyAdd = true;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -34,7 +35,7 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kVnni{"vnni", [] { return true; }, run_pass, pack, multiply<false>, rebuild};
-const Kernel kVnniAmd{"vnni-amd", [] { return true; }, run_pass, pack, multiply<true>, rebuild};
+const Kernel kVnni{"vnni", [] { return true; }, run_pass, pack, multiply<false>, rebuild, play};
+const Kernel kVnniAmd{"vnni-amd", [] { return true; }, run_pass, pack, multiply<true>, rebuild, play};
 
 }  // namespace mixpert

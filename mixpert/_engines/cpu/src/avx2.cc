@@ -19,6 +19,7 @@ namespace {
 constexpr Index kVectorBytes = 32;
 constexpr Index kRowsAtOnce = 4;
 constexpr Index kPanelsAtOnce = 1;
+constexpr bool kHasFusedMultiplyAdd = true;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -49,7 +50,7 @@ bool any(Vector mask) {
 
 const Kernel kAvx2{"avx2",         [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
                    run_pass,       pack,
-                   multiply<true>, rebuild};
+                   multiply<true>, rebuild, play};
 
 }  // namespace mixpert
 #endif

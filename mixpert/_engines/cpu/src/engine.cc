@@ -9,6 +9,10 @@
 
 #include "plan.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace mixpert {
 namespace {
 
@@ -25,11 +29,17 @@ class Workspace {
  public:
   explicit Workspace(Index bytes) {
     exchange();
-    if (held_.bytes >= bytes) return;
-    release();
-    held_ = {::operator new(bytes, kHugePage), bytes};
+    if (held_.bytes < bytes) {
+      release();
+      held_ = {::operator new(bytes, kHugePage), bytes};
 #ifdef MADV_HUGEPAGE
-    madvise(held_.data, bytes, MADV_HUGEPAGE);
+      madvise(held_.data, bytes, MADV_HUGEPAGE);
+#endif
+    }
+#ifdef __SANITIZE_ADDRESS__
+    // The rest of a larger block would hide an overrun.
+    ASAN_UNPOISON_MEMORY_REGION(held_.data, bytes);
+    ASAN_POISON_MEMORY_REGION(static_cast<char*>(held_.data) + bytes, held_.bytes - bytes);
 #endif
   }
   Workspace(const Workspace&) = delete;

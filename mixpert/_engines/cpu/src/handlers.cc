@@ -1,22 +1,12 @@
-// XLA's way into the engine. Each handler checks its arrays, and turns an exception into an error.
-#include <exception>
-#include <new>
+// XLA's way to the engine's products and sums. Each handler checks its arrays, and turns an exception into an error.
 #include <stdexcept>
-#include <string>
-#include <string_view>
 
-#include "choice.h"
+#include "calls.h"
+#include "column_sums.h"
 #include "engine.h"
-#include "xla/ffi/api/ffi.h"
 
 namespace mixpert {
 namespace {
-
-namespace ffi = xla::ffi;
-
-void require(bool condition, const char* otherwise) {
-  if (!condition) throw std::invalid_argument(otherwise);
-}
 
 bool has_shape(const ffi::AnyBuffer& buffer, std::initializer_list<Index> shape) {
   return std::equal(shape.begin(), shape.end(), buffer.dimensions().begin(), buffer.dimensions().end());
@@ -43,14 +33,7 @@ class Call {
   Engine engine() {
     require(taken_ == arguments_.size() && given_ == results_.size(), "there are too many arrays");
     const auto name = attributes_.get<std::string_view>("kernel");
-    const auto& kernels = usable_kernels();
-    const auto kernel = std::find_if(kernels.begin(), kernels.end(),
-                                     [&](const Kernel* x) { return name.has_value() && x->name == *name; });
-    require(kernel != kernels.end(), "this processor cannot run the kernel that the program was compiled for");
-    const int threads = integer("threads", 0, 1 << 10);
-    const auto start = [this](std::function<void()> work) { pool_.Schedule(std::move(work)); };
-    return {**kernel,
-            {threads > 0 ? threads : std::max<Index>(pool_.num_threads(), 1), start},
+    return {kernel_named(name.has_value() ? *name : ""), team_of(pool_, integer("threads", 0, 1 << 10)),
             integer("workspace_bytes", kLeastWorkspace, 1 << 30)};
   }
 
@@ -198,19 +181,23 @@ void multiply(Call& call) {
   call.engine().multiply(left, right, call.batch(), {words, format});
 }
 
+void sum(Call& call) {
+  const Matrices terms = call.matrices(call.integer("terms", 1, kMostWords), false);
+  const Matrices words = call.matrices(call.integer("words", 1, kMostWords), true);
+  require(words.rows == 1 && words.columns == terms.columns && words.parts == terms.parts &&
+              words.is_double == terms.is_double,
+          "the sums have the wrong shape or type");
+  const Format format = words.is_double ? Format{53, -1022, 1024, false} : Format{24, -126, 128, false};
+  sum_columns(call.engine().team, terms, call.batch(), {words, format});
+}
+
 template <void (*kRun)(Call&)>
 ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                   ffi::Dictionary attributes) {
-  try {
+  return with_errors_caught([&] {
     Call call(pool, arguments, results, attributes);
     kRun(call);
-    return ffi::Error::Success();
-  } catch (const std::bad_alloc&) {
-    return {ffi::ErrorCode::kResourceExhausted,
-            "mixpert's CPU engine ran out of memory. Free some, or split the product."};
-  } catch (const std::exception& error) {
-    return ffi::Error::InvalidArgument(std::string("mixpert's CPU engine refused a call: ") + error.what() + ".");
-  }
+  });
 }
 
 auto binding() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs(); }
@@ -229,6 +216,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_profile, mixpert::handle<mixpert::run_pass
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_count_under, mixpert::handle<mixpert::count_under>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_sum, mixpert::handle<mixpert::sum>, mixpert::binding());
 
 extern "C" {
 

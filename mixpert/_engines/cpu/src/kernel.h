@@ -2,13 +2,16 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <limits>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "long_sum.h"
 #include "moduli.h"
 #include "operand.h"
+#include "tape.h"
 #include "termwise.h"
 
 namespace mixpert {
@@ -107,6 +110,9 @@ struct Kernel {
   // Stores the patch's entries, and marks those whose rounding a cut has left in doubt.
   void (*rebuild)(const Factor& left, const Factor& right, const Moduli& moduli, const Sums& sums, const Result& result,
                   Patch& patch);
+
+  // Plays a tape on the registers in `file`, which are wide tiles or narrow ones.
+  void (*play)(const Tape& tape, Index tile_bytes, void* file);
 };
 
 extern const Kernel kPortable;

@@ -24,6 +24,12 @@ Wide rounded_shift(Wide magnitude, Index dropped) {
 
 }  // namespace
 
+void LongSum::add(const LongSum& other) {
+  for (int bin = other.low_; bin <= other.high_; ++bin) bins_[bin][0] += other.total(bin);
+  low_ = std::min(low_, other.low_);
+  high_ = std::max(high_, other.high_);
+}
+
 void LongSum::carry() {
   Wide carried = 0;
   for (int bin = low_; bin <= high_; ++bin, carried >>= kBinBits) {

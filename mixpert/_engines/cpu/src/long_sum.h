@@ -31,6 +31,8 @@ class LongSum {
     add_within(x, y, position, 0);
   }
 
+  void add(const LongSum& other);
+
   // Makes room for kMostBetweenCarries more terms.
   void carry();
   void clear();

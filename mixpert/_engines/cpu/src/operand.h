@@ -39,6 +39,13 @@ To same_bits(const From& from) {
   return to;
 }
 
+template <class Value>
+Value read(const char* unaligned) {
+  Value value;
+  std::memcpy(&value, unaligned, sizeof value);
+  return value;
+}
+
 // Row-major matrices, one after another. A value is the sum of its words, and a complex word has two parts.
 struct Matrices {
   std::array<char*, kMostWords> words;

@@ -7,6 +7,11 @@ namespace {
 constexpr Index kVectorBytes = 16;
 constexpr Index kRowsAtOnce = 2;
 constexpr Index kPanelsAtOnce = 1;
+#ifdef FP_FAST_FMA
+constexpr bool kHasFusedMultiplyAdd = true;
+#else
+constexpr bool kHasFusedMultiplyAdd = false;
+#endif
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -29,6 +34,6 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kPortable{"portable", [] { return true; }, run_pass, pack, multiply<false>, rebuild};
+const Kernel kPortable{"portable", [] { return true; }, run_pass, pack, multiply<false>, rebuild, play};
 
 }  // namespace mixpert

@@ -2,6 +2,7 @@
 //
 //   kVectorBytes, and Ints, a vector of that many bytes of uint32
 //   kRowsAtOnce and kPanelsAtOnce, how many rows and panels of columns have their sums in its registers
+//   kHasFusedMultiplyAdd, whether std::fma is one instruction
 //   add_products(sums, x, y), which reads each lane of x and y as two int16 and adds both products to that of the sums
 //   rounded_up(x), the ceiling of a vector of doubles
 //   any(mask), for a vector of int64
@@ -12,4 +13,5 @@
 #include "pack.inc"
 #include "multiply.inc"
 #include "rebuild.inc"
+#include "play.inc"
 // clang-format on

@@ -19,6 +19,7 @@ namespace {
 constexpr Index kVectorBytes = 64;
 constexpr Index kRowsAtOnce = 8;
 constexpr Index kPanelsAtOnce = 2;
+constexpr bool kHasFusedMultiplyAdd = true;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 inline Ints add_products(Ints sums, Ints x, Ints y) {
@@ -56,8 +57,8 @@ bool has_amds_vnni() { return has_vnni() && __builtin_cpu_is("amd"); }
 
 }  // namespace
 
-const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild};
-const Kernel kVnniAmd{"vnni-amd", has_amds_vnni, run_pass, pack, multiply<true>, rebuild};
+const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild, play};
+const Kernel kVnniAmd{"vnni-amd", has_amds_vnni, run_pass, pack, multiply<true>, rebuild, play};
 
 }  // namespace mixpert
 #endif

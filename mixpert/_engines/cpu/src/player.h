@@ -1,0 +1,57 @@
+// Plays a tape on whole arrays. It throws std::bad_alloc or std::invalid_argument.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernel.h"
+#include "team.h"
+
+namespace mixpert {
+
+// Where the floats of one input or output lie, in the order in which they are played.
+class View {
+ public:
+  static constexpr int kMostAxes = 8;
+
+  explicit View(char* data) : data_(data) {}
+
+  // The last axis is added first. A stride is in bytes.
+  void add_axis(Index size, Index stride);
+
+  // Copies `count` floats from number `first` on, into a tile or out of it.
+  template <class Float, bool kIsInput>
+  void copy(Index first, Index count, Float* tile) const;
+
+ private:
+  struct Axis {
+    Index size = 1;
+    Index stride = 0;
+  };
+
+  char* data_;
+  int rank_ = 0;
+  std::array<Axis, kMostAxes> axes_;
+};
+
+// The registers of a tape that is played on one value. The caller copies the floats in and out.
+class OneValue {
+ public:
+  explicit OneValue(const Tape& tape);
+
+  void set_input(Index input, const char* from);
+  void play(const Kernel& kernel) { kernel.play(tape_, kNarrowTile, file_.get()); }
+  void get_output(Index output, char* to) const;
+
+ private:
+  using Register = std::array<std::uint64_t, kNarrowTile / 8>;
+
+  const Tape& tape_;
+  std::unique_ptr<Register[]> file_;  // NOLINT(modernize-avoid-c-arrays): a vector would clear it
+};
+
+// The views are the inputs' and then the outputs', of `size` values each.
+void play_on_arrays(const Kernel& kernel, const Team& team, const Tape& tape, const std::vector<View>& views,
+                    Index size);
+
+}  // namespace mixpert

@@ -1,0 +1,160 @@
+// XLA's way to a tape. A call on one value is the whole cost of a step in a loop, so that case does the least.
+#include "calls.h"
+#include "player.h"
+
+namespace mixpert {
+namespace {
+
+using Integers = ffi::Span<const std::int32_t>;
+
+// An array holds one input or output of a tape, or two if it is complex.
+struct Array {
+  char* data;
+  ffi::Span<const std::int64_t> shape;
+  Index size;
+  int parts;
+};
+
+Array checked(const Tape& tape, const ffi::AnyBuffer& buffer) {
+  const ffi::DataType type = buffer.element_type();
+  const bool is_real = type == (tape.is_double ? ffi::F64 : ffi::F32);
+  require(is_real || type == (tape.is_double ? ffi::C128 : ffi::C64), "an array has another type than the tape");
+  return {static_cast<char*>(buffer.untyped_data()), buffer.dimensions(), static_cast<Index>(buffer.element_count()),
+          is_real ? 1 : 2};
+}
+
+Array argument(const Tape& tape, const ffi::RemainingArgs& arguments, std::size_t index) {
+  const auto buffer = arguments.get<ffi::AnyBuffer>(index);
+  require(buffer.has_value(), "an argument is missing");
+  return checked(tape, *buffer);
+}
+
+Array result(const Tape& tape, const ffi::RemainingRets& results, std::size_t index) {
+  auto buffer = results.get<ffi::AnyBuffer>(index);
+  require(buffer.has_value(), "a result is missing");
+  return checked(tape, **buffer);
+}
+
+// Calls `use(array, first float, number)` for each of the `count` inputs or outputs that the arrays must hold.
+template <class Get, class Use>
+void for_each_part(const Tape& tape, std::size_t arrays, Index count, const Get& get, const Use& use) {
+  Index number = 0;
+  for (std::size_t index = 0; index < arrays; ++index) {
+    const Array array = get(index);
+    require(number + array.parts <= count, "there are more arrays than the tape takes");
+    for (int part = 0; part < array.parts; ++part) use(array, array.data + (part * tape.float_bytes()), number++);
+  }
+  require(number == count, "there are fewer arrays than the tape takes");
+}
+
+View broadcast(const Tape& tape, const Array& array, char* first, const Array& to) {
+  require(array.shape.size() <= to.shape.size(), "an argument does not broadcast to the results' shape");
+  View view(first);
+  Index stride = array.parts * tape.float_bytes();
+  for (std::size_t back = 1; back <= to.shape.size(); ++back) {
+    const Index size = to.shape[to.shape.size() - back];
+    const Index own = back <= array.shape.size() ? array.shape[array.shape.size() - back] : 1;
+    require(own == size || own == 1, "an argument does not broadcast to the results' shape");
+    view.add_axis(size, own == size ? stride : 0);
+    stride *= own;
+  }
+  return view;
+}
+
+ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view name,
+                Integers code) {
+  return with_errors_caught([&] {
+    const Kernel& kernel = kernel_named(name);
+    const Tape tape(code.begin(), static_cast<Index>(code.size()));
+    const auto each_input = [&](const auto& use) {
+      for_each_part(tape, arguments.size(), tape.inputs, [&](auto i) { return argument(tape, arguments, i); }, use);
+    };
+    const auto each_output = [&](const auto& use) {
+      for_each_part(tape, results.size(), tape.outputs, [&](auto i) { return result(tape, results, i); }, use);
+    };
+    const Array like = result(tape, results, 0);
+    if (like.size == 1) {
+      OneValue value(tape);
+      each_input([&](const Array& array, const char* first, Index input) {
+        require(array.size == 1, "an argument does not broadcast to the results' shape");
+        value.set_input(input, first);
+      });
+      value.play(kernel);
+      each_output([&](const Array& array, char* first, Index output) {
+        require(array.size == 1, "the results differ in shape");
+        value.get_output(output, first);
+      });
+    } else if (like.size > 1) {
+      std::vector<View> views;
+      views.reserve(tape.inputs + tape.outputs);
+      each_input([&](const Array& array, char* first, Index) { views.push_back(broadcast(tape, array, first, like)); });
+      each_output([&](const Array& array, char* first, Index) {
+        require(array.shape == like.shape, "the results differ in shape");
+        views.push_back(broadcast(tape, array, first, like));
+      });
+      play_on_arrays(kernel, team_of(pool), tape, views, like.size);
+    }
+  });
+}
+
+// The arrays are batches of matrices. Each pair (first, distance) of `levels` replaces every row i = first + 2 k distance
+// by the tape's outputs, with the rows i - distance and i as its inputs.
+ffi::Error combine_rows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                        std::string_view name, Integers code, Integers levels) {
+  return with_errors_caught([&] {
+    const Kernel& kernel = kernel_named(name);
+    const Tape tape(code.begin(), static_cast<Index>(code.size()));
+    const auto count = static_cast<std::size_t>(tape.outputs);
+    require(tape.inputs == 2 * tape.outputs && arguments.size() == count && results.size() == count,
+            "the tape must make one row of two");
+    const Array like = result(tape, results, 0);
+    require(like.shape.size() == 3 && like.size > 0, "an array must be a batch of matrices, and not empty");
+    for (std::size_t index = 0; index < count; ++index) {
+      const Array from = argument(tape, arguments, index);
+      const Array to = result(tape, results, index);
+      require(from.parts == 1 && to.parts == 1 && from.shape == like.shape && to.shape == like.shape,
+              "the arrays must be real, and of one shape");
+      if (to.data != from.data) std::memcpy(to.data, from.data, like.size * tape.float_bytes());
+    }
+
+    const Index rows = like.shape[1];
+    const Index row_bytes = like.shape[2] * tape.float_bytes();
+    require(levels.size() % 2 == 0, "a level is cut short");
+    for (std::size_t level = 0; level < levels.size(); level += 2) {
+      const Index first = levels[level];
+      const Index distance = levels[level + 1];
+      require(distance > 0 && distance <= first && first < rows, "a level leaves the rows");
+      const Index pairs = Range{first, rows}.pieces(2 * distance);
+      std::vector<View> views;
+      for (const Index row : {first - distance, first, first}) {
+        for (std::size_t index = 0; index < count; ++index) {
+          View& view = views.emplace_back(result(tape, results, index).data + (row * row_bytes));
+          view.add_axis(like.shape[2], tape.float_bytes());
+          view.add_axis(pairs, 2 * distance * row_bytes);
+          view.add_axis(like.shape[0], rows * row_bytes);
+        }
+      }
+      play_on_arrays(kernel, team_of(pool), tape, views, like.size / rows * pairs);
+    }
+  });
+}
+
+auto binding() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attr<std::string_view>("kernel")
+      .Attr<Integers>("tape");
+}
+
+}  // namespace
+}  // namespace mixpert
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_play, mixpert::play, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_combine_rows, mixpert::combine_rows,
+                              mixpert::binding().Attr<mixpert::Integers>("levels"));
+
+#pragma GCC visibility pop

@@ -1,0 +1,165 @@
+"""The operators on real words of any size, in any order. Each takes its operands, and then the result's count of words."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from . import products, ranges, scaled, sums
+from .lanes import Lane, Lanes, Operand, exponent_of, look_up, repeat, unless_rare, where, where_each
+from .scaled import Scaled, is_unusual, padded
+
+_SHORT_POWER = 8  # up to which the roundings of an integer power need no further word
+
+
+def add(x: Lanes, y: Lanes, count: int) -> Lanes:
+    zero = x[0] & y[0]
+
+    def of_terms(terms: Lanes) -> Lanes:
+        return sums.add(sums.expansion(terms[: len(x)]), sums.expansion(terms[len(x) :]), count)
+
+    first, *others = sums.add(x, y, count)
+    usual = [first | zero.sign_bit, *others]
+    masks = [is_unusual(x), is_unusual(y)]
+    return padded(unless_rare(masks, usual, lambda: ranges.summed([*x, *y], of_terms, zero).in_place()), count)
+
+
+def subtract(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return add(x, negative(y), count)
+
+
+def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
+    def general() -> Lanes:
+        return scaled.product(Scaled.of(x, count), Scaled.of(y, count)).result()
+
+    first, *others = padded(products.multiply(x, y, count), count)
+    return unless_rare([is_unusual(x), is_unusual(y)], [first | (x[0] ^ y[0]).sign_bit, *others], general)
+
+
+def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return scaled.quotient(Scaled.of(x, count), Scaled.of(y, count)).result()
+
+
+def sqrt(x: Lanes, count: int) -> Lanes:
+    return scaled.square_root(Scaled.of(x, count)).result()
+
+
+def negative(x: Lanes) -> Lanes:
+    return [-word for word in x]
+
+
+def plus(x: Lanes, constant: float, count: int) -> Scaled:
+    """`x + constant`, for which even a subnormal word of `x` counts."""
+    return Scaled.of(add(x, [x[0].constant(constant)], count + 1), count)
+
+
+def _nearest(x: Lanes, count: int) -> ranges.Shifted:
+    return ranges.summed(x, lambda terms: sums.nearest(sums.expansion(terms), count), x[0])
+
+
+def rounded(x: Lanes, count: int) -> Lanes:
+    """Each word is the nearest to what those before it leave."""
+    return padded(_nearest(x, count).in_place(), count)
+
+
+def rounded_to_odd(x: Lanes, count: int) -> Lanes:
+    """One word that any narrower type rounds as it would the whole value."""
+    (high, *rest), shifts = _nearest(x, 2)
+    if not rest:
+        return ranges.ldexp([high], shifts)
+    # This is the float next to `high` on the side of the rest, since it takes just over half of a last place.
+    half = high * (2.0**-high.format.precision * (1 + 2.0**-20))
+    other = high + (abs(half) ^ rest[0].sign_bit)
+    last_bit = 2.0 ** (2 - high.format.bias - high.format.precision)
+    is_even = ((high & last_bit) | 1.0) == 1
+    return ranges.ldexp([where(is_even & (rest[0] != 0) & high.is_finite, other, high)], shifts[:1])
+
+
+def ldexp(x: Lanes, exponent: Lanes, count: int) -> Lanes:
+    """`x * 2**exponent`, which is exact unless it leaves the range."""
+    words, shifts = ranges.summed(x, lambda terms: sums.rounded(sums.expansion(terms), count), x[0])
+    return padded(ranges.ldexp(words, [shift + exponent[0] for shift in shifts]), count)
+
+
+def absolute(x: Lanes, count: int) -> Lanes:
+    words = rounded(x, count)
+    return [word ^ words[0].sign_bit for word in words]
+
+
+def sign(x: Lanes, count: int) -> Lanes:
+    """Both zeros give +0, as in NumPy."""
+    return padded([_sign_of(Scaled.of(x, count).lead)], count)
+
+
+def _sign_of(lead: Lane) -> Lane:
+    return where(lead.is_nan, math.nan, where(lead == 0, 0, lead.sign_bit | 1.0))
+
+
+def order(x: Lanes, y: Lanes, count: int) -> Lanes:
+    """-1, 0 or 1 as `x` is under, equal to or over `y`, and NaN if either is."""
+    terms = [*x, *negative(y)]
+    difference = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), 1), x[0]).words[0]
+    left, right = (_inf_or_nan(words) for words in (x, y))
+    return [where(left.is_infinite & (left == right), 0, _sign_of(difference))]
+
+
+def _inf_or_nan(words: Lanes) -> Lane:
+    """The value if it is one of those, and else zero."""
+    return functools.reduce(operator.add, (where(exponent_of(x) > x.format.bias, x, 0) for x in words))
+
+
+def maximum(x: Lanes, y: Lanes, count: int) -> Lanes:
+    """NaN if either is, and +0 over -0."""
+    [own] = order(x, y, 1)
+    larger = where_each((own > 0) | ((own == 0) & y[0].is_signed), x, y)
+    return padded(where_each(own.is_nan, [math.nan], larger), count)
+
+
+def minimum(x: Lanes, y: Lanes, count: int) -> Lanes:
+    [own] = order(x, y, 1)
+    smaller = where_each((own < 0) | ((own == 0) & x[0].is_signed), x, y)
+    return padded(where_each(own.is_nan, [math.nan], smaller), count)
+
+
+def hypot(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return square_of_modulus(Scaled.of(x, count), Scaled.of(y, count)).sqrt().result()
+
+
+def square_of_modulus(a: Scaled, b: Scaled) -> Scaled:
+    return (a * a + b * b).special(a.lead.is_infinite | b.lead.is_infinite, math.inf)
+
+
+def half_power(x: Lanes, count: int) -> Lanes:
+    """The root, but that of -0 is +0 and that of -Inf is Inf."""
+    own = Scaled.of(x, count)
+    return scaled.square_root(own.special((own.lead == 0) | own.lead.is_infinite, abs(own.lead))).result()
+
+
+def words_for_power(exponent: int, count: int, like: Lane) -> int:
+    """Each rounding of a power is magnified up to `exponent` times."""
+    spare = -(-(abs(exponent).bit_length() + 4) // like.format.precision)
+    return count + spare * (abs(exponent) > _SHORT_POWER)
+
+
+def by_squaring(base: Lanes, exponent: int, product: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """For an exponent from 1 up. The loop has one product, which takes the base or the total again as a table says."""
+    is_square = [step == "s" for bit in f"{exponent:b}"[1:] for step in "sm"[: 1 + int(bit)]]
+    table = np.array(is_square, base[0].format.dtype)[:, None]
+
+    def step(turn: Operand, total: Lanes) -> Lanes:
+        if not isinstance(turn, Lane):
+            return product(total, total if is_square[int(turn)] else base)
+        return product(total, where_each(look_up(table, turn, turn)[0] == 1, total, base))
+
+    return repeat(len(is_square), step, base)
+
+
+def integer_power(x: Lanes, count: int, exponent: int) -> Lanes:
+    if exponent in (0, 2):
+        return multiply(x, x, count) if exponent else padded([x[0].constant(1)], count)
+    held = words_for_power(exponent, count, x[0])
+    base = Scaled.of(x, held) if exponent > 0 else 1 / Scaled.of(x, held)
+    total = by_squaring(base.lanes(), abs(exponent), lambda a, b: (Scaled.of_lanes(a) * Scaled.of_lanes(b)).lanes())
+    return Scaled.of_lanes(total).with_count(count).result()

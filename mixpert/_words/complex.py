@@ -1,0 +1,175 @@
+"""The functions of complex words. Their special cases are NumPy's, which for most are those of C."""
+
+import math
+from typing import NamedTuple
+
+from . import arcs, circular, exponential, logarithmic
+from .arithmetic import by_squaring, plus, square_of_modulus, words_for_power
+from .circular import Angle
+from .lanes import Lane, Lanes, exact_product, where
+from .scaled import Scaled, choose, like_inverse
+
+
+class Parts(NamedTuple):
+    real: Lanes
+    imaginary: Lanes
+
+    def scaled(self, count: int) -> "Complex":
+        return Scaled.of(self.real, count), Scaled.of(self.imaginary, count)
+
+    def times_i(self) -> "Parts":
+        return Parts([-x for x in self.imaginary], self.real)
+
+
+Complex = tuple[Scaled, Scaled]
+
+
+def product(x: Complex, y: Complex) -> Complex:
+    (a, b), (c, d) = x, y
+    return a * c - b * d, a * d + b * c
+
+
+def multiply(x: Parts, y: Parts, count: int) -> Complex:
+    return product(x.scaled(count), y.scaled(count))
+
+
+def _kind(x: Scaled) -> Lane:
+    """1 or -1 for an ordinary value."""
+    return where(x.lead.is_ordinary, x.lead.sign_bit | 1.0, x.lead)
+
+
+def divide(x: Parts, y: Parts, count: int) -> Complex:
+    (a, b), (c, d) = x.scaled(count), y.scaled(count)
+    square = c * c + d * d
+    found = (a * c + b * d) / square, (b * c - a * d) / square
+
+    # Smith's formula on the kinds, in which the sizes only choose the branch.
+    p, q, r, s = map(_kind, (a, b, c, d))
+    is_level = ~((abs(c) - abs(d)).lead < 0) & ~r.is_nan & ~s.is_nan
+    larger, smaller = where(is_level, r, s), where(is_level, s, r)
+    slope = exact_product(smaller, like_inverse(larger))
+    scale = like_inverse(larger + exact_product(smaller, slope))
+    ps, qs = exact_product(p, slope), exact_product(q, slope)
+    totals = where(is_level, p + qs, ps + q), where(is_level, q - ps, qs - p)
+    plain = (
+        where((r == 0) & (s == 0), exact_product(own, math.inf), exact_product(total, scale))
+        for own, total in zip((p, q), totals, strict=True)
+    )
+    is_special = ~square.lead.is_ordinary | ~p.is_finite | ~q.is_finite
+    real, imaginary = (
+        z.special(is_special | ((z.lead == 0) & (own == 0)), own) for z, own in zip(found, plain, strict=True)
+    )
+    return real, imaginary
+
+
+def sqrt(z: Parts, count: int) -> Complex:
+    a, b = z.scaled(count)
+    larger = ((square_of_modulus(a, b).sqrt() + abs(a)) * 0.5).sqrt()
+    smaller = (abs(b) / larger * 0.5).special(larger.lead == 0, 0)
+    real, imaginary = choose(a.lead < 0, smaller, larger), choose(a.lead < 0, larger, smaller)
+    real, imaginary = (part.special(b.lead.is_infinite, math.inf) for part in (real, imaginary))
+    return real, imaginary.times_sign(b.lead)
+
+
+def _polar(size: Scaled, is_infinite: Lane, angle: Angle) -> Complex:
+    """A size that `is_infinite` in its logarithm stays, whatever the angle."""
+    is_lost = angle.rest.lead.is_nan & is_infinite
+    sine = circular.sin(angle)
+    imaginary = (size * sine).special(is_lost & (size.lead == 0), 0).special(sine.lead == 0, sine.lead)
+    return (size * circular.cos(angle)).special(is_lost, size.lead), imaginary
+
+
+def exp(z: Parts, count: int) -> Complex:
+    a = Scaled.of(z.real, count)
+    return _polar(exponential.exp(a), a.lead.is_infinite, Angle.of_words(z.imaginary, count))
+
+
+def log(z: Parts, count: int) -> Complex:
+    a, b = z.scaled(count)
+    # The excess of the modulus's square over 1. Where this sum cancels, the angle is the larger part of the result.
+    excess = plus(z.real, -1, count) * (a + 1) + b * b
+    square = excess.with_count(count + 1) + 1
+    square = square.replaced_where(~(abs(excess.rough) < 0.25), lambda: square_of_modulus(a, b))
+    size = logarithmic.log(square.with_count(count), lambda: excess) * 0.5
+    return size.special(size.lead == 0, 0), arcs.atan2(b, a)
+
+
+def power(z: Parts, w: Parts, count: int) -> Complex:
+    """`exp(w log z)` with a word more, which holds that exponent's whole part up to `1 / u`.
+
+    Past that it is NaN, unless the modulus is surely under the range.
+    """
+    (c, d), logarithm = w.scaled(count + 1), log(z, count + 1)
+    real, imaginary = product((c, d), logarithm)
+    size, angle = exponential.exp(real.with_count(count)), Angle.of_words(imaginary.result(), count)
+    found = _polar(size, real.lead.is_infinite, angle)
+
+    reach, unit = (abs(c) + abs(d)) * (abs(logarithm[0]) + abs(logarithm[1])), 2.0**-real.format.precision
+    is_lost = ~((reach * unit).rough < 1)
+    is_zero = ((real + reach * unit).rough < -2 * real.format.bias) | ((logarithm[0].lead == -math.inf) & (c.lead > 0))
+    first, second = (part.special(is_lost, where(is_zero, 0, math.nan)) for part in found)
+    is_one = (c.lead == 0) & (d.lead == 0)
+    return choose(is_one, size.constant(1), first), second.special(is_one, 0)
+
+
+def _hyperbolic(z: Parts, count: int) -> tuple[Scaled, Scaled, Scaled, Scaled]:
+    """sinh and cosh of the real part, and the sine and cosine of the imaginary one."""
+    angle = Angle.of_words(z.imaginary, count)
+    return *exponential.sinh_and_cosh(Scaled.of(z.real, count)), circular.sin(angle), circular.cos(angle)
+
+
+def _times(x: Scaled, y: Scaled) -> Scaled:
+    """A zero factor gives zero, even beside Inf or NaN."""
+    return (x * y).special((x.lead == 0) | (y.lead == 0), (x.lead ^ y.lead).sign_bit)
+
+
+def sinh(z: Parts, count: int) -> Complex:
+    odd, even, sine, cosine = _hyperbolic(z, count)
+    is_lost = Scaled.of(z.real, count).lead.is_infinite & sine.lead.is_nan
+    return _times(odd, cosine).special(is_lost, math.inf), _times(even, sine)
+
+
+def cosh(z: Parts, count: int) -> Complex:
+    odd, even, sine, cosine = _hyperbolic(z, count)
+    is_lost = Scaled.of(z.real, count).lead.is_infinite & sine.lead.is_nan
+    return _times(even, cosine).special(is_lost, math.inf), _times(odd, sine)
+
+
+def tanh(z: Parts, count: int) -> Complex:
+    """`(sinh(a) cosh(a) + i sin(b) cos(b)) / (sinh(a)**2 + cos(b)**2)`, in which nothing cancels."""
+    odd, even, sine, cosine = _hyperbolic(z, count)
+    square = odd * odd + cosine * cosine
+    real, imaginary = odd * even / square, sine * cosine / square
+    is_far = odd.lead.is_infinite & (Scaled.of(z.real, count).lead.is_infinite | ~sine.lead.is_nan)
+    real = choose(is_far, real.constant(1).times_sign(odd.lead), real.special(odd.lead == 0, odd.lead))
+    return real, imaginary.special(is_far | (sine.lead == 0), (sine.lead ^ cosine.lead).sign_bit)
+
+
+def sin(z: Parts, count: int) -> Complex:
+    real, imaginary = sinh(z.times_i(), count)
+    return imaginary, -real
+
+
+def cos(z: Parts, count: int) -> Complex:
+    return cosh(z.times_i(), count)
+
+
+def tan(z: Parts, count: int) -> Complex:
+    real, imaginary = tanh(z.times_i(), count)
+    return imaginary, -real
+
+
+def lanes_of(z: Complex) -> Lanes:
+    return z[0].lanes() + z[1].lanes()
+
+
+def of_lanes(lanes: Lanes) -> Complex:
+    return Scaled.of_lanes(lanes[: len(lanes) // 2]), Scaled.of_lanes(lanes[len(lanes) // 2 :])
+
+
+def integer_power(z: Parts, count: int, exponent: int) -> Complex:
+    held, one = words_for_power(exponent, count, z.real[0]), Parts([z.real[0].constant(1)], [z.real[0].constant(0)])
+    base = z.scaled(held) if exponent > 0 else divide(one, z, held) if exponent else one.scaled(held)
+    total = by_squaring(lanes_of(base), abs(exponent) or 1, lambda x, y: lanes_of(product(of_lanes(x), of_lanes(y))))
+    real, imaginary = of_lanes(total)
+    return real.with_count(count), imaginary.with_count(count)

@@ -1,0 +1,325 @@
+"""The few steps of which every formula is made, and their recording.
+
+A *lane* stands for one float of each value. No step's result depends on whether the device fuses a product with a sum,
+or flushes subnormal numbers, because of one rule: **each float that is added or multiplied is a multiple of the least
+normal number**. Sums keep that. A product or quotient keeps it by giving zero under the *floor*, which is `1 / u` times
+that number, so each errs by under the floor. A subnormal operand is read and written by its bits, in `ranges.py`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Operand: TypeAlias = "Lane | float"
+Lanes: TypeAlias = list["Lane"]
+Formula: TypeAlias = Callable[..., Lanes]
+
+# Up to so many steps, XLA is better off without a loop or a branch around them.
+_SHORT_LOOP = 80
+_SHORT_BLOCK = 200
+
+
+class Format(NamedTuple):
+    """The type of a real word."""
+
+    dtype: np.dtype[Any]
+    precision: int
+    bias: int  # the largest exponent. The least of a normal number is 1 - bias
+
+    @classmethod
+    @functools.cache
+    def of(cls, dtype: np.dtype[Any]) -> "Format":
+        info = np.finfo(dtype)
+        return cls(info.dtype, info.nmant + 1, info.maxexp - 1)
+
+    @property
+    def floor(self) -> float:
+        return 2.0 ** (1 - self.bias + self.precision)
+
+
+class Step(NamedTuple):
+    operation: str
+    results: tuple[int, ...]
+    operands: tuple[int, ...]
+    detail: Any = None  # a table, or a Block
+
+
+class Block(NamedTuple):
+    """The steps of `unless_rare` or `repeat`."""
+
+    steps: list[Step]
+    results: tuple[int, ...]
+    state: tuple[int, ...] = ()  # a loop's counter, and then what it carries
+    turns: int = 0
+
+
+class Recording:
+    """Lanes are numbered, the inputs first. A step that has been taken is not taken again."""
+
+    def __init__(self, format: Format, inputs: int, *, is_for_xla: bool) -> None:
+        self.format, self.is_for_xla = format, is_for_xla
+        self.steps: list[Step] = []
+        self.constants: dict[int, float] = {}
+        self.tables: dict[int, NDArray[Any]] = {}  # which keeps their ids in use
+        self._known: dict[Any, Lanes] = {}
+        self._constants: dict[str, Lane] = {}
+        self._count = 0
+        self.inputs = self.new_lanes(inputs)
+
+    def new_lanes(self, count: int) -> Lanes:
+        self._count += count
+        return [Lane(self, number) for number in range(self._count - count, self._count)]
+
+    def lane(self, value: Operand) -> "Lane":
+        if isinstance(value, Lane):
+            return value
+        if (name := float(value).hex()) not in self._constants:
+            [self._constants[name]] = self.new_lanes(1)
+            self.constants[self._constants[name].number] = float(value)
+        return self._constants[name]
+
+    def step(self, operation: str, *operands: Operand, results: int = 1, table: NDArray[Any] | None = None) -> Lanes:
+        numbers = tuple([self.lane(x).number for x in operands])
+        key = operation, numbers, id(table)
+        if key not in self._known:
+            self._known[key] = found = self.new_lanes(results)
+            self.steps.append(Step(operation, tuple([x.number for x in found]), numbers, table))
+            if table is not None:
+                self.tables[id(table)] = table
+        return list(self._known[key])
+
+    def block(self, function: Callable[[], Sequence[Operand]]) -> Block:
+        outer = self.steps, self._known
+        self.steps, self._known = [], dict(self._known)
+        results = tuple(self.lane(x).number for x in function())
+        steps, (self.steps, self._known) = self.steps, outer
+        return Block(steps, results)
+
+    def enclose(self, operation: str, operands: Sequence[Operand], block: Block) -> Lanes:
+        found, numbers = self.new_lanes(len(block.results)), tuple(self.lane(x).number for x in operands)
+        self.steps.append(Step(operation, tuple(x.number for x in found), numbers, block))
+        return found
+
+
+def _operator(operation: str, *, is_reflected: bool = False) -> Callable[["Lane", Operand], "Lane"]:
+    if is_reflected:
+        return lambda x, y: x.recording.step(operation, y, x)[0]
+    return lambda x, y: x.recording.step(operation, x, y)[0]
+
+
+class Lane:
+    """A float, or the mask that a comparison gives. `*` and `/` give zero under the floor, and `&`, `|` and `^` take bits."""
+
+    __slots__ = ("number", "recording")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, recording: Recording, number: int) -> None:
+        self.recording, self.number = recording, number
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lt__, __gt__ = _operator("less"), _operator("less", is_reflected=True)
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+
+    def __ne__(self, other: Operand) -> "Lane":  # type: ignore[override]
+        return ~(self == other)
+
+    def __invert__(self) -> "Lane":
+        return self.recording.step("not", self)[0]
+
+    def __neg__(self) -> "Lane":
+        return self ^ -0.0
+
+    def __abs__(self) -> "Lane":
+        return self.recording.step("abs", self)[0]
+
+    def __bool__(self) -> bool:
+        raise TypeError("A lane has no single value. Use where.")
+
+    @property
+    def format(self) -> Format:
+        return self.recording.format
+
+    def constant(self, value: Operand) -> "Lane":
+        return self.recording.lane(value)
+
+    @property
+    def sign_bit(self) -> "Lane":
+        """A zero with this float's sign."""
+        return self & -0.0
+
+    @property
+    def is_signed(self) -> "Lane":
+        return (self.sign_bit | 1.0) < 0
+
+    @property
+    def is_zero(self) -> "Lane":
+        """By its bits, since `== 0` holds for a subnormal number on some devices."""
+        return (exponent_of(self) == -self.format.bias) & ((abs(self) | 1.0) == 1)
+
+    @property
+    def is_finite(self) -> "Lane":
+        return abs(self) < math.inf
+
+    @property
+    def is_infinite(self) -> "Lane":
+        return abs(self) == math.inf
+
+    @property
+    def is_nan(self) -> "Lane":
+        return self != self
+
+    @property
+    def is_ordinary(self) -> "Lane":
+        """Not zero, Inf or NaN."""
+        return self.is_finite & (self != 0)
+
+
+def two_sum(x: Lane, y: Operand) -> Lanes:
+    """The rounded sum, and what that lost."""
+    return x.recording.step("two_sum", x, y, results=2)
+
+
+def fast_two_sum(x: Lane, y: Lane) -> Lanes:
+    """The same, if `x` is a multiple of the last place of `y`, as it is when it is the larger."""
+    return x.recording.step("fast_two_sum", x, y, results=2)
+
+
+def two_product(x: Lane, y: Operand) -> Lanes:
+    """`x * y`, and what that lost. A loss that could be under the floor is given as zero."""
+    return x.recording.step("two_product", x, y, results=2)
+
+
+def exact_product(x: Lane, y: Operand) -> Lane:
+    """IEEE's product, with no floor. It is for powers of two, and for finding signed zeros, Inf and NaN."""
+    return x.recording.step("scale", x, y)[0]
+
+
+def float64_quotient(x: Lane, y: Lane) -> Lane:
+    return x.recording.step("divide", x, y)[0]
+
+
+def float64_root(x: Lane) -> Lane:
+    return x.recording.step("sqrt", x)[0]
+
+
+def nearest_whole(x: Lane) -> Lane:
+    """Ties go to even."""
+    return x.recording.step("round", x)[0]
+
+
+def minimum(x: Lane, y: Operand) -> Lane:
+    """Neither may be NaN, here or in `maximum`."""
+    return x.recording.step("minimum", x, y)[0]
+
+
+def maximum(x: Lane, y: Operand) -> Lane:
+    return x.recording.step("maximum", x, y)[0]
+
+
+def exponent_of(x: Lane) -> Lane:
+    """`floor(log2 |x|)`. It is `-bias` for zero and the subnormal numbers, and `bias + 1` for Inf and NaN."""
+    return x.recording.step("exponent", x)[0]
+
+
+def power_of_two(exponent: Lane) -> Lane:
+    """Zero under the normal numbers, and the largest power over them."""
+    return exponent.recording.step("power_of_two", exponent)[0]
+
+
+def where(mask: Lane, x: Operand, y: Operand) -> Lane:
+    return mask.recording.step("select", mask, x, y)[0]
+
+
+def where_each(mask: Lane, xs: Sequence[Operand], ys: Sequence[Operand]) -> Lanes:
+    """The shorter is followed by zeros."""
+    length = max(len(xs), len(ys))
+    padded = ([*own, *[0.0] * (length - len(own))] for own in (xs, ys))
+    return [where(mask, x, y) for x, y in zip(*padded, strict=True)]
+
+
+def look_up(table: NDArray[Any], index: Operand, like: Lane) -> Lanes:
+    """A row of the table. An index that is not in it gives some row."""
+    if not isinstance(index, Lane):
+        return [like.constant(x) for x in table[int(index)].tolist()]
+    return like.recording.step("look_up", index, results=table.shape[1], table=table)
+
+
+def is_irregular(words: Lanes, least: float, limit: float) -> Lane:
+    """False if the first word is zero or in `[least, limit)`, each is the nearest to itself plus the next, and none is
+    under the floor unless it is zero."""
+    step = words[0].recording.step
+    [found] = step("outside", words[0], least, limit)
+    for word, following in zip(words, words[1:], strict=False):
+        [found] = step("overlaps", found, word, following)
+    return found
+
+
+def unless_rare(masks: Sequence[Lane], usual: Sequence[Operand], general: Callable[[], Sequence[Operand]]) -> Lanes:
+    """The results of `general`, which must have the bits of `usual` wherever none of the one or two masks is set.
+
+    The engine skips it on a tile of such values. XLA always takes it, and so never needs the masks or `usual`.
+    """
+    recording = masks[0].recording
+    if recording.is_for_xla:
+        return [recording.lane(x) for x in general()]
+    return recording.enclose("unless_rare", [masks[0], masks[-1], *usual], recording.block(general))
+
+
+def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Sequence[Operand]]) -> Lanes:
+    """`where_each(mask, other(), usual)`, which is skipped where it can be. `other` gives no more lanes than `usual`."""
+    recording = mask.recording
+    block = recording.block(lambda: where_each(mask, other(), usual))
+    if recording.is_for_xla and len(block.steps) < _SHORT_BLOCK and all(x.operation != "repeat" for x in block.steps):
+        recording.steps += block.steps
+        return [Lane(recording, number) for number in block.results]
+    return recording.enclose("unless_rare", [mask, mask, *usual], block)
+
+
+def repeat(turns: int, step: Callable[[Operand, Lanes], Sequence[Operand]], state: Lanes) -> Lanes:
+    """`state = step(turn, state)` for each turn from 0. A tape spells the turns out, and XLA compiles just one."""
+    recording = state[0].recording
+    if recording.is_for_xla and turns > 1:
+        counter, *carried = own = recording.new_lanes(len(state) + 1)
+        block = recording.block(lambda: step(counter, carried))
+        if turns * len(block.steps) > _SHORT_LOOP:
+            return recording.enclose("repeat", state, block._replace(state=tuple(x.number for x in own), turns=turns))
+    for turn in range(turns):
+        state = [recording.lane(x) for x in step(float(turn), state)]
+    return state
+
+
+def lanes_read(step: Step) -> set[int]:
+    """With those that its block takes from outside."""
+    if not isinstance(block := step.detail, Block):
+        return set(step.operands)
+    read, written = {*step.operands, *block.results}, set(block.state)
+    for inner in block.steps:
+        read |= lanes_read(inner)
+        written.update(inner.results)
+    return read - written
+
+
+def needed_steps(steps: Sequence[Step], needed: set[int]) -> list[Step]:
+    """Those that lead to the `needed` lanes, to which their operands are added."""
+    kept = []
+    for step in reversed(steps):
+        if needed.isdisjoint(step.results):
+            continue
+        if isinstance(block := step.detail, Block):
+            if step.operation == "unless_rare":
+                places = [place for place, number in enumerate(step.results) if number in needed]
+                block = block._replace(results=tuple(block.results[place] for place in places))
+                operands = *step.operands[:2], *(step.operands[2 + place] for place in places)
+                step = step._replace(results=tuple(step.results[place] for place in places), operands=operands)
+            needed.update(block.results)
+            step = step._replace(detail=block._replace(steps=needed_steps(block.steps, needed)))
+        needed.update(step.operands)
+        kept.append(step)
+    return kept[::-1]

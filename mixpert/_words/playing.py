@@ -1,0 +1,69 @@
+"""Plays a formula on arrays: as a tape where the CPU engine can run, and else through XLA. Both give the same bits."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._arithmetic.floats import joined, real_parts
+from .._engines.cpu import library
+from .._jax.lowering import target_of
+from . import on_xla
+from .lanes import Format, Formula
+from .tape import outputs_of, tape_of
+
+_MOST_AXES = 8  # along which the engine broadcasts
+
+
+def kernel_for(context: Any, platform: str | None) -> str | None:
+    """The engine's kernel for a lowering rule's program, if any. XLA cannot partition or export a call of it."""
+    found = library.load() if target_of(context, platform) == ("cpu", 1) and platform == "cpu" else ""
+    return None if isinstance(found, str) else found.kernel()
+
+
+def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_complex: bool = False) -> list[Array]:
+    """A complex array holds two of the formula's inputs, or of its outputs if the result `is_complex`."""
+    format, parts = Format.of(arrays[0].dtype), 1 + is_complex
+    if kernel is None:
+        found = on_xla.play(formula, [part for x in arrays for part in real_parts(x)])
+        return [joined(found[first : first + parts]) for first in range(0, len(found), parts)]
+    tape = tape_of(formula, format, sum(1 + jnp.iscomplexobj(x) for x in arrays))
+    shape = lax.broadcast_shapes(*(x.shape for x in arrays))
+    given = jnp.broadcast_arrays(*arrays) if len(shape) > _MOST_AXES else arrays
+    result = jax.ShapeDtypeStruct(shape, np.result_type(format.dtype, np.complex64) if is_complex else format.dtype)
+    call = jax.ffi.ffi_call(library.loaded().target("play"), [result] * (outputs_of(tape) // parts))
+    return list(call(*given, kernel=kernel, tape=tape))
+
+
+class Level(NamedTuple):
+    """Each row `first + 2 * k * distance` is combined with the one that lies `distance` before it."""
+
+    first: int
+    distance: int
+
+
+def combine_rows(formula: Formula, arrays: Sequence[Array], levels: Sequence[Level], kernel: str | None) -> list[Array]:
+    """On real batches of matrices. The formula takes the earlier row and then the later, and replaces the later."""
+    if not levels or not arrays[0].size:
+        return list(arrays)
+    if kernel is not None:
+        tape = tape_of(formula, Format.of(arrays[0].dtype), 2 * len(arrays))
+        results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+        in_place = {index: index for index in range(len(arrays))}
+        call = jax.ffi.ffi_call(library.loaded().target("combine_rows"), results, input_output_aliases=in_place)
+        return list(call(*arrays, kernel=kernel, tape=tape, levels=np.array(levels, np.int32).ravel()))
+
+    rows = arrays[0].shape[1]
+
+    def step(state: Array, level: Array) -> tuple[Array, None]:
+        """Each takes as many pairs as the first level has, so that one step is compiled."""
+        pairs = jnp.arange(rows // 2, dtype=np.int32)
+        later = jnp.where(pairs <= (rows - 1 - level[0]) // level[1] // 2, level[0] + 2 * pairs * level[1], rows)
+        given = (jnp.take(state, places, 2, mode="clip") for places in (later - level[1], later))
+        found = jnp.stack(on_xla.play(formula, [x for stacked in given for x in stacked]))
+        return state.at[:, :, later].set(found, mode="drop", indices_are_sorted=True), None
+
+    return list(lax.scan(step, jnp.stack(arrays), jnp.asarray(levels, np.int32))[0])

@@ -1,0 +1,159 @@
+"""Products, quotients and roots of words, for operands whose products neither overflow nor near the floor.
+
+Word k of a value is at most about `u**k` of it, and is said to lie on *level* k. A product of two words lies on the sum
+of their levels, and what a step on one level loses lies on the next. `Levels` takes each step exactly, but for those on
+its last level. So with n levels its error is `c * u**n` of the largest term, where c grows with the count of terms:
+c is under 7 for a product on two levels, and under 2**11 on six.
+"""
+
+import collections
+import functools
+import operator
+
+from .lanes import (
+    Lane,
+    Lanes,
+    Operand,
+    exact_product,
+    exponent_of,
+    fast_two_sum,
+    float64_quotient,
+    float64_root,
+    nearest_whole,
+    power_of_two,
+    two_product,
+    two_sum,
+)
+
+_SPARE_BITS = 6  # under the last word, to which `snapped` rounds
+
+
+class Levels:
+    """A sum that is being collected. Swapping the factors of a product changes no bit of it."""
+
+    def __init__(self, count: int, words: Lanes | None = None) -> None:
+        self.terms: list[collections.deque[Lane]] = [collections.deque() for _ in range(count)]
+        self.add(words or [])
+
+    def add(self, words: Lanes, level: int = 0) -> "Levels":
+        for terms, word in zip(self.terms[level:], words, strict=False):
+            terms.append(word)
+        return self
+
+    def add_product(self, x: Lanes, y: Lanes, level: int = 0) -> "Levels":
+        x, y = (x, y) if len(x) >= len(y) else (y, x)
+        for i, j in ((i, j) for i in range(len(x)) for j in range(len(y)) if level + i + j < len(self.terms)):
+            if i == j or i >= len(y):
+                self.add(self._product(x[i], y[j], level + i + j), level + i + j)
+            elif i < j:
+                # A term and its mirror image go to the front, where they are added to each other first.
+                pair = (self._product(x[a], y[b], level + i + j) for a, b in ((i, j), (j, i)))
+                for terms, own in zip(self.terms[level + i + j :], zip(*pair, strict=True), strict=False):
+                    terms.extendleft(own)
+        return self
+
+    def _product(self, x: Lane, y: Lane, level: int) -> Lanes:
+        return [x * y] if level == len(self.terms) - 1 else two_product(x, y)
+
+    def take(self, level: int) -> Lane:
+        """Remove a level's terms, and return their sum."""
+        terms = self.terms[level]
+        while len(terms) > 1:
+            x, y = terms.popleft(), terms.popleft()
+            self.add([x + y] if level == len(self.terms) - 1 else two_sum(x, y), level)
+        return terms.pop()
+
+    def sums(self) -> Lanes:
+        """One for each level. They may overlap by a few bits."""
+        return [self.take(level) for level, terms in enumerate(self.terms) if terms]
+
+
+def carried(sums: Lanes, count: int, *, cancels: bool = True) -> Lanes:
+    """Up to `count` words for the sums of levels. Only the last word is rounded. Unless it `cancels`, the first leads."""
+    total, *others = sums
+    words: Lanes = []
+    while others and len(words) < count - 1:
+        word, total = (two_sum if cancels or words else fast_two_sum)(total, others.pop(0))
+        words.append(word)
+    return [*words, functools.reduce(operator.add, others, total)]
+
+
+def levels_for(count: int) -> int:
+    """With one level to spare, a result errs by little more than its own rounding. Double words do well without."""
+    return count + (count > 2)
+
+
+def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
+    """Within `u**count` and a trace. Double words are within `7 * u**2` (Joldes, Muller and Popescu, algorithm 10)."""
+    return carried(Levels(levels_for(count)).add_product(x, y).sums(), count, cancels=False)
+
+
+def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
+    """By long division, with a digit to spare. Each digit's error stays in the remainder, which is exact but for its
+    last level. So the quotient is within `u**count` and a trace."""
+    remainder, negated, digits = Levels(count + 1, x), [-word for word in y], []
+    for level in range(count + 1):
+        head = remainder.take(level)
+        digits.append(digit := _quotient(head, y[0]))
+        if level < count:
+            taken, lost = two_product(digit, negated[0])
+            remainder.add([(head + taken) + lost], level + 1).add_product([digit], negated[1:], level + 1)
+    return snapped(carried(digits, count, cancels=False), count)
+
+
+def square_root(x: Lanes, count: int) -> Lanes:
+    """Likewise: a new digit d takes `(2 * root + d) * d` from the remainder."""
+    remainder, digits = Levels(count + 1, x), [first := _root(x[0])]
+    taken, lost = two_product(first, -first)
+    remainder.add([(remainder.take(0) + taken) + lost], 1)
+    twice = [-(first + first)]
+    for level in range(1, count + 1):
+        head = remainder.take(level)
+        digits.append(digit := _quotient(head, first + first))
+        if level < count:
+            taken, lost = two_product(digit, twice[0])
+            remainder.add([(head + taken) + lost], level + 1).add_product([digit], [*twice[1:], -digit], level + 1)
+            twice.append(-(digit + digit))
+    return snapped(carried(digits, count, cancels=False), count)
+
+
+def snapped(words: Lanes, count: int) -> Lanes:
+    """Without the bits far under the last word. A short value whose error lies down there becomes exact."""
+    places = (count * words[0].format.precision + _SPARE_BITS) - exponent_of(words[0])
+    up, down = power_of_two(places), power_of_two(-places)
+    return [words[0], *(nearest_whole(word * up) * down for word in words[1:])]
+
+
+def _quotient(x: Lane, y: Lane) -> Lane:
+    """Within a trace of the nearest. A GPU does not round a quotient of float32 correctly, so none is asked for."""
+    if x.format.precision > 24:
+        return float64_quotient(x, y)
+    inverse = _inverse(y)
+    return (guess := x * inverse) + _residual(x, guess, y) * inverse
+
+
+def _root(x: Lane) -> Lane:
+    if x.format.precision > 24:
+        return float64_root(x)
+    half = nearest_whole(exponent_of(x) * 0.5 - 0.25)
+    fraction = x * power_of_two(-(half + half))  # from 1 to 4
+    inverse = 1.065 - fraction * 0.152  # of the root, within 9%
+    for _ in range(3):
+        inverse += inverse * (0.5 - (fraction * inverse) * (inverse * 0.5))
+    guess = fraction * inverse
+    return (guess + _residual(fraction, guess, guess) * (inverse * 0.5)) * power_of_two(half)
+
+
+def _inverse(y: Lane) -> Lane:
+    """By Newton's method, from a line that is within 1/17."""
+    scale = power_of_two(-exponent_of(y)) ^ y.sign_bit
+    fraction = exact_product(y, scale)
+    inverse = 24 / 17 - fraction * (8 / 17)
+    for _ in range(3):
+        inverse += inverse * (1 - fraction * inverse)
+    return inverse * scale
+
+
+def _residual(x: Lane, quotient: Lane, y: Operand) -> Lane:
+    product, lost = two_product(quotient, y)
+    return (x - product) - lost

@@ -1,0 +1,226 @@
+"""The numbers in which functions compute: words times a power of two of any size, so that only a result can overflow."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from . import products, ranges, sums
+from .constants import words_of
+from .lanes import (
+    Format,
+    Lane,
+    Lanes,
+    Operand,
+    exact_product,
+    exponent_of,
+    is_irregular,
+    minimum,
+    nearest_whole,
+    power_of_two,
+    replaced_where,
+    unless_rare,
+    where,
+    where_each,
+)
+
+
+def moderate(format: Format) -> int:
+    """Up to this exponent, up or down, a product of two values keeps all its levels over the floor."""
+    return 256 if format.precision > 24 else 12
+
+
+def is_unusual(words: Lanes) -> Lane:
+    """False for normalized words of a moderate value or of zero, which need no care."""
+    limit = moderate(words[0].format)
+    return is_irregular(words, 2.0**-limit, 2.0 ** (limit + 1))
+
+
+def padded(words: Lanes, count: int) -> Lanes:
+    return [*words, *[words[0].constant(0)] * (count - len(words))]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """`sum(words) * 2**exponent`. If the first word, its `lead`, is zero, Inf or NaN, then that is the value.
+
+    A moderate value has the exponent 0, and any other a lead from 1 to 2. So float arithmetic on leads gives IEEE's
+    special cases. Each operator rounds to `count` words.
+    """
+
+    words: Lanes
+    exponent: Lane
+    count: int
+
+    @classmethod
+    def of(cls, terms: Lanes, count: int) -> "Scaled":
+        """The sum of any floats. Words that lie the floor under the first are dropped."""
+
+        def general() -> Lanes:
+            words, shifts = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), len(own)), terms[0])
+            pairs = zip(words[1:], shifts[1:], strict=True)
+            words[1:] = [where(shift < shifts[0], x * power_of_two(shift - shifts[0]), x) for x, shift in pairs]
+            return _balanced(words, shifts[0])
+
+        *words, exponent = unless_rare([is_unusual(terms)], [*terms, 0], general)
+        return cls(words, exponent, count)
+
+    @classmethod
+    def of_lanes(cls, lanes: Lanes) -> "Scaled":
+        return cls(lanes[1:], lanes[0], len(lanes) - 1)
+
+    def lanes(self) -> Lanes:
+        return [self.exponent, *padded(self.words[: self.count], self.count)]
+
+    def like(self, words: Lanes, exponent: Operand = 0) -> "Scaled":
+        """From words of any normal size."""
+        exponent, size, limit = words[0].constant(exponent), abs(words[0]), moderate(self.format)
+        is_off = (size < 2.0**-limit) | ~(size < 2.0 ** (limit + 1)) | (exponent != 0)
+        *own, exponent = replaced_where(is_off, [*words, exponent], lambda: _balanced(words, exponent))
+        return Scaled(own, exponent, self.count)
+
+    def constant(self, value: float | Decimal | Fraction) -> "Scaled":
+        """Of a moderate value, Inf or NaN."""
+        words = [value] if isinstance(value, int | float) else words_of(value, self.count, self.format)
+        return Scaled([self.lead.constant(x) for x in words], self.lead.constant(0), self.count)
+
+    def with_count(self, count: int) -> "Scaled":
+        return Scaled(self.words, self.exponent, count)
+
+    @property
+    def lead(self) -> Lane:
+        return self.words[0]
+
+    @property
+    def format(self) -> Format:
+        return self.lead.format
+
+    def plain(self) -> Lanes:
+        """The words of a value that is not far from moderate. A larger one stays large, and a tiny one becomes zero."""
+
+        def unscaled() -> Lanes:
+            scale = power_of_two(minimum(self.exponent, 2 * moderate(self.format)))
+            return [x * scale for x in self.words]
+
+        return replaced_where(self.exponent != 0, self.words, unscaled)
+
+    @property
+    def rough(self) -> Lane:
+        return self.plain()[0]
+
+    def result(self) -> Lanes:
+        """Exactly `count` words, which may overflow or be subnormal."""
+        first, *others = products.carried(self.words, self.count) if len(self.words) > self.count else self.words
+        words = [first, *(x + 0 for x in others)]  # which leaves no -0
+
+        def general() -> Lanes:
+            lead = where(self.lead.is_ordinary, first, where(self.lead.is_nan, math.nan, self.lead))
+            return ranges.ldexp([lead, *words[1:]], [self.exponent] * len(words))
+
+        return padded(unless_rare([(self.exponent != 0) | ~self.lead.is_ordinary], words, general), self.count)
+
+    def snapped(self, count: int) -> "Scaled":
+        """Rounded to fewer words, in which a short value is then exact."""
+        words = products.snapped(products.carried(self.words, count), count)
+        return Scaled(words, self.exponent, count).special(~self.lead.is_ordinary, self.lead)
+
+    def special(self, mask: Lane, value: Operand) -> "Scaled":
+        """With a zero, Inf or NaN in some places."""
+        *words, exponent = replaced_where(mask, [*self.words, self.exponent], lambda: [value])
+        return Scaled(words, exponent, self.count)
+
+    def replaced_where(self, mask: Lane, other: Callable[[], "Scaled"]) -> "Scaled":
+        """`other` is skipped where it can be."""
+        return Scaled.of_lanes(replaced_where(mask, self.lanes(), lambda: other().with_count(self.count).lanes()))
+
+    def doubled(self, times: Operand) -> "Scaled":
+        return self.like(self.words, self.exponent + times)
+
+    def negated(self, mask: Lane) -> "Scaled":
+        return self.times_sign(where(mask, -0.0, 0.0))
+
+    def times_sign(self, other: Lane) -> "Scaled":
+        return Scaled([x ^ other.sign_bit for x in self.words], self.exponent, self.count)
+
+    def __neg__(self) -> "Scaled":
+        return Scaled([-x for x in self.words], self.exponent, self.count)
+
+    def __abs__(self) -> "Scaled":
+        return self.times_sign(self.lead)
+
+    def _operand(self, other: "Scaled | float") -> "Scaled":
+        return other if isinstance(other, Scaled) else self.constant(other)
+
+    def __add__(self, other: "Scaled | float") -> "Scaled":
+        x, y = self, self._operand(other)
+
+        def aligned() -> Lanes:
+            exponent = where((y.lead == 0) | ((x.exponent > y.exponent) & (x.lead != 0)), x.exponent, y.exponent)
+            return [exponent, *(word * power_of_two(z.exponent - exponent) for z in (x, y) for word in z.words)]
+
+        exponent, *terms = replaced_where(x.exponent != y.exponent, [x.exponent, *x.words, *y.words], aligned)
+        words = sums.add(sums.expansion(terms[: len(x.words)]), sums.expansion(terms[len(x.words) :]), self.count)
+        plain = x.lead + y.lead
+        special = where(plain.is_finite, x.lead & y.lead.sign_bit, plain)
+        return self._from(Scaled(words, exponent, self.count).special(~plain.is_finite | (words[0] == 0), special))
+
+    def __sub__(self, other: "Scaled | float") -> "Scaled":
+        return self + -other
+
+    def __mul__(self, other: "Scaled | float") -> "Scaled":
+        return self._from(product(self, self._operand(other)))
+
+    def __truediv__(self, other: "Scaled | float") -> "Scaled":
+        return self._from(quotient(self, self._operand(other)))
+
+    def __rtruediv__(self, other: float) -> "Scaled":
+        return self.constant(other) / self
+
+    def sqrt(self) -> "Scaled":
+        return self._from(square_root(self))
+
+    def _from(self, unbalanced: "Scaled") -> "Scaled":
+        return self.like(unbalanced.words, unbalanced.exponent)
+
+
+def _balanced(words: Lanes, exponent: Lane) -> Lanes:
+    """The words and then the exponent, as `Scaled` has them."""
+    lead = words[0]
+    size = exponent + exponent_of(lead)
+    new = where(lead.is_ordinary & (abs(size) > moderate(lead.format)), size, 0)
+    scale = power_of_two(exponent - new)
+    return [*where_each(lead.is_ordinary, [x * scale for x in words], [lead]), new]
+
+
+def choose(mask: Lane, x: Scaled, y: Scaled) -> Scaled:
+    return Scaled(where_each(mask, x.words, y.words), where(mask, x.exponent, y.exponent), x.count)
+
+
+# The leads of the next three may lie twice as far from 1 as a moderate value, which `Scaled.result` allows.
+
+
+def product(x: Scaled, y: Scaled) -> Scaled:
+    plain = exact_product(x.lead, y.lead)
+    found = Scaled(products.multiply(x.words, y.words, x.count), x.exponent + y.exponent, x.count)
+    return found.special(~plain.is_ordinary, plain)
+
+
+def quotient(x: Scaled, y: Scaled) -> Scaled:
+    found = Scaled(products.divide(x.words, y.words, x.count), x.exponent - y.exponent, x.count)
+    return found.special(~exact_product(x.lead, y.lead).is_ordinary, exact_product(x.lead, like_inverse(y.lead)))
+
+
+def square_root(x: Scaled) -> Scaled:
+    def halved() -> Lanes:
+        half = nearest_whole(x.exponent * 0.5)
+        return [half, *(word * power_of_two(x.exponent - (half + half)) for word in x.words)]
+
+    exponent, *words = replaced_where(x.exponent != 0, [x.exponent, *x.words], halved)
+    found = Scaled(products.square_root(words, x.count), exponent, x.count)
+    return found.special(~((x.lead > 0) & x.lead.is_finite), where(x.lead < 0, math.nan, x.lead))
+
+
+def like_inverse(x: Lane) -> Lane:
+    """`1 / x` for a zero, Inf or NaN, and else `x`."""
+    return where((x == 0) | x.is_infinite, x ^ math.inf, x)

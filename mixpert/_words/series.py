@@ -1,0 +1,86 @@
+"""Polynomials by Horner's rule, with fewer words for the terms that are too small to need them all."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from .constants import table_of
+from .lanes import Format, Lanes, Operand, exponent_of, look_up, maximum, nearest_whole, power_of_two, repeat
+from .products import Levels, carried
+from .scaled import Scaled, padded
+
+Coefficient = Decimal | Fraction
+
+_GUARD_BITS = 3
+_STRETCHES = 8  # in each binade, for `piecewise`
+
+
+class Polynomial(NamedTuple):
+    """One or several sets of coefficients. A table holds a run of powers in as many words, the highest first."""
+
+    tables: list[NDArray[Any]]
+    sets: int
+
+    @classmethod
+    def of(cls, sets: Sequence[Sequence[Coefficient]], largest: float, bits: float, format: Format) -> "Polynomial":
+        """For arguments up to `largest`, and an error of `2**-bits` of the constant term."""
+
+        def words_for(power: int) -> int:
+            size = max(abs(float(own[power] / own[0])) for own in sets) * largest**power
+            guard = _GUARD_BITS if power else 0
+            return math.ceil((bits + guard + math.log2(size)) / format.precision) if size else 0
+
+        # No term has fewer words than a later one, or more than the first.
+        counts = list(itertools.accumulate(map(words_for, reversed(range(len(sets[0])))), max))
+        assert counts[0] <= 0, "the series is cut off too soon"
+        rows = [(min(count, words_for(0)), len(counts) - 1 - index) for index, count in enumerate(counts) if count > 0]
+        runs = itertools.groupby(rows, lambda row: row[0])
+        return cls([table_of((x[power] for _, power in run for x in sets), n, format) for n, run in runs], len(sets))
+
+    def __call__(self, x: Lanes, which: Operand = 0) -> Lanes:
+        """The sums of the value's levels. The terms must fall quickly, so that the constant one leads."""
+        total = look_up(self.tables[0], which, x[0])
+        for index, table in enumerate(self.tables):
+            count, first = table.shape[1], int(index == 0)
+
+            def step(turn: Operand, total: Lanes, table: NDArray[Any] = table, first: int = first) -> Lanes:
+                row = turn + first if self.sets == 1 else (turn + first) * self.sets + which
+                return Levels(table.shape[1], look_up(table, row, x[0])).add_product(total, x).sums()
+
+            turns = len(table) // self.sets - first
+            if turns and len(total) < count:
+                total, turns, step = step(0, total), turns - 1, functools.partial(step, first=first + 1)
+            total = repeat(turns, step, padded(total, count))
+        return total
+
+
+@functools.cache
+def taylor(coefficient: Callable[[int], Coefficient], largest: float, bits: float, format: Format) -> Polynomial:
+    """As many terms as matter."""
+    own = [coefficient(0)]
+    while abs(float(own[-1] / own[0])) * largest ** (len(own) - 1) > 2.0 ** -(bits + _GUARD_BITS + 1):
+        own.append(coefficient(len(own)))
+    return Polynomial.of([own], largest, bits, format)
+
+
+def centres(binades: int) -> list[tuple[Decimal, Decimal]]:
+    """The middle and the half width of each stretch, from 1 up. A stretch reaches at most 1/17 of its way to zero."""
+    radii = [Decimal(2**binade) / (2 * _STRETCHES) for binade in range(binades)]
+    return [(radius * (2 * (_STRETCHES + index) + 1), radius) for radius in radii for index in range(_STRETCHES)]
+
+
+def piecewise(polynomial: Polynomial, x: Scaled) -> Scaled:
+    """For x from 1 up. Each of `centres` has a set of coefficients, for the distance from it over its half width."""
+    words = x.plain()
+    binade = maximum(exponent_of(words[0]), 0)
+    scale = power_of_two(math.log2(2 * _STRETCHES) - binade)
+    first, *others = (word * scale for word in words)
+    index = maximum(nearest_whole(first * 0.5 - (_STRETCHES + 0.5)), 0)
+    distance = carried([first - (index + index + (2 * _STRETCHES + 1)), *others], x.count)
+    return x.like(carried(polynomial(distance, binade * _STRETCHES + index), x.count))

@@ -1,1 +1,0 @@
-"""The functions of wide numbers, on their words and with no derivatives."""

@@ -1,0 +1,196 @@
+"""The operators of a wide array, and the methods that it shares with JAX's arrays."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._arithmetic.floats import real_type
+from .._arithmetic.words import padded
+from .._options import Options
+from . import _functions as functions
+from . import _ordering as ordering
+from . import _reductions as reductions
+from ._applying import Applying, each_word
+from ._comparison import compared, equal
+from ._conversion import factors_in_range
+from ._operands import Wide, as_plain, exponent_words
+from ._primitive import Function
+from ._reductions import Axes
+
+_RealNumber: TypeAlias = int | float | Fraction | np.integer | np.floating
+_Array = TypeVar("_Array", bound="Operators")
+_LONGEST_POWER = 2**53  # by squaring
+
+
+class Operators(Applying):
+    __slots__ = ()
+    __array_ufunc__ = None  # makes NumPy defer to the reflected operators
+    __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def real(self) -> Self:
+        return self._applied(each_word(jnp.real), self)
+
+    @property
+    def imag(self) -> Self:
+        return self._applied(each_word(jnp.imag), self)
+
+    @property
+    def T(self) -> Self:
+        return self._rearranged(jnp.transpose, self)
+
+    @property
+    def mT(self) -> Self:
+        return self._rearranged(jnp.matrix_transpose, self)
+
+    @property
+    def at(self) -> "_At[Self]":
+        """`x.at[index].set(values)` is a copy with those values, as for JAX's arrays."""
+        return _At(self, ...)
+
+    def conj(self) -> Self:
+        return self._applied(each_word(jnp.conj), self)
+
+    def transpose(self, *axes: Any) -> Self:
+        return self._rearranged(lambda x: x.transpose(*axes), self)
+
+    def reshape(self, *shape: Any) -> Self:
+        return self._rearranged(lambda x: x.reshape(*shape), self)
+
+    def __getitem__(self, index: Any) -> Self:
+        return self._rearranged(lambda x: x[index], self)
+
+    def __len__(self) -> int:
+        return len(self._words[0])
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __neg__(self) -> Self:
+        return self._applied(each_word(jnp.negative), self)
+
+    def __abs__(self) -> Self:
+        return self._applied(functions.absolute, self)
+
+    def __add__(self, other: Any) -> Self:
+        return self._applied(functions.add, self, other)
+
+    def __sub__(self, other: Any) -> Self:
+        return self._applied(functions.subtract, self, other)
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._applied(functions.subtract, other, self)
+
+    def __mul__(self, other: Any) -> Self:
+        return self._scaled(functions.multiply, other, 1)
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._scaled(functions.divide, other, -1)
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._applied(functions.divide, other, self, is_sensitive=True)
+
+    def _scaled(self, function: Function, other: Any, power: int) -> Self:
+        """A Python number that is a power of two changes no digit."""
+        if isinstance(other, Wide | str):
+            return self._applied(function, self, other, is_sensitive=True)
+        if type(other) in (int, float) and 2.0**-100 < abs(other) < 2**100 and self.dtype.kind == "f":
+            exponent = math.frexp(other)[1] - 1
+            if abs(other) == 2.0**exponent:
+                scale = functools.partial(functions.times_power_of_two, exponent=power * exponent)
+                return self._applied(scale, self if other > 0 else -self)
+        factors = factors_in_range(other, real_type(self.dtype))
+        return functools.reduce(functools.partial(self._applied, function, is_sensitive=True), factors, self)
+
+    def __pow__(self, other: Any) -> Self:
+        if isinstance(other, _RealNumber) and -_LONGEST_POWER < other < _LONGEST_POWER and other == math.floor(other):
+            return self._applied(functions.integer_power(math.floor(other)), self)
+        if isinstance(other, _RealNumber) and other == 0.5:
+            return self._applied(functions.half_power, self)
+        if isinstance(other, Wide):
+            return self._applied(functions.power, self, other)
+        return self._applied(
+            lambda n, x, _: functions.power(n, x, exponent_words(as_plain(other), real_type(x[0].dtype), n)),
+            self,
+            other,
+        )
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._applied(functions.power, other, self, is_sensitive=True)
+
+    def __mod__(self, other: Any) -> Self:
+        return self._applied(functions.remainder, self, other, is_sensitive=True)
+
+    def __rmod__(self, other: Any) -> Self:
+        return self._applied(functions.remainder, other, self, is_sensitive=True)
+
+    def __matmul__(self, other: Any) -> Self:
+        return self._product(jnp.matmul, Options(), self, other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._product(jnp.matmul, Options(), other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        return equal(self, other)  # type: ignore[no-any-return]
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        are_equal = self.__eq__(other)
+        return are_equal if are_equal is NotImplemented else ~are_equal
+
+    def __lt__(self, other: Any) -> Array:
+        return compared(self, other).is_under
+
+    def __gt__(self, other: Any) -> Array:
+        return compared(self, other).is_over
+
+    def __le__(self, other: Any) -> Array:
+        order = compared(self, other)
+        return order.is_under | order.is_equal
+
+    def __ge__(self, other: Any) -> Array:
+        order = compared(self, other)
+        return order.is_over | order.is_equal
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        """The words nearest to the exact sum, however much cancels."""
+        return self._applied(functools.partial(reductions.exact_sum, axis=axis, keepdims=keepdims), self)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        return self.sum(axis, keepdims=keepdims) / reductions.terms_along(self.words, axis)
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        return self._applied(functools.partial(reductions.product, axis=axis, keepdims=keepdims), self)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        return self._applied(lambda count, x: ordering.largest(padded(x, count), axis, keepdims), self)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        return -(-self).max(axis, keepdims=keepdims)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _At(Generic[_Array]):
+    array: _Array
+    where: Any
+
+    def __getitem__(self, where: Any) -> "_At[_Array]":
+        return _At(self.array, where)
+
+    def set(self, values: Any, **options: Any) -> _Array:
+        return self.array._rearranged(lambda x, y: x.at[self.where].set(y, **options), self.array, values)
