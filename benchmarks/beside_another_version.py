@@ -1,13 +1,14 @@
 """This checkout beside another one, such as the last release: the first call at a shape, and the calls after it.
 
 git worktree add ../before REVISION
-python benchmarks/beside_another_version.py ../before [--only first-call | speed | transformer | solve] [--turns 5]
+python benchmarks/beside_another_version.py ../before [--only PART] [--turns 5]
 
 Each version has a process of its own. The two take turns, and each figure is a median.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -25,6 +26,7 @@ FIRST_CALLS = {  # the type, the count of words, and the options
     "double words": ("float64", 2, {}),
 }
 SPEED_SHAPES = [(4096, 4096, 4096), (1024, 1024, 1024), (64, 1024, 1024)]
+WIDE_CASES = ["+", "*", "/", "sqrt", "sum", "prod", "cumulative_sum", "exp", "log", "sin", "cos", "step"]
 
 
 def serve():
@@ -33,6 +35,7 @@ def serve():
     import jax.numpy as jnp
     import numpy as np
     from emulate_compile import compile_seconds, shapes, transformer
+    from wide_cases import seconds_of
 
     import mixpert
     from mixpert.apps import linalg
@@ -85,6 +88,7 @@ def serve():
 
     tasks = {
         "solve": solve,
+        "wide": seconds_of,
         "under jit": functools.partial(first_call, jax.jit),
         "outside jit": functools.partial(first_call, lambda function: function),
         "proven": functools.partial(later_call, "proven"),
@@ -99,7 +103,7 @@ def serve():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("other", type=Path, help="the other checkout")
-    parser.add_argument("--only", choices=["first-call", "speed", "transformer", "solve"])
+    parser.add_argument("--only", choices=["first-call", "speed", "transformer", "solve", "wide", "wide-on-xla"])
     parser.add_argument("--turns", type=int, default=5)
     args = parser.parse_args()
     if not (args.other / "mixpert").is_dir():
@@ -117,17 +121,31 @@ def main():
         for root in (args.other, here.parents[1])
     )
 
-    def medians(argument, *requests):
-        def ask(worker, task):
-            print(json.dumps([task, argument]), file=worker.stdin, flush=True)
-            return float(worker.stdout.readline())
+    def ask(worker, task, argument):
+        print(json.dumps([task, argument]), file=worker.stdin, flush=True)
+        return float(worker.stdout.readline())
 
-        turns = [[ask(*request) for request in requests] for _ in range(args.turns)]
+    def medians(argument, *requests):
+        turns = [[ask(*request, argument) for request in requests] for _ in range(args.turns)]
         return map(statistics.median, zip(*turns, strict=True))
 
     def compare(label, task, argument):
         before, now = medians(argument, (other, task), (this, task))
         print(f"{label}: {now:.2f} s against {before:.2f} s, or {now / before:.2f} times", flush=True)
+
+    def compare_wide(has_engine):
+        print("Nanoseconds a value or a step, the speed-up; seconds to compile, the speed-up")
+        for name, count in itertools.product(WIDE_CASES + ["step as one tape"] * has_engine, (2, 4)):
+            cases = [(other, name.removesuffix(" as one tape")), (this, name)]
+
+            def both(what, cases=cases, count=count):
+                return [ask(worker, "wide", [what, own, count, has_engine]) for worker, own in cases]
+
+            compiling = both("compile")
+            before, now = map(statistics.median, zip(*(both("run") for _ in range(args.turns)), strict=True))
+            each = now * 1e9 / (2000 if name.startswith("step") else 10**6)
+            figures = f"{each:8.1f} {before / now:6.2f}; {compiling[1]:5.2f} {compiling[0] / compiling[1]:6.2f}"
+            print(f"{name:>16}, {count} words: {figures}", flush=True)
 
     if args.only in (None, "first-call"):
         for kind in FIRST_CALLS:
@@ -138,6 +156,13 @@ def main():
     if args.only in (None, "solve"):
         for shape in ((2048, 1), (1024, 256)):
             compare("solve at order {} with {} columns".format(*shape), "solve", shape)
+    if args.only in (None, "wide"):
+        for count in (2, 4):
+            before, now = (ask(worker, "wide", ["first", "exp", count, True]) for worker in (other, this))
+            print(f"The first exp outside jit, {count} words: {now:.3f} s against {before:.2f} s")
+        compare_wide(has_engine=True)
+    if args.only in (None, "wide-on-xla"):
+        compare_wide(has_engine=False)
     if args.only in (None, "speed"):
         for shape in SPEED_SHAPES:
             before, now, bare = medians(shape, (other, "proven"), (this, "proven"), (this, "bare"))

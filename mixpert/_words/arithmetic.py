@@ -4,46 +4,45 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from . import products, ranges, scaled, sums
+from . import ranges, routines, scaled, sums
 from .lanes import Lane, Lanes, Operand, exponent_of, look_up, repeat, unless_rare, where, where_each
-from .scaled import Scaled, is_unusual, padded
+from .scaled import Scaled, padded
 
 _SHORT_POWER = 8  # up to which the roundings of an integer power need no further word
 
 
-def add(x: Lanes, y: Lanes, count: int) -> Lanes:
-    zero = x[0] & y[0]
+def _operator(routine: routines.Routine, general: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    """The routine alone serves the usual values. With the same steps inside it, `general` gives them the same bits."""
 
+    def operate(*given: Any) -> Lanes:
+        *operands, count = given
+        operands = [padded(x, count) for x in operands]
+        *usual, is_rare = routine(*operands, count=count)
+        return unless_rare(is_rare, padded(usual, count), lambda: padded(general(*operands, count), count))
+
+    return operate
+
+
+def _sum(x: Lanes, y: Lanes, count: int) -> Lanes:
     def of_terms(terms: Lanes) -> Lanes:
-        return sums.add(sums.expansion(terms[: len(x)]), sums.expansion(terms[len(x) :]), count)
+        return routines.add(sums.expansion(terms[: len(x)]), sums.expansion(terms[len(x) :]), count=count)[:-1]
 
-    first, *others = sums.add(x, y, count)
-    usual = [first | zero.sign_bit, *others]
-    masks = [is_unusual(x), is_unusual(y)]
-    return padded(unless_rare(masks, usual, lambda: ranges.summed([*x, *y], of_terms, zero).in_place()), count)
+    return ranges.summed([*x, *y], of_terms, x[0] & y[0]).in_place()
 
 
-def subtract(x: Lanes, y: Lanes, count: int) -> Lanes:
-    return add(x, negative(y), count)
+def _on_scaled(operation: Callable[..., Scaled]) -> Callable[..., Lanes]:
+    return lambda *given: operation(*(Scaled.of(x, given[-1]) for x in given[:-1])).result()
 
 
-def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
-    def general() -> Lanes:
-        return scaled.product(Scaled.of(x, count), Scaled.of(y, count)).result()
-
-    first, *others = padded(products.multiply(x, y, count), count)
-    return unless_rare([is_unusual(x), is_unusual(y)], [first | (x[0] ^ y[0]).sign_bit, *others], general)
-
-
-def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
-    return scaled.quotient(Scaled.of(x, count), Scaled.of(y, count)).result()
-
-
-def sqrt(x: Lanes, count: int) -> Lanes:
-    return scaled.square_root(Scaled.of(x, count)).result()
+add = _operator(routines.add, _sum)
+subtract = _operator(routines.subtract, lambda x, y, count: _sum(x, negative(y), count))
+multiply = _operator(routines.multiply, _on_scaled(scaled.product))
+divide = _operator(routines.divide, _on_scaled(scaled.quotient))
+sqrt = _operator(routines.square_root, _on_scaled(scaled.square_root))
 
 
 def negative(x: Lanes) -> Lanes:

@@ -261,15 +261,15 @@ def is_irregular(words: Lanes, least: float, limit: float) -> Lane:
     return found
 
 
-def unless_rare(masks: Sequence[Lane], usual: Sequence[Operand], general: Callable[[], Sequence[Operand]]) -> Lanes:
-    """The results of `general`, which must have the bits of `usual` wherever none of the one or two masks is set.
+def unless_rare(mask: Lane, usual: Sequence[Operand], general: Callable[[], Sequence[Operand]]) -> Lanes:
+    """The results of `general`, which must have the bits of `usual` wherever the mask is not set.
 
-    The engine skips it on a tile of such values. XLA always takes it, and so never needs the masks or `usual`.
+    The engine skips it on a tile of such values. XLA always takes it, and so never needs the mask or `usual`.
     """
-    recording = masks[0].recording
+    recording = mask.recording
     if recording.is_for_xla:
         return [recording.lane(x) for x in general()]
-    return recording.enclose("unless_rare", [masks[0], masks[-1], *usual], recording.block(general))
+    return recording.enclose("unless_rare", [mask, *usual], recording.block(general))
 
 
 def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Sequence[Operand]]) -> Lanes:
@@ -279,7 +279,7 @@ def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Seq
     if recording.is_for_xla and len(block.steps) < _SHORT_BLOCK and all(x.operation != "repeat" for x in block.steps):
         recording.steps += block.steps
         return [Lane(recording, number) for number in block.results]
-    return recording.enclose("unless_rare", [mask, mask, *usual], block)
+    return recording.enclose("unless_rare", [mask, *usual], block)
 
 
 def repeat(turns: int, step: Callable[[Operand, Lanes], Sequence[Operand]], state: Lanes) -> Lanes:
@@ -316,7 +316,7 @@ def needed_steps(steps: Sequence[Step], needed: set[int]) -> list[Step]:
             if step.operation == "unless_rare":
                 places = [place for place, number in enumerate(step.results) if number in needed]
                 block = block._replace(results=tuple(block.results[place] for place in places))
-                operands = *step.operands[:2], *(step.operands[2 + place] for place in places)
+                operands = step.operands[0], *(step.operands[1 + place] for place in places)
                 step = step._replace(results=tuple(step.results[place] for place in places), operands=operands)
             needed.update(block.results)
             step = step._replace(detail=block._replace(steps=needed_steps(block.steps, needed)))

@@ -208,7 +208,7 @@ class _Player:
         with jax.disable_jit(False):
             if step.operation == "unless_rare":
                 return _rows_of(
-                    lax.cond(operands[0].any(), lambda: self._inner(block, {}), lambda: self._as_rows(operands[2:]))
+                    lax.cond(operands[0].any(), lambda: self._inner(block, {}), lambda: self._as_rows(operands[1:]))
                 )
 
             def turn(state: Array, counter: Array) -> tuple[Array, None]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from . import products, ranges, sums
+from . import products, ranges, routines, sums
 from .constants import words_of
 from .lanes import (
     Format,
@@ -24,17 +24,7 @@ from .lanes import (
     where,
     where_each,
 )
-
-
-def moderate(format: Format) -> int:
-    """Up to this exponent, up or down, a product of two values keeps all its levels over the floor."""
-    return 256 if format.precision > 24 else 12
-
-
-def is_unusual(words: Lanes) -> Lane:
-    """False for normalized words of a moderate value or of zero, which need no care."""
-    limit = moderate(words[0].format)
-    return is_irregular(words, 2.0**-limit, 2.0 ** (limit + 1))
+from .routines import is_unusual, moderate
 
 
 def padded(words: Lanes, count: int) -> Lanes:
@@ -63,7 +53,7 @@ class Scaled:
             words[1:] = [where(shift < shifts[0], x * power_of_two(shift - shifts[0]), x) for x, shift in pairs]
             return _balanced(words, shifts[0])
 
-        *words, exponent = unless_rare([is_unusual(terms)], [*terms, 0], general)
+        *words, exponent = unless_rare(is_unusual(terms), [*terms, 0], general)
         return cls(words, exponent, count)
 
     @classmethod
@@ -118,7 +108,7 @@ class Scaled:
             lead = where(self.lead.is_ordinary, first, where(self.lead.is_nan, math.nan, self.lead))
             return ranges.ldexp([lead, *words[1:]], [self.exponent] * len(words))
 
-        return padded(unless_rare([(self.exponent != 0) | ~self.lead.is_ordinary], words, general), self.count)
+        return padded(unless_rare((self.exponent != 0) | ~self.lead.is_ordinary, words, general), self.count)
 
     def snapped(self, count: int) -> "Scaled":
         """Rounded to fewer words, in which a short value is then exact."""
@@ -160,7 +150,7 @@ class Scaled:
             return [exponent, *(word * power_of_two(z.exponent - exponent) for z in (x, y) for word in z.words)]
 
         exponent, *terms = replaced_where(x.exponent != y.exponent, [x.exponent, *x.words, *y.words], aligned)
-        words = sums.add(sums.expansion(terms[: len(x.words)]), sums.expansion(terms[len(x.words) :]), self.count)
+        *words, _ = routines.add(*map(sums.expansion, (terms[: len(x.words)], terms[len(x.words) :])), count=self.count)
         plain = x.lead + y.lead
         special = where(plain.is_finite, x.lead & y.lead.sign_bit, plain)
         return self._from(Scaled(words, exponent, self.count).special(~plain.is_finite | (words[0] == 0), special))
@@ -202,12 +192,12 @@ def choose(mask: Lane, x: Scaled, y: Scaled) -> Scaled:
 
 def product(x: Scaled, y: Scaled) -> Scaled:
     plain = exact_product(x.lead, y.lead)
-    found = Scaled(products.multiply(x.words, y.words, x.count), x.exponent + y.exponent, x.count)
+    found = Scaled(routines.multiply(x.words, y.words, count=x.count)[:-1], x.exponent + y.exponent, x.count)
     return found.special(~plain.is_ordinary, plain)
 
 
 def quotient(x: Scaled, y: Scaled) -> Scaled:
-    found = Scaled(products.divide(x.words, y.words, x.count), x.exponent - y.exponent, x.count)
+    found = Scaled(routines.divide(x.words, y.words, count=x.count)[:-1], x.exponent - y.exponent, x.count)
     return found.special(~exact_product(x.lead, y.lead).is_ordinary, exact_product(x.lead, like_inverse(y.lead)))
 
 
@@ -217,7 +207,7 @@ def square_root(x: Scaled) -> Scaled:
         return [half, *(word * power_of_two(x.exponent - (half + half)) for word in x.words)]
 
     exponent, *words = replaced_where(x.exponent != 0, [x.exponent, *x.words], halved)
-    found = Scaled(products.square_root(words, x.count), exponent, x.count)
+    found = Scaled(routines.square_root(words, count=x.count)[:-1], exponent, x.count)
     return found.special(~((x.lead > 0) & x.lead.is_finite), where(x.lead < 0, math.nan, x.lead))
 
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from . import routines
 from .constants import table_of
 from .lanes import Format, Lanes, Operand, exponent_of, look_up, maximum, nearest_whole, power_of_two, repeat
-from .products import Levels, carried
+from .products import carried
 from .scaled import Scaled, padded
 
 Coefficient = Decimal | Fraction
@@ -47,16 +48,14 @@ class Polynomial(NamedTuple):
         """The sums of the value's levels. The terms must fall quickly, so that the constant one leads."""
         total = look_up(self.tables[0], which, x[0])
         for index, table in enumerate(self.tables):
-            count, first = table.shape[1], int(index == 0)
+            first = int(index == 0)
 
             def step(turn: Operand, total: Lanes, table: NDArray[Any] = table, first: int = first) -> Lanes:
                 row = turn + first if self.sets == 1 else (turn + first) * self.sets + which
-                return Levels(table.shape[1], look_up(table, row, x[0])).add_product(total, x).sums()
+                count = table.shape[1]
+                return routines.multiply_and_add(total, padded(x[:count], count), look_up(table, row, x[0]), count=count)
 
-            turns = len(table) // self.sets - first
-            if turns and len(total) < count:
-                total, turns, step = step(0, total), turns - 1, functools.partial(step, first=first + 1)
-            total = repeat(turns, step, padded(total, count))
+            total = repeat(len(table) // self.sets - first, step, padded(total, table.shape[1]))
         return total
 
 

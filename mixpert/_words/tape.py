@@ -2,22 +2,58 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .lanes import Format, Formula, Recording, Step, needed_steps
+from .routines import ROUTINES, counts_of_words
 
-OPERATIONS = (
-    *("add", "subtract", "multiply", "scale", "divide", "sqrt", "round", "two_sum", "fast_two_sum", "two_product"),
-    *("and", "or", "xor", "select", "less", "equal", "minimum", "maximum", "exponent", "power_of_two", "look_up"),
-    *("outside", "overlaps", "move", "skip"),
-)
-MOST_REGISTERS = 1 << 15
+MOST_REGISTERS = 1 << 16
 
-_CODES = {name: code for code, name in enumerate(OPERATIONS)}
-_ALL_BITS, _ALL_BUT_THE_SIGN = -1, -2  # the lanes of two constants that are not numbers
+_OPERATIONS = {  # in the engine's order, with their counts of operands and results
+    **dict.fromkeys(["add", "subtract", "multiply", "scale", "divide", "and", "or", "xor"], (2, 1)),
+    **dict.fromkeys(["less", "equal", "minimum", "maximum"], (2, 1)),
+    **dict.fromkeys(["two_sum", "fast_two_sum", "two_product"], (2, 2)),
+    **dict.fromkeys(["select", "outside", "overlaps"], (3, 1)),
+    **dict.fromkeys(["not", "abs", "sqrt", "round", "exponent", "power_of_two", "move"], (1, 1)),
+}
+
+
+@functools.cache
+def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
+    """Each with its count of operands. An operation is a routine of one step."""
+
+    def single(name: str, results: int) -> Formula:
+        return lambda *lanes: lanes[0].recording.step(name, *lanes, results=results)
+
+    def on_words(formula: Formula, count: int) -> Formula:
+        return lambda *lanes: formula(*(list(lanes[i : i + count]) for i in range(0, len(lanes), count)), count=count)
+
+    return {name: (operands, single(name, results)) for name, (operands, results) in _OPERATIONS.items()} | {
+        f"{name} {count}": (operands * count, on_words(formula, count))
+        for name, (formula, operands, _) in ROUTINES.items()
+        for count in counts_of_words(format)
+    }
+
+
+def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:
+    """Each routine's counts of operands and results, and its steps as `cpu/src/tape.h` has them. It fills `constants`."""
+    codes = {name: code for code, name in enumerate([*_OPERATIONS, "constant"])}
+    for operands, formula in _routines(format).values():
+        recording = Recording(format, operands, is_for_xla=False)
+        results = [x.number for x in formula(*recording.inputs)]
+        steps = needed_steps(recording.steps, set(results))
+        loads = []
+        for number, value in recording.constants.items():
+            if (bits := np.array(value, format.dtype).view(f"u{format.dtype.itemsize}").item()) not in constants:
+                constants.append(bits)
+            loads.append(Step("constant", (number,), (), constants.index(bits)))
+        steps = [*loads, *steps, *(Step("move", (), (x,)) for x in results)]
+        slots = {number: number for number in range(operands)}
+        slots |= {x: operands + 2 * i + j for i, step in enumerate(steps) for j, x in enumerate(step.results)}
+        rows = [(codes[x.operation], *([slots[y] for y in x.operands] or [x.detail]), 0, 0)[:4] for x in steps]
+        yield operands, len(results), rows
 
 
 @functools.lru_cache(maxsize=512)
@@ -42,10 +78,6 @@ def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
         elif operation == "look_up":
             for column, result in enumerate(results):
                 yield Step(operation, (result,), operands, detail[:, column])
-        elif operation == "not":
-            yield Step("xor", results, (*operands, _ALL_BITS))
-        elif operation == "abs":
-            yield Step("and", results, (*operands, _ALL_BUT_THE_SIGN))
         else:
             yield step
 
@@ -58,13 +90,14 @@ class _Assembly:
         steps = list(_flattened(needed_steps(recording.steps, set(outputs))))
         self.last_use = {number: place for place, step in enumerate(steps) for number in step.operands}
         self.last_use |= dict.fromkeys(outputs, len(steps))
-        self.constants = [x for x in self.last_use if x < 0 or x in recording.constants]
+        self.constants = [x for x in self.last_use if x in recording.constants]
         self.last_use |= dict.fromkeys(self.constants, len(steps))
         fixed = [*range(len(recording.inputs)), *self.constants]
         self.registers = {number: register for register, number in enumerate(fixed)}
         self.count = len(fixed)
         self.free: list[int] = []
-        self.code: list[list[int]] = []
+        self.codes = {name: code for code, name in enumerate(["skip", "look_up", *_routines(recording.format)])}
+        self.code: list[int] = []
         self.tables: dict[bytes, int] = {}
         self.skips: list[int] = []
         self.ends = {step.results: place for place, step in enumerate(steps) if step.operation == "close"}
@@ -83,8 +116,8 @@ class _Assembly:
             if self.last_use.get(number, place) == place and number in self.registers and number not in self.lent:
                 self.free.append(self.registers.pop(number))
 
-    def _emit(self, operation: str, *registers: int, number: int = 0) -> None:
-        self.code.append([_CODES[operation], number, *registers, *[0] * (4 - len(registers))])
+    def _emit(self, operation: str, *numbers: int) -> None:
+        self.code += self.codes[operation], *numbers
 
     def _plain(self, place: int, step: Step) -> None:
         operands = [self.registers[x] for x in step.operands]
@@ -92,20 +125,20 @@ class _Assembly:
         results = [self._new_register() for _ in step.results]
         self.registers.update(zip(step.results, results, strict=True))
         self._release(place, step.results)
-        table = 0 if step.detail is None else self.tables.setdefault(step.detail.tobytes(), len(self.tables))
-        self._emit(step.operation, *results, *operands, number=table)
+        table = [] if step.detail is None else [self.tables.setdefault(step.detail.tobytes(), len(self.tables))]
+        self._emit(step.operation, *results, *operands, *table)
 
     def _open(self, place: int, step: Step) -> None:
         """A result starts as the usual value. It shares that lane's register if nothing after the block reads the lane."""
-        for result, usual in zip(step.results, step.operands[2:], strict=True):
+        for result, usual in zip(step.results, step.operands[1:], strict=True):
             if self.last_use[usual] < self.ends[step.results] and usual not in self.lent:
                 self.lent.add(usual)
                 self.registers[result] = self.registers[usual]
             else:
                 self.registers[result] = self._new_register()
                 self._emit("move", self.registers[result], self.registers[usual])
+        self._emit("skip", self.registers[step.operands[0]], 0, 0)
         self.skips.append(len(self.code))
-        self._emit("skip", *(self.registers[x] for x in step.operands[:2]))
         self._release(place, step.operands)
 
     def _close(self, place: int, step: Step) -> None:
@@ -113,19 +146,18 @@ class _Assembly:
             self._emit("move", self.registers[result], self.registers[found])
         self._release(place, step.operands)
         skip = self.skips.pop()
-        self.code[skip][1] = len(self.code) - skip - 1
+        self.code[skip - 2 : skip] = divmod(len(self.code) - skip, 1 << 16)
 
     def integers(self) -> NDArray[np.int32]:
-        code, dtype = np.array(self.code, np.int64).reshape(-1, 6), self.recording.format.dtype
-        if self.count > MOST_REGISTERS or code.max(initial=0) >= 1 << 16:
-            raise ValueError("This run of wide operations is too long for one tape. Split it into shorter ones.")
-        bits = np.array([self.recording.constants.get(x, 0) for x in self.constants], dtype).view(f"i{dtype.itemsize}")
-        for number, pattern in ((_ALL_BITS, -1), (_ALL_BUT_THE_SIGN, np.iinfo(bits.dtype).max)):
-            bits[np.equal(self.constants, number)] = pattern
+        if max(self.count, len(self.tables)) > MOST_REGISTERS:
+            raise ValueError("This run of wide operations keeps too many values for one tape. Split it into shorter ones.")
+        dtype = self.recording.format.dtype
+        constants = np.array([self.recording.constants[x] for x in self.constants], dtype)
         sizes = [len(table) // dtype.itemsize for table in self.tables]
-        firsts = np.cumsum([len(bits), *sizes])
-        counts = self.count, len(self.recording.inputs), len(bits), len(self.outputs), len(sizes), len(code), firsts[-1]
-        header = [dtype.itemsize == 8, *counts, *(self.registers[x] for x in self.outputs)]
-        index: Any = np.column_stack([firsts[:-1], sizes])
-        parts = np.array(header, np.int32), index.astype(np.int32), code.astype(np.uint16), bits
-        return np.frombuffer(b"".join([*(x.tobytes() for x in parts), *self.tables]), np.int32)
+        firsts = np.cumsum([len(constants), *sizes])
+        counts = self.count, len(self.recording.inputs), len(constants), len(self.outputs), len(sizes), len(self.code)
+        header = [dtype.itemsize == 8, *counts, firsts[-1], *(self.registers[x] for x in self.outputs)]
+        index = np.column_stack([firsts[:-1], sizes]).astype(np.int32)
+        code = np.array(self.code + [0] * (len(self.code) % 2), np.uint16)
+        parts = (x.tobytes() for x in (np.array(header, np.int32), index, code, constants))
+        return np.frombuffer(b"".join([*parts, *self.tables]), np.int32)

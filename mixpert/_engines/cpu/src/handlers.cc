@@ -226,7 +226,7 @@ const char* mixpert_build() { return MIXPERT_BUILD; }
 // Null past the last.
 const char* mixpert_kernel(int index) {
   try {
-    return mixpert::usable_kernels().at(index)->name;
+    return mixpert::usable_kernels().at(index)->name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
   } catch (const std::exception&) {
     return nullptr;
   }

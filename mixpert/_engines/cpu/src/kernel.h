@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -11,7 +12,7 @@
 #include "long_sum.h"
 #include "moduli.h"
 #include "operand.h"
-#include "tape.h"
+#include "routines.h"
 #include "termwise.h"
 
 namespace mixpert {
@@ -98,7 +99,7 @@ struct Fields {
 };
 
 struct Kernel {
-  const char* name;
+  std::string_view name;  // of a literal, so a zero follows it
   bool (*is_supported)();
   void (*run_pass)(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields);
   void (*pack)(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes);

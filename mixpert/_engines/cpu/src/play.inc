@@ -78,97 +78,144 @@ struct Lanes {
   static Mask is_under(Floats x, Floats limit) {
     return (Mask)((Unsigned)magnitude(x) + ~kSign) < (Mask)((Unsigned)limit + ~kSign);
   }
+
+  // Of two results, the second is `lost`.
+  template <int kOperation>
+  [[gnu::always_inline]] static Floats step(Floats x, Floats y, Floats z, Floats& lost) {
+    // clang-format off
+    switch (kOperation) {
+      case kAdd: return x + y;
+      case kSubtract: return x - y;
+      case kMultiply: return flushed(x * y);
+      case kScale: return x * y;
+      case kDivide: return flushed(x / y);
+      case kAnd: return (Floats)((Mask)x & (Mask)y);
+      case kOr: return (Floats)((Mask)x | (Mask)y);
+      case kXor: return (Floats)((Mask)x ^ (Mask)y);
+      case kLess: return (Floats)(x < y);
+      case kEqual: return (Floats)(x == y);
+      case kMinimum: return x < y ? x : y;
+      case kMaximum: return x > y ? x : y;
+      case kTwoSum: return lost = (x - ((x + y) - ((x + y) - x))) + (y - ((x + y) - x)), x + y;
+      case kFastTwoSum: return lost = (x - (x + y)) + y, x + y;
+      case kTwoProduct:
+        lost = unless(magnitude(x * y) < kFloor * kWhole * 2, product_error(x, y, flushed(x * y)));
+        return flushed(x * y);
+      case kSelect: return (Floats)(((Mask)x & (Mask)y) | (~(Mask)x & (Mask)z));
+      case kOutside: return (Floats)(is_under(x, y) | ~(magnitude(x) < z));
+      case kOverlaps: return (Floats)((Mask)x | (y + z != y) | is_under(z, all(kFloor)));
+      case kNot: return (Floats)(~(Mask)x);
+      case kAbs: return magnitude(x);
+      case kSqrt: return root(x);
+      case kRound: return rounded(x);
+      case kExponent: return exponent(x);
+      case kPowerOfTwo: return power_of_two(x);
+      default: return x;
+    }
+    // clang-format on
+  }
+};
+
+// Each function plays the instruction whose numbers start at `code`, and returns the next one.
+template <class Float, Index kTileBytes>
+struct Player {
+  static constexpr Index kBytes = std::min(kTileBytes, kVectorBytes);
+  static constexpr Index kLength = kTileBytes / kBytes;
+  using L = Lanes<Float, kBytes>;
+  using Floats = typename L::Floats;
+  using Table = Routines<Float>;
+
+  static Index number(const char* code, Index place) { return read<std::uint16_t>(code + (2 * place)); }
+
+  // The first kRegisters of its kNumbers name these.
+  template <int kRegisters, int kNumbers = kRegisters>
+  [[gnu::always_inline]] static auto registers(const Tape& tape, const char* code, Floats* file) {
+    if (tape.end() - code < Index{2} * kNumbers) refuse("an instruction is cut short");
+    std::array<Floats*, kRegisters> found;
+#pragma GCC unroll 16
+    for (int place = 0; place < kRegisters; ++place) {
+      if (number(code, place) >= tape.registers) refuse("a register is out of range");
+      found[place] = file + (number(code, place) * kLength);
+    }
+    return found;
+  }
+
+  static const char* skip(const Tape& tape, const char* code, Floats* file) {
+    const auto [mask] = registers<1, 3>(tape, code, file);
+    const Index skipped = 2 * ((number(code, 1) << 16) + number(code, 2));
+    if (skipped > tape.end() - (code + 6)) refuse("a skip leaves the tape");
+    typename L::Mask any_set{};
+    for (Index i = 0; i < kLength; ++i) any_set |= (typename L::Mask)mask[i];
+    std::uint64_t bits = 0;
+    for (const std::uint64_t part : same_bits<std::array<std::uint64_t, kBytes / 8>>(any_set)) bits |= part;
+    if (bits != 0) {
+      asm("");  // a branch lets the processor go on before it knows the mask
+      return code + 6;
+    }
+    return code + 6 + skipped;
+  }
+
+  static const char* look_up(const Tape& tape, const char* code, Floats* file) {
+    const auto [result, index] = registers<2, 3>(tape, code, file);
+    const Tape::Table table = tape.table(number(code, 2));
+    const char* const first = tape.floats + (table.first * sizeof(Float));
+    for (Index i = 0; i < kLength; ++i) result[i] = L::looked_up(first, table.size, index[i]);
+    return code + 6;
+  }
+
+  template <int kStep>
+  [[gnu::always_inline]] static void take(const Floats* values, Floats* results) {
+    constexpr Step kOwn = Table::kSteps[kStep];
+    if constexpr (kOwn.operation == kConstant) {
+      constexpr auto kBits = static_cast<typename L::Integer>(Table::kConstants[kOwn.x]);
+      results[0] = (Floats)(typename L::Mask{} + kBits);
+    } else {
+      results[0] = L::template step<kOwn.operation>(values[kOwn.x], values[kOwn.y], values[kOwn.z], results[1]);
+    }
+  }
+
+  template <int kRoutine, int... kSteps>
+  [[gnu::always_inline]] static void take_all(Floats* values, std::integer_sequence<int, kSteps...> /*steps*/) {
+    constexpr Routine kOwn = Table::kRoutines[kRoutine];
+    (take<kOwn.first_step + kSteps>(values, values + kOwn.operands + (std::ptrdiff_t{2} * kSteps)), ...);
+  }
+
+  // A result may take an operand's register, so all are read before any is written.
+  template <int kRoutine>
+  static const char* routine(const Tape& tape, const char* code, Floats* file) {
+    constexpr Routine kOwn = Table::kRoutines[kRoutine];
+    constexpr int kValues = kOwn.operands + (2 * kOwn.steps);
+    const auto own = registers<kOwn.results + kOwn.operands>(tape, code, file);
+    constexpr Index kAtOnce = kOwn.steps < 5 ? std::min<Index>(kLength, 4) : 1;
+    for (Index first = 0; first < kLength; first += kAtOnce) {
+#pragma GCC unroll 4
+      for (Index i = first; i < first + kAtOnce; ++i) {
+        Floats values[kValues];  // NOLINT(modernize-avoid-c-arrays): a template would drop the vector's attribute
+#pragma GCC unroll 16
+        for (int k = 0; k < kOwn.operands; ++k) values[k] = own[kOwn.results + k][i];
+        take_all<kRoutine>(values, std::make_integer_sequence<int, kOwn.steps>{});
+#pragma GCC unroll 16
+        for (int k = 0; k < kOwn.results; ++k) own[k][i] = values[kValues - (2 * (kOwn.results - k))];
+      }
+    }
+    return code + (2 * own.size());
+  }
+
+  template <int... kRoutines>
+  static void play(const Tape& tape, void* file, std::integer_sequence<int, kRoutines...> /*routines*/) {
+    static constexpr std::array kInstructions{skip, look_up, routine<kRoutines>...};
+    for (const char* code = tape.instructions; code != tape.end();) {
+      const auto own = static_cast<std::size_t>(number(code, 0));
+      if (own >= kInstructions.size()) refuse("an instruction is unknown");
+      code = own == kSkip ? skip(tape, code + 2, static_cast<Floats*>(file))
+                          : kInstructions[own](tape, code + 2, static_cast<Floats*>(file));
+    }
+  }
 };
 
 template <class Float, Index kTileBytes>
 void play_tile(const Tape& tape, void* file) {
-  constexpr Index kBytes = std::min(kTileBytes, kVectorBytes);
-  constexpr Index kLength = kTileBytes / kBytes;
-  using L = Lanes<Float, kBytes>;
-  using Floats = typename L::Floats;
-  using Mask = typename L::Mask;
-
-  // Adding this sets the top bit of each register's number that is too large.
-  constexpr std::uint64_t kEach = 0x0001'0001'0001'0001;
-  const std::uint64_t room = (kMostRegisters - tape.registers) * kEach;
-  const char* const end = tape.instructions + (tape.length * sizeof(Instruction));
-  for (const char* next = tape.instructions; next != end;) {
-    const char* const own = next;
-    next += sizeof(Instruction);
-    const auto numbers = read<std::uint64_t>(own + offsetof(Instruction, registers));
-    if (((numbers | (numbers + room)) & (kEach * kMostRegisters)) != 0) refuse("a register is out of range");
-    const auto at = [&](Index place) {
-      const Index number = read<std::uint16_t>(own + offsetof(Instruction, registers) + (2 * place));
-      return static_cast<Floats*>(file) + (number * kLength);
-    };
-    const auto number = [&] { return Index{read<std::uint16_t>(own + offsetof(Instruction, number))}; };
-    Floats* const a = at(0);
-    Floats* const b = at(1);
-    Floats* const c = at(2);
-    Floats* const d = at(3);
-
-// A result may take an operand's register, so each statement reads before it writes.
-#define MIXPERT_EACH(...)                                              \
-  _Pragma("GCC unroll 4") for (Index i = 0; i < kLength; ++i) {        \
-    __VA_ARGS__;                                                       \
-  }                                                                    \
-  break
-
-    switch (read<Operation>(own)) {
-      // clang-format off
-      case Operation::kAdd: MIXPERT_EACH(a[i] = b[i] + c[i]);
-      case Operation::kSubtract: MIXPERT_EACH(a[i] = b[i] - c[i]);
-      case Operation::kMultiply: MIXPERT_EACH(a[i] = L::flushed(b[i] * c[i]));
-      case Operation::kScale: MIXPERT_EACH(a[i] = b[i] * c[i]);
-      case Operation::kDivide: MIXPERT_EACH(a[i] = L::flushed(b[i] / c[i]));
-      case Operation::kSqrt: MIXPERT_EACH(a[i] = L::root(b[i]));
-      case Operation::kRound: MIXPERT_EACH(a[i] = L::rounded(b[i]));
-      case Operation::kTwoSum: MIXPERT_EACH(
-          const Floats x = c[i], y = d[i], sum = x + y, from_y = sum - x;
-          a[i] = sum, b[i] = (x - (sum - from_y)) + (y - from_y));
-      case Operation::kFastTwoSum: MIXPERT_EACH(
-          const Floats x = c[i], y = d[i], sum = x + y;
-          a[i] = sum, b[i] = (x - sum) + y);
-      case Operation::kTwoProduct: MIXPERT_EACH(
-          const Floats x = c[i], y = d[i], product = L::flushed(x * y);
-          const Mask is_small = L::magnitude(x * y) < L::kFloor * L::kWhole * 2;
-          a[i] = product, b[i] = L::unless(is_small, L::product_error(x, y, product)));
-      case Operation::kAnd: MIXPERT_EACH(a[i] = (Floats)((Mask)b[i] & (Mask)c[i]));
-      case Operation::kOr: MIXPERT_EACH(a[i] = (Floats)((Mask)b[i] | (Mask)c[i]));
-      case Operation::kXor: MIXPERT_EACH(a[i] = (Floats)((Mask)b[i] ^ (Mask)c[i]));
-      case Operation::kSelect: MIXPERT_EACH(a[i] = (Floats)(((Mask)b[i] & (Mask)c[i]) | (~(Mask)b[i] & (Mask)d[i])));
-      case Operation::kLess: MIXPERT_EACH(a[i] = (Floats)(b[i] < c[i]));
-      case Operation::kEqual: MIXPERT_EACH(a[i] = (Floats)(b[i] == c[i]));
-      case Operation::kMinimum: MIXPERT_EACH(a[i] = b[i] < c[i] ? b[i] : c[i]);
-      case Operation::kMaximum: MIXPERT_EACH(a[i] = b[i] > c[i] ? b[i] : c[i]);
-      case Operation::kExponent: MIXPERT_EACH(a[i] = L::exponent(b[i]));
-      case Operation::kPowerOfTwo: MIXPERT_EACH(a[i] = L::power_of_two(b[i]));
-      case Operation::kOutside: MIXPERT_EACH(
-          a[i] = (Floats)(L::is_under(b[i], c[i]) | ~(L::magnitude(b[i]) < d[i])));
-      case Operation::kOverlaps: MIXPERT_EACH(
-          a[i] = (Floats)((Mask)b[i] | (c[i] + d[i] != c[i]) | L::is_under(d[i], L::all(L::kFloor))));
-      case Operation::kMove: MIXPERT_EACH(a[i] = b[i]);
-      // clang-format on
-      case Operation::kLookUp: {
-        const Tape::Table table = tape.table(number());
-        const char* const first = tape.floats + (table.first * sizeof(Float));
-        MIXPERT_EACH(a[i] = L::looked_up(first, table.size, b[i]));
-      }
-      case Operation::kSkip: {
-        const auto skipped = static_cast<Index>(number() * sizeof(Instruction));
-        if (skipped > end - next) refuse("a skip leaves the tape");
-        Mask any_set{};
-        for (Index i = 0; i < kLength; ++i) any_set |= (Mask)a[i] | (Mask)b[i];
-        std::uint64_t bits = 0;
-        for (const std::uint64_t part : same_bits<std::array<std::uint64_t, kBytes / 8>>(any_set)) bits |= part;
-        if (bits == 0) next += skipped;
-        break;
-      }
-      default:
-        refuse("an operation is unknown");
-    }
-#undef MIXPERT_EACH
-  }
+  Player<Float, kTileBytes>::play(tape, file, std::make_integer_sequence<int, Routines<Float>::kRoutines.size()>{});
 }
 
 inline void play(const Tape& tape, Index tile_bytes, void* file) {

@@ -43,7 +43,7 @@ void play_all(const Kernel& kernel, const Team& team, const Tape& tape, const st
   };
 
   // A tape's rare steps make up most of it, so this is a rough guess.
-  const double cycles = static_cast<double>(size) * (static_cast<double>(tape.length) / 16 + 8);
+  const double cycles = static_cast<double>(size) * (static_cast<double>(tape.length) / 64 + 8);
   const Range all{0, size};
   const Index task = lanes * (size > 8 * team.size * lanes * kTilesInTask ? kTilesInTask : 2);
   std::vector<std::vector<Line>> files(size <= task ? 1 : team.size);
@@ -92,21 +92,6 @@ void View::copy(Index first, Index count, Float* tile) const {
       ++place[axis + 1];
     }
   }
-}
-
-OneValue::OneValue(const Tape& tape) : tape_(tape), file_(new Register[tape.registers]) {
-  for (Index constant = 0; constant < tape.constants; ++constant)
-    set_input(tape.inputs + constant, tape.floats + (constant * tape.float_bytes()));
-}
-
-void OneValue::set_input(Index input, const char* from) {
-  const std::uint64_t bits = tape_.is_double ? read<std::uint64_t>(from) : read<std::uint32_t>(from) * 0x1'0000'0001U;
-  file_[input] = {bits, bits};
-}
-
-void OneValue::get_output(Index output, char* to) const {
-  const Register& from = file_[tape_.output_registers[output]];
-  tape_.is_double ? std::memcpy(to, &from, 8) : std::memcpy(to, &from, 4);
 }
 
 void play_on_arrays(const Kernel& kernel, const Team& team, const Tape& tape, const std::vector<View>& views,

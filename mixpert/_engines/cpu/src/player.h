@@ -1,7 +1,6 @@
 // Plays a tape on whole arrays. It throws std::bad_alloc or std::invalid_argument.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "kernel.h"
@@ -32,22 +31,6 @@ class View {
   char* data_;
   int rank_ = 0;
   std::array<Axis, kMostAxes> axes_;
-};
-
-// The registers of a tape that is played on one value. The caller copies the floats in and out.
-class OneValue {
- public:
-  explicit OneValue(const Tape& tape);
-
-  void set_input(Index input, const char* from);
-  void play(const Kernel& kernel) { kernel.play(tape_, kNarrowTile, file_.get()); }
-  void get_output(Index output, char* to) const;
-
- private:
-  using Register = std::array<std::uint64_t, kNarrowTile / 8>;
-
-  const Tape& tape_;
-  std::unique_ptr<Register[]> file_;  // NOLINT(modernize-avoid-c-arrays): a vector would clear it
 };
 
 // The views are the inputs' and then the outputs', of `size` values each.

@@ -18,7 +18,7 @@ Tape::Tape(const std::int32_t* data, Index size) {
   length = data[6];
   float_count = data[7];
   const Index code = kHeader + outputs + (2 * tables);
-  const Index first_float = code + (length * Index{sizeof(Instruction) / 4});
+  const Index first_float = code + ((length + 1) / 2);
   if (size != first_float + (float_count * float_bytes() / 4)) refuse("the tape's length is not that in its header");
   if (registers == 0 || registers > kMostRegisters || inputs + constants > registers || constants > float_count)
     refuse("the tape has too many registers, or too few");

@@ -10,45 +10,41 @@
 
 namespace mixpert {
 
-// mixpert/_words/lanes.py says what each does. A skip passes over some steps unless a lane of its two masks is set.
-enum class Operation : std::uint8_t {
-  kAdd,
-  kSubtract,
-  kMultiply,
-  kScale,
-  kDivide,
-  kSqrt,
-  kRound,
-  kTwoSum,
-  kFastTwoSum,
-  kTwoProduct,
-  kAnd,
-  kOr,
-  kXor,
-  kSelect,
-  kLess,
-  kEqual,
-  kMinimum,
-  kMaximum,
-  kExponent,
-  kPowerOfTwo,
-  kLookUp,
-  kOutside,
-  kOverlaps,
-  kMove,
-  kSkip,
+// mixpert/_words/lanes.py says what each does.
+// clang-format off
+enum Operation : std::uint8_t {
+  kAdd, kSubtract, kMultiply, kScale, kDivide, kAnd, kOr, kXor, kLess, kEqual, kMinimum, kMaximum,
+  kTwoSum, kFastTwoSum, kTwoProduct, kSelect, kOutside, kOverlaps,
+  kNot, kAbs, kSqrt, kRound, kExponent, kPowerOfTwo, kMove, kConstant,
+};
+// clang-format on
+
+// A routine is a fixed run of steps, compiled so that its values stay in the processor's registers. They are numbered:
+// its operands, and then two for each step. Its last steps give its results.
+struct Routine {
+  int operands;
+  int results;
+  int first_step;
+  int steps;
 };
 
-struct Instruction {
-  Operation operation;
-  std::uint8_t unused;
-  std::uint16_t number;                    // of the table to look in, or of the steps to skip
-  std::array<std::uint16_t, 4> registers;  // the results', and then the operands'
+struct Step {
+  int operation;
+  int x;
+  int y;
+  int z;
 };
+
+// An instruction is a few uint16, of which the first is one of these, or 2 plus a routine's number:
+//
+//   kSkip, mask, high, low     passes over `high * 65536 + low` uint16, unless a lane of the mask is set
+//   kLookUp, result, index, table
+//   a routine, its results, its operands
+enum Code : std::uint8_t { kSkip, kLookUp };
 
 constexpr Index kWideTile = 1024;  // bytes. Most tapes' registers then fit the first cache
 constexpr Index kNarrowTile = 16;  // for a few values
-constexpr Index kMostRegisters = 1 << 15;
+constexpr Index kMostRegisters = 1 << 16;
 
 // A view of the integers that a call brings. Its parts are checked here, and each instruction as it is played.
 struct Tape {
@@ -61,6 +57,7 @@ struct Tape {
   };
 
   [[nodiscard]] Table table(Index number) const;
+  [[nodiscard]] const char* end() const { return instructions + (2 * length); }
   [[nodiscard]] Index float_bytes() const { return is_double ? 8 : 4; }
 
   bool is_double;
@@ -69,7 +66,7 @@ struct Tape {
   Index constants;
   Index outputs;
   Index tables;
-  Index length;
+  Index length;  // of the instructions, in uint16
   Index float_count;
   const std::int32_t* output_registers;
   const std::int32_t* table_index;

@@ -73,18 +73,7 @@ ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
       for_each_part(tape, results.size(), tape.outputs, [&](auto i) { return result(tape, results, i); }, use);
     };
     const Array like = result(tape, results, 0);
-    if (like.size == 1) {
-      OneValue value(tape);
-      each_input([&](const Array& array, const char* first, Index input) {
-        require(array.size == 1, "an argument does not broadcast to the results' shape");
-        value.set_input(input, first);
-      });
-      value.play(kernel);
-      each_output([&](const Array& array, char* first, Index output) {
-        require(array.size == 1, "the results differ in shape");
-        value.get_output(output, first);
-      });
-    } else if (like.size > 1) {
+    if (like.size > 0) {
       std::vector<View> views;
       views.reserve(tape.inputs + tape.outputs);
       each_input([&](const Array& array, char* first, Index) { views.push_back(broadcast(tape, array, first, like)); });
@@ -139,6 +128,47 @@ ffi::Error combine_rows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
   });
 }
 
+// The same as `play` for real arrays of one value, straight from XLA's C structures. It leaves all else, and each
+// error, to that.
+bool play_one_value(const XLA_FFI_CallFrame& frame) try {
+  const XLA_FFI_Attrs& attributes = frame.attrs;
+  if (frame.extension_start != nullptr || frame.stage != XLA_FFI_ExecutionStage_EXECUTE || attributes.size != 2 ||
+      attributes.types[0] != XLA_FFI_AttrType_STRING || attributes.types[1] != XLA_FFI_AttrType_ARRAY)
+    return false;
+  const auto& name = *static_cast<const XLA_FFI_ByteSpan*>(attributes.attrs[0]);
+  const auto& code = *static_cast<const XLA_FFI_Array*>(attributes.attrs[1]);
+  if (code.dtype != XLA_FFI_DataType_S32) return false;
+  const Tape tape(static_cast<const std::int32_t*>(code.data), static_cast<Index>(code.size));
+  const auto value_of = [&](void* array) -> char* {
+    const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(array);
+    const bool is_one = std::all_of(buffer.dims, buffer.dims + buffer.rank, [](Index size) { return size == 1; });
+    const bool fits = buffer.dtype == (tape.is_double ? XLA_FFI_DataType_F64 : XLA_FFI_DataType_F32);
+    return is_one && fits ? static_cast<char*>(buffer.data) : nullptr;
+  };
+
+  alignas(kNarrowTile) std::array<std::array<std::uint64_t, kNarrowTile / 8>, 1024> file;
+  if (tape.inputs != frame.args.size || tape.outputs != frame.rets.size || tape.registers > Index{file.size()} ||
+      tape.outputs == 0 || value_of(frame.rets.rets[0]) == nullptr)
+    return false;
+  for (Index input = 0; input < tape.inputs + tape.constants; ++input) {
+    const char* from = input < tape.inputs ? value_of(frame.args.args[input])
+                                           : tape.floats + ((input - tape.inputs) * tape.float_bytes());
+    if (from == nullptr) return false;
+    const std::uint64_t bits = tape.is_double ? read<std::uint64_t>(from) : read<std::uint32_t>(from) * 0x1'0000'0001U;
+    file[input] = {bits, bits};
+  }
+  kernel_named({name.ptr, name.len}).play(tape, kNarrowTile, file.data());
+  for (Index output = 0; output < tape.outputs; ++output) {
+    char* const to = value_of(frame.rets.rets[output]);
+    if (to == nullptr) return false;
+    const auto& from = file[tape.output_registers[output]];
+    tape.is_double ? std::memcpy(to, &from, 8) : std::memcpy(to, &from, 4);
+  }
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
 auto binding() {
   return ffi::Ffi::Bind()
       .Ctx<ffi::ThreadPool>()
@@ -148,12 +178,17 @@ auto binding() {
       .Attr<Integers>("tape");
 }
 
+XLA_FFI_DEFINE_HANDLER(kPlay, play, binding());
+
 }  // namespace
 }  // namespace mixpert
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_play, mixpert::play, mixpert::binding());
+extern "C" XLA_FFI_Error* mixpert_play(XLA_FFI_CallFrame* frame) {
+  return mixpert::play_one_value(*frame) ? nullptr : mixpert::kPlay(frame);
+}
+
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_combine_rows, mixpert::combine_rows,
                               mixpert::binding().Attr<mixpert::Integers>("levels"));
 

@@ -1,0 +1,90 @@
+"""The short runs of steps that most formulas consist of. The CPU engine is built with each as one instruction.
+
+A *routine* takes operands of as many words as its result. Those of the operators give their words, and then a mask of the
+values that need the care of `arithmetic.py`. After a change to any, run `python scripts/write_routines.py`.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+from . import products, sums
+from .lanes import Format, Lane, Lanes, is_irregular
+
+Routine = Callable[..., Lanes]
+
+ROUTINES: dict[str, tuple[Routine, int, int]] = {}
+"""By name: the formula, its count of operands, and how many results it has beside its words."""
+
+
+def moderate(format: Format) -> int:
+    """Up to this exponent, up or down, a product of two values keeps all its levels over the floor."""
+    return 256 if format.precision > 24 else 12
+
+
+def is_unusual(words: Lanes) -> Lane:
+    """False for normalized words of a moderate value or of zero, which need no care."""
+    limit = moderate(words[0].format)
+    return is_irregular(words, 2.0**-limit, 2.0 ** (limit + 1))
+
+
+def counts_of_words(format: Format) -> range:
+    return range(2, 5 if format.precision > 24 else 3)
+
+
+def _routine(operands: int, masks: int = 1) -> Callable[[Routine], Routine]:
+    """The formula takes its operands, and then the result's count of words."""
+
+    def register(formula: Routine) -> Routine:
+        ROUTINES[formula.__name__] = formula, operands, masks
+
+        @functools.wraps(formula)
+        def call(*given: Lanes, count: int) -> Lanes:
+            recording = given[0][0].recording
+            if recording.is_for_xla or count not in counts_of_words(recording.format) or {*map(len, given)} != {count}:
+                return formula(*given, count=count)
+            return recording.step(f"{formula.__name__} {count}", *itertools.chain(*given), results=count + masks)
+
+        return call
+
+    return register
+
+
+def _signed(words: Lanes, zero: Lane) -> Lanes:
+    """A zero takes the sign of `zero`, which any other result has already."""
+    return [words[0] | zero.sign_bit, *words[1:]]
+
+
+def _sum(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return [*_signed(sums.add(x, y, count), x[0] & y[0]), is_unusual(x) | is_unusual(y)]
+
+
+@_routine(2)
+def add(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return _sum(x, y, count)
+
+
+@_routine(2)
+def subtract(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return _sum(x, [-word for word in y], count)
+
+
+@_routine(2)
+def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return [*_signed(products.multiply(x, y, count), x[0] ^ y[0]), is_unusual(x) | is_unusual(y)]
+
+
+@_routine(2)
+def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
+    return [*_signed(products.divide(x, y, count), x[0] ^ y[0]), is_unusual(x) | is_unusual(y) | (y[0] == 0)]
+
+
+@_routine(1)
+def square_root(x: Lanes, count: int) -> Lanes:
+    return [*products.square_root(x, count), is_unusual(x) | ~(x[0] > 0)]
+
+
+@_routine(3, masks=0)
+def multiply_and_add(x: Lanes, y: Lanes, addend: Lanes, count: int) -> Lanes:
+    """The sums of its levels."""
+    return products.Levels(count, addend).add_product(x, y).sums()
