@@ -163,21 +163,25 @@ struct Player {
     return code + 6;
   }
 
-  template <int kStep>
-  [[gnu::always_inline]] static void take(const Floats* values, Floats* results) {
+  // Value k of vector v is values[k][v]. The vectors' steps take turns, so that one runs while another waits.
+  template <int kStep, int kResult, class Values>
+  [[gnu::always_inline]] static void take(Values& values) {
     constexpr Step kOwn = Table::kSteps[kStep];
-    if constexpr (kOwn.operation == kConstant) {
-      constexpr auto kBits = static_cast<typename L::Integer>(Table::kConstants[kOwn.x]);
-      results[0] = (Floats)(typename L::Mask{} + kBits);
-    } else {
-      results[0] = L::template step<kOwn.operation>(values[kOwn.x], values[kOwn.y], values[kOwn.z], results[1]);
+#pragma GCC unroll 4
+    for (std::size_t v = 0; v < std::extent_v<Values, 1>; ++v) {
+      if constexpr (kOwn.operation == kConstant) {
+        values[kResult][v] = (Floats)(typename L::Mask{} + static_cast<typename L::Integer>(Table::kConstants[kOwn.x]));
+      } else {
+        values[kResult][v] = L::template step<kOwn.operation>(values[kOwn.x][v], values[kOwn.y][v], values[kOwn.z][v],
+                                                              values[kResult + 1][v]);
+      }
     }
   }
 
-  template <int kRoutine, int... kSteps>
-  [[gnu::always_inline]] static void take_all(Floats* values, std::integer_sequence<int, kSteps...> /*steps*/) {
+  template <int kRoutine, class Values, int... kSteps>
+  [[gnu::always_inline]] static void take_all(Values& values, std::integer_sequence<int, kSteps...> /*steps*/) {
     constexpr Routine kOwn = Table::kRoutines[kRoutine];
-    (take<kOwn.first_step + kSteps>(values, values + kOwn.operands + (std::ptrdiff_t{2} * kSteps)), ...);
+    (take<kOwn.first_step + kSteps, kOwn.operands + (2 * kSteps)>(values), ...);
   }
 
   // A result may take an operand's register, so all are read before any is written.
@@ -185,18 +189,17 @@ struct Player {
   static const char* routine(const Tape& tape, const char* code, Floats* file) {
     constexpr Routine kOwn = Table::kRoutines[kRoutine];
     constexpr int kValues = kOwn.operands + (2 * kOwn.steps);
+    constexpr int kAtOnce = std::min<Index>(kLength, kOwn.steps < 5 ? 4 : 2);
     const auto own = registers<kOwn.results + kOwn.operands>(tape, code, file);
-    constexpr Index kAtOnce = kOwn.steps < 5 ? std::min<Index>(kLength, 4) : 1;
     for (Index first = 0; first < kLength; first += kAtOnce) {
-#pragma GCC unroll 4
-      for (Index i = first; i < first + kAtOnce; ++i) {
-        Floats values[kValues];  // NOLINT(modernize-avoid-c-arrays): a template would drop the vector's attribute
-#pragma GCC unroll 16
-        for (int k = 0; k < kOwn.operands; ++k) values[k] = own[kOwn.results + k][i];
-        take_all<kRoutine>(values, std::make_integer_sequence<int, kOwn.steps>{});
-#pragma GCC unroll 16
-        for (int k = 0; k < kOwn.results; ++k) own[k][i] = values[kValues - (2 * (kOwn.results - k))];
-      }
+      Floats values[kValues][kAtOnce];  // NOLINT(modernize-avoid-c-arrays): a template would drop the vectors' attribute
+#pragma GCC unroll 64
+      for (int k = 0; k < kOwn.operands * kAtOnce; ++k)
+        values[k / kAtOnce][k % kAtOnce] = own[kOwn.results + (k / kAtOnce)][first + (k % kAtOnce)];
+      take_all<kRoutine>(values, std::make_integer_sequence<int, kOwn.steps>{});
+#pragma GCC unroll 64
+      for (int k = 0; k < kOwn.results * kAtOnce; ++k)
+        own[k / kAtOnce][first + (k % kAtOnce)] = values[kValues - (2 * (kOwn.results - (k / kAtOnce)))][k % kAtOnce];
     }
     return code + (2 * own.size());
   }

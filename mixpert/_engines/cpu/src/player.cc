@@ -6,6 +6,11 @@ namespace {
 constexpr Index kMostNarrowPlays = 8;  // which take about as long as one wide one
 constexpr Index kTilesInTask = 32;
 
+// By its address as a number, since it may lie past the array's end.
+void prefetch(const void* base, Index ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + ahead));  // NOLINT
+}
+
 template <class Float>
 void play_tiles(const Kernel& kernel, const Tape& tape, const std::vector<View>& views, Range values, Index tile_bytes,
                 Float* file) {
@@ -78,6 +83,7 @@ void View::copy(Index first, Index count, Float* tile) const {
     auto* const array = reinterpret_cast<Float*>(data_ + offset);
     if (step == 1) {
       std::memcpy(kIsInput ? tile : array, kIsInput ? array : tile, run * sizeof(Float));
+      for (Index line = 0; line < run * Index{sizeof(Float)}; line += 64) prefetch(array, line + kWideTile);
     } else if (kIsInput && step == 0) {
       std::fill_n(tile, run, *array);
     } else {

@@ -141,7 +141,7 @@ bool play_one_value(const XLA_FFI_CallFrame& frame) try {
   const Tape tape(static_cast<const std::int32_t*>(code.data), static_cast<Index>(code.size));
   const auto value_of = [&](void* array) -> char* {
     const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(array);
-    const bool is_one = std::all_of(buffer.dims, buffer.dims + buffer.rank, [](Index size) { return size == 1; });
+    const bool is_one = buffer.rank == 0 || std::count(buffer.dims, buffer.dims + buffer.rank, 1) == buffer.rank;
     const bool fits = buffer.dtype == (tape.is_double ? XLA_FFI_DataType_F64 : XLA_FFI_DataType_F32);
     return is_one && fits ? static_cast<char*>(buffer.data) : nullptr;
   };
@@ -150,13 +150,17 @@ bool play_one_value(const XLA_FFI_CallFrame& frame) try {
   if (tape.inputs != frame.args.size || tape.outputs != frame.rets.size || tape.registers > Index{file.size()} ||
       tape.outputs == 0 || value_of(frame.rets.rets[0]) == nullptr)
     return false;
-  for (Index input = 0; input < tape.inputs + tape.constants; ++input) {
-    const char* from = input < tape.inputs ? value_of(frame.args.args[input])
-                                           : tape.floats + ((input - tape.inputs) * tape.float_bytes());
+  const auto fill = [&file, is_double = tape.is_double](Index number, const char* from) {
+    const std::uint64_t bits = is_double ? read<std::uint64_t>(from) : read<std::uint32_t>(from) * 0x1'0000'0001U;
+    file[number] = {bits, bits};
+  };
+  for (Index input = 0; input < tape.inputs; ++input) {
+    const char* const from = value_of(frame.args.args[input]);
     if (from == nullptr) return false;
-    const std::uint64_t bits = tape.is_double ? read<std::uint64_t>(from) : read<std::uint32_t>(from) * 0x1'0000'0001U;
-    file[input] = {bits, bits};
+    fill(input, from);
   }
+  const Tape own = tape;  // which the compiler knows that no store to the registers changes
+  for (Index k = 0; k < own.constants; ++k) fill(own.inputs + k, own.floats + (k * own.float_bytes()));
   kernel_named({name.ptr, name.len}).play(tape, kNarrowTile, file.data());
   for (Index output = 0; output < tape.outputs; ++output) {
     char* const to = value_of(frame.rets.rets[output]);
