@@ -65,21 +65,21 @@ def rounded(x: Lanes, count: int) -> Lanes:
 
 def rounded_to_odd(x: Lanes, count: int) -> Lanes:
     """One word that any narrower type rounds as it would the whole value."""
-    (high, *rest), shifts = _nearest(x, 2)
+    (high, *rest), are_raised = own = _nearest(x, 2)
     if not rest:
-        return ranges.ldexp([high], shifts)
+        return own.in_place()
     # This is the float next to `high` on the side of the rest, since it takes just over half of a last place.
     half = high * (2.0**-high.format.precision * (1 + 2.0**-20))
     other = high + (abs(half) ^ rest[0].sign_bit)
     last_bit = 2.0 ** (2 - high.format.bias - high.format.precision)
     is_even = ((high & last_bit) | 1.0) == 1
-    return ranges.ldexp([where(is_even & (rest[0] != 0) & high.is_finite, other, high)], shifts[:1])
+    return ranges.Shifted([where(is_even & (rest[0] != 0) & high.is_finite, other, high)], are_raised[:1]).in_place()
 
 
 def ldexp(x: Lanes, exponent: Lanes, count: int) -> Lanes:
     """`x * 2**exponent`, which is exact unless it leaves the range."""
-    words, shifts = ranges.summed(x, lambda terms: sums.rounded(sums.expansion(terms), count), x[0])
-    return padded(ranges.ldexp(words, [shift + exponent[0] for shift in shifts]), count)
+    own = ranges.summed(x, lambda terms: sums.rounded(sums.expansion(terms), count), x[0])
+    return padded(ranges.ldexp(own.words, [shift + exponent[0] for shift in own.shifts]), count)
 
 
 def absolute(x: Lanes, count: int) -> Lanes:

@@ -201,8 +201,9 @@ def exact_product(x: Lane, y: Operand) -> Lane:
     return x.recording.step("scale", x, y)[0]
 
 
-def float64_quotient(x: Lane, y: Lane) -> Lane:
-    return x.recording.step("divide", x, y)[0]
+def float64_inverse(x: Lane) -> Lane:
+    """For a value that is far from the ends of the range."""
+    return x.recording.step("inverse", x)[0]
 
 
 def float64_root(x: Lane) -> Lane:

@@ -1,12 +1,11 @@
 """A formula as XLA's operations, for GPUs, exported programs, and installs without the engine.
 
-On a CPU, XLA compiles a kernel for each array of a result, which repeats all the arithmetic that leads to it, and a very
-long kernel takes seconds. So the steps are cut into *stretches*. What one leaves for later is stored as a single array.
+A very long kernel takes seconds to compile, so the steps are cut into *stretches*. What one leaves for later is stored.
 """
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -17,24 +16,30 @@ from jax import Array, lax
 from .._arithmetic.words import bits_of, two_sum
 from .lanes import Block, Format, Formula, Recording, Step, lanes_read, needed_steps
 
-_STRETCH = int(os.environ.get("STRETCH", 300))  # in operations of XLA's
-_MODE = os.environ.get("MODE", "rows")
-_COSTS = {"two_sum": 6, "fast_two_sum": 3, "two_product": 16, "multiply": 4, "exponent": 4, "power_of_two": 4}
-_ARITHMETIC = ("add", "subtract", "multiply", "scale", "divide", "two_sum", "fast_two_sum", "two_product")
+_STRETCH = 600  # steps
+_ARITHMETIC = ("add", "subtract", "multiply", "scale", "two_sum", "fast_two_sum", "two_product")
 
 
 def _as_float(bits: Array, like: Array) -> Array:
     return lax.bitcast_convert_type(bits, like.dtype)
 
 
-def _select(mask: Array, x: Array, y: Array) -> Array:
-    shape = lax.broadcast_shapes(mask.shape, x.shape, y.shape)
-    return lax.select(*(z if z.shape == shape else jnp.broadcast_to(z, shape) for z in (mask, x, y)))
+def _select(*operands: Any) -> Array:
+    shape = lax.broadcast_shapes(*(x.shape for x in operands))
+    return lax.select(*(x if x.shape == shape else jnp.broadcast_to(x, shape) for x in operands))
+
+
+def _minimum(x: Any, y: Any) -> Array:
+    return _select(lax.lt(x, y), x, y)
+
+
+def _maximum(x: Any, y: Any) -> Array:
+    return _select(lax.gt(x, y), x, y)
 
 
 def _unless_under(limit: float, size: Array, x: Array) -> Array:
     """The selection also keeps a compiler from fusing a product with the sum after it."""
-    return _select(lax.lt(lax.abs(size), size.dtype.type(limit)), np.zeros((), x.dtype), x)  # type: ignore[arg-type]
+    return _select(lax.lt(lax.abs(size), size.dtype.type(limit)), np.zeros((), x.dtype), x)
 
 
 def _flushed(x: Array) -> Array:
@@ -66,14 +71,18 @@ def _on_bits(operation: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
 
 
 def _exponent(x: Array) -> Array:
-    _, precision, bias = Format.of(x.dtype)
-    return ((bits_of(lax.abs(x)) >> (precision - 1)).astype(np.int32) - bias).astype(x.dtype)
+    """Added to a whole number, `2**(precision - 1)` leaves it in the low bits. That is quicker than a conversion."""
+    dtype, precision, bias = Format.of(x.dtype)
+    whole, bits = np.array(2.0 ** (precision - 1), dtype), bits_of(lax.abs(x))
+    field = lax.shift_right_logical(bits, bits.dtype.type(precision - 1))
+    return lax.sub(_as_float(lax.bitwise_or(field, whole.view(bits.dtype)), x), whole + dtype.type(bias))
 
 
 def _power_of_two(exponent: Array) -> Array:
     dtype, precision, bias = Format.of(exponent.dtype)
-    field = lax.clamp(np.int32(-bias), exponent.astype(np.int32), np.int32(bias)) + bias
-    return _as_float(field.astype(f"i{dtype.itemsize}") << (precision - 1), exponent)
+    own = _minimum(_maximum(exponent, dtype.type(-bias)), dtype.type(bias))
+    bits = bits_of(lax.add(own, dtype.type(2.0 ** (precision - 1) + bias)))
+    return _as_float(lax.shift_left(bits, bits.dtype.type(precision - 1)), exponent)
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -81,8 +90,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "subtract": lax.sub,
     "multiply": lambda x, y: _flushed(lax.mul(x, y)),
     "scale": lax.mul,
-    # XLA would turn a division by a broadcast array, or by a root, into a product with its inverse.
-    "divide": lambda x, y: _flushed(lax.div(x, _select(lax.ne(x, x), x, y))),
+    # Without the selection, XLA would take the root of an inverse for one operation, which it does not round correctly.
+    "inverse": lambda x: _flushed(lax.div(x.dtype.type(1), x)),
     "sqrt": lax.sqrt,
     "round": lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
     "two_sum": two_sum,
@@ -96,8 +105,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "select": _select,
     "less": lax.lt,
     "equal": lax.eq,
-    "minimum": lambda x, y: _select(lax.lt(x, y), x, y),
-    "maximum": lambda x, y: _select(lax.gt(x, y), x, y),
+    "minimum": _minimum,
+    "maximum": _maximum,
     "exponent": _exponent,
     "power_of_two": _power_of_two,
 }
@@ -116,114 +125,85 @@ def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
     format, shape = Format.of(inputs[0].dtype), lax.broadcast_shapes(*(x.shape for x in inputs))
     block, constants = _recorded(formula, format, len(inputs))
     literals = np.array([*constants.values(), 0], format.dtype)
-    # Without the barrier, each kernel would repeat the caller's arithmetic, and XLA would regroup sums of constants.
+    # Without the barrier, XLA would fuse the caller's products with our sums, and regroup sums of constants.
     *given, hidden = lax.optimization_barrier([*inputs, jnp.asarray(literals)])
     known = {number: lax.expand_dims(x, range(len(shape) - x.ndim)) for number, x in enumerate(given)}
-    places = {number: place for place, number in enumerate(constants)}
-
-    @functools.cache
-    def hidden_constant(number: int, _: Any) -> Array:
-        return lax.index_in_dim(hidden, places[number], keepdims=False)
-
-    def constant(number: int, *, is_hidden: bool, scope: Any) -> Any:
-        return hidden_constant(number, scope) if is_hidden else np.asarray(literals[places[number]])
-
-    with jax.disable_jit():  # which traces sooner
-        return _Player(format, shape, constant, known).run(block)
+    return _Player(shape, known, {number: place for place, number in enumerate(constants)}, literals, hidden).run(block)
 
 
 def _stretches(block: Block) -> Iterator[tuple[list[Step], list[int]]]:
-    """Each with the lanes that it must store. A cut falls where those are few."""
+    """Each with the lanes that it leaves. A table or a block stands alone, and other cuts fall where those are few."""
     last_use = {number: place for place, step in enumerate(block.steps) for number in lanes_read(step)}
     last_use |= dict.fromkeys(block.results, len(block.steps))
     first = 0
     while first < len(block.steps):
-        live: dict[int, None] = {}
-        cuts, cost = [], 0
-        for place in range(first, len(block.steps)):
-            step = block.steps[place]
-            if step.detail is not None and place > first:
+        left: list[list[int]] = [[]]  # after each count of steps
+        for place, step in enumerate(block.steps[first : first + _STRETCH], first):
+            if place > first and (step.detail is not None or block.steps[first].detail is not None):
                 break
-            cost += _COSTS.get(step.operation, 1)
-            live = {x: None for x in (*live, *step.results) if last_use.get(x, place) > place}
-            cuts.append(
-                (len(live) + 4 * max(2 * _STRETCH - cost, 0) / _STRETCH + 99 * (cost < _STRETCH / 2), place, live)
-            )
-            if step.detail is not None or cost > 2 * _STRETCH:
-                break
-        _, last, live = min(cuts, key=lambda cut: cut[0]) if cost > 2 * _STRETCH else cuts[-1]
-        yield block.steps[first : last + 1], list(live)
-        first = last + 1
+            left.append([x for x in (*left[-1], *step.results) if last_use.get(x, place) > place])
+        lengths = range(_STRETCH, _STRETCH // 2, -1) if len(left) > _STRETCH else [len(left) - 1]
+        length = min(lengths, key=lambda length: len(left[length]))
+        yield block.steps[first : first + length], left[length]
+        first += length
 
 
+@dataclass(frozen=True)
 class _Player:
-    def __init__(
-        self, format: Format, shape: tuple[int, ...], constant: Callable[..., Any], known: dict[int, Array]
-    ) -> None:
-        self.format, self.shape, self.constant, self.known = format, shape, constant, known
+    shape: tuple[int, ...]
+    known: dict[int, Array]
+    places: dict[int, int]  # of the constants, in both of the next two
+    literals: np.ndarray
+    hidden: Array
 
-    def read(self, number: int, *, is_hidden: bool = False) -> Array:
-        return self.known[number] if number in self.known else self.constant(number, is_hidden=is_hidden, scope=self)
+    def run(self, block: Block) -> list[Array]:
+        with jax.disable_jit():  # which traces sooner
+            for steps, left in _stretches(block):
+                for step in steps:
+                    self.known.update(zip(step.results, self._take(step), strict=True))
+                if steps[0].detail is None:
+                    self.known.update(zip(left, self._stored([self.known[x] for x in left]), strict=True))
+            return self._whole(self._read(x) for x in block.results)
 
-    def run(self, block: Block, *, stores_last: bool = True) -> list[Array]:
-        stretches = list(_stretches(block))
-        for index, (steps, live) in enumerate(stretches):
-            for step in steps:
-                self.known.update(zip(step.results, self._take(step), strict=True))
-            if steps[0].detail is None and (stores_last or index + 1 < len(stretches)):
-                arrays = [self.known[x] for x in live]
-                rows = _rows_of(self._as_rows(arrays))
-                self.known.update(
-                    {x: row != 0 if old.dtype == bool else row for x, row, old in zip(live, rows, arrays, strict=True)}
-                )
-        return [jnp.broadcast_to(self.read(x), self.shape) for x in block.results]
+    def _read(self, number: int, *, is_hidden: bool = False) -> Any:
+        if number in self.known:
+            return self.known[number]
+        place = self.places[number]
+        return lax.index_in_dim(self.hidden, place, keepdims=False) if is_hidden else self.literals[place]
 
-    def _as_rows(self, arrays: Sequence[Array]) -> Array:
-        """That takes one kernel, which finds them all for each row."""
-        first, *others = (jnp.broadcast_to(x.astype(self.format.dtype), self.shape)[None] for x in arrays)
-        if _MODE == "stack":
-            return lax.optimization_barrier(lax.concatenate([first, *others], 0))
-        if _MODE == "apart":
-            return [x[0] for x in lax.optimization_barrier([first, *others])]
-        row, rows = lax.broadcasted_iota(np.int32, (len(arrays), *[1] * len(self.shape)), 0), first
-        for index, array in enumerate(others, 1):
-            rows = _select(row == index, array, rows)
-        kept: Array = lax.optimization_barrier(rows)
-        return kept
+    def _whole(self, arrays: Any) -> list[Array]:
+        return [jnp.broadcast_to(x, self.shape) for x in arrays]
 
-    def _inner(self, block: Block, known: dict[int, Array]) -> Array:
-        player = _Player(self.format, self.shape, self.constant, self.known | known)
-        with jax.disable_jit():
-            return self._as_rows(player.run(block, stores_last=False))
+    def _stored(self, arrays: list[Array]) -> list[Array]:
+        """On a CPU, XLA compiles a kernel for each array, which repeats all the steps that lead to it. But a reduction
+        of several arrays is one kernel, so each is reduced with a copy of itself."""
+        own = self._whole(arrays)
+        if len(own) > 1:
+            copies, zeros = [lax.broadcast(x, (2,)) for x in own], [np.zeros((), x.dtype) for x in own]
+            own = lax.reduce(copies, zeros, lambda xs, ys: list(map(_OPERATIONS["or"], xs, ys)), (0,))
+        return list(lax.optimization_barrier(own))
+
+    def _inside(self, block: Block, known: dict[int, Array]) -> list[Array]:
+        return replace(self, known=self.known | known).run(block)
 
     def _take(self, step: Step) -> Sequence[Array]:
-        operands = [self.read(x, is_hidden=step.operation in _ARITHMETIC) for x in step.operands]
+        operands = [self._read(x, is_hidden=step.operation in _ARITHMETIC) for x in step.operands]
         if step.detail is None:
             found = _OPERATIONS[step.operation](*operands)
             return found if len(step.results) > 1 else [found]
         if step.operation == "look_up":
-            rows = jnp.take(step.detail.T, operands[0].astype(np.int32), 1, mode="clip")
-            return _rows_of(lax.optimization_barrier(rows))
+            rows = lax.optimization_barrier(jnp.take(step.detail.T, operands[0].astype(np.int32), 1, mode="clip"))
+            return [lax.index_in_dim(rows, column, keepdims=False) for column in range(len(rows))]
         block = step.detail
+
+        def turn(state: list[Array], counter: Array) -> tuple[list[Array], None]:
+            # The lanes from outside depend on the state, so that XLA does not store the steps on them before the loop.
+            outer = [x for x in lanes_read(step._replace(operands=())) if x in self.known]
+            state, tied = lax.optimization_barrier((state, [self.known[x] for x in outer]))
+            return self._inside(block, dict(zip([*block.state, *outer], [counter, *state, *tied], strict=True))), None
+
         with jax.disable_jit(False):
-            if step.operation == "unless_rare":
-                return _rows_of(
-                    lax.cond(operands[0].any(), lambda: self._inner(block, {}), lambda: self._as_rows(operands[1:]))
-                )
-
-            def turn(state: Array, counter: Array) -> tuple[Array, None]:
-                # What the turn reads is tied to its state, so that XLA does not store each of its steps before the loop.
-                outer = [x for x in lanes_read(step._replace(operands=())) if x in self.known]
-                state, tied = lax.optimization_barrier((state, [self.known[x] for x in outer]))
-                known = zip([*block.state, *outer], [counter, *_rows_of(state), *tied], strict=True)
-                return self._inner(block, dict(known)), None
-
-            return _rows_of(
-                lax.scan(turn, self._as_rows(operands), jnp.arange(block.turns, dtype=self.format.dtype))[0]
-            )
-
-
-def _rows_of(rows: Array) -> list[Array]:
-    if isinstance(rows, list):
-        return rows
-    return [lax.index_in_dim(rows, index, keepdims=False) for index in range(len(rows))]
+            if step.operation == "repeat":
+                return lax.scan(turn, self._whole(operands), jnp.arange(block.turns, dtype=self.hidden.dtype))[0]
+            mask, *usual = operands
+            return lax.cond(mask.any(), lambda: self._inside(block, {}), lambda: self._whole(usual))

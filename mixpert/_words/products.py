@@ -13,11 +13,9 @@ import operator
 from .lanes import (
     Lane,
     Lanes,
-    Operand,
-    exact_product,
     exponent_of,
     fast_two_sum,
-    float64_quotient,
+    float64_inverse,
     float64_root,
     nearest_whole,
     power_of_two,
@@ -89,32 +87,38 @@ def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
 
 
 def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
-    """By long division, with a digit to spare. Each digit's error stays in the remainder, which is exact but for its
-    last level. So the quotient is within `u**count` and a trace."""
-    remainder, negated, digits = Levels(count + 1, x), [-word for word in y], []
+    """By long division, with a digit to spare.
+
+    A digit is within a few u of the remainder over y, and its error stays in that remainder, which is exact but for its
+    last level. So the quotient is within `u**count` and a trace.
+    """
+    remainder, inverse, digits = Levels(count + 1, x), _inverse(y[0]), []
     for level in range(count + 1):
         head = remainder.take(level)
-        digits.append(digit := _quotient(head, y[0]))
+        digits.append(digit := head * inverse)
         if level < count:
-            taken, lost = two_product(digit, negated[0])
-            remainder.add([(head + taken) + lost], level + 1).add_product([digit], negated[1:], level + 1)
+            _subtract(remainder, head, digit, y, level)
     return snapped(carried(digits, count, cancels=False), count)
 
 
 def square_root(x: Lanes, count: int) -> Lanes:
     """Likewise: a new digit d takes `(2 * root + d) * d` from the remainder."""
-    remainder, digits = Levels(count + 1, x), [first := _root(x[0])]
-    taken, lost = two_product(first, -first)
-    remainder.add([(remainder.take(0) + taken) + lost], 1)
-    twice = [-(first + first)]
-    for level in range(1, count + 1):
+    remainder, inverse = Levels(count + 1, x), _inverse_root(x[0])
+    twice: Lanes = []
+    digits: Lanes = []
+    for level in range(count + 1):
         head = remainder.take(level)
-        digits.append(digit := _quotient(head, first + first))
+        digits.append(digit := head * (inverse * 0.5 if level else inverse))
         if level < count:
-            taken, lost = two_product(digit, twice[0])
-            remainder.add([(head + taken) + lost], level + 1).add_product([digit], [*twice[1:], -digit], level + 1)
-            twice.append(-(digit + digit))
+            _subtract(remainder, head, digit, [*twice, digit], level)
+            twice.append(digit + digit)
     return snapped(carried(digits, count, cancels=False), count)
+
+
+def _subtract(remainder: Levels, head: Lane, digit: Lane, y: Lanes, level: int) -> None:
+    """Put back `head - digit * y`. The first product is within a factor of 2 of the head, so their difference is exact."""
+    taken, lost = two_product(-digit, y[0])
+    remainder.add([head + taken], level + 1).add([lost], level + 1).add_product([-digit], y[1:], level + 1)
 
 
 def snapped(words: Lanes, count: int) -> Lanes:
@@ -124,36 +128,25 @@ def snapped(words: Lanes, count: int) -> Lanes:
     return [words[0], *(nearest_whole(word * up) * down for word in words[1:])]
 
 
-def _quotient(x: Lane, y: Lane) -> Lane:
-    """Within a trace of the nearest. A GPU does not round a quotient of float32 correctly, so none is asked for."""
-    if x.format.precision > 24:
-        return float64_quotient(x, y)
-    inverse = _inverse(y)
-    return (guess := x * inverse) + _residual(x, guess, y) * inverse
-
-
-def _root(x: Lane) -> Lane:
-    if x.format.precision > 24:
-        return float64_root(x)
-    half = nearest_whole(exponent_of(x) * 0.5 - 0.25)
-    fraction = x * power_of_two(-(half + half))  # from 1 to 4
-    inverse = 1.065 - fraction * 0.152  # of the root, within 9%
-    for _ in range(3):
-        inverse += inverse * (0.5 - (fraction * inverse) * (inverse * 0.5))
-    guess = fraction * inverse
-    return (guess + _residual(fraction, guess, guess) * (inverse * 0.5)) * power_of_two(half)
-
-
 def _inverse(y: Lane) -> Lane:
-    """By Newton's method, from a line that is within 1/17."""
+    """Within 3u. A GPU does not round a quotient of float32 correctly, so that takes Newton's method."""
+    if y.format.precision > 24:
+        return float64_inverse(y)
     scale = power_of_two(-exponent_of(y)) ^ y.sign_bit
-    fraction = exact_product(y, scale)
-    inverse = 24 / 17 - fraction * (8 / 17)
+    fraction = y * scale
+    inverse = 24 / 17 - fraction * (8 / 17)  # within 1/17
     for _ in range(3):
         inverse += inverse * (1 - fraction * inverse)
     return inverse * scale
 
 
-def _residual(x: Lane, quotient: Lane, y: Operand) -> Lane:
-    product, lost = two_product(quotient, y)
-    return (x - product) - lost
+def _inverse_root(x: Lane) -> Lane:
+    """Likewise."""
+    if x.format.precision > 24:
+        return float64_root(float64_inverse(x))
+    half = nearest_whole(exponent_of(x) * 0.5 - 0.25)
+    fraction = x * power_of_two(-(half + half))  # from 1 to 4
+    inverse = 1.065 - fraction * 0.152  # within 9%
+    for _ in range(3):
+        inverse += inverse * (0.5 - (fraction * inverse) * (inverse * 0.5))
+    return inverse * power_of_two(-half)

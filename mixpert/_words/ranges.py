@@ -7,7 +7,7 @@ kinds, a gap lies between them that no sum bridges. So the steps of a sum give t
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from .lanes import (
@@ -27,13 +27,31 @@ _HEADROOM = 4  # bits, for a sum of up to 16 terms
 
 
 class Shifted(NamedTuple):
-    """The value `sum(word * 2**shift)`, unless the first word is Inf or NaN: then that is the value."""
+    """Words that are each raised or lowered. If the first is Inf or NaN, then that is the value."""
 
     words: Lanes
-    shifts: Lanes
+    are_raised: Lanes
+
+    @property
+    def shifts(self) -> Lanes:
+        """The value is `sum(word * 2**shift)`."""
+        return [where(x, -x.format.precision, _HEADROOM) for x in self.are_raised]
+
+    def as_the_first(self) -> Lanes:
+        """All with its shift. Words that then lie under the floor are dropped."""
+        (first, *others), (is_raised, *are_raised) = self
+        factor = 2.0 ** -(first.format.precision + _HEADROOM)
+        return [first, *(where(own & ~is_raised, x * factor, x) for x, own in zip(others, are_raised, strict=True))]
 
     def in_place(self) -> Lanes:
-        return ldexp(self.words, self.shifts)
+        """`ldexp` by the shifts, in fewer steps."""
+        _, precision, bias = self.words[0].format
+
+        def back(x: Lane, is_raised: Lane) -> Lane:
+            lowered = _or_subnormal(exact_product(x, 2.0**-precision), exact_product(abs(x), 2.0 ** (bias - precision)), x)
+            return where(is_raised, lowered, exact_product(x, 2.0**_HEADROOM))
+
+        return _finished(map(back, self.words, self.are_raised))
 
 
 def summed(terms: Lanes, add: Callable[[Lanes], Lanes], zero: Lane) -> Shifted:
@@ -55,7 +73,7 @@ def summed(terms: Lanes, add: Callable[[Lanes], Lanes], zero: Lane) -> Shifted:
     first = where(plain.is_finite, where(first == 0, zero.sign_bit, first), where(plain.is_nan, math.nan, plain))
     least_lowered = power_of_two(cut - (precision + _HEADROOM))
     words = [first, *others]
-    return Shifted(words, [where(abs(x) < least_lowered, -precision, _HEADROOM) for x in words])
+    return Shifted(words, [abs(x) < least_lowered for x in words])
 
 
 def _in_falling_order(values: Lanes) -> Lanes:
@@ -83,10 +101,17 @@ def ldexp(words: Lanes, exponents: Lanes) -> Lanes:
         exponent = minimum(maximum(exponent, 2 - 2 * bias), 2 * bias - 2)
         half = nearest_whole(exponent * 0.5)
         first, second = power_of_two(exponent - half), power_of_two(half)
-        # Here the least normal number is 2. Adding 2 then rounds as to a subnormal number, and leaves its bits.
         size = exact_product(exact_product(abs(x), power_of_two(half + bias)), first)
-        subnormal = ((size + 2) ^ 2.0) | x.sign_bit
-        return where(size < 2, subnormal, exact_product(exact_product(x, first), second))
+        return _or_subnormal(exact_product(exact_product(x, first), second), size, x)
 
-    first, *others = map(scaled, words, exponents)
+    return _finished(map(scaled, words, exponents))
+
+
+def _or_subnormal(normal: Lane, size: Lane, signed: Lane) -> Lane:
+    """In `size` the least normal number is 2. Adding 2 then rounds as to a subnormal number, and leaves its bits."""
+    return where(size < 2, ((size + 2) ^ 2.0) | signed.sign_bit, normal)
+
+
+def _finished(words: Iterable[Lane]) -> Lanes:
+    first, *others = words
     return [first, *where_each(first.is_finite, others, [])]

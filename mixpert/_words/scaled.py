@@ -48,10 +48,8 @@ class Scaled:
         """The sum of any floats. Words that lie the floor under the first are dropped."""
 
         def general() -> Lanes:
-            words, shifts = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), len(own)), terms[0])
-            pairs = zip(words[1:], shifts[1:], strict=True)
-            words[1:] = [where(shift < shifts[0], x * power_of_two(shift - shifts[0]), x) for x, shift in pairs]
-            return _balanced(words, shifts[0])
+            own = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), len(own)), terms[0])
+            return _balanced(own.as_the_first(), own.shifts[0])
 
         *words, exponent = unless_rare(is_unusual(terms), [*terms, 0], general)
         return cls(words, exponent, count)

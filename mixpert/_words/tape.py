@@ -12,11 +12,11 @@ from .routines import ROUTINES, counts_of_words
 MOST_REGISTERS = 1 << 16
 
 _OPERATIONS = {  # in the engine's order, with their counts of operands and results
-    **dict.fromkeys(["add", "subtract", "multiply", "scale", "divide", "and", "or", "xor"], (2, 1)),
+    **dict.fromkeys(["add", "subtract", "multiply", "scale", "and", "or", "xor"], (2, 1)),
     **dict.fromkeys(["less", "equal", "minimum", "maximum"], (2, 1)),
     **dict.fromkeys(["two_sum", "fast_two_sum", "two_product"], (2, 2)),
     **dict.fromkeys(["select", "outside", "overlaps"], (3, 1)),
-    **dict.fromkeys(["not", "abs", "sqrt", "round", "exponent", "power_of_two", "move"], (1, 1)),
+    **dict.fromkeys(["not", "abs", "inverse", "sqrt", "round", "exponent", "power_of_two", "move"], (1, 1)),
 }
 
 

@@ -88,7 +88,6 @@ struct Lanes {
       case kSubtract: return x - y;
       case kMultiply: return flushed(x * y);
       case kScale: return x * y;
-      case kDivide: return flushed(x / y);
       case kAnd: return (Floats)((Mask)x & (Mask)y);
       case kOr: return (Floats)((Mask)x | (Mask)y);
       case kXor: return (Floats)((Mask)x ^ (Mask)y);
@@ -106,6 +105,7 @@ struct Lanes {
       case kOverlaps: return (Floats)((Mask)x | (y + z != y) | is_under(z, all(kFloor)));
       case kNot: return (Floats)(~(Mask)x);
       case kAbs: return magnitude(x);
+      case kInverse: return 1 / x;
       case kSqrt: return root(x);
       case kRound: return rounded(x);
       case kExponent: return exponent(x);

@@ -13,9 +13,9 @@ namespace mixpert {
 // mixpert/_words/lanes.py says what each does.
 // clang-format off
 enum Operation : std::uint8_t {
-  kAdd, kSubtract, kMultiply, kScale, kDivide, kAnd, kOr, kXor, kLess, kEqual, kMinimum, kMaximum,
+  kAdd, kSubtract, kMultiply, kScale, kAnd, kOr, kXor, kLess, kEqual, kMinimum, kMaximum,
   kTwoSum, kFastTwoSum, kTwoProduct, kSelect, kOutside, kOverlaps,
-  kNot, kAbs, kSqrt, kRound, kExponent, kPowerOfTwo, kMove, kConstant,
+  kNot, kAbs, kInverse, kSqrt, kRound, kExponent, kPowerOfTwo, kMove, kConstant,
 };
 // clang-format on
 
