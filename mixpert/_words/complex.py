@@ -147,7 +147,7 @@ def tanh(z: Parts, count: int) -> Complex:
 
 def sin(z: Parts, count: int) -> Complex:
     real, imaginary = sinh(z.times_i(), count)
-    return imaginary, -real
+    return imaginary, (-real).special(real.lead.is_infinite & imaginary.lead.is_nan, math.inf)
 
 
 def cos(z: Parts, count: int) -> Complex:

@@ -114,7 +114,7 @@ def lgamma(x: Lanes, count: int) -> Scaled:
         )
         half_log = size.constant((2 * constants.pi()).ln() / 2 - Decimal("0.5"))
     found = over_one * choose(is_small, size, plus(_mirrored(x, value), -2, count)) * smooth
-    found = found.replaced_where(is_small, lambda: found - logarithm)
+    found = found.replaced_where(is_small, lambda: found - logarithm).special(over_one.lead == 0, 0)
 
     def far() -> Scaled:
         inverse = 1 / size

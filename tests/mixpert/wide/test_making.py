@@ -224,7 +224,7 @@ def test_every_printed_digit_is_right():
         (lambda x: x.astype(int), TypeError, "to_fractions"),
         (lambda x: f"{x:d}", ValueError, "not a format"),
         (lambda x: x < 1j, TypeError, "no order"),
-        (lambda x: wide.sin(wide.asarray(1j)), TypeError, "real values only"),
+        (lambda x: wide.erf(wide.asarray(1j)), TypeError, "real values only"),
         (lambda x: wide.asarray(1j).to_fractions(), TypeError, "x.real.to_fractions"),
         (lambda x: wide.max(x[:0]), ValueError, "empty axis"),
         (mixpert.prepare, TypeError, "astype"),

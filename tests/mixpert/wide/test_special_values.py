@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_but, slow
 
 from mixpert import wide
 
@@ -19,14 +18,16 @@ REAL = np.array([*SIZES, *(-x for x in SIZES), np.nan])
 PARTS = [0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan]
 COMPLEX = np.array([complex(*parts) for parts in itertools.product(PARTS, PARTS)])
 OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
-OF_TWO = OPERATORS | {"pow": operator.pow, "atan2": wide.atan2}
+OF_TWO = OPERATORS | {"pow": operator.pow, "atan2": wide.atan2, "hypot": wide.hypot, "remainder": operator.mod}
 OF_ONE = ["abs", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+OF_ONE += ["asin", "acos", "atan", "asinh", "acosh", "atanh", "log2", "log10", "exp2", "cbrt"]
+OF_ONE += ["floor", "ceil", "round", "trunc", "sign"]
 
 
 def check(function, name, *operands, is_signed=True):
     first, second = map(np.asarray, function(*map(wide.asarray, operands)).words)
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(*operands)
+        expected = (getattr(np, name) if isinstance(name, str) else name)(*operands)
     for part in (np.real, np.imag):
         wanted, found = part(expected), part(first)
         is_right = np.isclose(found, wanted, rtol=1e-15, atol=5e-324 * (wanted != 0), equal_nan=True)
@@ -39,37 +40,51 @@ def pairs(values):
     return [grid.ravel() for grid in np.meshgrid(values, values)]
 
 
-@pytest.mark.parametrize("name", [x if x in ("abs", "sqrt") else pytest.param(x, marks=slow) for x in OF_ONE])
+@pytest.mark.parametrize("name", OF_ONE)
 def test_a_real_function(name):
     check(getattr(wide, name), name, REAL)
 
 
-@pytest.mark.parametrize("name", [x if x in OPERATORS else pytest.param(x, marks=slow) for x in OF_TWO])
+@pytest.mark.parametrize("name", OF_TWO)
 def test_a_real_function_of_two(name):
     check(OF_TWO[name], name, *pairs(REAL))
 
 
-@slow
-@pytest.mark.parametrize("exponent", costly_but([-3], [0, 1, -1, 2, -3, 18]))
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_the_larger_or_smaller(name):
+    x, y = pairs(REAL)
+    check(getattr(wide, name), name, x, y, is_signed=x != y)
+    assert np.signbit(getattr(wide, name)(np.array([0.0, -0.0]), np.array([-0.0, 0.0])).high).all() == (name == "minimum")
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "lgamma", "digamma"])
+def test_a_special_function(name):
+    """C's `lgamma` is Inf at -Inf, and SciPy's overflows at a subnormal number."""
+    special = pytest.importorskip("scipy.special")
+    given = np.array([x for x in REAL if name != "lgamma" or not (x == -np.inf or abs(x) == 5e-324)])
+    check(getattr(wide, name), getattr(special, name.replace("lgamma", "gammaln")), given)
+    assert wide.lgamma(-np.inf) == np.inf
+
+
+@pytest.mark.parametrize("exponent", [0, 1, -1, 2, -3, 18])
 def test_an_integer_power(exponent):
     check(lambda x, _: x**exponent, "pow", REAL, np.full(len(REAL), exponent))
 
 
-@slow
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_complex_operator(name):
     check(OPERATORS[name], name, *pairs(COMPLEX))
 
 
-@slow
-@pytest.mark.parametrize("name", ["abs", "sqrt", "exp", "log"])
+@pytest.mark.parametrize("name", ["abs", "sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"])
 def test_a_complex_function(name):
     """C leaves some signs open where an infinite part meets NaN or Inf."""
     is_open = np.isinf(COMPLEX.real) & ~np.isfinite(COMPLEX.imag) & (name in ("sqrt", "exp"))
+    is_open |= ~np.isfinite(COMPLEX.real if name in ("sin", "cos", "tan") else COMPLEX.imag) & (name[:3] in "sin cos tan")
+    is_open |= np.isnan(COMPLEX) & (name in ("cos", "cosh"))
     check(getattr(wide, name), name, COMPLEX, is_signed=~is_open)
 
 
-@slow
 def test_a_small_part_of_a_complex_value_keeps_its_own_digits():
     z = wide.asarray(1 + 1e-200j)
     assert [complex(x) for x in (z * z, 1 / z, wide.sqrt(z))] == [1 + 2e-200j, 1 - 1e-200j, 1 + 5e-201j]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_but, slow
+from checks import slow
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -17,8 +17,27 @@ from mixpert import DoubleWord, wide
 
 pytestmark = pytest.mark.usefixtures("x64")
 
+
+def of_a_half(ours, reference):
+    return lambda x: ours(x / 2), lambda x: reference(x / 2)
+
+
 OF_ONE = ["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "abs"]
 FUNCTIONS = {name: (getattr(wide, name), getattr(mpmath, name, abs)) for name in OF_ONE} | {
+    **{x: (getattr(wide, x), getattr(mpmath, x)) for x in ("atan", "asinh", "acosh", "log10", "cbrt", "erf", "erfc")},
+    **{x: of_a_half(getattr(wide, x), getattr(mpmath, x)) for x in ("asin", "acos", "atanh")},
+    "base 2": (lambda x: wide.exp2(x) * wide.log2(x), lambda x: 2**x * mpmath.log(x, 2)),
+    "gamma": (lambda x: wide.lgamma(x) + wide.digamma(-x), lambda x: mpmath.loggamma(x) + mpmath.digamma(-x)),
+    "hypot": (lambda x: wide.hypot(x, x * x), lambda x: mpmath.hypot(x, x * x)),
+    "remainder": (lambda x: x**5 % (x + 1),) * 2,
+    "steps": (
+        lambda x: wide.maximum(x**2, 1) + wide.minimum(x**3, 1) * wide.sign(x) + wide.floor(x) + wide.round(x),
+        lambda x: x**2,
+    ),
+    "complex functions": (
+        lambda x: abs(wide.tan(x + 1j) + wide.cosh(x * 1j + 1) + (x + 1j) ** x),
+        lambda x: abs(mpmath.tan(x + 1j) + mpmath.cosh(x * 1j + 1) + (x + 1j) ** x),
+    ),
     "quotient": (lambda x: (x + 1) / (x * x * 4),) * 2,
     "powers": (lambda x: x**x + x**3,) * 2,
     "atan2": (lambda x: wide.atan2(x, 2 - x), lambda x: mpmath.atan2(x, 2 - x)),
@@ -30,7 +49,7 @@ FUNCTIONS = {name: (getattr(wide, name), getattr(mpmath, name, abs)) for name in
 
 
 @slow
-@pytest.mark.parametrize("name", costly_but(["quotient", "sin"], FUNCTIONS))
+@pytest.mark.parametrize("name", FUNCTIONS)
 @mpmath.workprec(200)
 def test_derivatives_have_one_words_precision(name):
     """At the nearest words to pi / 2, of whose cosine the first word alone says nothing."""
