@@ -54,13 +54,17 @@ def lorenz_as_one_tape(state, *constants):
         return [lane for x in lorenz_step(numbers[:3], *numbers[3:]) for lane in x]
 
     words, structure = jax.tree.flatten(state)
-    return jax.tree.unflatten(structure, playing.play(formula, words + jax.tree.leaves(constants), library.loaded().kernel()))
+    return jax.tree.unflatten(
+        structure, playing.play(formula, words + jax.tree.leaves(constants), library.loaded().kernel())
+    )
 
 
 def without_engine(function, *operands):
     """An exported program is lowered as it is on an install without the engine."""
     leaves, structure = jax.tree.flatten(operands)
-    exported = jax.export.export(jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(structure, x)))))(*leaves)
+    exported = jax.export.export(jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(structure, x)))))(
+        *leaves
+    )
     return lambda *operands: exported.call(*jax.tree.leaves(operands))
 
 

@@ -1,39 +1,38 @@
-"""Wide numbers beside FLINT and xprec, and how long each function takes to compile.
+"""Wide numbers beside FLINT, xprec and SLEEF, and how long each function takes to compile.
 
-python benchmarks/wide_numbers.py [--only products functions compile] [--turns 15]
+python benchmarks/wide_numbers.py [--only products functions compile] [--turns 15] [--sleef PREFIX]
 
-xprec, which has only double words and one thread, must be installed for its column.
+xprec, which has only double words and one thread, must be installed for its column. SLEEF's 113-bit functions are in
+libsleefquad, from version 3.6 on. conda-forge's sleef has that. Debian 12's libsleef-dev is older.
 """
 
 import argparse
+import ctypes
 import functools
 import importlib.util
 import operator
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 import flint
 import jax
 import numpy as np
+from wide_cases import OPERATORS, VALUES, full_words
 
 from mixpert import MultiWord, wide
 from mixpert._support.stopwatch import median_seconds, timed
 from mixpert._tools.bench.hardware import hardware
 
-VALUES, ORDER = 10**6, 512
-OPERATORS = {"+": operator.add, "*": operator.mul, "/": operator.truediv}
+ORDER = 512
 OF_TWO = OPERATORS | {"**": operator.pow, "atan2": wide.atan2, "<": operator.lt}
-TIMED = {"sqrt": wide.sqrt, "exp": wide.exp, "log": wide.log, "sin": wide.sin}
-OF_ONE = TIMED | {name: getattr(wide, name) for name in ("abs", "expm1", "log1p", "cos", "tan", "sinh", "cosh", "tanh")}
+TIMED = {"sqrt": wide.sqrt, "exp": wide.exp, "log": wide.log, "sin": wide.sin, "cos": wide.cos}
+OF_ONE = TIMED | {name: getattr(wide, name) for name in ("abs", "expm1", "log1p", "tan", "sinh", "cosh", "tanh")}
 OF_ONE |= {name: getattr(wide, name) for name in ("sum", "mean", "prod", "cumulative_sum", "max", "sort")}
+OF_ONE |= {name: getattr(wide, name) for name in ("asin", "asinh", "cbrt", "floor", "erfc", "lgamma", "digamma")}
 OF_ONE |= {"** 5": lambda x: x**5, "** -99": lambda x: x**-99}
 COMPLEX = "+", "*", "/", "abs", "sqrt", "exp", "log"
-
-
-def full_words(first, count, rng):
-    words = [first]
-    while len(words) < count:
-        words.append(np.spacing(words[-1]) * rng.uniform(-0.5, 0.5, first.shape))
-    return words
 
 
 def products(turns):
@@ -55,19 +54,44 @@ def products(turns):
         print(f"{count} words: {ours:.3f}  {theirs / ours:.1f}  {abs(float(difference)) / unit:.0e}", flush=True)
 
 
-def functions(turns):
-    rng, has_xprec = np.random.default_rng(0), importlib.util.find_spec("xprec") is not None
+def with_sleef(prefix):
+    """A function from a name in `sleef.cc` and float64 operands to a call, or None if SLEEF is not there."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-std=c++17", "-O2", "-march=native", "-fopenmp", "-shared", "-fPIC", f"-I{prefix}/include"]
+        libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lsleefquad", "-lsleef"]
+        source = Path(__file__).with_name("sleef.cc")
+        if subprocess.run(["c++", *flags, source, *libraries, "-o", f"{folder}/peer"], check=False).returncode:
+            return None
+        peer = ctypes.CDLL(f"{folder}/peer")
+    peer.apply.restype = ctypes.c_double
+
+    def call_of(name, operands):
+        peer.load(ctypes.c_size_t(VALUES), *(ctypes.c_void_p(x.ctypes.data) for x in (operands[0], operands[-1])))
+        expected = (OPERATORS.get(name) or getattr(np, name))(*operands)[0]
+        assert np.isclose(peer.apply(name.encode()), expected, 1e-14), name
+        return functools.partial(peer.apply, name.encode())
+
+    return call_of
+
+
+def functions(turns, sleef_prefix):
+    rng, has_xprec, sleef = np.random.default_rng(0), importlib.util.find_spec("xprec"), with_sleef(sleef_prefix)
     operands = {count: [full_words(rng.uniform(0.1, 10, VALUES), count, rng) for _ in "xy"] for count in (2, 3, 4)}
-    print("\nNanoseconds a value with 2, 3 and 4 words; xprec's; and ours with 2 over that")
+    print(
+        "\nNanoseconds a value with 2, 3 and 4 words",
+        *["xprec's"] * bool(has_xprec),
+        *["SLEEF's"] * bool(sleef),
+        sep="; ",
+    )
     for name, function in (OPERATORS | TIMED).items():
         given = [own[: 1 + (name in OPERATORS)] for own in operands.values()]
         calls = [functools.partial(jax.jit(function), *(MultiWord(*x) for x in own)) for own in given]
         if has_xprec:
             pairs = (np.stack(x, -1).view(importlib.import_module("xprec").ddouble).ravel() for x in given[0])
             calls.append(functools.partial(OPERATORS.get(name) or getattr(np, name), *pairs))
-        seconds = median_seconds(calls, turns if name in OPERATORS or name == "sqrt" else 3, 0.05)
-        figures = [f"{x / VALUES * 1e9:7.1f}" for x in seconds] + [f"{seconds[0] / seconds[-1]:5.2f}"] * has_xprec
-        print(f"{name:>5}", *figures, flush=True)
+        if sleef:
+            calls.append(sleef(name, [x[0] for x in given[0]]))
+        print(f"{name:>5}", *(f"{x / VALUES * 1e9:7.1f}" for x in median_seconds(calls, turns, 0.05)), flush=True)
 
 
 def compile_times(_):
@@ -87,7 +111,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--sleef", default="/usr", metavar="PREFIX", help="where SLEEF is installed")
     settings = parser.parse_args()
+    parts["functions"] = functools.partial(functions, sleef_prefix=settings.sleef)
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # or SLEEF's idle threads would slow the call after it
     jax.config.update("jax_enable_x64", True)
     print(f"jax {jax.__version__} on {hardware()}")
     for name in settings.only:

@@ -354,7 +354,10 @@ def main() -> int:
     settings, status = parser.parse_args(), 0
     print(f"| Words | {' | '.join(PRECISIONS)} |")
     for name in settings.only:
-        findings = [search(name, *own, settings.examples, settings.seed, same_bits=settings.same_bits) for own in PRECISIONS.values()]
+        findings = [
+            search(name, *own, settings.examples, settings.seed, same_bits=settings.same_bits)
+            for own in PRECISIONS.values()
+        ]
         print(f"| `{name}` | {' | '.join(f'{math.ceil(100 * x.worst) / 100:g}' for x in findings)} |", flush=True)
         for faults in filter(None, (x.faults for x in findings)):
             print(f"{len(faults)} faults. The first: {faults[0]}", file=sys.stderr)

@@ -16,7 +16,7 @@ from .._engines.cpu.backend import CpuBackend
 from . import arithmetic
 from . import complex as of_complex
 from .lanes import Formula, Lane, Lanes, nearest_whole, where_each
-from .playing import Level, combine_rows, play
+from .playing import Sweep, combine_rows, play
 from .scaled import Scaled
 
 _UNIT = 2.0**12  # of an exponent's upper part. With that apart, float32 holds the exponent of any product exactly
@@ -29,15 +29,15 @@ def sums_in_engine(words: Sequence[Array], count: int, kernel: str) -> list[Arra
 
 
 def _distances(rows: int) -> list[int]:
-    return [1 << level for level in range((rows - 1).bit_length())]
+    return [1 << power for power in range((rows - 1).bit_length())]
 
 
 def products(words: Sequence[Array], count: int, kernel: str | None) -> list[Array]:
     """With a word more, and with the exponents apart, so that only the result can leave the range."""
     rows, parts = words[0].shape[1], 1 + jnp.iscomplexobj(words[0])
     enter, multiply, leave = _product_formulas(count, parts)
-    levels = [Level(distance + (rows - 1 - distance) % (2 * distance), distance) for distance in _distances(rows)]
-    state = combine_rows(multiply, play(enter, words, kernel), levels, kernel)
+    sweeps = [Sweep(distance + (rows - 1 - distance) % (2 * distance), distance) for distance in _distances(rows)]
+    state = combine_rows(multiply, play(enter, words, kernel), sweeps, kernel)
     return play(leave, [x[:, -1:] for x in state], kernel, is_complex=parts == 2)
 
 
@@ -70,14 +70,14 @@ def _product_formulas(count: int, parts: int) -> tuple[Formula, Formula, Formula
 def running_sums(words: Sequence[Array], count: int, kernel: str | None) -> list[Array]:
     """With a word more. A run of terms can overflow where no sum from the start does, and is then added again."""
     rows = words[0].shape[1]
-    rising = [Level(2 * distance - 1, distance) for distance in _distances(rows)]
-    falling = [Level(3 * distance - 1, distance) for distance in reversed(_distances(rows))]
-    levels = [level for level in rising + falling if level.first < rows]
+    rising = [Sweep(2 * distance - 1, distance) for distance in _distances(rows)]
+    falling = [Sweep(3 * distance - 1, distance) for distance in reversed(_distances(rows))]
+    sweeps = [sweep for sweep in rising + falling if sweep.first < rows]
     enter, add, leave = _sum_formulas(count)
 
     def of_part(part: Sequence[Array]) -> list[Array]:
         def attempt(sums: list[Array], exponent: Array) -> list[Array]:
-            state = combine_rows(add, play(enter, [exponent, *part], kernel), levels, kernel)
+            state = combine_rows(add, play(enter, [exponent, *part], kernel), sweeps, kernel)
             return play(leave, [exponent, *sums, *state], kernel)
 
         def step(sums: list[Array], exponent: Array) -> tuple[list[Array], None]:

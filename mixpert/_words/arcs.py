@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import constants, series
 from .arithmetic import negative, plus
 from .lanes import Format, Lanes, look_up, nearest_whole, where
-from .products import Levels, carried
+from .products import Tiers, carried
 from .scaled import Scaled, choose
 
 _STEPS = 64
@@ -44,7 +44,7 @@ def atan2(y: Scaled, x: Scaled) -> Scaled:
     c = Scaled([step * (1 / _STEPS)], step.constant(0), count)
     t = ((a - c * b) / (b + c * a)).negated(is_steep ^ is_behind)
 
-    square = Levels(count).add_product(t.plain(), t.plain()).sums()
+    square = Tiers(count).add_product(t.plain(), t.plain()).sums()
     quotient = series.taylor(_coefficient, _LARGEST_SQUARE, count * x.format.precision, x.format)(square)
     octant = where(is_steep, 1, 0) + where(is_behind, 2, 0)
     near = Scaled(look_up(_angles(count, x.format), octant * (_STEPS + 1) + step, step), step.constant(0), count)

@@ -1,4 +1,4 @@
-"""The operators on real words of any size, in any order. Each takes its operands, and then the result's count of words."""
+"""The operators on real words of any size, in any order. Each takes its operands and the result's count of words."""
 
 import functools
 import math
@@ -156,8 +156,10 @@ def by_squaring(base: Lanes, exponent: int, product: Callable[[Lanes, Lanes], La
 
 
 def integer_power(x: Lanes, count: int, exponent: int) -> Lanes:
-    if exponent in (0, 2):
-        return multiply(x, x, count) if exponent else padded([x[0].constant(1)], count)
+    if exponent in (0, 1):
+        return padded(x if exponent else [x[0].constant(1)], count)
+    if exponent == 2:
+        return multiply(x, x, count)
     held = words_for_power(exponent, count, x[0])
     base = Scaled.of(x, held) if exponent > 0 else 1 / Scaled.of(x, held)
     total = by_squaring(base.lanes(), abs(exponent), lambda a, b: (Scaled.of_lanes(a) * Scaled.of_lanes(b)).lanes())

@@ -31,7 +31,7 @@ from .lanes import (
     two_sum,
     where,
 )
-from .products import Levels, carried, levels_for
+from .products import Tiers, carried, tiers_for
 from .scaled import Scaled, padded
 
 _STEPS = 512
@@ -46,7 +46,7 @@ class Angle(NamedTuple):
 
     @classmethod
     def of(cls, x: Scaled) -> "Angle":
-        """For a moderate angle. Where it nearly cancels, t has the absolute error of x, and its first word may not lead."""
+        """For a moderate angle. Where it cancels, t has the absolute error of x, and its first word may not lead."""
         words = x.plain()
         steps = nearest_whole(words[0] * (_STEPS / (2 * math.pi)))
         rest = Scaled(reduced(words, steps, _step(), x.count), steps.constant(0), x.count)
@@ -98,7 +98,7 @@ def _of_any_size(terms: Lanes, like: Scaled) -> Angle:
     bits = (precision - 4) // 2
     # Among all the values of so many words, the nearest to a multiple cancels about as many bits. 40 are a margin.
     places = 3 + math.ceil((count * precision + len(terms) * 8 * like.format.dtype.itemsize + 40) / bits)
-    table, lift = _digits_of_a_turn(places, bits, like.format), bias - 3 * bits - 12
+    table, shift = _digits_of_a_turn(places, bits, like.format), bias - 3 * bits - 12
 
     def in_digits(word: Lane) -> tuple[Lane, Lanes]:
         """A `top`, and the digits whose weights are `2**(bits * (top - k))`."""
@@ -120,14 +120,14 @@ def _of_any_size(terms: Lanes, like: Scaled) -> Angle:
         rows = (look_up(table, maximum(top + place, 0), top) for top, _ in words)
         pairs = ((x, y) for (_, digits), row in zip(words, rows, strict=True) for x, y in zip(digits, row, strict=True))
         lost = functools.reduce(operator.add, (exact_product(x, y) for x, y in pairs))
-        lost *= power_of_two(lift - place * bits) * _STEPS
+        lost *= power_of_two(shift - place * bits) * _STEPS
         for index, total in enumerate(rest):
             rest[index], lost = two_sum(total, lost)
-        whole = nearest_whole(rest[0] * 2.0**-lift)
-        return [_modulo(steps + _modulo(whole, _STEPS), _STEPS), rest[0] - whole * 2.0**lift, *rest[1:]]
+        whole = nearest_whole(rest[0] * 2.0**-shift)
+        return [_modulo(steps + _modulo(whole, _STEPS), _STEPS), rest[0] - whole * 2.0**shift, *rest[1:]]
 
     steps, *rest = repeat(places, add_place, [like.lead.constant(0)] * (count + 3))
-    return Angle(steps, like.like(sums.rounded(sums.expansion(rest), count), -lift) * like.constant(_step()))
+    return Angle(steps, like.like(sums.rounded(sums.expansion(rest), count), -shift) * like.constant(_step()))
 
 
 @functools.cache
@@ -157,13 +157,13 @@ def sin(angle: Angle) -> Scaled:
     steps, t = _modulo(angle.steps, _STEPS), angle.rest
     count, format, words = t.count, t.format, t.plain()
     bits, largest = count * format.precision, _LARGEST_REST**2
-    square = Levels(count).add_product(words, words).sums()
-    sine = Levels(count).add_product(series.taylor(_of_sine, largest, bits, format)(square), words).sums()
+    square = Tiers(count).add_product(words, words).sums()
+    sine = Tiers(count).add_product(series.taylor(_of_sine, largest, bits, format)(square), words).sums()
     fall = series.taylor(_of_cosine, largest, bits + math.log2(largest) + 3, format)(square)
-    fall = Levels(count).add_product(fall, square).sums()
+    fall = Tiers(count).add_product(fall, square).sums()
 
     row = look_up(_sines(count, format), steps + _STEPS // 2, t.lead)
-    total = Levels(levels_for(count), row[:count]).add_product(row[:count], fall).add_product(row[count:], sine)
+    total = Tiers(tiers_for(count), row[:count]).add_product(row[:count], fall).add_product(row[count:], sine)
     found = t.like(carried(total.sums(), count))
     is_tiny = (row[0] == 0) & (abs(words[0]) < 2.0 ** -(bits // 2 + 1))
     return found.replaced_where(is_tiny, lambda: t.times_sign(row[count]))

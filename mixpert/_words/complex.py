@@ -7,7 +7,7 @@ from . import arcs, circular, exponential, logarithmic
 from .arithmetic import by_squaring, plus, square_of_modulus, words_for_power
 from .circular import Angle
 from .lanes import Lane, Lanes, exact_product, where
-from .scaled import Scaled, choose, like_inverse
+from .scaled import Scaled, choose, like_inverse, padded
 
 
 class Parts(NamedTuple):
@@ -95,21 +95,23 @@ def log(z: Parts, count: int) -> Complex:
 
 
 def power(z: Parts, w: Parts, count: int) -> Complex:
-    """`exp(w log z)` with a word more, which holds that exponent's whole part up to `1 / u`.
+    """`exp(w log z)` with a word more, which holds the whole parts of that exponent up to `1 / u`.
 
-    Past that it is NaN, unless the modulus is surely under the range.
+    Past that it is NaN, unless the modulus is surely outside the range.
     """
-    (c, d), logarithm = w.scaled(count + 1), log(z, count + 1)
-    real, imaginary = product((c, d), logarithm)
-    size, angle = exponential.exp(real.with_count(count)), Angle.of_words(imaginary.result(), count)
-    found = _polar(size, real.lead.is_infinite, angle)
+    (c, d), (radial, angular), (_, precision, bias) = w.scaled(count + 1), log(z, count + 1), z.real[0].format
+    terms = _times(c, radial), _times(d, angular), _times(c, angular), _times(d, radial)
+    real, imaginary = terms[0] - terms[1], terms[2] + terms[3]
+    size_doubt, angle_doubt = ((abs(x) + abs(y)) * 2.0**-precision for x, y in (terms[:2], terms[2:]))
+    is_outside = real.lead.is_infinite | ((abs(real) - size_doubt).rough > 2 * bias)
+    size = exponential.exp(real).special(~(size_doubt.rough < 1) & ~is_outside, math.nan)
 
-    reach, unit = (abs(c) + abs(d)) * (abs(logarithm[0]) + abs(logarithm[1])), 2.0**-real.format.precision
-    is_lost = ~((reach * unit).rough < 1)
-    is_zero = ((real + reach * unit).rough < -2 * real.format.bias) | ((logarithm[0].lead == -math.inf) & (c.lead > 0))
-    first, second = (part.special(is_lost, where(is_zero, 0, math.nan)) for part in found)
-    is_one = (c.lead == 0) & (d.lead == 0)
-    return choose(is_one, size.constant(1), first), second.special(is_one, 0)
+    # What only rounding leaves of a whole number of steps is dropped, so that the square of i is real.
+    steps, rest = Angle.of_words(imaginary.result(), count + 1)
+    rest = rest.special((abs(imaginary.rough) > 0.5) & exponential.is_tiny(rest.with_count(count)), 0)
+    is_lost, angle = ~(angle_doubt.rough < 1), Angle(steps, rest)
+    first, second = (_times(size, own(angle).special(is_lost, math.nan)) for own in (circular.cos, circular.sin))
+    return first.snapped(count), second.snapped(count)
 
 
 def _hyperbolic(z: Parts, count: int) -> tuple[Scaled, Scaled, Scaled, Scaled]:
@@ -120,7 +122,12 @@ def _hyperbolic(z: Parts, count: int) -> tuple[Scaled, Scaled, Scaled, Scaled]:
 
 def _times(x: Scaled, y: Scaled) -> Scaled:
     """A zero factor gives zero, even beside Inf or NaN."""
-    return (x * y).special((x.lead == 0) | (y.lead == 0), (x.lead ^ y.lead).sign_bit)
+    return (x * y).special((x.lead == 0) | (y.lead == 0), _signed_zero(x, y))
+
+
+def _signed_zero(x: Scaled, y: Scaled) -> Lane:
+    """With the sign of their product. That of a NaN differs between devices, and does not count."""
+    return (where(x.lead.is_nan, 0, x.lead) ^ where(y.lead.is_nan, 0, y.lead)).sign_bit
 
 
 def sinh(z: Parts, count: int) -> Complex:
@@ -142,7 +149,7 @@ def tanh(z: Parts, count: int) -> Complex:
     real, imaginary = odd * even / square, sine * cosine / square
     is_far = odd.lead.is_infinite & (Scaled.of(z.real, count).lead.is_infinite | ~sine.lead.is_nan)
     real = choose(is_far, real.constant(1).times_sign(odd.lead), real.special(odd.lead == 0, odd.lead))
-    return real, imaginary.special(is_far | (sine.lead == 0), (sine.lead ^ cosine.lead).sign_bit)
+    return real, imaginary.special(is_far | (sine.lead == 0), _signed_zero(sine, cosine))
 
 
 def sin(z: Parts, count: int) -> Complex:
@@ -167,7 +174,9 @@ def of_lanes(lanes: Lanes) -> Complex:
     return Scaled.of_lanes(lanes[: len(lanes) // 2]), Scaled.of_lanes(lanes[len(lanes) // 2 :])
 
 
-def integer_power(z: Parts, count: int, exponent: int) -> Complex:
+def integer_power(z: Parts, count: int, exponent: int) -> Complex | list[Lanes]:
+    if exponent == 1:
+        return [padded(part, count) for part in z]
     held, one = words_for_power(exponent, count, z.real[0]), Parts([z.real[0].constant(1)], [z.real[0].constant(0)])
     base = z.scaled(held) if exponent > 0 else divide(one, z, held) if exponent else one.scaled(held)
     total = by_squaring(lanes_of(base), abs(exponent) or 1, lambda x, y: lanes_of(product(of_lanes(x), of_lanes(y))))

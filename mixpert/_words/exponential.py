@@ -1,6 +1,8 @@
-"""The exponential and the hyperbolic functions. With `x = (m + j / 256) log(2) + r`, and `T = 2**(j / 256)` from a table,
+"""The exponential and the hyperbolic functions.
 
-exp(x)  =  2**m (T + T r Q(r))        where  Q(r) = 1 + r / 2 + r**2 / 6 + ...  and  |r| <= log(2) / 512
+With `x = (m + j / 256) log(2) + r`, and `T = 2**(j / 256)` from a table,
+
+    exp(x)  =  2**m (T + T r Q(r))        where  Q(r) = 1 + r / 2 + r**2 / 6 + ...  and  |r| <= log(2) / 512
 """
 
 import functools
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from . import constants, series
 from .lanes import Format, Lane, Lanes, exact_product, look_up, nearest_whole, where
-from .products import Levels, carried, levels_for
+from .products import Tiers, carried, tiers_for
 from .scaled import Scaled
 
 _STEPS = 256
@@ -23,9 +25,9 @@ _LARGEST_REST = 1.02 * math.log(2) / (2 * _STEPS)
 
 
 def reduced(x: Lanes, multiple: Lane, step: Decimal, count: int) -> Lanes:
-    """`x - multiple * step` for a whole multiple. Its error is that of the result's last word, and `u**(count + 1) x`."""
+    """`x - multiple * step` for a whole multiple. It errs by its own rounding, and by about `u**(count + 1) x`."""
     negated = constants.lanes_of(step.copy_negate(), count + 1, multiple)
-    return carried(Levels(count + 1, x).add_product([multiple], negated).sums(), count)
+    return carried(Tiers(count + 1, x).add_product([multiple], negated).sums(), count)
 
 
 def is_tiny(x: Scaled) -> Lane:
@@ -48,7 +50,7 @@ def _powers(count: int, format: Format) -> NDArray[Any]:
 
 class _Reduction(NamedTuple):
     doublings: Lane  # m
-    index: Lane  # of T
+    row: Lane  # of T
     rest: Lanes  # r
     is_past: Lane  # the range, by so much that no factor brings it back
 
@@ -64,15 +66,15 @@ class _Reduction(NamedTuple):
 
     def growth(self, count: int, bits: float) -> Lanes:
         """`r Q(r)`, to so many bits."""
-        quotient = series.taylor(_coefficient, _LARGEST_REST, bits, self.index.format)(self.rest)
-        return Levels(count).add_product(quotient, self.rest).sums()
+        quotient = series.taylor(_coefficient, _LARGEST_REST, bits, self.row.format)(self.rest)
+        return Tiers(count).add_product(quotient, self.rest).sums()
 
 
 def exp(x: Scaled) -> Scaled:
     own, count = _Reduction.of(x), x.count
     growth = own.growth(count, count * x.format.precision + math.log2(_LARGEST_REST) + 3)
-    power = look_up(_powers(count, x.format), own.index, x.lead)
-    words = carried(Levels(levels_for(count), power).add_product(power, growth).sums(), count, cancels=False)
+    power = look_up(_powers(count, x.format), own.row, x.lead)
+    words = carried(Tiers(tiers_for(count), power).add_product(power, growth).sums(), count, cancels=False)
     return x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, exact_product(x.lead, math.inf)))
 
 
@@ -80,9 +82,9 @@ def expm1(x: Scaled) -> Scaled:
     """Near zero it is `(T - 1) + T r Q(r)`, with a word more of T."""
     own, count = _Reduction.of(x), x.count
     growth = own.growth(count, count * x.format.precision)
-    power = look_up(_powers(count + 1, x.format), own.index, x.lead)
+    power = look_up(_powers(count + 1, x.format), own.row, x.lead)
     shifted = carried([power[0] - where(own.doublings == 0, 1, 0), *power[1:]], count + 1)
-    words = carried(Levels(count + 1, shifted).add_product(power, growth).sums(), count + 1)
+    words = carried(Tiers(count + 1, shifted).add_product(power, growth).sums(), count + 1)
     found = x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, exact_product(x.lead, math.inf)))
     one = Scaled([where((own.doublings == 0) & ~own.is_past, 0, 1)], x.lead.constant(0), count)
     return (found - one).replaced_where(is_tiny(x), lambda: x)

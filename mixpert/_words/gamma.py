@@ -1,7 +1,7 @@
 """The logarithm of the gamma function, and its derivative, the digamma function.
 
-From 1 to 64, each is its zeros' factors times a function that has none, of which a table has Taylor series. From there on
-it is Stirling's series. Under 1 it takes one step of its recurrence, and under 0 it is reflected.
+From 1 to 64, each is its zeros' factors times a function that has none, whose Taylor series are in a table. From there
+on it is Stirling's series. Under 1 it takes one step of its recurrence, and under 0 it is reflected.
 """
 
 import functools
@@ -15,7 +15,7 @@ from . import circular, constants, rounding, series, sums
 from .arithmetic import negative, plus, subtract
 from .lanes import Format, Lanes, where
 from .logarithmic import log
-from .products import Levels, carried
+from .products import Tiers, carried
 from .scaled import Scaled, choose
 
 _BINADES = 6
@@ -78,18 +78,18 @@ def _without_zeros(count: int, format: Format, *, is_digamma: bool) -> series.Po
 
 
 def _of_lgamma(power: int) -> Fraction:
-    return _bernoulli(40)[power] / ((2 * power + 2) * (2 * power + 1) * _FAR ** (2 * power))
+    return _bernoulli(40)[power] / ((2 * power + 2) * (2 * power + 1) * Fraction(_FAR) ** (2 * power))
 
 
 def _of_digamma(power: int) -> Fraction:
-    return _bernoulli(40)[power] / ((2 * power + 2) * _FAR ** (2 * power))
+    return _bernoulli(40)[power] / ((2 * power + 2) * Fraction(_FAR) ** (2 * power))
 
 
 def _stirling(coefficient: Callable[[int], Fraction], inverse: Scaled) -> Scaled:
     """A series in `(64 / x)**2`."""
     ratio = [word * _FAR for word in inverse.plain()]
     polynomial = series.taylor(coefficient, 1, inverse.count * inverse.format.precision - 12, inverse.format)
-    return inverse.like(carried(polynomial(Levels(inverse.count).add_product(ratio, ratio).sums()), inverse.count))
+    return inverse.like(carried(polynomial(Tiers(inverse.count).add_product(ratio, ratio).sums()), inverse.count))
 
 
 def _turned(x: Lanes, count: int) -> circular.Angle:
@@ -134,8 +134,7 @@ def digamma(x: Lanes, count: int) -> Scaled:
     size, format = abs(value), value.format
     is_small, inverse = size.rough < 1, 1 / size
     moved = choose(is_small, size + 1, size)
-    with constants.digits():
-        smooth = series.piecewise(_without_zeros(count, format, is_digamma=True), moved)
+    smooth = series.piecewise(_without_zeros(count, format, is_digamma=True), moved)
     # The nearest words to the zero cancel `count` of its own.
     zero = constants.lanes_of(_zero_of_digamma(32 * count + 25), 2 * count + 1, size.lead)
     near = size.like(sums.rounded(sums.expansion(moved.plain(), negative(zero)), count)) * smooth

@@ -2,11 +2,12 @@
 
 A *lane* stands for one float of each value. No step's result depends on whether the device fuses a product with a sum,
 or flushes subnormal numbers, because of one rule: **each float that is added or multiplied is a multiple of the least
-normal number**. Sums keep that. A product or quotient keeps it by giving zero under the *floor*, which is `1 / u` times
+normal number**. Sums keep that. A product keeps it by giving zero under the *floor*, which is `1 / u` times
 that number, so each errs by under the floor. A subnormal operand is read and written by its bits, in `ranges.py`.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -112,7 +113,7 @@ def _operator(operation: str, *, is_reflected: bool = False) -> Callable[["Lane"
 
 
 class Lane:
-    """A float, or the mask that a comparison gives. `*` and `/` give zero under the floor, and `&`, `|` and `^` take bits."""
+    """A float, or the mask that a comparison gives. `*` gives zero under the floor, and `&`, `|` and `^` take bits."""
 
     __slots__ = ("number", "recording")
     __hash__ = None  # type: ignore[assignment]
@@ -257,7 +258,7 @@ def is_irregular(words: Lanes, least: float, limit: float) -> Lane:
     under the floor unless it is zero."""
     step = words[0].recording.step
     [found] = step("outside", words[0], least, limit)
-    for word, following in zip(words, words[1:], strict=False):
+    for word, following in itertools.pairwise(words):
         [found] = step("overlaps", found, word, following)
     return found
 
@@ -274,7 +275,7 @@ def unless_rare(mask: Lane, usual: Sequence[Operand], general: Callable[[], Sequ
 
 
 def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Sequence[Operand]]) -> Lanes:
-    """`where_each(mask, other(), usual)`, which is skipped where it can be. `other` gives no more lanes than `usual`."""
+    """`where_each(mask, other(), usual)`, skipped where it can be. `other` gives no more lanes than `usual`."""
     recording = mask.recording
     block = recording.block(lambda: where_each(mask, other(), usual))
     if recording.is_for_xla and len(block.steps) < _SHORT_BLOCK and all(x.operation != "repeat" for x in block.steps):

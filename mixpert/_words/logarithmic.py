@@ -19,7 +19,7 @@ from . import constants, series
 from .arithmetic import plus
 from .exponential import exp, is_tiny
 from .lanes import Format, Lanes, exponent_of, look_up, nearest_whole, power_of_two, where
-from .products import Levels, carried, levels_for
+from .products import Tiers, carried, tiers_for
 from .rounding import parity
 from .scaled import Scaled, choose
 
@@ -47,9 +47,9 @@ def log(x: Scaled, excess: Callable[[], Scaled]) -> Scaled:
     doublings = exponent_of(x.lead * (4 / 3))
     m = [word * power_of_two(-doublings) for word in x.words]
     inverse, *logarithm = look_up(_table(count, format), nearest_whole(m[0] * _STEPS) - _FIRST_STEP, x.lead)
-    rest = carried(Levels(count + 1, [x.lead.constant(-1)]).add_product(m, [inverse]).sums(), count)
+    rest = carried(Tiers(count + 1, [x.lead.constant(-1)]).add_product(m, [inverse]).sums(), count)
     quotient = series.taylor(_coefficient, _LARGEST_REST, count * format.precision, format)(rest)
-    total = Levels(levels_for(count), logarithm).add_product(quotient, rest)
+    total = Tiers(tiers_for(count), logarithm).add_product(quotient, rest)
     total.add_product([doublings + x.exponent], constants.lanes_of(constants.log(2), count, x.lead))
     found = x.like(carried(total.sums(), count))
     special = where(x.lead == 0, -math.inf, where(x.lead < 0, math.nan, x.lead))

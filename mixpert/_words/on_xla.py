@@ -1,6 +1,6 @@
 """A formula as XLA's operations, for GPUs, exported programs, and installs without the engine.
 
-A very long kernel takes seconds to compile, so the steps are cut into *stretches*. What one leaves for later is stored.
+A very long kernel takes seconds to compile, so the steps are cut into *segments*. What one leaves for later is stored.
 """
 
 import functools
@@ -16,7 +16,7 @@ from jax import Array, lax
 from .._arithmetic.words import bits_of, two_sum
 from .lanes import Block, Format, Formula, Recording, Step, lanes_read, needed_steps
 
-_STRETCH = 600  # steps
+_SEGMENT = 600  # steps
 _ARITHMETIC = ("add", "subtract", "multiply", "scale", "two_sum", "fast_two_sum", "two_product")
 
 
@@ -131,21 +131,30 @@ def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
     return _Player(shape, known, {number: place for place, number in enumerate(constants)}, literals, hidden).run(block)
 
 
-def _stretches(block: Block) -> Iterator[tuple[list[Step], list[int]]]:
+def _segments(block: Block) -> Iterator[tuple[list[Step], list[int]]]:
     """Each with the lanes that it leaves. A table or a block stands alone, and other cuts fall where those are few."""
     last_use = {number: place for place, step in enumerate(block.steps) for number in lanes_read(step)}
     last_use |= dict.fromkeys(block.results, len(block.steps))
     first = 0
     while first < len(block.steps):
         left: list[list[int]] = [[]]  # after each count of steps
-        for place, step in enumerate(block.steps[first : first + _STRETCH], first):
+        for place, step in enumerate(block.steps[first : first + _SEGMENT], first):
             if place > first and (step.detail is not None or block.steps[first].detail is not None):
                 break
             left.append([x for x in (*left[-1], *step.results) if last_use.get(x, place) > place])
-        lengths = range(_STRETCH, _STRETCH // 2, -1) if len(left) > _STRETCH else [len(left) - 1]
+        lengths = range(_SEGMENT, _SEGMENT // 2, -1) if len(left) > _SEGMENT else [len(left) - 1]
         length = min(lengths, key=lambda length: len(left[length]))
         yield block.steps[first : first + length], left[length]
         first += length
+
+
+def _in_one_kernel(arrays: list[Array]) -> list[Array]:
+    """On a CPU, XLA compiles a kernel for each array, which repeats all the steps that lead to it.
+
+    But a reduction of several arrays is one kernel. So each is reduced with a copy of itself, by `or`.
+    """
+    copies, zeros = [lax.broadcast(x, (2,)) for x in arrays], [np.zeros((), x.dtype) for x in arrays]
+    return list(lax.reduce(copies, zeros, lambda xs, ys: list(map(_OPERATIONS["or"], xs, ys)), (0,)))
 
 
 @dataclass(frozen=True)
@@ -158,7 +167,7 @@ class _Player:
 
     def run(self, block: Block) -> list[Array]:
         with jax.disable_jit():  # which traces sooner
-            for steps, left in _stretches(block):
+            for steps, left in _segments(block):
                 for step in steps:
                     self.known.update(zip(step.results, self._take(step), strict=True))
                 if steps[0].detail is None:
@@ -175,12 +184,10 @@ class _Player:
         return [jnp.broadcast_to(x, self.shape) for x in arrays]
 
     def _stored(self, arrays: list[Array]) -> list[Array]:
-        """On a CPU, XLA compiles a kernel for each array, which repeats all the steps that lead to it. But a reduction
-        of several arrays is one kernel, so each is reduced with a copy of itself."""
         own = self._whole(arrays)
         if len(own) > 1:
-            copies, zeros = [lax.broadcast(x, (2,)) for x in own], [np.zeros((), x.dtype) for x in own]
-            own = lax.reduce(copies, zeros, lambda xs, ys: list(map(_OPERATIONS["or"], xs, ys)), (0,))
+            with jax.disable_jit(False):
+                own = lax.platform_dependent(own, cpu=_in_one_kernel, default=list)
         return list(lax.optimization_barrier(own))
 
     def _inside(self, block: Block, known: dict[int, Array]) -> list[Array]:
@@ -206,4 +213,4 @@ class _Player:
             if step.operation == "repeat":
                 return lax.scan(turn, self._whole(operands), jnp.arange(block.turns, dtype=self.hidden.dtype))[0]
             mask, *usual = operands
-            return lax.cond(mask.any(), lambda: self._inside(block, {}), lambda: self._whole(usual))
+            return list(lax.cond(mask.any(), lambda: self._inside(block, {}), lambda: self._whole(usual)))

@@ -38,32 +38,32 @@ def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_co
     return list(call(*given, kernel=kernel, tape=tape))
 
 
-class Level(NamedTuple):
+class Sweep(NamedTuple):
     """Each row `first + 2 * k * distance` is combined with the one that lies `distance` before it."""
 
     first: int
     distance: int
 
 
-def combine_rows(formula: Formula, arrays: Sequence[Array], levels: Sequence[Level], kernel: str | None) -> list[Array]:
+def combine_rows(formula: Formula, arrays: Sequence[Array], sweeps: Sequence[Sweep], kernel: str | None) -> list[Array]:
     """On real batches of matrices. The formula takes the earlier row and then the later, and replaces the later."""
-    if not levels or not arrays[0].size:
+    if not sweeps or not arrays[0].size:
         return list(arrays)
     if kernel is not None:
         tape = tape_of(formula, Format.of(arrays[0].dtype), 2 * len(arrays))
         results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
         in_place = {index: index for index in range(len(arrays))}
         call = jax.ffi.ffi_call(library.loaded().target("combine_rows"), results, input_output_aliases=in_place)
-        return list(call(*arrays, kernel=kernel, tape=tape, levels=np.array(levels, np.int32).ravel()))
+        return list(call(*arrays, kernel=kernel, tape=tape, sweeps=np.array(sweeps, np.int32).ravel()))
 
     rows = arrays[0].shape[1]
 
-    def step(state: Array, level: Array) -> tuple[Array, None]:
-        """Each takes as many pairs as the first level has, so that one step is compiled."""
+    def step(state: Array, sweep: Array) -> tuple[Array, None]:
+        """Each takes as many pairs as the first sweep has, so that one step is compiled."""
         pairs = jnp.arange(rows // 2, dtype=np.int32)
-        later = jnp.where(pairs <= (rows - 1 - level[0]) // level[1] // 2, level[0] + 2 * pairs * level[1], rows)
-        given = (jnp.take(state, places, 2, mode="clip") for places in (later - level[1], later))
+        later = jnp.where(pairs <= (rows - 1 - sweep[0]) // sweep[1] // 2, sweep[0] + 2 * pairs * sweep[1], rows)
+        given = (jnp.take(state, places, 2, mode="clip") for places in (later - sweep[1], later))
         found = jnp.stack(on_xla.play(formula, [x for stacked in given for x in stacked]))
         return state.at[:, :, later].set(found, mode="drop", indices_are_sorted=True), None
 
-    return list(lax.scan(step, jnp.stack(arrays), jnp.asarray(levels, np.int32))[0])
+    return list(lax.scan(step, jnp.stack(arrays), jnp.asarray(sweeps, np.int32))[0])

@@ -1,9 +1,9 @@
 """Products, quotients and roots of words, for operands whose products neither overflow nor near the floor.
 
-Word k of a value is at most about `u**k` of it, and is said to lie on *level* k. A product of two words lies on the sum
-of their levels, and what a step on one level loses lies on the next. `Levels` takes each step exactly, but for those on
-its last level. So with n levels its error is `c * u**n` of the largest term, where c grows with the count of terms:
-c is under 7 for a product on two levels, and under 2**11 on six.
+Word k of a value is at most about `u**k` of it, and is said to lie on *tier* k. A product of two words lies on the sum
+of their tiers, and what a step on one tier loses lies on the next. `Tiers` takes each step exactly, but for those on
+its last tier. So with n tiers its error is `c * u**n` of the largest term, where c grows with the count of terms:
+c is under 7 for a product on two tiers, and under 2**11 on six.
 """
 
 import collections
@@ -26,48 +26,48 @@ from .lanes import (
 _SPARE_BITS = 6  # under the last word, to which `snapped` rounds
 
 
-class Levels:
+class Tiers:
     """A sum that is being collected. Swapping the factors of a product changes no bit of it."""
 
     def __init__(self, count: int, words: Lanes | None = None) -> None:
         self.terms: list[collections.deque[Lane]] = [collections.deque() for _ in range(count)]
         self.add(words or [])
 
-    def add(self, words: Lanes, level: int = 0) -> "Levels":
-        for terms, word in zip(self.terms[level:], words, strict=False):
+    def add(self, words: Lanes, tier: int = 0) -> "Tiers":
+        for terms, word in zip(self.terms[tier:], words, strict=False):
             terms.append(word)
         return self
 
-    def add_product(self, x: Lanes, y: Lanes, level: int = 0) -> "Levels":
+    def add_product(self, x: Lanes, y: Lanes, tier: int = 0) -> "Tiers":
         x, y = (x, y) if len(x) >= len(y) else (y, x)
-        for i, j in ((i, j) for i in range(len(x)) for j in range(len(y)) if level + i + j < len(self.terms)):
+        for i, j in ((i, j) for i in range(len(x)) for j in range(len(y)) if tier + i + j < len(self.terms)):
             if i == j or i >= len(y):
-                self.add(self._product(x[i], y[j], level + i + j), level + i + j)
+                self.add(self._product(x[i], y[j], tier + i + j), tier + i + j)
             elif i < j:
                 # A term and its mirror image go to the front, where they are added to each other first.
-                pair = (self._product(x[a], y[b], level + i + j) for a, b in ((i, j), (j, i)))
-                for terms, own in zip(self.terms[level + i + j :], zip(*pair, strict=True), strict=False):
+                pair = (self._product(x[a], y[b], tier + i + j) for a, b in ((i, j), (j, i)))
+                for terms, own in zip(self.terms[tier + i + j :], zip(*pair, strict=True), strict=False):
                     terms.extendleft(own)
         return self
 
-    def _product(self, x: Lane, y: Lane, level: int) -> Lanes:
-        return [x * y] if level == len(self.terms) - 1 else two_product(x, y)
+    def _product(self, x: Lane, y: Lane, tier: int) -> Lanes:
+        return [x * y] if tier == len(self.terms) - 1 else two_product(x, y)
 
-    def take(self, level: int) -> Lane:
-        """Remove a level's terms, and return their sum."""
-        terms = self.terms[level]
+    def take(self, tier: int) -> Lane:
+        """Remove a tier's terms, and return their sum."""
+        terms = self.terms[tier]
         while len(terms) > 1:
             x, y = terms.popleft(), terms.popleft()
-            self.add([x + y] if level == len(self.terms) - 1 else two_sum(x, y), level)
+            self.add([x + y] if tier == len(self.terms) - 1 else two_sum(x, y), tier)
         return terms.pop()
 
     def sums(self) -> Lanes:
-        """One for each level. They may overlap by a few bits."""
-        return [self.take(level) for level, terms in enumerate(self.terms) if terms]
+        """One for each tier. They may overlap by a few bits."""
+        return [self.take(tier) for tier, terms in enumerate(self.terms) if terms]
 
 
 def carried(sums: Lanes, count: int, *, cancels: bool = True) -> Lanes:
-    """Up to `count` words for the sums of levels. Only the last word is rounded. Unless it `cancels`, the first leads."""
+    """Up to `count` words for the sums of tiers. Only the last is rounded. Unless it `cancels`, the first leads."""
     total, *others = sums
     words: Lanes = []
     while others and len(words) < count - 1:
@@ -76,49 +76,49 @@ def carried(sums: Lanes, count: int, *, cancels: bool = True) -> Lanes:
     return [*words, functools.reduce(operator.add, others, total)]
 
 
-def levels_for(count: int) -> int:
-    """With one level to spare, a result errs by little more than its own rounding. Double words do well without."""
+def tiers_for(count: int) -> int:
+    """With one tier to spare, a result errs by little more than its own rounding. Double words do well without."""
     return count + (count > 2)
 
 
 def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
     """Within `u**count` and a trace. Double words are within `7 * u**2` (Joldes, Muller and Popescu, algorithm 10)."""
-    return carried(Levels(levels_for(count)).add_product(x, y).sums(), count, cancels=False)
+    return carried(Tiers(tiers_for(count)).add_product(x, y).sums(), count, cancels=False)
 
 
 def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
     """By long division, with a digit to spare.
 
     A digit is within a few u of the remainder over y, and its error stays in that remainder, which is exact but for its
-    last level. So the quotient is within `u**count` and a trace.
+    last tier. So the quotient is within `u**count` and a trace.
     """
-    remainder, inverse, digits = Levels(count + 1, x), _inverse(y[0]), []
-    for level in range(count + 1):
-        head = remainder.take(level)
+    remainder, inverse, digits = Tiers(count + 1, x), _inverse(y[0]), []
+    for tier in range(count + 1):
+        head = remainder.take(tier)
         digits.append(digit := head * inverse)
-        if level < count:
-            _subtract(remainder, head, digit, y, level)
+        if tier < count:
+            _subtract(remainder, head, digit, y, tier)
     return snapped(carried(digits, count, cancels=False), count)
 
 
 def square_root(x: Lanes, count: int) -> Lanes:
     """Likewise: a new digit d takes `(2 * root + d) * d` from the remainder."""
-    remainder, inverse = Levels(count + 1, x), _inverse_root(x[0])
+    remainder, inverse = Tiers(count + 1, x), _inverse_root(x[0])
     twice: Lanes = []
     digits: Lanes = []
-    for level in range(count + 1):
-        head = remainder.take(level)
-        digits.append(digit := head * (inverse * 0.5 if level else inverse))
-        if level < count:
-            _subtract(remainder, head, digit, [*twice, digit], level)
+    for tier in range(count + 1):
+        head = remainder.take(tier)
+        digits.append(digit := head * (inverse * 0.5 if tier else inverse))
+        if tier < count:
+            _subtract(remainder, head, digit, [*twice, digit], tier)
             twice.append(digit + digit)
     return snapped(carried(digits, count, cancels=False), count)
 
 
-def _subtract(remainder: Levels, head: Lane, digit: Lane, y: Lanes, level: int) -> None:
-    """Put back `head - digit * y`. The first product is within a factor of 2 of the head, so their difference is exact."""
+def _subtract(remainder: Tiers, head: Lane, digit: Lane, y: Lanes, tier: int) -> None:
+    """Put back `head - digit * y`. The first product is near the head, so their difference is exact."""
     taken, lost = two_product(-digit, y[0])
-    remainder.add([head + taken], level + 1).add([lost], level + 1).add_product([-digit], y[1:], level + 1)
+    remainder.add([head + taken], tier + 1).add([lost], tier + 1).add_product([-digit], y[1:], tier + 1)
 
 
 def snapped(words: Lanes, count: int) -> Lanes:

@@ -48,7 +48,9 @@ class Shifted(NamedTuple):
         _, precision, bias = self.words[0].format
 
         def back(x: Lane, is_raised: Lane) -> Lane:
-            lowered = _or_subnormal(exact_product(x, 2.0**-precision), exact_product(abs(x), 2.0 ** (bias - precision)), x)
+            lowered = _or_subnormal(
+                exact_product(x, 2.0**-precision), exact_product(abs(x), 2.0 ** (bias - precision)), x
+            )
             return where(is_raised, lowered, exact_product(x, 2.0**_HEADROOM))
 
         return _finished(map(back, self.words, self.are_raised))

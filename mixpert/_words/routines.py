@@ -1,7 +1,7 @@
 """The short runs of steps that most formulas consist of. The CPU engine is built with each as one instruction.
 
-A *routine* takes operands of as many words as its result. Those of the operators give their words, and then a mask of the
-values that need the care of `arithmetic.py`. After a change to any, run `python scripts/write_routines.py`.
+A *routine* takes operands of as many words as its result. An operator's gives its words, and then a mask of the values
+that need the care of `arithmetic.py`. After a change to any, run `python scripts/write_routines.py`.
 """
 
 import functools
@@ -18,7 +18,7 @@ ROUTINES: dict[str, tuple[Routine, int, int]] = {}
 
 
 def moderate(format: Format) -> int:
-    """Up to this exponent, up or down, a product of two values keeps all its levels over the floor."""
+    """Up to this exponent, up or down, a product of two values keeps all its tiers over the floor."""
     return 256 if format.precision > 24 else 12
 
 
@@ -86,5 +86,5 @@ def square_root(x: Lanes, count: int) -> Lanes:
 
 @_routine(3, masks=0)
 def multiply_and_add(x: Lanes, y: Lanes, addend: Lanes, count: int) -> Lanes:
-    """The sums of its levels."""
-    return products.Levels(count, addend).add_product(x, y).sums()
+    """The sums of its tiers."""
+    return products.Tiers(count, addend).add_product(x, y).sums()

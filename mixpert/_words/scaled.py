@@ -1,4 +1,4 @@
-"""The numbers in which functions compute: words times a power of two of any size, so that only a result can overflow."""
+"""The numbers in which functions compute: words times a power of two of any size, so only a result can overflow."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from .lanes import (
     Operand,
     exact_product,
     exponent_of,
-    is_irregular,
     minimum,
     nearest_whole,
     power_of_two,
@@ -45,7 +44,7 @@ class Scaled:
 
     @classmethod
     def of(cls, terms: Lanes, count: int) -> "Scaled":
-        """The sum of any floats. Words that lie the floor under the first are dropped."""
+        """The sum of any floats. A word that is under the floor once the first is scaled counts as zero."""
 
         def general() -> Lanes:
             own = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), len(own)), terms[0])
@@ -63,10 +62,10 @@ class Scaled:
 
     def like(self, words: Lanes, exponent: Operand = 0) -> "Scaled":
         """From words of any normal size."""
-        exponent, size, limit = words[0].constant(exponent), abs(words[0]), moderate(self.format)
-        is_off = (size < 2.0**-limit) | ~(size < 2.0 ** (limit + 1)) | (exponent != 0)
-        *own, exponent = replaced_where(is_off, [*words, exponent], lambda: _balanced(words, exponent))
-        return Scaled(own, exponent, self.count)
+        given, size, limit = words[0].constant(exponent), abs(words[0]), moderate(self.format)
+        is_off = (size < 2.0**-limit) | ~(size < 2.0 ** (limit + 1)) | (given != 0)
+        *own, new = replaced_where(is_off, [*words, given], lambda: _balanced(words, given))
+        return Scaled(own, new, self.count)
 
     def constant(self, value: float | Decimal | Fraction) -> "Scaled":
         """Of a moderate value, Inf or NaN."""
@@ -100,7 +99,7 @@ class Scaled:
     def result(self) -> Lanes:
         """Exactly `count` words, which may overflow or be subnormal."""
         first, *others = products.carried(self.words, self.count) if len(self.words) > self.count else self.words
-        words = [first, *(x + 0 for x in others)]  # which leaves no -0
+        words = [first, *(x + 0 for x in others)]  # -0 becomes +0, as on the way for rare operands
 
         def general() -> Lanes:
             lead = where(self.lead.is_ordinary, first, where(self.lead.is_nan, math.nan, self.lead))

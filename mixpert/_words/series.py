@@ -19,7 +19,7 @@ from .scaled import Scaled, padded
 Coefficient = Decimal | Fraction
 
 _GUARD_BITS = 3
-_STRETCHES = 8  # in each binade, for `piecewise`
+_INTERVALS = 8  # in each binade, for `piecewise`
 
 
 class Polynomial(NamedTuple):
@@ -33,7 +33,7 @@ class Polynomial(NamedTuple):
         """For arguments up to `largest`, and an error of `2**-bits` of the constant term."""
 
         def words_for(power: int) -> int:
-            size = max(abs(float(own[power] / own[0])) for own in sets) * largest**power
+            size = max(abs(float(own[power]) / float(own[0])) for own in sets) * largest**power
             guard = _GUARD_BITS if power else 0
             return math.ceil((bits + guard + math.log2(size)) / format.precision) if size else 0
 
@@ -45,7 +45,7 @@ class Polynomial(NamedTuple):
         return cls([table_of((x[power] for _, power in run for x in sets), n, format) for n, run in runs], len(sets))
 
     def __call__(self, x: Lanes, which: Operand = 0) -> Lanes:
-        """The sums of the value's levels. The terms must fall quickly, so that the constant one leads."""
+        """The sums of the value's tiers. The terms must fall quickly, so that the constant one leads."""
         total = look_up(self.tables[0], which, x[0])
         for index, table in enumerate(self.tables):
             first = int(index == 0)
@@ -53,7 +53,9 @@ class Polynomial(NamedTuple):
             def step(turn: Operand, total: Lanes, table: NDArray[Any] = table, first: int = first) -> Lanes:
                 row = turn + first if self.sets == 1 else (turn + first) * self.sets + which
                 count = table.shape[1]
-                return routines.multiply_and_add(total, padded(x[:count], count), look_up(table, row, x[0]), count=count)
+                return routines.multiply_and_add(
+                    total, padded(x[:count], count), look_up(table, row, x[0]), count=count
+                )
 
             total = repeat(len(table) // self.sets - first, step, padded(total, table.shape[1]))
         return total
@@ -63,23 +65,23 @@ class Polynomial(NamedTuple):
 def taylor(coefficient: Callable[[int], Coefficient], largest: float, bits: float, format: Format) -> Polynomial:
     """As many terms as matter."""
     own = [coefficient(0)]
-    while abs(float(own[-1] / own[0])) * largest ** (len(own) - 1) > 2.0 ** -(bits + _GUARD_BITS + 1):
+    while abs(float(own[-1]) / float(own[0])) * largest ** (len(own) - 1) > 2.0 ** -(bits + _GUARD_BITS + 1):
         own.append(coefficient(len(own)))
     return Polynomial.of([own], largest, bits, format)
 
 
 def centres(binades: int) -> list[tuple[Decimal, Decimal]]:
-    """The middle and the half width of each stretch, from 1 up. A stretch reaches at most 1/17 of its way to zero."""
-    radii = [Decimal(2**binade) / (2 * _STRETCHES) for binade in range(binades)]
-    return [(radius * (2 * (_STRETCHES + index) + 1), radius) for radius in radii for index in range(_STRETCHES)]
+    """The middle and the half width of each interval, from 1 up. That width is at most 1/17 of the middle."""
+    radii = [Decimal(2**binade) / (2 * _INTERVALS) for binade in range(binades)]
+    return [(radius * (2 * (_INTERVALS + index) + 1), radius) for radius in radii for index in range(_INTERVALS)]
 
 
 def piecewise(polynomial: Polynomial, x: Scaled) -> Scaled:
     """For x from 1 up. Each of `centres` has a set of coefficients, for the distance from it over its half width."""
     words = x.plain()
     binade = maximum(exponent_of(words[0]), 0)
-    scale = power_of_two(math.log2(2 * _STRETCHES) - binade)
+    scale = power_of_two(math.log2(2 * _INTERVALS) - binade)
     first, *others = (word * scale for word in words)
-    index = maximum(nearest_whole(first * 0.5 - (_STRETCHES + 0.5)), 0)
-    distance = carried([first - (index + index + (2 * _STRETCHES + 1)), *others], x.count)
-    return x.like(carried(polynomial(distance, binade * _STRETCHES + index), x.count))
+    index = maximum(nearest_whole(first * 0.5 - (_INTERVALS + 0.5)), 0)
+    distance = carried([first - (index + index + (2 * _INTERVALS + 1)), *others], x.count)
+    return x.like(carried(polynomial(distance, binade * _INTERVALS + index), x.count))

@@ -45,12 +45,12 @@ def _head_and_rest(terms: Lanes) -> tuple[Lane, Lanes]:
 def rounded(terms: Lanes, count: int) -> Lanes:
     """Up to `count` words for an expansion. Normalized words stay.
 
-    Each head leaves under 2u of itself, so `count + 1` of them miss by a trace. A sweep from the top then moves each tie
-    to its nearer side, and the one rounding of the last word errs by `u**count`, to first order.
+    Each head leaves under 2u of itself, so `count + 1` of them miss by a trace. A sweep from the top then moves each
+    tie to its nearer side, and the one rounding of the last word errs by `u**count`, to first order.
     """
     if len(terms) <= min(count, 2):
         return terms if len(terms) == 1 else fast_two_sum(*terms)
-    words = []
+    words: Lanes = []
     while len(words) < count and len(terms) > 1:
         head, terms = _head_and_rest(terms)
         words.append(head)
@@ -62,7 +62,7 @@ def rounded(terms: Lanes, count: int) -> Lanes:
 
 def nearest(terms: Lanes, count: int) -> Lanes:
     """Up to `count` words for an expansion, each the very nearest to what those before it leave."""
-    words = []
+    words: Lanes = []
     while len(words) < count and len(terms) > 1:
         head, terms = _head_and_rest(terms)
         if len(terms) > 1:

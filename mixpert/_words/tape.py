@@ -38,7 +38,7 @@ def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
 
 
 def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:
-    """Each routine's counts of operands and results, and its steps as `cpu/src/tape.h` has them. It fills `constants`."""
+    """Each routine's counts of operands and results, and its steps as `tape.h` has them. It fills `constants`."""
     codes = {name: code for code, name in enumerate([*_OPERATIONS, "constant"])}
     for operands, formula in _routines(format).values():
         recording = Recording(format, operands, is_for_xla=False)
@@ -129,7 +129,7 @@ class _Assembly:
         self._emit(step.operation, *results, *operands, *table)
 
     def _open(self, place: int, step: Step) -> None:
-        """A result starts as the usual value. It shares that lane's register if nothing after the block reads the lane."""
+        """A result starts as the usual value. It shares that lane's register if the lane's last use is in the block."""
         for result, usual in zip(step.results, step.operands[1:], strict=True):
             if self.last_use[usual] < self.ends[step.results] and usual not in self.lent:
                 self.lent.add(usual)
@@ -150,7 +150,9 @@ class _Assembly:
 
     def integers(self) -> NDArray[np.int32]:
         if max(self.count, len(self.tables)) > MOST_REGISTERS:
-            raise ValueError("This run of wide operations keeps too many values for one tape. Split it into shorter ones.")
+            raise ValueError(
+                "This run of wide operations keeps too many values for one tape. Split it into shorter ones."
+            )
         dtype = self.recording.format.dtype
         constants = np.array([self.recording.constants[x] for x in self.constants], dtype)
         sizes = [len(table) // dtype.itemsize for table in self.tables]

@@ -16,10 +16,11 @@ from jax import Array, lax
 
 from .._arithmetic.words import Words, by_part
 from .._jax.settings import standard_rules
-from .._words import arcs, arithmetic, circular, division, error_function, exponential, gamma, logarithmic, rounding
+from .._words import arcs, arithmetic, circular, error_function, exponential, gamma, logarithmic, rounding
 from .._words import complex as of_complex
 from .._words.complex import Parts
 from .._words.lanes import Lanes
+from .._words.remainder import remainder as remainder_of
 from .._words.scaled import Scaled
 from ._primitive import Elementwise, Function, InStages, Slope, value
 
@@ -143,7 +144,9 @@ divide = _function(
     lambda t, _, x, y: t / _value(y),
     lambda t, r, x, y: t * (-r[0] / _value(y)),
 )
-absolute = _function("abs", arithmetic.absolute, lambda z, count: arithmetic.hypot(*z, count), _of_length)
+absolute = _function(
+    "abs", arithmetic.absolute, lambda z, count: arithmetic.hypot(z.real, z.imaginary, count), _of_length
+)
 sign = _function("sign", arithmetic.sign, None)
 maximum = _function("maximum", arithmetic.maximum, None, _share(1), _share(-1))
 minimum = _function("minimum", arithmetic.minimum, None, _share(-1), _share(1))
@@ -152,7 +155,7 @@ ceil = _function("ceil", rounding.ceil, None)
 trunc = _function("trunc", rounding.trunc, None)
 round = _on_each_part("round", rounding.round)
 remainder = InStages(
-    "remainder", division.remainder, None, (_same, lambda t, r, x, y: t * divide(1, subtract(len(r), r, x), y)[0])
+    "remainder", remainder_of, None, (_same, lambda t, r, x, y: t * divide(1, subtract(len(r), r, x), y)[0])
 )
 
 sqrt = _function("sqrt", arithmetic.sqrt, of_complex.sqrt, lambda t, r, x: t * (0.5 / r[0]))

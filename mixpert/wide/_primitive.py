@@ -81,7 +81,7 @@ def abstract_result(like: Callable[..., Array], avals: tuple[Any, ...], _mesh: A
 class Elementwise:
     """It is called with the result's count of words, and then the words of each operand.
 
-    A formula takes each operand, as lanes or as `Parts`, and then that count. It gives lanes or a `Scaled` for each part.
+    A formula takes each operand, as lanes or as `Parts`, and that count. It gives lanes or a `Scaled` for each part.
     """
 
     name: str
@@ -94,7 +94,7 @@ class Elementwise:
         if self.of_complex is None and any(jnp.iscomplexobj(x[0]) for x in operands):
             raise TypeError(
                 f"wide's {self.name} takes real values only. Apply it to x.real, x.imag or abs(x), or write it with "
-                "exp, log and sqrt, which take complex ones."
+                "the functions that take complex ones, such as abs, sqrt, exp and log."
             )
         words = itertools.chain(*operands)
         return tuple(_elementwise_p.bind(*words, function=self, count=count, lengths=tuple(map(len, operands))))

@@ -78,7 +78,9 @@ def test_a_values_bits_depend_on_no_kernel_tile_or_neighbour(kernel, dtype, coun
         assert np.array(played(every_routine, *usual, kernel=kernel)).tobytes() == expected.tobytes()
         assert np.delete(played(every_routine, *mixed, kernel=kernel), np.s_[::3], 1).tobytes() == expected.tobytes()
         for few in (0, slice(5)):
-            assert np.array(played(every_routine, *usual[:, few], kernel=kernel)).tobytes() == expected[:, few].tobytes()
+            assert (
+                np.array(played(every_routine, *usual[:, few], kernel=kernel)).tobytes() == expected[:, few].tobytes()
+            )
 
 
 def test_a_long_tape_takes_no_more_registers_than_a_short_one():
@@ -158,7 +160,7 @@ def test_no_changed_number_makes_a_tape_crash():
         ({"results": [np.complex64(ONES)]}, "more arrays"),
         ({"arrays": [np.int32(ONES)]}, "another type"),
         ({"kernel": "amx"}, "cannot run the kernel"),
-        ({"handler": "combine_rows", "levels": np.int32([1, 1])}, "one row of two"),
+        ({"handler": "combine_rows", "sweeps": np.int32([1, 1])}, "one row of two"),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(change, message):
@@ -166,12 +168,17 @@ def test_arrays_that_do_not_fit_are_refused(change, message):
         call(TAPE, **change)
 
 
-@pytest.mark.parametrize("levels", [[1], [4, 1], [1, 2], [1, 0]])
-def test_levels_that_leave_the_rows_are_refused(levels):
+@pytest.mark.parametrize("sweeps", [[1], [4, 1], [1, 2], [1, 0]])
+def test_sweeps_that_leave_the_rows_are_refused(sweeps):
     rows, tape = ONES[:8].reshape(1, 4, 2), tape_of(lambda x, y: [x + y], F32, 2)
-    with pytest.raises(REFUSED, match="refused a call: a level"):
-        call(tape, [rows], [rows], "combine_rows", levels=np.int32(levels))
-    assert call(tape, [rows], [rows], "combine_rows", levels=np.int32([1, 1, 3, 2]))[0][0, :, 0].tolist() == [1, 2, 1, 4]
+    with pytest.raises(REFUSED, match="refused a call: a sweep"):
+        call(tape, [rows], [rows], "combine_rows", sweeps=np.int32(sweeps))
+    assert call(tape, [rows], [rows], "combine_rows", sweeps=np.int32([1, 1, 3, 2]))[0][0, :, 0].tolist() == [
+        1,
+        2,
+        1,
+        4,
+    ]
 
 
 @pytest.mark.parametrize("shape", [(1, 40_000, 1), (3, 50, 700)])

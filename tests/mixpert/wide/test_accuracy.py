@@ -1,5 +1,6 @@
 """Each function against mpmath, over the whole range and at its hard places."""
 
+import hashlib
 import itertools
 import math
 from fractions import Fraction
@@ -51,6 +52,14 @@ def test_words_that_cancel_or_barely_overlap(name, precision):
     worst, faults = search_word_arithmetic.search(name, *PRECISIONS[precision], examples=4000)
     assert faults == []
     assert worst > 0
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_bits_of_the_functions_are_those_of_this_version():
+    x = wide.arange(1, 40) / 7
+    names = ["sqrt", "exp", "expm1", "log", "sin", "tan", "atan", "erfc", "lgamma", "digamma"]
+    found = [x * x + x, wide.cumulative_sum(x), wide.prod(x)[None], *(getattr(wide, name)(x) for name in names)]
+    assert hashlib.sha256(np.array(wide.concat(found).words)).hexdigest()[:16] == "336368b0549feb04"
 
 
 def test_the_search_finds_a_lost_digit(monkeypatch):
@@ -141,10 +150,22 @@ def test_a_remainder_counts_every_bit_of_a_divisor_with_gaps():
 
 
 @pytest.mark.usefixtures("x64")
+def test_complex_powers_that_are_exact_or_outside_the_range():
+    z = np.array([1j, 1 + 1j, 1 + 1j, -4, -2, -1e200, np.inf, 2, 1 + 1e-200j])
+    w = np.array([2, 3, 4, 0.5, 1, 2, -1.5, 1e20, 2])
+    assert (wide.asarray(z) ** w == np.array([-1, -2 + 2j, -4, 2j, -2, np.inf, 0, np.inf, 1 + 2e-200j])).all()
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_first_power_keeps_a_far_word():
+    for x in (MultiWord(1e300, 1e-300), MultiWord(1e300j, 1e-300j)):
+        assert x**1 == x
+
+
+@pytest.mark.usefixtures("x64")
 def test_a_complex_power_whose_angle_has_no_digit_is_nan():
-    assert str(wide.asarray([2, 0.5, 0, 0]) ** np.array([1e30j, 1e30 + 1j, 1 + 1j, 0])) == str(
-        wide.asarray([complex(np.nan, np.nan), 0, 0, 1])
-    )
+    found = wide.asarray([2, 0.5, 0, 0]) ** np.array([1e30j, 1e30 + 1j, 1 + 1j, 0])
+    np.testing.assert_array_equal(found.high, [np.nan, 0, 0, 1])
 
 
 @needs_engine

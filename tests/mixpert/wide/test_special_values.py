@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import costly_but, needs_engine
 
 from mixpert import wide
+from scripts.search_wide import other_bits
 
 pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
 
@@ -54,7 +56,9 @@ def test_a_real_function_of_two(name):
 def test_the_larger_or_smaller(name):
     x, y = pairs(REAL)
     check(getattr(wide, name), name, x, y, is_signed=x != y)
-    assert np.signbit(getattr(wide, name)(np.array([0.0, -0.0]), np.array([-0.0, 0.0])).high).all() == (name == "minimum")
+    assert np.signbit(getattr(wide, name)(np.array([0.0, -0.0]), np.array([-0.0, 0.0])).high).all() == (
+        name == "minimum"
+    )
 
 
 @pytest.mark.parametrize("name", ["erf", "erfc", "lgamma", "digamma"])
@@ -80,9 +84,19 @@ def test_a_complex_operator(name):
 def test_a_complex_function(name):
     """C leaves some signs open where an infinite part meets NaN or Inf."""
     is_open = np.isinf(COMPLEX.real) & ~np.isfinite(COMPLEX.imag) & (name in ("sqrt", "exp"))
-    is_open |= ~np.isfinite(COMPLEX.real if name in ("sin", "cos", "tan") else COMPLEX.imag) & (name[:3] in "sin cos tan")
+    is_open |= ~np.isfinite(COMPLEX.real if name in ("sin", "cos", "tan") else COMPLEX.imag) & (
+        name[:3] in "sin cos tan"
+    )
     is_open |= np.isnan(COMPLEX) & (name in ("cos", "cosh"))
     check(getattr(wide, name), name, COMPLEX, is_signed=~is_open)
+
+
+@needs_engine
+@pytest.mark.parametrize("name", costly_but([], ["tanh", "sinh", "log", "sqrt", "pow", "divide"]))
+def test_xla_gives_the_engines_bits_on_them(name):
+    function = OF_TWO.get(name) or getattr(wide, name)
+    for values in (REAL, COMPLEX):
+        assert other_bits(function, list(map(wide.asarray, pairs(values)[: 1 + (name in OF_TWO)]))) == []
 
 
 def test_a_small_part_of_a_complex_value_keeps_its_own_digits():

@@ -48,9 +48,13 @@ bool any(Vector mask) {
 #pragma GCC pop_options
 #endif
 
-const Kernel kAvx2{"avx2",         [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
-                   run_pass,       pack,
-                   multiply<true>, rebuild, play};
+const Kernel kAvx2{"avx2",
+                   [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
+                   run_pass,
+                   pack,
+                   multiply<true>,
+                   rebuild,
+                   play};
 
 }  // namespace mixpert
 #endif

@@ -192,7 +192,8 @@ struct Player {
     constexpr int kAtOnce = std::min<Index>(kLength, kOwn.steps < 5 ? 4 : 2);
     const auto own = registers<kOwn.results + kOwn.operands>(tape, code, file);
     for (Index first = 0; first < kLength; first += kAtOnce) {
-      Floats values[kValues][kAtOnce];  // NOLINT(modernize-avoid-c-arrays): a template would drop the vectors' attribute
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attribute
+      Floats values[kValues][kAtOnce];
 #pragma GCC unroll 64
       for (int k = 0; k < kOwn.operands * kAtOnce; ++k)
         values[k / kAtOnce][k % kAtOnce] = own[kOwn.results + (k / kAtOnce)][first + (k % kAtOnce)];

@@ -43,7 +43,8 @@ void play_all(const Kernel& kernel, const Team& team, const Tape& tape, const st
     lines.resize(round_up(tape.registers * tile_bytes, sizeof(Line)) / sizeof(Line));
     auto* const file = reinterpret_cast<Float*>(lines.data());
     for (Index constant = 0; is_new && constant < tape.constants; ++constant)
-      std::fill_n(file + ((tape.inputs + constant) * lanes), lanes, read<Float>(tape.floats + (constant * sizeof(Float))));
+      std::fill_n(file + ((tape.inputs + constant) * lanes), lanes,
+                  read<Float>(tape.floats + (constant * sizeof(Float))));
     play_tiles(kernel, tape, views, values, tile_bytes, file);
   };
 
@@ -53,7 +54,8 @@ void play_all(const Kernel& kernel, const Team& team, const Tape& tape, const st
   const Index task = lanes * (size > 8 * team.size * lanes * kTilesInTask ? kTilesInTask : 2);
   std::vector<std::vector<Line>> files(size <= task ? 1 : team.size);
   if (size <= task) return play_on(all, files[0]);
-  team.run(all.pieces(task), cycles, [&](Index index, Index member) { play_on(all.piece(index, task), files[member]); });
+  team.run(all.pieces(task), cycles,
+           [&](Index index, Index member) { play_on(all.piece(index, task), files[member]); });
 }
 
 }  // namespace

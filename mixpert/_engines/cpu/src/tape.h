@@ -1,6 +1,7 @@
 // A tape is a run of steps on floats that is played on many values at once. mixpert/_words/tape.py writes them.
 //
-// A register holds one tile of values. The inputs come first, then the constants, and then those for the steps' own use.
+// A register holds one tile of values. The inputs come first, then the constants, and then those for the steps' own
+// use.
 #pragma once
 
 #include <array>

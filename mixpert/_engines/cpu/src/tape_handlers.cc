@@ -86,10 +86,10 @@ ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
   });
 }
 
-// The arrays are batches of matrices. Each pair (first, distance) of `levels` replaces every row i = first + 2 k distance
-// by the tape's outputs, with the rows i - distance and i as its inputs.
+// The arrays are batches of matrices. Each pair (first, distance) of `sweeps` replaces every row i = first + 2 k
+// distance by the tape's outputs, with the rows i - distance and i as its inputs.
 ffi::Error combine_rows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                        std::string_view name, Integers code, Integers levels) {
+                        std::string_view name, Integers code, Integers sweeps) {
   return with_errors_caught([&] {
     const Kernel& kernel = kernel_named(name);
     const Tape tape(code.begin(), static_cast<Index>(code.size()));
@@ -108,11 +108,11 @@ ffi::Error combine_rows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
 
     const Index rows = like.shape[1];
     const Index row_bytes = like.shape[2] * tape.float_bytes();
-    require(levels.size() % 2 == 0, "a level is cut short");
-    for (std::size_t level = 0; level < levels.size(); level += 2) {
-      const Index first = levels[level];
-      const Index distance = levels[level + 1];
-      require(distance > 0 && distance <= first && first < rows, "a level leaves the rows");
+    require(sweeps.size() % 2 == 0, "a sweep is cut short");
+    for (std::size_t sweep = 0; sweep < sweeps.size(); sweep += 2) {
+      const Index first = sweeps[sweep];
+      const Index distance = sweeps[sweep + 1];
+      require(distance > 0 && distance <= first && first < rows, "a sweep leaves the rows");
       const Index pairs = Range{first, rows}.pieces(2 * distance);
       std::vector<View> views;
       for (const Index row : {first - distance, first, first}) {
@@ -194,6 +194,6 @@ extern "C" XLA_FFI_Error* mixpert_play(XLA_FFI_CallFrame* frame) {
 }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_combine_rows, mixpert::combine_rows,
-                              mixpert::binding().Attr<mixpert::Integers>("levels"));
+                              mixpert::binding().Attr<mixpert::Integers>("sweeps"));
 
 #pragma GCC visibility pop

@@ -85,7 +85,7 @@ def _long_division(given: Array, count: int) -> Array:
         negative, significand, exponent, fraction_bits = decompose(jnp.stack(own)[..., None])
         at = jnp.minimum(exponent - fraction_bits - top[:, None] + places, bits)
         size = (shift_right(shift_left(significand, at), -at) & ((1 << bits) - 1)).astype(dtype)
-        return jnp.where(negative, -size, size).sum(0) * is_long[:, None]
+        return jnp.sum(jnp.where(negative, -size, size) * is_long[:, None], 0)
 
     top = decompose(words[count]).exponent + 1
     steps = jnp.where(is_long != 0, jnp.maximum(decompose(words[0]).exponent - top + bits, 0) // bits + 1, 0)
