@@ -1,9 +1,9 @@
 """Products, quotients and roots of words, for operands whose products neither overflow nor near the floor.
 
 Word k of a value is at most about `u**k` of it, and is said to lie on *tier* k. A product of two words lies on the sum
-of their tiers, and what a step on one tier loses lies on the next. `Tiers` takes each step exactly, but for those on
-its last tier. So with n tiers its error is `c * u**n` of the largest term, where c grows with the count of terms:
-c is under 7 for a product on two tiers, and under 2**11 on six.
+of their tiers, and what a step on one tier loses lies on the next. `Tiers` adds each tier's terms in pairs, exactly but
+for the last tier. If those on tier k have sizes that add up to `S * u**k`, then d rounds of pairs lose at most
+`d * S * u**(k + 1)`. So a product on n tiers errs by `c * u**n`, with c under 2**13 for n up to 6.
 """
 
 import collections

@@ -12,6 +12,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._arithmetic.floats import real_type
 from .._arithmetic.words import Words, by_part, padded
 from .._jax.settings import standard_rules
 from .._jax.word_primitive import emulated_on_words
@@ -37,7 +38,8 @@ def sum_as_product(count: int, x: Words, axis: Axes, backend: BackendName | None
     axes = axes_of(axis, x)
     dot = functools.partial(lax.dot_general, dimension_numbers=((axes, tuple(range(len(axes)))), ((), ())))
     # Without the barrier, XLA would work out all that the product does to the ones while it compiles.
-    ones = lax.optimization_barrier(jnp.ones([x[0].shape[index] for index in axes], x[0].real.dtype))
+    one = lax.optimization_barrier(jnp.ones((), real_type(x[0].dtype)))
+    ones = jnp.broadcast_to(one, [x[0].shape[index] for index in axes])
     options = WordOptions(tol=0, backend=backend, words=count)
     return by_part(lambda part: emulated_on_words(dot, options, part, (ones,)), x)
 
