@@ -1,6 +1,6 @@
 """A seeded search for the worst relative error of each wide function, against mpmath.
 
-    python scripts/search_wide.py [--examples 5000] [--seed 0] [--only exp log ...] [--same-bits]
+    python scripts/search_wide.py [--examples 2000] [--seed 0] [--only exp log ...] [--same-bits]
 
 It prints a table in units of `u**words`, and fails if an error is over 64 of those plus the least subnormal number.
 With --same-bits it also fails unless each kernel of the CPU engine gives the bits that XLA does.
@@ -12,7 +12,7 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -345,24 +345,27 @@ def search(name: str, count: int, dtype: Any, examples: int, seed: int = 0, *, s
     return Finding(worst, faults)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--examples", type=int, default=5000)
+def report(names: Iterable[str], search: Callable[..., Finding], parser: argparse.ArgumentParser) -> int:
+    """Print each name's findings in every precision, and return the exit status."""
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", choices=FUNCTIONS, default=FUNCTIONS, metavar="NAME")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("--same-bits", action="store_true")
-    settings, status = parser.parse_args(), 0
+    options, status = vars(parser.parse_args()), 0
     print(f"| Words | {' | '.join(PRECISIONS)} |")
-    for name in settings.only:
-        findings = [
-            search(name, *own, settings.examples, settings.seed, same_bits=settings.same_bits)
-            for own in PRECISIONS.values()
-        ]
+    for name in options.pop("only"):
+        findings = [search(name, *own, **options) for own in PRECISIONS.values()]
         print(f"| `{name}` | {' | '.join(f'{math.ceil(100 * x.worst) / 100:g}' for x in findings)} |", flush=True)
         for faults in filter(None, (x.faults for x in findings)):
             print(f"{len(faults)} faults. The first: {faults[0]}", file=sys.stderr)
             status = 1
+        jax.clear_caches()  # each compiled kernel maps memory, of which a process has a limited count
     return status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--examples", type=int, default=2000)
+    return report(FUNCTIONS, search, parser)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ With --same-bits it also fails unless each kernel of the CPU engine gives the bi
 """
 
 import argparse
-import math
 import operator
 import sys
 from typing import Any
@@ -16,7 +15,7 @@ import jax
 import numpy as np
 
 from mixpert import MultiWord
-from scripts.search_wide import PRECISIONS, Finding, other_bits
+from scripts.search_wide import PRECISIONS, Finding, other_bits, report
 
 OPERATORS = {"+": (operator.add, 3), "*": (operator.mul, 8), "/": (operator.truediv, 2)}
 _UNIT = 900  # every word here is a multiple of 2**-_UNIT
@@ -87,20 +86,7 @@ def search(name: str, count: int, dtype: Any, examples: int, seed: int = 0, *, s
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--examples", type=int, default=10**6)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--same-bits", action="store_true")
-    settings, status = parser.parse_args(), 0
-    print(f"| Words | {' | '.join(PRECISIONS)} |")
-    for name in OPERATORS:
-        findings = [
-            search(name, *own, settings.examples, settings.seed, same_bits=settings.same_bits)
-            for own in PRECISIONS.values()
-        ]
-        print(f"| `{name}` | {' | '.join(f'{math.ceil(100 * x.worst) / 100:g}' for x in findings)} |", flush=True)
-        for faults in filter(None, (x.faults for x in findings)):
-            print(f"{len(faults)} faults. The first: {faults[0]}", file=sys.stderr)
-            status = 1
-    return status
+    return report(OPERATORS, search, parser)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from .._arithmetic.words import bits_of, two_sum
 from .lanes import Block, Format, Formula, Recording, Step, lanes_read, needed_steps
 
 _SEGMENT = 600  # steps
-_ARITHMETIC = ("add", "subtract", "multiply", "scale", "two_sum", "fast_two_sum", "two_product")
+_WITH_PLAIN_CONSTANTS = ("and", "or", "xor", "less", "equal", "minimum", "maximum")  # beside a lane that varies
 
 
 def _as_float(bits: Array, like: Array) -> Array:
@@ -194,7 +194,8 @@ class _Player:
         return replace(self, known=self.known | known).run(block)
 
     def _take(self, step: Step) -> Sequence[Array]:
-        operands = [self._read(x, is_hidden=step.operation in _ARITHMETIC) for x in step.operands]
+        is_plain = step.operation in _WITH_PLAIN_CONSTANTS and any(x in self.known for x in step.operands)
+        operands = [self._read(x, is_hidden=not is_plain) for x in step.operands]
         if step.detail is None:
             found = _OPERATIONS[step.operation](*operands)
             return found if len(step.results) > 1 else [found]

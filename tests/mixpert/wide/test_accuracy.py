@@ -37,10 +37,17 @@ def test_the_relative_error_is_within_the_bound(name, precision):
     assert worst > 0 or FUNCTIONS[name].is_exact
 
 
+def on_xla(case):
+    """`digamma` adds constants that are made from others, which XLA would regroup if it saw them."""
+    if case in QUICK_ON_XLA:
+        return case
+    return pytest.param(*case, marks=slow) if case == ("digamma", "2") else costly_case(*case)
+
+
 @needs_engine
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [x if x in QUICK_ON_XLA else costly_case(*x) for x in itertools.product(FUNCTIONS, PRECISIONS)],
+    [on_xla(x) for x in itertools.product(FUNCTIONS, PRECISIONS)],
 )
 def test_each_kernel_gives_the_bits_of_xla(name, precision):
     assert search(name, *PRECISIONS[precision], examples=100, same_bits=True).faults == []
