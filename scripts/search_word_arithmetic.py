@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from mixpert import MultiWord
-from scripts.search_wide import PRECISIONS, Finding, other_bits, report
+from scripts.search_wide import Finding, other_bits, report
 
 OPERATORS = {"+": (operator.add, 3), "*": (operator.mul, 8), "/": (operator.truediv, 2)}
 _UNIT = 900  # every word here is a multiple of 2**-_UNIT
