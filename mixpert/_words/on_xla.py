@@ -4,6 +4,7 @@ A very long kernel takes seconds to compile, so the steps are cut into *segments
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,12 @@ from .._arithmetic.words import bits_of, two_sum
 from .lanes import Block, Format, Formula, Recording, Step, lanes_read, needed_steps
 
 _SEGMENT = 600  # steps
+_MOST_PATHS = 100_000
+_PATHS_THROUGH = {  # from an operand to each result, where that is not 1
+    **dict.fromkeys(["abs", "round", "exponent"], (0,)),
+    **dict.fromkeys(["minimum", "maximum"], (2,)),
+    **{"power_of_two": (4,), "two_sum": (1, 4), "fast_two_sum": (1, 2), "two_product": (1, 8)},
+}
 _WITH_PLAIN_CONSTANTS = ("and", "or", "xor", "less", "equal", "minimum", "maximum")  # beside a lane that varies
 
 
@@ -124,7 +131,7 @@ def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
     """The inputs are real, of one type, and broadcast to the outputs' shape."""
     format, shape = Format.of(inputs[0].dtype), lax.broadcast_shapes(*(x.shape for x in inputs))
     block, constants = _recorded(formula, format, len(inputs))
-    literals = np.array([*constants.values(), 0], format.dtype)
+    literals = np.array([*constants.values(), -0.0], format.dtype)
     # Without the barrier, XLA would fuse the caller's products with our sums, and regroup sums of constants.
     *given, hidden = lax.optimization_barrier([*inputs, jnp.asarray(literals)])
     known = {number: lax.expand_dims(x, range(len(shape) - x.ndim)) for number, x in enumerate(given)}
@@ -168,11 +175,25 @@ class _Player:
     def run(self, block: Block) -> list[Array]:
         with jax.disable_jit():  # which traces sooner
             for steps, left in _segments(block):
+                paths: dict[int, int] = {}
                 for step in steps:
                     self.known.update(zip(step.results, self._take(step), strict=True))
+                    self._end_paths(step, paths)
                 if steps[0].detail is None:
                     self.known.update(zip(left, self._stored([self.known[x] for x in left]), strict=True))
             return self._whole(self._read(x) for x in block.results)
+
+    def _end_paths(self, step: Step, paths: dict[int, int]) -> None:
+        """LLVM's vectorizer follows every path through plain operations, of which a long run has billions.
+
+        A maximum ends them. That of a float's bits and the least integer, which has the bits of -0, changes nothing.
+        """
+        entering = sum(paths.get(x, 1) for x in step.operands)
+        for number, through in zip(step.results, _PATHS_THROUGH.get(step.operation, itertools.repeat(1)), strict=False):
+            paths[number] = max(entering * through, 1)
+            if paths[number] > _MOST_PATHS and self.known[number].dtype != bool:
+                least = lax.index_in_dim(self.hidden, -1, keepdims=False)
+                paths[number], self.known[number] = 1, _on_bits(lax.max)(self.known[number], least)
 
     def _read(self, number: int, *, is_hidden: bool = False) -> Any:
         if number in self.known:
