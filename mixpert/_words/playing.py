@@ -34,8 +34,10 @@ def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_co
     shape = lax.broadcast_shapes(*(x.shape for x in arrays))
     given = jnp.broadcast_arrays(*arrays) if len(shape) > _MOST_AXES else arrays
     result = jax.ShapeDtypeStruct(shape, np.result_type(format.dtype, np.complex64) if is_complex else format.dtype)
-    call = jax.ffi.ffi_call(library.loaded().target("play"), [result] * (outputs_of(tape) // parts))
-    return list(call(*given, kernel=kernel, tape=tape))
+    # If a call's results are the whole state of a loop, XLA takes its operands for them, and moves it out of the loop
+    # as if nothing changed. With a spare result they never are.
+    results = [*[result] * (outputs_of(tape) // parts), jax.ShapeDtypeStruct((0,), format.dtype)]
+    return list(jax.ffi.ffi_call(library.loaded().target("play"), results)(*given, kernel=kernel, tape=tape)[:-1])
 
 
 class Sweep(NamedTuple):

@@ -106,7 +106,8 @@ CODE = 2 * (8 + 1 + 2)  # uint16 before the first instruction: the header, an ou
 
 
 def call(tape, arrays=(ONES,), results=(ONES,), handler="play", **attributes):
-    target = jax.ffi.ffi_call(library.loaded().target(handler), list(map(jax.typeof, results)))
+    spare = [ONES[:0]] * (handler == "play")
+    target = jax.ffi.ffi_call(library.loaded().target(handler), list(map(jax.typeof, [*results, *spare])))
     return jax.device_get(target(*arrays, **{"kernel": "portable", "tape": tape, **attributes}))
 
 

@@ -1,6 +1,7 @@
 """Wide numbers under JAX's transformations."""
 
 import contextlib
+import itertools
 import operator
 
 import jax
@@ -74,6 +75,18 @@ def test_loops_and_batches():
     roots = jax.jit(jax.vmap(newton))(y).to_fractions()
     assert abs(roots**2 - [2, 3]).max() <= 1e-30
     assert sums(y).to_fractions().tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("shape", [(2,), (300, 2)])
+@pytest.mark.parametrize("step", [lambda x: x * 3, pytest.param(lambda x: x @ (3 * np.eye(2)), marks=slow)])
+def test_a_loop_whose_whole_state_is_one_calls_result_goes_on(step, shape):
+    """XLA would move such a call out of the loop. The host counts the turns, so that this cannot hang."""
+    turns = itertools.count()
+
+    def goes_on(x):
+        return jax.pure_callback(lambda _: np.bool_(next(turns) < 4), jax.ShapeDtypeStruct((), bool), x.high)
+
+    assert (jax.jit(lambda x: lax.while_loop(goes_on, step, x))(wide.ones(shape)) == 81).all()
 
 
 def everything(x):

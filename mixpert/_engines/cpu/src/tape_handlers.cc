@@ -61,6 +61,7 @@ View broadcast(const Tape& tape, const Array& array, char* first, const Array& t
   return view;
 }
 
+// The last result is a spare one, which is not written. mixpert/_words/playing.py says why.
 ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view name,
                 Integers code) {
   return with_errors_caught([&] {
@@ -70,7 +71,7 @@ ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
       for_each_part(tape, arguments.size(), tape.inputs, [&](auto i) { return argument(tape, arguments, i); }, use);
     };
     const auto each_output = [&](const auto& use) {
-      for_each_part(tape, results.size(), tape.outputs, [&](auto i) { return result(tape, results, i); }, use);
+      for_each_part(tape, results.size() - 1, tape.outputs, [&](auto i) { return result(tape, results, i); }, use);
     };
     const Array like = result(tape, results, 0);
     if (like.size > 0) {
@@ -147,7 +148,7 @@ bool play_one_value(const XLA_FFI_CallFrame& frame) try {
   };
 
   alignas(kNarrowTile) std::array<std::array<std::uint64_t, kNarrowTile / 8>, 1024> file;
-  if (tape.inputs != frame.args.size || tape.outputs != frame.rets.size || tape.registers > Index{file.size()} ||
+  if (tape.inputs != frame.args.size || tape.outputs != frame.rets.size - 1 || tape.registers > Index{file.size()} ||
       tape.outputs == 0 || value_of(frame.rets.rets[0]) == nullptr)
     return false;
   const auto fill = [&file, is_double = tape.is_double](Index number, const char* from) {
