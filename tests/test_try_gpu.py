@@ -95,6 +95,7 @@ def job(journal):
 """
 
 
+@pytest.mark.slow
 def test_a_long_compilation_is_no_hang(out):
     (out.parent / "compiling.py").write_text(COMPILING_JOB)
     items = run(out, Step("step", "compiling:job", {}))["step"]["items"]

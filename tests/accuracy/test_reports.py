@@ -72,6 +72,7 @@ def test_a_configurations_row_is_what_the_real_call_does():
         assert row.errors.entrywise == pytest.approx(entrywise_error(result, a, b), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_it_names_the_rows_that_int8_cannot_serve():
     found = diagnose(*awkward(), 1e-3, configs=CONFIGS)
     assert (found.lost_rows, found.lost_columns, found.violated) == ((3, 7), (), False)
@@ -123,6 +124,7 @@ def test_it_says_why_the_call_runs_more_products_than_a_row_that_passes():
     assert (cheaper.products, cheaper.int8_share) == (19, 1)
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_terminal_and_the_page(capsys, tmp_path):
     name = "<script>[red]:smile:\x1b[2J$x^$"
     a, b = awkward()

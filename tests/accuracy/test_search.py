@@ -60,6 +60,7 @@ def test_long_sums_can_overflow_an_accumulator():
     assert a.shape[1] == b.shape[0] > 2**31 // 128**2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_a_sound_function_passes(dtype):
     def plain_sum(a, b):
@@ -191,6 +192,7 @@ def test_the_search_reaches_the_repair_of_large_matrices():
     assert 0 < finding.on_int8 < finding.examples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [mixpert.Limbs(2), mixpert.Residues(4)])
 def test_the_documented_bounds_hold_and_are_not_slack(config):
     (finding,) = search(Subject.of_mixpert(config=config), examples=400, shapes=[SHAPE])

@@ -30,6 +30,7 @@ def with_smallest_eigenvalue(smallest):
     return (a + a.T) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0, 40])
 def test_a_loose_tol_is_met_cheaply_in_any_units(spread):
     units = 2 ** np.random.default_rng(1).integers(-spread, spread + 1, N).astype(np.float32)
@@ -86,6 +87,7 @@ def test_an_inverse_and_a_posterior_are_factored_and_plain_asymmetry_is_not(dtyp
             cholesky(np.eye(N, dtype=dtype) + np.eye(N, k=1, dtype=dtype) / 100)
 
 
+@pytest.mark.slow
 def test_a_failure_under_jit_reaches_cho_solve():
     result = jax.jit(lambda a: cho_solve(cholesky(a, scheme="native"), jnp.ones(2)))(jnp.array([[1.0, 2], [2, 1]]))
     assert result.status == Status.INDEFINITE
@@ -93,6 +95,7 @@ def test_a_failure_under_jit_reaches_cho_solve():
     assert np.isnan(result.value).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "on_int8"), [((N,), False), ((N, 40), True)])
 def test_cho_solve(shape, on_int8):
     factor, b = np.linalg.cholesky(A), random(2, shape)

@@ -129,6 +129,7 @@ def test_kmeans_agrees_with_scikit_learn(name, options):
     assert result.converged or "max_iter" in options
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_empty_clusters_are_handled_as_in_scikit_learn():
     assert_same_clusters(WINE, np.vstack([WINE[:3], WINE[0] + 1e5]))
@@ -153,6 +154,7 @@ def test_kmeans_finds_separate_groups_from_its_own_start_under_jit():
     assert not cluster(points * np.nan).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("low", "high", "config"),
     [(0, 3, Limbs(1)), (1000, 1200, Limbs(1)), (0, 255, Limbs(1)), (-300, 300, Residues(3)), (-6000, 6000, Limbs(2))],

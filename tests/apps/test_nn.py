@@ -125,6 +125,7 @@ def test_a_folder_that_is_not_a_bert_encoder_is_named(tmp_path):
         nn.Bert.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_plan_brings_its_bound():
     model = nn.Bert(nn.BertConfig(**TINY), rngs=nnx.Rngs(0), scheme="native")
     ids = jnp.ones((1, 4), int)

@@ -136,6 +136,7 @@ def test_non_finite_input_and_overflow_are_named():
         solve(A * 1e-300, B * 1e300)
 
 
+@pytest.mark.slow
 def test_under_jit_a_failure_is_not_converged_and_is_nan():
     stack = np.array([np.eye(3) + 1, np.arange(9.0).reshape(3, 3), np.full((3, 3), np.nan)])
     result = jax.jit(jax.vmap(lambda a: solve(a, jnp.ones(3), scheme="native")))(stack)
@@ -192,6 +193,7 @@ def test_limbs_in_float32_with_x64_off():
     assert exact_row_error(a.astype(float), result.value, b.astype(float)) <= result.error <= 1e-5
 
 
+@pytest.mark.slow
 def test_the_updates_are_int8_products():
     lowered = jax.jit(functools.partial(solve, tol=1e-4, backend="xla"))
     lowered = lowered.lower(A.astype(np.float32), B.astype(np.float32)).as_text()

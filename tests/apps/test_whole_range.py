@@ -269,6 +269,7 @@ def column(*values):
     return np.array(values, np.float64)[:, None]
 
 
+@slow
 @pytest.mark.usefixtures("x64")
 def test_kmeans_at_the_top_of_the_range():
     points = column(1, 1.1, 1.4, 1.5, 1.7, 1.7) * 1e308

@@ -45,6 +45,7 @@ def test_small_terms_are_not_absorbed(einsum, transform):
         assert transform(functools.partial(einsum, subscripts))(x, ONE) == 1 + 30 * 2.0**-24
 
 
+@pytest.mark.slow
 @both_ways
 @eagerly_and_under_jit
 def test_sum_that_cancels_and_its_gradient(einsum, transform):

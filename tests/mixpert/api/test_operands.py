@@ -88,6 +88,7 @@ def test_float64_input_keeps_the_promise_at_the_cost_of_float32(options):
     assert found.error_bound <= found.tol
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_prepared_float64_operand_keeps_its_packing_and_has_a_gradient():
     b = np.random.default_rng(0).standard_normal((64, 40))
@@ -113,6 +114,7 @@ def test_integers_count_as_given(integers, expected):
     same(mixpert.matmul(integers, ONES, tol=0), np.float32(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "floats"), [("int16", "bfloat16"), ("int32", "float32"), ("uint64", "float64")])
 def test_traced_integers_count_as_given(dtype, floats):
     largest = np.iinfo(dtype).max
@@ -187,6 +189,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_double_words_work_under_jaxs_checks(setting):
     plain, one = jnp.array([[1.0, 2], [3, 4]]), jnp.ones((2, 2))

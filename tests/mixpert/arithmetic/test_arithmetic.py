@@ -149,6 +149,7 @@ def test_parallel_lines_at_the_largest_norm_do_not_wrap_around(count, dtype):
         np.testing.assert_allclose(result, expected, rtol=explanation.error_bound + 2e-15)
 
 
+@slow
 @pytest.mark.parametrize(
     "config", [Limbs(1), Limbs(2, 3), Limbs(3, 2, products=4), Limbs(3, products=1), Limbs(5, products=15)]
 )

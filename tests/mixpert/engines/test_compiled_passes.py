@@ -46,6 +46,7 @@ def rows_of_every_kind(seed, dtype):
     return x
 
 
+@slow
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_measuring(dtype, side):

@@ -102,6 +102,7 @@ def test_explain_names_a_kernel_just_where_one_multiplies(config, is_compiled):
     assert (mixpert.explain(A, B, config=config).kernel is not None) == ("mixpert_multiply" in program) == is_compiled
 
 
+@slow
 @pytest.mark.unsanitized
 def test_export_runs_on_xla_with_or_without_a_packing(expected):
     def layer(a, b, prepared):
@@ -131,6 +132,7 @@ def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
     assert_same_bits(mapped(a, B), expected)
 
 
+@slow
 @pytest.mark.parametrize(("side", "dtype"), [("right", np.float32), pytest.param("left", np.complex64, marks=slow)])
 def test_prepared_planes_are_used_and_serve_xla_too(side, dtype):
     a, b = random(0, (2, 64, 150), dtype), random(1, (2, 150, 48), dtype)
@@ -263,6 +265,7 @@ def run_alone(script):
     ).stdout
 
 
+@slow
 @pytest.mark.unsanitized
 def test_if_xla_refuses_the_handlers_it_runs_by_itself_and_cpu_says_why():
     """The handler answers XLA's question for its metadata with version 0.0 of the interface, before JAX has started."""

@@ -196,6 +196,7 @@ def test_a_cut_line_decides_a_tie_by_the_bits_that_were_cut():
     check(compiled(), whole([a]), whole([b]), np.float64, 1)
 
 
+@slow
 @pytest.mark.parametrize("shape", [(17, 1300, 16), (1, 20_000, 2), pytest.param((300, 9, 70), marks=slow)], ids=str)
 def test_long_sums_of_the_largest_residues_and_terms(shape):
     """3966 is the largest residue of the first modulus, and the other value has the longest significand."""

@@ -109,6 +109,7 @@ def float_products(module):
 THIN, SQUARE = ((2, 64), (64, 1)), ((64, 64), (64, 64))
 
 
+@slow
 @pytest.mark.parametrize(
     ("shapes", "dtype", "options"),
     [

@@ -71,6 +71,7 @@ def gradient(fn):
     return jax.grad(lambda x, k: jnp.sin(fn(x, k) / 8).sum(), (0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolution_runs_on_int8(name):
     fn = CONVOLUTIONS[name]

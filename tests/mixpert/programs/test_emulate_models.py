@@ -78,6 +78,7 @@ def with_gradient(fn):
     return both
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_no_native_product_is_left(name):
     fn, *args = MODELS[name]()

@@ -70,6 +70,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_nnx_state_updates_are_kept(way):
     native, emulated = Normalized(), Normalized()

@@ -97,6 +97,7 @@ def test_the_sweep_starts_with_the_defaults_and_tries_what_each_back_end_has(bac
     assert len(set(tried)) == len(tried)
 
 
+@pytest.mark.slow
 def test_the_command_survives_a_hang_a_crash_and_wrong_bits(monkeypatch, capsys):
     monkeypatch.setattr(process, "_worker_command", lambda: [sys.executable, "-c", FAKE_WORKER])
     monkeypatch.setattr(sweep, "_SILENT_KERNEL_SECONDS", 2)

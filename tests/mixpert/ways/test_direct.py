@@ -105,6 +105,7 @@ def test_the_promise_at_any_spread_and_with_cancellation(shape, dtype):
         check_direct(a, b)
 
 
+@slow
 @pytest.mark.parametrize("dtype", WIDE)
 def test_the_error_does_not_grow_with_the_inner_size(dtype):
     """Added one by one, every small term would be lost."""
@@ -166,6 +167,7 @@ def test_float64_bits_are_those_of_unfused_arithmetic():
     np.testing.assert_array_equal(check_direct(a, b), (terms[0] + terms[1]) + (terms[2] + terms[3]))
 
 
+@slow
 @pytest.mark.parametrize("dtype", [np.complex64, pytest.param(np.complex128, marks=slow)])
 def test_a_product_with_its_own_adjoint_is_hermitian(dtype):
     a = random(0, (4, 100), dtype)
@@ -201,6 +203,7 @@ def test_derivatives_and_vmap_keep_the_promise():
         assert entrywise_error(result, *operands) <= default_tol(np.float32)
 
 
+@slow
 @pytest.mark.parametrize("bound", ["entrywise", "normwise"])
 @pytest.mark.parametrize(
     ("kind", "dtype", "left", "right"),
@@ -235,6 +238,7 @@ def test_inner_axes_that_merge_keep_their_order_on_a_mesh():
             np.testing.assert_array_equal(mixpert.dot_general(*operands, numbers, out_sharding=P()), expected)
 
 
+@slow
 @pytest.mark.parametrize(
     ("dtype", "tol", "inner"),
     [
@@ -277,6 +281,7 @@ def test_a_normwise_row_times_a_prepared_weight():
     check_direct(a, dataclasses.replace(weight, values=jnp.asarray(1000 * b)), bound="normwise")
 
 
+@slow
 @pytest.mark.parametrize(("rows", "way", "fallback"), [(1, "direct", None), (5, None, "trees")])
 def test_fastest_weighs_the_direct_way_against_the_fallback(rows, way, fallback):
     explanation = check_promise(*pair((rows, 300, 400), np.float64), scheme="fastest", jit=False)[1]

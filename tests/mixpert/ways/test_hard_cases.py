@@ -83,6 +83,7 @@ def variant(request):
     return request.param
 
 
+@slow
 def test_opposite_scales_in_one_sum(variant):
     for t in range(0, 101):
         assert variant.check([[2.0**-t, 1]], [[2.0**t], [1]], int8_share=1) == 2

@@ -169,6 +169,7 @@ def test_one_awkward_row_or_column_is_all_that_falls_back():
     assert "cannot prove tol=1e-06 for 1 row" in by_row.reason
 
 
+@slow
 def test_an_erratic_row_and_an_erratic_column_spoil_nothing_else():
     a, b = A.copy(), B.copy()
     a[5], a[5, 0], a[5, 1], b[0, 1:] = 0, 2.0**35, 1.1 * 2.0**-35, 0

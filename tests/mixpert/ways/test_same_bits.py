@@ -62,6 +62,7 @@ def test_pinned_hashes(backend, case):
     assert hashlib.sha256(result.tobytes()).hexdigest()[:16] == expected
 
 
+@slow
 @pytest.mark.parametrize(
     ("left", "right", "dtype", "options"),
     [

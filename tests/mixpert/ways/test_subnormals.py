@@ -31,6 +31,7 @@ def test_one_term(jit):
     assert run(a, b, tol=1e-6, jit=jit)[0] == np.float32(float(a[0, 0]) * float(b[0, 0]))
 
 
+@slow
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(700, 25, 1), *(pytest.param(x, marks=slow) for x in [(64, 5, 70), (2, 5000, 2)])])
 def test_one_value_among_many_on_the_direct_way(shape, dtype):
@@ -67,6 +68,7 @@ def test_every_fallback(dtype, tol, name):
     assert run(a, b, **options)[0][0, 0].real == -np.inf
 
 
+@slow
 @pytest.mark.parametrize("dtype", BOTH)
 @pytest.mark.parametrize(
     ("shape", "config"),

@@ -99,6 +99,7 @@ def test_exact_results_are_exact():
     assert (wide.exp(0 * k) == 1).all()
 
 
+@slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("options", [{"dtype": "float32"}, {}, {"words": 3}, {"words": 4}], ids=str)
 def test_whole_results_of_functions_are_exact(options):

@@ -46,6 +46,7 @@ def error(c, a, b):
     return np.max(abs(value(c) - value(a) @ value(b)) / (abs(value(a)) @ abs(value(b)))) / squared_roundoff(c.dtype)
 
 
+@slow
 @pytest.mark.parametrize(("operation", "bound"), [(operator.add, 3), (operator.sub, 3), (operator.mul, 8)])
 def test_operators_keep_their_bounds(dtype, operation, bound):
     x, y = words(0, 500, dtype, 3), words(1, 500, dtype, 3)

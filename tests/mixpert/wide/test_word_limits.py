@@ -27,6 +27,7 @@ def drawn(rng, dtype, exponents):
     return DoubleWord(high, np.where(abs(low) < np.finfo(dtype).smallest_normal, 0, low).astype(dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_operators_lose_only_what_is_subnormal_anywhere_in_the_range(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
