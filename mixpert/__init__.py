@@ -11,7 +11,15 @@ if TYPE_CHECKING:
     from ._api.prepare import Prepared, prepare
     from ._api.products import dot_general, matmul
     from ._engines.schemes import Limbs, Residues
-    from ._errors import FallbackError, FallbackWarning, PlanError, ToleranceError, UnreachedError, UnreachedWarning
+    from ._errors import (
+        ConstantWarning,
+        FallbackError,
+        FallbackWarning,
+        PlanError,
+        ToleranceError,
+        UnreachedError,
+        UnreachedWarning,
+    )
     from ._programs.emulate.api import emulate, sites
     from ._programs.emulate.plan import Plan
     from ._programs.emulate.sites import Site, Sites
@@ -19,8 +27,10 @@ if TYPE_CHECKING:
     from ._programs.tune.api import tune
     from ._ways.explanation import Explanation
     from .wide._number import DoubleWord, MultiWord
+    from .wide._widening import widen
 
 __all__ = [
+    "ConstantWarning",
     "DoubleWord",
     "Explanation",
     "FallbackError",
@@ -47,6 +57,7 @@ __all__ = [
     "prepare",
     "sites",
     "tune",
+    "widen",
 ]
 
 # Each is imported on first use, so that the command is ready for Ctrl-C before JAX loads.
@@ -57,6 +68,7 @@ _EXPORTS = {
     "._api.einsum": ("einsum",),
     "._engines.schemes": ("Limbs", "Residues"),
     "._errors": (
+        "ConstantWarning",
         "FallbackError",
         "FallbackWarning",
         "PlanError",
@@ -71,6 +83,7 @@ _EXPORTS = {
     "._programs.tune.api": ("tune",),
     "._ways.explanation": ("Explanation",),
     ".wide._number": ("DoubleWord", "MultiWord"),
+    ".wide._widening": ("widen",),
 }
 
 _folders.join_subpackages()

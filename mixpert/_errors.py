@@ -20,6 +20,10 @@ class UnreachedWarning(RuntimeWarning):
     """`emulate` could move no product of a function, or had to leave most of the known work native."""
 
 
+class ConstantWarning(RuntimeWarning):
+    """A function under `widen` has a long constant, which keeps only the digits of a float."""
+
+
 class PlanError(ValueError):
     """A plan is damaged, comes from a newer mixpert, or does not fit the function."""
 

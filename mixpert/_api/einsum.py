@@ -15,8 +15,9 @@ from .._jax.nominal import nominal
 from .._jax.operands import taken_in
 from .._jax.settings import standard_rules
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
+from .._widen.tracing import is_widening
 from ..wide import _einsum as on_words
-from ..wide._applying import product_operands
+from ..wide._applying import product_in_widen, product_operands
 from ..wide._number import of_words
 from ..wide._operands import has_words
 from .prepare import Prepared
@@ -66,6 +67,8 @@ def einsum(
             f"tol=0 rounds once, so it takes an einsum of two operands, not {len(given)}. "
             "Call it on one pair at a time, which rounds each."
         )
+    if is_widening():
+        return product_in_widen(native, options, *given)
     if has_words(*given):
         words, own = product_operands(options, *given)
         with standard_rules():

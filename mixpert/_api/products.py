@@ -12,6 +12,7 @@ from .._jax.contraction import DimensionNumbers
 from .._jax.operands import check_shapes
 from .._jax.primitive import emulated, emulated_matmul
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
+from .._widen.tracing import is_widening
 from ..wide._number import MultiWord, product
 from ..wide._operands import has_words
 from .prepare import Prepared, unwrap, values_of
@@ -51,7 +52,7 @@ def matmul(  # type: ignore[misc]
         fallback: Whether to "allow", "warn" or "raise" when floats recompute entries that INT8 cannot prove.
     """
     options = Options(tol=tol, bound=bound, scheme=scheme, config=config, backend=backend, fallback=fallback)
-    if has_words(a, b):
+    if has_words(a, b) or is_widening():
         return product(jnp.matmul, options, values_of(a), values_of(b))
     lhs, rhs, packing = unwrap(a, b, options)
     check_shapes(lhs, rhs)
@@ -87,7 +88,7 @@ def dot_general(
         preferred_element_type=preferred_element_type,
         out_sharding=out_sharding,
     )
-    if has_words(lhs, rhs):
+    if has_words(lhs, rhs) or is_widening():
         return product(native, options, values_of(lhs), values_of(rhs))
     left, right, packing = unwrap(lhs, rhs, options)
     result: Array = emulated(native, options, left, right, packing=packing)

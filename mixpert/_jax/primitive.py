@@ -16,6 +16,8 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from .._jaxpr.jaxprs import Equation, rebind
+from .._jaxpr.walk import walk
 from .._options import Options, WordOptions
 from .._ways.choice import check_options
 from .._ways.packing import Packing
@@ -61,25 +63,17 @@ def with_dots_replaced(
 
 def evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     """An argument may be a tuple of words, which are all moved alike on their way to a product."""
-    jaxpr = traced.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *args], strict=True))
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
-
-    for eqn in jaxpr.eqns:
-        inputs = read(eqn.invars)
+    def run(eqn: Equation, inputs: list[Any]) -> list[Any]:
         if eqn.primitive is lax.dot_general_p:
-            outputs = [replace(*inputs, eqn.params | {"preferred_element_type": eqn.outvars[0].aval.dtype})]  # type: ignore[attr-defined]
-        elif eqn.primitive is core.primitives.jit_p:
-            outputs = evaluate(eqn.params["jaxpr"], replace, inputs)
-        elif inputs and isinstance(inputs[0], tuple):
-            outputs = [tuple(eqn.primitive.bind(word, *inputs[1:], **eqn.params) for word in inputs[0])]
-        else:
-            output = eqn.primitive.bind(*inputs, **eqn.params)
-            outputs = output if eqn.primitive.multiple_results else [output]
-        values.update(zip(eqn.outvars, outputs, strict=True))
-    return read(jaxpr.outvars)
+            return [replace(*inputs, eqn.params | {"preferred_element_type": eqn.outvars[0].aval.dtype})]  # type: ignore[attr-defined]
+        if eqn.primitive is core.primitives.jit_p:
+            return walk(eqn.params["jaxpr"], inputs, run)
+        if inputs and isinstance(inputs[0], tuple):
+            return [tuple(rebind(eqn, [word, *inputs[1:]])[0] for word in inputs[0])]
+        return rebind(eqn, inputs)
+
+    return walk(traced, args, run)
 
 
 def emulated(

@@ -5,7 +5,7 @@ Its operands are the first word of each side, then the other words of the left o
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -14,9 +14,9 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from .._arithmetic.words import Words
-from .._options import Options, WordOptions
+from .._options import WordOptions
 from .lowering import plan_eager_call
-from .primitive import abstract_eval, bind, contraction_of, evaluate, lowered, plan_lowering
+from .primitive import abstract_eval, contraction_of, evaluate, lowered, plan_lowering
 
 words_p = core.Primitive("mixpert_wide_dot_general")
 words_p.multiple_results = True
@@ -62,23 +62,12 @@ def _lower(platform: str | None, ctx: Any, *operands: Any, options: WordOptions,
     return lowered(lambda *words: call.run_inside_program(*sides(words, left_words), None), ctx, operands)
 
 
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, options: WordOptions, left_words: int, **dot_params: Any
-) -> tuple[Sequence[Array], list[Any]]:
-    """The tangent is found in single words, with the options that mean the same for those, and goes to the first."""
-    result = words_p.bind(*primals, options=options, left_words=left_words, **dot_params)
-    plain = Options(bound=options.bound, backend=options.backend, fallback=options.fallback)
-    (x, y), (dx, dy) = (map(_summed, sides(words, left_words)) for words in (primals, tangents))
-    pairs = [(u, v) for u, v in ((dx, y), (x, dy)) if u is not None and v is not None]
-    zero = ad.Zero(jax.typeof(result[0]).to_tangent_aval())
-    change = _summed([bind(u, v, plain, None, dot_params) for u, v in pairs])
-    return result, [zero if change is None else change, *[zero] * (options.words - 1)]
-
-
-def _summed(words: Sequence[Any]) -> Array | None:
-    """None if all are known to be zero."""
-    present = [x for x in words if type(x) is not ad.Zero]
-    return functools.reduce(lax.add, present) if present else None
+def refuse_derivative(*_: Any, **__: Any) -> NoReturn:
+    """JAX adds cotangents word by word, so no rule for one primitive could keep their digits."""
+    raise TypeError(
+        "This derivative through wide numbers would keep only one word's digits. Differentiate inside widen, as in "
+        "mixpert.widen(jax.grad(f))(x), and likewise for jvp, jacfwd, jacrev and hessian."
+    )
 
 
 def _batch(
@@ -102,7 +91,7 @@ def _batch(
 
 words_p.def_abstract_eval(_abstract_eval)
 words_p.def_impl(_run_eagerly)
-ad.primitive_jvps[words_p] = _jvp
+ad.primitive_jvps[words_p] = refuse_derivative
 batching.fancy_primitive_batchers[words_p] = _batch
 mlir.register_lowering(words_p, functools.partial(_lower, None))
 for _platform in ("cpu", "cuda"):

@@ -18,8 +18,8 @@ from ..wide._applying import product_operands
 from ..wide._number import MultiWord
 from ..wide._operands import has_words
 from .emulate.api import emulate
-from .emulate.program import trace
 from .emulate.record import record
+from .emulate.residuals import trace_with_terms
 from .emulate.sites import Sites
 from .emulate.stepwise import run_dot
 
@@ -37,7 +37,7 @@ def explain(*args: Any, **options: Any) -> Explanation | Sites:
     `int8_share`. `fn` may call mixpert itself or come from `emulate`. With options, it is `emulate(fn, **options)`.
     """
     if args and callable(args[0]):
-        return record(trace(emulate(args[0], **options) if options else args[0], args[1:], {}))
+        return record(trace_with_terms(emulate(args[0], **options) if options else args[0], args[1:], {}))
     if len(args) > 2 or len(args) + len(options.keys() & {"a", "b"}) < 2:
         raise TypeError("explain takes two operands, as in explain(a, b), or a function and its arguments.")
     return _explain_product(*args, **options)

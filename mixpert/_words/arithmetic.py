@@ -1,6 +1,7 @@
 """The operators on real words of any size, in any order. Each takes its operands and the result's count of words."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -9,7 +10,20 @@ from typing import Any
 import numpy as np
 
 from . import ranges, routines, scaled, sums
-from .lanes import Lane, Lanes, Operand, exponent_of, look_up, repeat, unless_rare, where, where_each
+from .lanes import (
+    Formula,
+    Lane,
+    Lanes,
+    Operand,
+    exponent_of,
+    grouped,
+    look_up,
+    repeat,
+    subroutine,
+    unless_rare,
+    where,
+    where_each,
+)
 from .scaled import Scaled, padded
 
 _SHORT_POWER = 8  # up to which the roundings of an integer power need no further word
@@ -18,11 +32,16 @@ _SHORT_POWER = 8  # up to which the roundings of an integer power need no furthe
 def _operator(routine: routines.Routine, general: Callable[..., Lanes]) -> Callable[..., Lanes]:
     """The routine alone serves the usual values. With the same steps inside it, `general` gives them the same bits."""
 
+    @functools.cache
+    def on_lanes(lengths: tuple[int, ...], count: int) -> Formula:
+        return lambda *lanes: padded(general(*grouped(list(lanes), lengths), count), count)
+
     def operate(*given: Any) -> Lanes:
         *operands, count = given
         operands = [padded(x, count) for x in operands]
         *usual, is_rare = routine(*operands, count=count)
-        return unless_rare(is_rare, padded(usual, count), lambda: padded(general(*operands, count), count))
+        formula, lanes = on_lanes(tuple(map(len, operands)), count), list(itertools.chain(*operands))
+        return unless_rare(is_rare, padded(usual, count), lambda: subroutine(formula, lanes, count))
 
     return operate
 
@@ -98,10 +117,16 @@ def _sign_of(lead: Lane) -> Lane:
 
 def order(x: Lanes, y: Lanes, count: int) -> Lanes:
     """-1, 0 or 1 as `x` is under, equal to or over `y`, and NaN if either is."""
-    terms = [*x, *negative(y)]
-    difference = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), 1), x[0]).words[0]
-    left, right = (_inf_or_nan(words) for words in (x, y))
-    return [where(left.is_infinite & (left == right), 0, _sign_of(difference))]
+
+    def general() -> Lanes:
+        terms = [*x, *negative(y)]
+        difference = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), 1), x[0]).words[0]
+        left, right = (_inf_or_nan(words) for words in (x, y))
+        return [where(left.is_infinite & (left == right), 0, _sign_of(difference))]
+
+    length = max(len(x), len(y), 2)
+    first, *_, is_rare = routines.subtract(padded(x, length), padded(y, length), count=length)
+    return unless_rare(is_rare, [where(first == 0, 0, first.sign_bit | 1.0)], general)
 
 
 def _inf_or_nan(words: Lanes) -> Lane:

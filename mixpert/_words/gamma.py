@@ -23,7 +23,7 @@ _FAR = 2**_BINADES
 
 
 @functools.cache
-def _bernoulli(count: int) -> list[Fraction]:
+def bernoulli(count: int) -> list[Fraction]:
     """B_2, B_4, ..., from the Taylor coefficients of the tangent, which are whole numbers over factorials."""
     tangent = [1]
     for k in range(1, count):
@@ -35,7 +35,7 @@ def _taylor_series(x: Decimal, length: int, digits: int) -> list[Decimal]:
     """Of `lgamma` at x. It is that at a point far to the right, less the logarithms of the steps to there."""
     near = [x + step for step in range(max(digits - int(x), 0))]
     far = x + len(near)
-    stirling = [b.numerator / (b.denominator * far ** (2 * j)) for j, b in enumerate(_bernoulli(digits * 2 // 5), 1)]
+    stirling = [b.numerator / (b.denominator * far ** (2 * j)) for j, b in enumerate(bernoulli(digits * 2 // 5), 1)]
     tail = sum(term * far / (2 * j * (2 * j - 1)) for j, term in enumerate(stirling, 1))
     found = [
         (far - Decimal("0.5")) * far.ln() - far + (2 * constants.pi(digits) / math.prod(near) ** 2).ln() / 2 + tail
@@ -78,11 +78,11 @@ def _without_zeros(count: int, format: Format, *, is_digamma: bool) -> series.Po
 
 
 def _of_lgamma(power: int) -> Fraction:
-    return _bernoulli(40)[power] / ((2 * power + 2) * (2 * power + 1) * Fraction(_FAR) ** (2 * power))
+    return bernoulli(40)[power] / ((2 * power + 2) * (2 * power + 1) * Fraction(_FAR) ** (2 * power))
 
 
 def _of_digamma(power: int) -> Fraction:
-    return _bernoulli(40)[power] / ((2 * power + 2) * Fraction(_FAR) ** (2 * power))
+    return bernoulli(40)[power] / ((2 * power + 2) * Fraction(_FAR) ** (2 * power))
 
 
 def _stirling(coefficient: Callable[[int], Fraction], inverse: Scaled) -> Scaled:

@@ -46,7 +46,7 @@ class Step(NamedTuple):
     operation: str
     results: tuple[int, ...]
     operands: tuple[int, ...]
-    detail: Any = None  # a table, or a Block
+    detail: Any = None  # a table, a Block, or the formula of a subroutine
 
 
 class Block(NamedTuple):
@@ -61,8 +61,8 @@ class Block(NamedTuple):
 class Recording:
     """Lanes are numbered, the inputs first. A step that has been taken is not taken again."""
 
-    def __init__(self, format: Format, inputs: int, *, is_for_xla: bool) -> None:
-        self.format, self.is_for_xla = format, is_for_xla
+    def __init__(self, format: Format, inputs: int, *, is_for_xla: bool, may_call: bool = False) -> None:
+        self.format, self.is_for_xla, self.may_call = format, is_for_xla, may_call
         self.steps: list[Step] = []
         self.constants: dict[int, float] = {}
         self.tables: dict[int, NDArray[Any]] = {}  # which keeps their ids in use
@@ -182,6 +182,10 @@ class Lane:
         return self.is_finite & (self != 0)
 
 
+def grouped(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
+    return [flat[first:stop] for first, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+
 def two_sum(x: Lane, y: Operand) -> Lanes:
     """The rounded sum, and what that lost."""
     return x.recording.step("two_sum", x, y, results=2)
@@ -282,6 +286,16 @@ def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Seq
         recording.steps += block.steps
         return [Lane(recording, number) for number in block.results]
     return recording.enclose("unless_rare", [mask, *usual], block)
+
+
+def subroutine(formula: Formula, operands: Lanes, results: int) -> Lanes:
+    """`formula(*operands)`. A tape that calls it many times holds its steps once."""
+    recording = operands[0].recording
+    if not recording.may_call:
+        return formula(*operands)
+    found = recording.new_lanes(results)
+    recording.steps.append(Step("call", *(tuple(x.number for x in own) for own in (found, operands)), formula))
+    return found
 
 
 def repeat(turns: int, step: Callable[[Operand, Lanes], Sequence[Operand]], state: Lanes) -> Lanes:

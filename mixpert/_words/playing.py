@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
-from .._arithmetic.floats import joined, real_parts
+from .._arithmetic.floats import joined, real_parts, real_type
 from .._engines.cpu import library
 from .._jax.lowering import target_of
 from . import on_xla
@@ -31,12 +32,19 @@ def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_co
         found = on_xla.play(formula, [part for x in arrays for part in real_parts(x)])
         return [joined(found[first : first + parts]) for first in range(0, len(found), parts)]
     tape = tape_of(formula, format, sum(1 + jnp.iscomplexobj(x) for x in arrays))
-    shape = lax.broadcast_shapes(*(x.shape for x in arrays))
+    return play_tape(tape, arrays, kernel, [is_complex] * (outputs_of(tape) // parts))
+
+
+def play_tape(
+    tape: NDArray[np.int32], arrays: Sequence[Array], kernel: str, are_complex: Sequence[bool]
+) -> list[Array]:
+    """The last argument says that of each result."""
+    shape, real = lax.broadcast_shapes(*(x.shape for x in arrays)), real_type(arrays[0].dtype)
     given = jnp.broadcast_arrays(*arrays) if len(shape) > _MOST_AXES else arrays
-    result = jax.ShapeDtypeStruct(shape, np.result_type(format.dtype, np.complex64) if is_complex else format.dtype)
+    results = [jax.ShapeDtypeStruct(shape, np.result_type(real, np.complex64) if own else real) for own in are_complex]
     # If a call's results are the whole state of a loop, XLA takes its operands for them, and moves it out of the loop
     # as if nothing changed. With a spare result they never are.
-    results = [*[result] * (outputs_of(tape) // parts), jax.ShapeDtypeStruct((0,), format.dtype)]
+    results.append(jax.ShapeDtypeStruct((0,), real))
     return list(jax.ffi.ffi_call(library.loaded().target("play"), results)(*given, kernel=kernel, tape=tape)[:-1])
 
 

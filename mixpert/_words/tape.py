@@ -11,6 +11,7 @@ from .routines import ROUTINES, counts_of_words
 
 MOST_REGISTERS = 1 << 16
 
+_CONTROLS = "skip", "look_up", "call", "return"
 _OPERATIONS = {  # in the engine's order, with their counts of operands and results
     **dict.fromkeys(["add", "subtract", "multiply", "scale", "and", "or", "xor"], (2, 1)),
     **dict.fromkeys(["less", "equal", "minimum", "maximum"], (2, 1)),
@@ -57,10 +58,14 @@ def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[in
 
 
 @functools.lru_cache(maxsize=512)
-def tape_of(formula: Formula, format: Format, inputs: int) -> NDArray[np.int32]:
-    recording = Recording(format, inputs, is_for_xla=False)
-    outputs = [x.number for x in formula(*recording.inputs)]
-    return _Assembly(recording, outputs).integers()
+def tape_of(formula: Formula, format: Format, inputs: int, *, may_call: bool = False) -> NDArray[np.int32]:
+    recording = Recording(format, inputs, is_for_xla=False, may_call=may_call)
+    return _Assembly(recording, formula).integers()
+
+
+@functools.lru_cache(maxsize=512)
+def _subroutine(formula: Formula, format: Format, inputs: int) -> "_Assembly":
+    return _Assembly(Recording(format, inputs, is_for_xla=False), formula)
 
 
 def outputs_of(tape: NDArray[np.int32]) -> int:
@@ -85,25 +90,57 @@ def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
 class _Assembly:
     """Gives each lane a register, which is free again after the lane's last use."""
 
-    def __init__(self, recording: Recording, outputs: list[int]) -> None:
-        self.recording, self.outputs = recording, outputs
-        steps = list(_flattened(needed_steps(recording.steps, set(outputs))))
+    def __init__(self, recording: Recording, formula: Formula) -> None:
+        self.recording, self.outputs = recording, [x.number for x in formula(*recording.inputs)]
+        steps = list(_flattened(needed_steps(recording.steps, set(self.outputs))))
+        called = dict.fromkeys((step.detail, len(step.operands)) for step in steps if step.operation == "call")
+        self.subroutines = {own: _subroutine(own, recording.format, inputs) for own, inputs in called}
         self.last_use = {number: place for place, step in enumerate(steps) for number in step.operands}
-        self.last_use |= dict.fromkeys(outputs, len(steps))
+        self.last_use |= dict.fromkeys(self.outputs, len(steps))
+        self.last_use |= {x: 0 for own in self.subroutines.values() for x in self._constants_of(own)}
         self.constants = [x for x in self.last_use if x in recording.constants]
         self.last_use |= dict.fromkeys(self.constants, len(steps))
         fixed = [*range(len(recording.inputs)), *self.constants]
         self.registers = {number: register for register, number in enumerate(fixed)}
-        self.count = len(fixed)
+        self.placed = {formula: self._placed(own, len(fixed)) for formula, own in self.subroutines.items()}
+        self.count = len(fixed) + max((own.count - len(own.constants) for own in self.subroutines.values()), default=0)
         self.free: list[int] = []
-        self.codes = {name: code for code, name in enumerate(["skip", "look_up", *_routines(recording.format)])}
+        self.codes = {name: code for code, name in enumerate([*_CONTROLS, *_routines(recording.format)])}
         self.code: list[int] = []
-        self.tables: dict[bytes, int] = {}
+        self.register_places: list[int] = []  # in `code`, as are those of the next three
+        self.table_places: list[int] = []
         self.skips: list[int] = []
+        self.calls: list[tuple[int, Formula]] = []
+        self.tables: dict[bytes, int] = {}
         self.ends = {step.results: place for place, step in enumerate(steps) if step.operation == "close"}
         self.lent: set[int] = set()  # the lanes whose registers have passed to a block's results
+        takers = {"open": self._open, "close": self._close, "call": self._call}
         for place, step in enumerate(steps):
-            {"open": self._open, "close": self._close}.get(step.operation, self._plain)(place, step)
+            takers.get(step.operation, self._plain)(place, step)
+        self._emit("return")
+        self._append_subroutines()
+
+    def _constants_of(self, subroutine: "_Assembly") -> list[int]:
+        return [self.recording.lane(subroutine.recording.constants[x]).number for x in subroutine.constants]
+
+    def _placed(self, subroutine: "_Assembly", first_free: int) -> list[int]:
+        """For each of its registers, the one that it has in this tape. All subroutines share those from `first_free`."""
+        inputs, shared = len(subroutine.recording.inputs), range(first_free, first_free + subroutine.count)
+        return [*shared[:inputs], *(self.registers[x] for x in self._constants_of(subroutine)), *shared[inputs:]]
+
+    def _append_subroutines(self) -> None:
+        starts = {}
+        for formula, own in self.subroutines.items():
+            starts[formula], code = len(self.code), np.array(own.code)
+            tables = np.array([self.tables.setdefault(table, len(self.tables)) for table in own.tables], int)
+            code[own.register_places] = np.array(self.placed[formula])[code[own.register_places]]
+            code[own.table_places] = tables[code[own.table_places]]
+            self.code += code.tolist()
+        for place, formula in self.calls:
+            self._jump(place, starts[formula])
+
+    def _jump(self, place: int, target: int) -> None:
+        self.code[place - 2 : place] = divmod(target - place, 1 << 16)
 
     def _new_register(self) -> int:
         if self.free:
@@ -116,17 +153,32 @@ class _Assembly:
             if self.last_use.get(number, place) == place and number in self.registers and number not in self.lent:
                 self.free.append(self.registers.pop(number))
 
-    def _emit(self, operation: str, *numbers: int) -> None:
-        self.code += self.codes[operation], *numbers
+    def _emit(self, operation: str, *registers: int, others: Sequence[int] = ()) -> None:
+        self.register_places += range(len(self.code) + 1, len(self.code) + 1 + len(registers))
+        self.code += self.codes[operation], *registers, *others
 
-    def _plain(self, place: int, step: Step) -> None:
-        operands = [self.registers[x] for x in step.operands]
+    def _results(self, place: int, step: Step) -> list[int]:
+        """They may take the registers of the operands."""
         self._release(place, step.operands)
         results = [self._new_register() for _ in step.results]
         self.registers.update(zip(step.results, results, strict=True))
         self._release(place, step.results)
+        return results
+
+    def _plain(self, place: int, step: Step) -> None:
+        operands = [self.registers[x] for x in step.operands]
         table = [] if step.detail is None else [self.tables.setdefault(step.detail.tobytes(), len(self.tables))]
-        self._emit(step.operation, *results, *operands, *table)
+        self._emit(step.operation, *self._results(place, step), *operands, others=table)
+        self.table_places += [len(self.code) - 1] * len(table)
+
+    def _call(self, place: int, step: Step) -> None:
+        own, placed = self.subroutines[step.detail], self.placed[step.detail]
+        for register, operand in zip(placed, step.operands, strict=False):
+            self._emit("move", register, self.registers[operand])
+        self._emit("call", others=(0, 0))
+        self.calls.append((len(self.code), step.detail))
+        for register, output in zip(self._results(place, step), own.outputs, strict=True):
+            self._emit("move", register, placed[own.registers[output]])
 
     def _open(self, place: int, step: Step) -> None:
         """A result starts as the usual value. It shares that lane's register if the lane's last use is in the block."""
@@ -137,7 +189,7 @@ class _Assembly:
             else:
                 self.registers[result] = self._new_register()
                 self._emit("move", self.registers[result], self.registers[usual])
-        self._emit("skip", self.registers[step.operands[0]], 0, 0)
+        self._emit("skip", self.registers[step.operands[0]], others=(0, 0))
         self.skips.append(len(self.code))
         self._release(place, step.operands)
 
@@ -145,8 +197,7 @@ class _Assembly:
         for result, found in zip(step.results, step.operands, strict=True):
             self._emit("move", self.registers[result], self.registers[found])
         self._release(place, step.operands)
-        skip = self.skips.pop()
-        self.code[skip - 2 : skip] = divmod(len(self.code) - skip, 1 << 16)
+        self._jump(self.skips.pop(), len(self.code))
 
     def integers(self) -> NDArray[np.int32]:
         if max(self.count, len(self.tables)) > MOST_REGISTERS:

@@ -1,100 +1,146 @@
-"""The functions that move, order and reduce the values of an array."""
+"""The functions that move, order and reduce the values of an array. Most are those of `jax.numpy`, widened."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from numpy.lib.array_utils import normalize_axis_index
 
 from .._options import Options
-from . import _ordering as ordering
-from . import _reductions as reductions
+from .._widen.tracing import is_widening
 from ._making import asarray
-from ._number import MultiWord, of_words, product, rearranged
-from ._reductions import Axes
+from ._number import MultiWord, product, rearranged
+from ._operands import is_traced
+from ._standard import as_operand, joining, moving, widened
+
+concat, stack = map(joining, (jnp.concat, jnp.stack))
+
+broadcast_to = moving(jnp.broadcast_to)
+diag = moving(jnp.diag)
+expand_dims = moving(jnp.expand_dims)
+flip = moving(jnp.flip)
+matrix_transpose = moving(jnp.matrix_transpose)
+moveaxis = moving(jnp.moveaxis)
+permute_dims = moving(jnp.permute_dims)
+repeat = moving(jnp.repeat)
+reshape = moving(jnp.reshape)
+roll = moving(jnp.roll)
+squeeze = moving(jnp.squeeze)
+take = moving(jnp.take)
+take_along_axis = moving(jnp.take_along_axis)
+tile = moving(jnp.tile)
+tril = moving(jnp.tril)
+triu = moving(jnp.triu)
+unstack = moving(jnp.unstack)
+
+all = widened(jnp.all)
+any = widened(jnp.any)
+argmax = widened(jnp.argmax)
+argmin = widened(jnp.argmin)
+argsort = widened(jnp.argsort)
+count_nonzero = widened(jnp.count_nonzero)
+cumulative_prod = widened(jnp.cumulative_prod)
+cumulative_sum = widened(jnp.cumulative_sum)
+max = widened(jnp.max)
+mean = widened(jnp.mean)
+min = widened(jnp.min)
+prod = widened(jnp.prod)
+sort = widened(jnp.sort)
+std = widened(jnp.std)
+sum = widened(jnp.sum)
+trace = widened(jnp.trace)
+var = widened(jnp.var)
+
+isin = widened(jnp.isin, 2)
+kron = widened(jnp.kron, 2)
+outer = widened(jnp.outer, 2)
+polyval = widened(jnp.polyval, 2)
+searchsorted = widened(jnp.searchsorted, 2)
+tensordot = widened(jnp.tensordot, 2)
+vecdot = widened(jnp.vecdot, 2)
 
 
-def _wide(x: Any, dtype: Any = None) -> MultiWord:
-    """A weak one keeps its words."""
-    return x if isinstance(x, MultiWord) and dtype is None else asarray(x, dtype=dtype)
-
-
-def matmul(x1: Any, x2: Any, /) -> MultiWord:
+def matmul(x1: Any, x2: Any, /) -> Any:
     return product(jnp.matmul, Options(), x1, x2)
 
 
-def where(condition: Any, x1: Any, x2: Any, /) -> MultiWord:
+def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     return rearranged(functools.partial(jnp.where, condition), x1, x2)
 
 
-def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> MultiWord:
-    return rearranged(lambda *words: jnp.concatenate(words, axis), *arrays)
+def broadcast_arrays(*arrays: Any) -> Any:
+    return rearranged(jnp.broadcast_arrays, *map(as_operand, arrays))
 
 
-def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> MultiWord:
-    return rearranged(lambda *words: jnp.stack(words, axis), *arrays)
+def meshgrid(*arrays: Any, indexing: str = "xy") -> Any:
+    return rearranged(functools.partial(jnp.meshgrid, indexing=indexing), *map(as_operand, arrays))
 
 
-def reshape(x: Any, /, shape: Sequence[int], *, copy: bool | None = None) -> MultiWord:
-    return rearranged(lambda word: jnp.reshape(word, shape), x)
+def _with_named(plain: Any, names: Sequence[str], x: Array, *values: Array, **options: Any) -> Any:
+    return plain(x, **dict(zip(names, values, strict=True)), **options)
 
 
-def tril(x: Any, /, *, k: int = 0) -> MultiWord:
-    return rearranged(functools.partial(jnp.tril, k=k), x)
+def _by_keywords(x: Any, operands: dict[str, Any], plain: Any, **options: Any) -> Any:
+    given = {name: as_operand(own) for name, own in operands.items() if own is not None}
+    return MultiWord._widened(_calling(plain, tuple(given)), [as_operand(x), *given.values()], **options)
 
 
-def triu(x: Any, /, *, k: int = 0) -> MultiWord:
-    return rearranged(functools.partial(jnp.triu, k=k), x)
+@functools.cache
+def _calling(plain: Any, names: tuple[str, ...]) -> Any:
+    return functools.partial(_with_named, plain, names)
 
 
-def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
-    """The words nearest to the exact sum, however much cancels."""
-    return _wide(x, dtype).sum(axis, keepdims=keepdims)
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+    return _by_keywords(x, {"min": min, "max": max}, jnp.clip)
 
 
-def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> MultiWord:
-    return _wide(x, dtype).prod(axis, keepdims=keepdims)
+def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
+    return _by_keywords(x, {"prepend": prepend, "append": append}, jnp.diff, axis=axis, n=n)
 
 
-def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return _wide(x).mean(axis, keepdims=keepdims)
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    return jnp.nonzero(asarray(x) != 0)
 
 
-def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return _wide(x).max(axis, keepdims=keepdims)
+class UniqueAll(NamedTuple):
+    values: MultiWord
+    indices: Array
+    inverse_indices: Array
+    counts: Array
 
 
-def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> MultiWord:
-    return _wide(x).min(axis, keepdims=keepdims)
+class UniqueCounts(NamedTuple):
+    values: MultiWord
+    counts: Array
 
 
-def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    return jnp.asarray(ordering.place_of_largest(_wide(x).words, axis, keepdims))
+class UniqueInverse(NamedTuple):
+    values: MultiWord
+    inverse_indices: Array
 
 
-def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    return argmax(-_wide(x), axis=axis, keepdims=keepdims)
+def unique_all(x: Any, /) -> UniqueAll:
+    """In ascending order. Each NaN counts apart."""
+    own = asarray(x)
+    if is_widening() or is_traced(own.words[0]):
+        raise TypeError("The count of unique values sets a shape, so they cannot be traced. Use jnp.unique(x, size=n).")
+    order = np.asarray(argsort(flat := own.reshape(-1)))
+    is_first = np.ones(own.size, bool)
+    is_first[1:] = flat[order[1:]] != flat[order[:-1]]
+    inverse, starts = (np.cumsum(is_first) - 1)[np.argsort(order)].reshape(own.shape), np.flatnonzero(is_first)
+    return UniqueAll(flat[order[starts]], *jax.device_put((order[starts], inverse, np.diff(starts, append=own.size))))
 
 
-def cumulative_sum(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> MultiWord:
-    own = _wide(x, dtype)
-    if axis is None and own.ndim != 1:
-        raise ValueError(f"cumulative_sum needs an axis, unless x has just one. It has the shape {own.shape}.")
-    axis = normalize_axis_index(axis or 0, own.ndim)
-    widths = [(int(include_initial and index == axis), 0) for index in range(own.ndim)]
-    return rearranged(lambda word: jnp.pad(word, widths), of_words(reductions.running_sums(own.words, axis)))
+def unique_counts(x: Any, /) -> UniqueCounts:
+    return UniqueCounts((found := unique_all(x)).values, found.counts)
 
 
-def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """Equal values always keep their order, and NaN counts as the largest."""
-    own = _wide(x)
-    return jnp.asarray(ordering.sorting_order(own.words, normalize_axis_index(axis, own.ndim), descending))
+def unique_inverse(x: Any, /) -> UniqueInverse:
+    return UniqueInverse((found := unique_all(x)).values, found.inverse_indices)
 
 
-def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> MultiWord:
-    own = _wide(x)
-    return of_words(ordering.in_order(own.words, argsort(own, axis=axis, descending=descending), axis))
+def unique_values(x: Any, /) -> MultiWord:
+    return unique_all(x).values

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from .._jax.settings import standard_rules
-from . import _functions as functions
+from .._words import functions
 from ._operands import WEAK, Precision, Wide, is_constant
 
 

@@ -14,7 +14,7 @@ from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import bind_words
 from .._options import WordOptions
-from ._reductions import sum_as_product
+from .._words.reductions import sum_as_product
 
 
 @standard_rules()

@@ -1,196 +1,131 @@
 """The functions that work value by value. Plain arrays count as two words, and Python's numbers as constants."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.scipy import special
 from jax.typing import DTypeLike
 
-from . import _functions as functions
+from .._widen.tracing import is_widening
+from .._words import functions
+from .._words.exact import exact_parts
+from .._words.primitive import Elementwise, Function
 from ._applying import each_word
 from ._number import MultiWord, applied
+from ._operands import as_plain, as_traced
+from ._standard import named, widened
 
 
-def _wide(x: Any) -> MultiWord:
+def _wide(x: Any) -> Any:
+    if is_widening():
+        return as_traced(x)
     return x if isinstance(x, MultiWord) else applied(each_word(jnp.positive), x)
 
 
-def sqrt(x: Any, /) -> MultiWord:
-    return applied(functions.sqrt, x)
-
-
-def pow(x1: Any, x2: Any, /) -> MultiWord:
-    return (x1 if isinstance(x2, MultiWord) else _wide(x1)) ** x2  # type: ignore[no-any-return]
-
-
-def exp(x: Any, /) -> MultiWord:
-    return applied(functions.exp, x)
-
-
-def expm1(x: Any, /) -> MultiWord:
-    return applied(functions.expm1, x)
-
-
-def log(x: Any, /) -> MultiWord:
-    return applied(functions.log, x)
-
-
-def log1p(x: Any, /) -> MultiWord:
-    return applied(functions.log1p, x)
-
-
-def sin(x: Any, /) -> MultiWord:
-    return applied(functions.sin, x)
-
-
-def cos(x: Any, /) -> MultiWord:
-    return applied(functions.cos, x)
-
-
-def tan(x: Any, /) -> MultiWord:
-    return applied(functions.tan, x)
-
-
-def sinh(x: Any, /) -> MultiWord:
-    return applied(functions.sinh, x)
-
-
-def cosh(x: Any, /) -> MultiWord:
-    return applied(functions.cosh, x)
-
-
-def tanh(x: Any, /) -> MultiWord:
-    return applied(functions.tanh, x)
-
-
-def atan2(x1: Any, x2: Any, /) -> MultiWord:
-    """The angle of the point `(x2, x1)`, from -pi to pi."""
-    return applied(functions.atan2, x1, x2, is_sensitive=True)
-
-
-def cbrt(x: Any, /) -> MultiWord:
-    return applied(functions.cbrt, x)
-
-
-def exp2(x: Any, /) -> MultiWord:
-    return applied(functions.exp2, x)
-
-
-def log2(x: Any, /) -> MultiWord:
-    return applied(functions.log2, x)
-
-
-def log10(x: Any, /) -> MultiWord:
-    return applied(functions.log10, x)
-
-
-def asin(x: Any, /) -> MultiWord:
-    return applied(functions.asin, x)
-
-
-def acos(x: Any, /) -> MultiWord:
-    return applied(functions.acos, x)
-
-
-def atan(x: Any, /) -> MultiWord:
-    return applied(functions.atan, x)
-
-
-def asinh(x: Any, /) -> MultiWord:
-    return applied(functions.asinh, x)
-
-
-def acosh(x: Any, /) -> MultiWord:
-    return applied(functions.acosh, x)
-
-
-def atanh(x: Any, /) -> MultiWord:
-    return applied(functions.atanh, x)
-
-
-def erf(x: Any, /) -> MultiWord:
-    return applied(functions.erf, x)
-
-
-def erfc(x: Any, /) -> MultiWord:
-    """`1 - erf(x)`, with all its digits where it is small."""
-    return applied(functions.erfc, x)
-
-
-def lgamma(x: Any, /) -> MultiWord:
-    """The logarithm of `abs(gamma(x))`."""
-    return applied(functions.lgamma, x)
-
-
-def digamma(x: Any, /) -> MultiWord:
-    """The derivative of `lgamma`."""
-    return applied(functions.digamma, x)
-
-
-def floor(x: Any, /) -> MultiWord:
-    return applied(functions.floor, x)
-
-
-def ceil(x: Any, /) -> MultiWord:
-    return applied(functions.ceil, x)
-
-
-def round(x: Any, /) -> MultiWord:
-    """To the nearest whole number, with ties to even."""
-    return applied(functions.round, x)
-
-
-def trunc(x: Any, /) -> MultiWord:
-    return applied(functions.trunc, x)
-
-
-def sign(x: Any, /) -> MultiWord:
-    return applied(functions.sign, x)
-
-
-def hypot(x1: Any, x2: Any, /) -> MultiWord:
-    return applied(functions.hypot, x1, x2)
-
-
-def remainder(x1: Any, x2: Any, /) -> MultiWord:
-    """`x1 % x2`, which has the sign of `x2`."""
-    return applied(functions.remainder, x1, x2, is_sensitive=True)
-
-
-def maximum(x1: Any, x2: Any, /) -> MultiWord:
-    return applied(functions.maximum, x1, x2)
-
-
-def minimum(x1: Any, x2: Any, /) -> MultiWord:
-    return applied(functions.minimum, x1, x2)
-
-
-def abs(x: Any, /) -> MultiWord:
-    return applied(functions.absolute, x)
-
-
-def negative(x: Any, /) -> MultiWord:
-    return applied(each_word(jnp.negative), x)
-
-
-def real(x: Any, /) -> MultiWord:
-    return applied(each_word(jnp.real), x)
-
-
-def imag(x: Any, /) -> MultiWord:
-    return applied(each_word(jnp.imag), x)
-
-
-def conj(x: Any, /) -> MultiWord:
-    return applied(each_word(jnp.conj), x)
-
-
-def isnan(x: Any, /) -> Array:
-    return _wide(x) != _wide(x)
-
-
-def isfinite(x: Any, /) -> Array:
-    return jnp.isfinite(astype(x, _wide(x).dtype))
+def _is_complex(x: Any) -> bool:
+    own = x if isinstance(x, MultiWord) else as_plain(x)
+    return (
+        any(len(exact_parts(value)) == 2 for value in np.ravel(own)) if own.dtype == object else own.dtype.kind == "c"
+    )
+
+
+def _function(plain: Callable[..., Any], own: Function, *, is_sensitive: bool = False) -> Callable[..., Any]:
+    """`own` gives the words of `plain`, but for complex values where it has no formula for them."""
+    is_real = isinstance(own, Elementwise) and own.of_complex is None
+    arity = 1 + (plain in _OF_TWO)
+    through_jax = widened(plain, arity)
+
+    def function(*operands: Any) -> Any:
+        if len(operands) != arity:
+            raise TypeError(f"wide.{plain.__name__} takes {arity} operand{'s' * (arity - 1)}, not {len(operands)}.")
+        if not is_widening() and not (is_real and any(map(_is_complex, operands))):
+            return applied(own, *operands, is_sensitive=is_sensitive)
+        if is_real and plain not in _ALSO_COMPLEX and any(map(_is_complex, operands)):
+            raise TypeError(
+                f"wide's {plain.__name__} takes real values only. Apply it to x.real, x.imag or abs(x), or write it "
+                "with the functions that take complex ones, such as abs, sqrt, exp and log."
+            )
+        return through_jax(*operands)
+
+    return named(plain, function)
+
+
+def _operator(plain: Callable[..., Any], own: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return named(
+        plain, lambda x1, x2: own(x1 if isinstance(x2, MultiWord) and not is_widening() else _wide(x1), _second(x2))
+    )
+
+
+def _second(x: Any) -> Any:
+    return as_traced(x) if is_widening() and type(x) is not int else x
+
+
+_OF_TWO = {jnp.atan2, jnp.hypot, jnp.remainder, jnp.maximum, jnp.minimum}
+_ALSO_COMPLEX = {jnp.acos, jnp.acosh, jnp.asin, jnp.asinh, jnp.atan, jnp.atanh, jnp.sign}
+_ALSO_COMPLEX |= {jnp.exp2, jnp.expm1, jnp.log1p, jnp.log2, jnp.log10}
+
+abs = _function(jnp.abs, functions.absolute)
+acos = _function(jnp.acos, functions.acos)
+acosh = _function(jnp.acosh, functions.acosh)
+asin = _function(jnp.asin, functions.asin)
+asinh = _function(jnp.asinh, functions.asinh)
+atan = _function(jnp.atan, functions.atan)
+atan2 = _function(jnp.atan2, functions.atan2, is_sensitive=True)
+atanh = _function(jnp.atanh, functions.atanh)
+cbrt = _function(jnp.cbrt, functions.cbrt)
+ceil = _function(jnp.ceil, functions.ceil)
+cos = _function(jnp.cos, functions.cos)
+cosh = _function(jnp.cosh, functions.cosh)
+digamma = _function(special.digamma, functions.digamma)
+erf = _function(jax.lax.erf, functions.erf)
+erfc = _function(special.erfc, functions.erfc)
+exp = _function(jnp.exp, functions.exp)
+exp2 = _function(jnp.exp2, functions.exp2)
+expm1 = _function(jnp.expm1, functions.expm1)
+floor = _function(jnp.floor, functions.floor)
+hypot = _function(jnp.hypot, functions.hypot)
+lgamma = _function(jax.lax.lgamma, functions.lgamma)
+log = _function(jnp.log, functions.log)
+log1p = _function(jnp.log1p, functions.log1p)
+log2 = _function(jnp.log2, functions.log2)
+log10 = _function(jnp.log10, functions.log10)
+maximum = _function(jnp.maximum, functions.maximum)
+minimum = _function(jnp.minimum, functions.minimum)
+remainder = _function(jnp.remainder, functions.remainder, is_sensitive=True)
+round = _function(jnp.round, functions.round)
+sign = _function(jnp.sign, functions.sign)
+sin = _function(jnp.sin, functions.sin)
+sinh = _function(jnp.sinh, functions.sinh)
+sqrt = _function(jnp.sqrt, functions.sqrt)
+tan = _function(jnp.tan, functions.tan)
+tanh = _function(jnp.tanh, functions.tanh)
+trunc = _function(jnp.trunc, functions.trunc)
+
+conj, imag, negative, positive, real = (
+    _function(own, each_word(own)) for own in (jnp.conj, jnp.imag, jnp.negative, jnp.positive, jnp.real)
+)
+isfinite, isinf, isnan, reciprocal, signbit, square = (
+    widened(own, 1) for own in (jnp.isfinite, jnp.isinf, jnp.isnan, jnp.reciprocal, jnp.signbit, jnp.square)
+)
+copysign, logaddexp, nextafter = (widened(own, 2) for own in (jnp.copysign, jnp.logaddexp, jnp.nextafter))
+
+add = _operator(jnp.add, operator.add)
+subtract = _operator(jnp.subtract, operator.sub)
+multiply = _operator(jnp.multiply, operator.mul)
+divide = _operator(jnp.divide, operator.truediv)
+floor_divide = _operator(jnp.floor_divide, operator.floordiv)
+pow = _operator(jnp.pow, operator.pow)
+equal = _operator(jnp.equal, operator.eq)
+not_equal = _operator(jnp.not_equal, operator.ne)
+less = _operator(jnp.less, operator.lt)
+less_equal = _operator(jnp.less_equal, operator.le)
+greater = _operator(jnp.greater, operator.gt)
+greater_equal = _operator(jnp.greater_equal, operator.ge)
 
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Array:

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,12 @@ from .._arithmetic.floats import precision, real_type
 from .._arithmetic.words import Words, padded
 from .._jax.operands import as_given
 from .._jax.settings import standard_rules
-from .._words import constants
-from . import _functions as functions
-from ._conversion import checked_count, converted, in_type, on_host, word_type
-from ._exact import Complex, exact_parts
+from .._widen.tracing import is_widening, traced_words
+from .._words import constants, functions
+from .._words.conversion import checked_count, converted, in_type, on_host, word_type
+from .._words.exact import Complex, exact_parts
 from ._number import MultiWord, of_words, rearranged
-from ._operands import WEAK, as_plain, has_precision, is_constant
+from ._operands import WEAK, as_plain, as_traced, has_precision, has_words, is_constant, is_traced, joined_words
 
 _LONGEST_RANGE = 10**7  # values, each of which takes some microseconds
 _MOST_SLACK = Fraction(1, 1000)  # of a step
@@ -44,6 +44,8 @@ def asarray(
     A float stands for its exact binary value, so write "0.1" for a tenth. Wide input keeps its own `words` and `dtype`
     unless others are named.
     """
+    if is_widening():
+        return _in_widen(obj, words, dtype)
     is_listed = isinstance(obj, list | tuple)
     leaves = jax.tree.leaves(obj, lambda x: isinstance(x, MultiWord)) if is_listed else [obj]
     wide = [x for x in leaves if has_precision(x)]
@@ -61,6 +63,22 @@ def asarray(
     return made if device is None else jax.device_put(made, device)
 
 
+def _in_widen(obj: Any, words: int | None, dtype: DTypeLike | None) -> Any:
+    """The plain array that stands for it. Here too a float is its exact binary value."""
+    if isinstance(obj, list | tuple) and any(isinstance(x, MultiWord | Array) for x in jax.tree.leaves(obj, has_words)):
+        own = jnp.stack([_in_widen(x, None, None) for x in obj])
+    elif isinstance(obj, MultiWord) or is_traced(obj):
+        own = as_traced(obj)
+    else:
+        count = max(traced_words.value, 2)
+        with traced_words(0), jax.enable_x64(True), jax.ensure_compile_time_eval():
+            made = asarray(obj, words=count)
+        own = joined_words(made.words[: traced_words.value], 0)
+    if dtype is not None and np.dtype(dtype).kind == "c":
+        own = own.astype(complex)
+    return joined_words([own], 0 if words is None else checked_count(words, np.dtype(np.float64)))
+
+
 def _row(x: Any, real: np.dtype[Any], count: int) -> MultiWord:
     if isinstance(x, list | tuple):
         return rearranged(lambda *rows: jnp.stack(rows), *(_row(own, real, count) for own in x))
@@ -71,7 +89,7 @@ def _words_of(x: Any, real: np.dtype[Any], count: int) -> Words:
     if is_constant(x):
         x = as_plain(x)
     if isinstance(x, MultiWord):
-        pieces = tuple(piece for word in x.words for piece in converted(word, real, count).words)
+        pieces = tuple(piece for word in x._words for piece in converted(word, real, count).words)
         return pieces if len(pieces) <= count else functions.rounded(count, pieces[: 2 * count])
     if not hasattr(x, "dtype") and hasattr(x, "tolist"):  # such as mpmath's matrices
         x = x.tolist()
@@ -82,6 +100,8 @@ def _words_of(x: Any, real: np.dtype[Any], count: int) -> Words:
 
 
 def _of_plain(plain: Any, words: int, dtype: DTypeLike | None, **options: Any) -> MultiWord:
+    if is_widening():
+        return asarray(plain(dtype=float, **options), words=words, dtype=dtype)
     first = plain(dtype=word_type(dtype or np.float64), **options)
     return of_words(padded([first], checked_count(words, first.dtype)))
 
@@ -116,8 +136,31 @@ def zeros_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None)
 
 
 def ones_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
-    first, *others = zeros_like(x, dtype=dtype, device=device).words
-    return of_words([jnp.ones_like(first), *others])
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
+    like = zeros_like(x, dtype=dtype, device=device)
+    return cast(MultiWord, rearranged(lambda zeros, fill: jnp.where(True, fill, zeros), like, fill_value))
+
+
+def full(
+    shape: int | Sequence[int],
+    fill_value: Any,
+    *,
+    words: int | None = None,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> MultiWord:
+    fill = asarray(fill_value, words=words, dtype=dtype)
+    return cast(MultiWord, rearranged(lambda word: jnp.full(shape, word, device=device), fill))
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> MultiWord:
+    return asarray(x if isinstance(x, MultiWord) else jnp.from_dlpack(x, copy=copy), device=device)
+
+
+empty, empty_like = zeros, zeros_like
 
 
 def arange(
@@ -132,7 +175,7 @@ def arange(
 ) -> MultiWord:
     """The nearest to each `start + k * step` before `stop`. One that only rounding sets apart from it is left out."""
     given = (0, start, step) if stop is None else (start, stop, step)
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given)):
+    if any(map(is_traced, _leaves(given))):
         raise TypeError(
             "arange's ends and step set its shape, so they cannot be traced. Make it outside jit, or use linspace."
         )
@@ -143,6 +186,11 @@ def arange(
     slack = min(4 * max(map(_roundoff, given)) * (abs(first) + abs(last)) / abs(stride), _MOST_SLACK)
     values = _progression([first], [stride], max(math.ceil((last - first) / stride - slack), 0))
     return asarray(values, device=device, **_precision_of(given, words, dtype))
+
+
+def _leaves(values: Sequence[Any]) -> list[Any]:
+    with traced_words(0):
+        return jax.tree.leaves(values)
 
 
 def _roundoff(x: Any) -> Fraction:
@@ -166,9 +214,7 @@ def linspace(
     if operator.index(num) < 0:
         raise ValueError(f"linspace cannot make {num} values. Ask for none or more.")
     ends, own = (start, stop), _precision_of((start, stop), words, dtype)
-    if any(isinstance(x, list | tuple) for x in ends) or any(
-        isinstance(x, jax.core.Tracer) or np.ndim(x) for x in jax.tree.leaves(ends)
-    ):
+    if any(isinstance(x, list | tuple) for x in ends) or any(is_traced(x) or np.ndim(x) for x in _leaves(ends)):
         first, last = (asarray(x, **own) for x in ends)
         spread = (-1, *[1] * max(first.ndim, last.ndim))
         own["dtype"] = real_type(first.dtype)

@@ -1,5 +1,9 @@
 """`MultiWord`, and its case of two words: how they are made from words, and how JAX takes them apart."""
 
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, Self
 
 import jax
@@ -8,13 +12,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from .._arithmetic.words import Words, padded
+from .._arithmetic.words import Words
 from .._jax.settings import standard_rules
-from ._conversion import checked_count, on_host, word_type
-from ._operands import is_traced
+from .._widen.tracing import is_widening
+from .._words.conversion import checked_count, on_host, word_type
+from ._leaves import as_lower_word, check_leaves
+from ._operands import as_traced, is_traced, joined_words
 from ._operators import Operators
-from ._primitive import value
 from ._reading import Reading
+
+_JOINED = "joined"  # in a pytree's structure: its one leaf is the plain array that stands for it
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -22,12 +29,15 @@ class MultiWord(Operators, Reading):
     """An array whose value is the sum of its *words*: 2 to 4 arrays of float64 or complex128, or 2 of 32-bit floats.
 
     Two, three and four 64-bit words hold 32, 48 and 64 digits. With two it is a `DoubleWord`. `mixpert.wide` makes
-    them, and has their functions. A derivative has one word's precision, and all of it belongs to the first word.
+    them, and has their functions. Inside `mixpert.widen`, a plain array stands for each.
     """
 
     __slots__ = ()
 
-    def __new__(cls, *words: Any, **_: Any) -> Self:
+    def __new__(cls, *words: Any, **named: Any) -> Self:
+        if is_widening() and (given := [x for x in (*words, *named.values()) if x is not None]):
+            terms = [x if is_traced(x) else joined_words([_word(x)], 0) for x in given]
+            return joined_words([sum(terms[1:], terms[0])], max(len(given), 2))  # type: ignore[return-value]
         return object.__new__(DoubleWord if cls is MultiWord and len(words) == 2 else cls)  # type: ignore[return-value]
 
     @standard_rules()
@@ -41,7 +51,7 @@ class MultiWord(Operators, Reading):
                     f"The words of a wide number must be alike, not {jax.typeof(first)} and {jax.typeof(x)}. "
                     "Broadcast or convert one of them."
                 )
-        self._words = _with_derivative_in_first(own) if any(map(is_traced, words[1:])) else own
+        self._words = own[0], *map(as_lower_word, own[1:])
         self._is_weak = False
 
     @classmethod
@@ -51,12 +61,36 @@ class MultiWord(Operators, Reading):
         made._words, made._is_weak = own, is_weak
         return made
 
+    def _keys(self) -> Iterable[Any]:
+        return map(jax.tree_util.SequenceKey, range(len(self._words)))
+
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], Any]:
-        return [(jax.tree_util.SequenceKey(index), x) for index, x in enumerate(self._words)], None
+        if is_widening() and self._holds_floats():
+            return [(jax.tree_util.SequenceKey(0), as_traced(self))], _JOINED
+        return list(zip(self._keys(), self._words, strict=True)), None
 
     @classmethod
-    def tree_unflatten(cls, held: Any, leaves: Any) -> "MultiWord":
-        return cls._of_words(leaves)
+    def tree_unflatten(cls, held: Any, leaves: Any) -> Any:
+        if held == _JOINED:
+            return leaves[0]
+        check_leaves(leaves, sys._getframe(1))
+        made = cls._of_words(leaves)
+        made._is_unused = True
+        return made
+
+    def _holds_floats(self) -> bool:
+        return all(isinstance(x, Array | np.ndarray | np.generic) and x.dtype.kind in "fc" for x in self._words)
+
+    @property
+    def __jax_array__(self) -> Callable[[], Array]:
+        """Only inside `widen` can JAX's functions take a wide number and keep its digits."""
+        if not is_widening():
+            raise AttributeError("__jax_array__")
+        return functools.partial(as_traced, self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        jnp.zeros(()).__array_namespace__(api_version=api_version)  # which refuses a version that JAX lacks
+        return sys.modules[__name__.rpartition(".")[0]]
 
     def __getstate__(self) -> tuple[Words, bool, Any]:
         return self._words, self._is_weak, getattr(self._words[0], "dtype", None)
@@ -86,8 +120,8 @@ class DoubleWord(MultiWord):
     def low(self) -> Array:
         return self.words[1]
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], Any]:
-        return list(zip(map(jax.tree_util.GetAttrKey, ("high", "low")), self._words, strict=True)), None
+    def _keys(self) -> Iterable[Any]:
+        return map(jax.tree_util.GetAttrKey, ("high", "low"))
 
     @classmethod
     def from_fractions(cls, values: Any, dtype: DTypeLike | None = None) -> Self:
@@ -105,17 +139,6 @@ class DoubleWord(MultiWord):
 
 of_words, applied = MultiWord._of_words, MultiWord._applied
 rearranged, product = MultiWord._rearranged, MultiWord._product
-
-
-@jax.custom_jvp
-def _with_derivative_in_first(words: Words) -> Words:
-    return words
-
-
-@_with_derivative_in_first.defjvp
-@standard_rules()
-def _(primals: tuple[Words], tangents: tuple[Words]) -> tuple[Words, Words]:
-    return _with_derivative_in_first(*primals), padded([value(tangents[0])], len(primals[0]))
 
 
 def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:

@@ -16,8 +16,9 @@ from .._arithmetic.words import Words
 from .._jax.nominal import result_type
 from .._jax.operands import as_given
 from .._jax.settings import standard_rules
-from ._conversion import MOST_WORDS, WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
-from ._exact import Complex, exact_parts, nearest_words
+from .._widen.tracing import join, traced_words
+from .._words.conversion import MOST_WORDS, WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
+from .._words.exact import Complex, exact_parts, nearest_words
 
 
 class Wide:
@@ -27,10 +28,11 @@ class Wide:
     A *constant* is a weak scalar on the host, which needs no x64.
     """
 
-    __slots__ = ("_is_weak", "_words")
+    __slots__ = ("_is_unused", "_is_weak", "_words")
 
     _words: Words
     _is_weak: bool
+    _is_unused: bool  # since JAX put it together from its leaves
 
     @classmethod
     def _of_words(cls, words: Any, *, is_weak: bool = False) -> Self:
@@ -39,8 +41,13 @@ class Wide:
 
     @property
     def words(self) -> Words:
-        """Only the first has a derivative, so that a gradient's words add up to the derivative and no more."""
+        """As a plain array, only the first has a derivative."""
         return self._words[0], *(lax.stop_gradient(x) if is_traced(x) else x for x in self._words[1:])
+
+    def _use_once(self) -> bool:
+        """Whether this is its first use."""
+        is_first, self._is_unused = getattr(self, "_is_unused", False), False
+        return is_first
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,6 +106,29 @@ def as_plain(x: Any) -> Any:
     return np.asarray(x, object) if isinstance(x, str) else as_given(x)
 
 
+def as_traced(x: Any) -> Array:
+    """Inside `widen`, the plain floats that stand for an operand. Python's floats are constants, as anywhere there."""
+    if isinstance(x, Wide):
+        return joined_words(
+            x._words[: traced_words.value] if x._is_weak else x._words, 0 if x._is_weak else len(x._words)
+        )
+    if isinstance(x, float | complex):
+        return jnp.asarray(x)
+    if isinstance(x, list | tuple) and any(isinstance(y, Wide | Array) for y in jax.tree.leaves(x, has_words)):
+        return jnp.stack(list(map(as_traced, x)))
+    if isinstance(given := as_plain(x), Array):
+        return given if jnp.issubdtype(given.dtype, jnp.inexact) else given.astype(float)
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        words = converted(given, WEAK.real, traced_words.value).words
+    return joined_words(words, 0)
+
+
+def joined_words(words: Sequence[Any], count: int) -> Array:
+    with jax.enable_x64(True):
+        found = join(words, count)
+    return found.astype(jnp.result_type(complex if jnp.iscomplexobj(found) else float))
+
+
 def _is_on_device(x: Any) -> bool:
     return isinstance(x, Wide) and not is_constant(x)
 
@@ -120,7 +150,7 @@ class Precision(NamedTuple):
     @standard_rules()
     def of(cls, operands: Sequence[Any]) -> "Precision":
         """Constants, lists and integers have no say. Plain arrays alone take two words of float64."""
-        firsts = [jax.ShapeDtypeStruct((), _checked_type(x.words)) for x in operands if _is_on_device(x)]
+        firsts = [jax.ShapeDtypeStruct((), _checked_type(x._words)) for x in operands if _is_on_device(x)]
         if not (counts := [len(x.words) for x in operands if has_precision(x)]):
             return cls(word_type(np.float64), WEAK.words if are_weak(operands) else 2)
         plain = [(x, as_plain(x)) for x in operands if not isinstance(x, Wide)]
@@ -133,7 +163,7 @@ class Precision(NamedTuple):
         if not _is_on_device(x):
             return converted(as_plain(x), *self, refuses=refuses)
         dtype = np.result_type(self.real, np.complex64) if jnp.iscomplexobj(x.words[0]) else self.real
-        return Converted(tuple(in_type(word, dtype) for word in x.words[: self.words]))
+        return Converted(tuple(in_type(word, dtype) for word in x._words[: self.words]))
 
 
 WEAK = Precision(np.dtype(np.float64), 4)

@@ -2,31 +2,43 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from .._arithmetic.floats import real_type
-from .._arithmetic.words import padded
 from .._options import Options
-from . import _functions as functions
-from . import _ordering as ordering
-from . import _reductions as reductions
+from .._widen.tracing import is_widening
+from .._words import functions
+from .._words.conversion import factors_in_range
+from .._words.primitive import Function
+from .._words.reductions import Axes
 from ._applying import Applying, each_word
 from ._comparison import compared, equal
-from ._conversion import factors_in_range
-from ._operands import Wide, as_plain, exponent_words
-from ._primitive import Function
-from ._reductions import Axes
+from ._operands import Wide, as_plain, as_traced, exponent_words, is_traced
 
 _RealNumber: TypeAlias = int | float | Fraction | np.integer | np.floating
 _Array = TypeVar("_Array", bound="Operators")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _LONGEST_POWER = 2**53  # by squaring
+
+
+def _plain_in_widen(method: _Method) -> _Method:
+    """Inside `widen`, it is the method of the plain array that stands for the number."""
+
+    @functools.wraps(method)
+    def either(self: Any, *others: Any) -> Any:
+        if not is_widening():
+            return method(self, *others)
+        found = getattr(as_traced(self), method.__name__)
+        return found(*(x if type(x) is int else as_traced(x) for x in others)) if callable(found) else found
+
+    return cast(_Method, either)
 
 
 class Operators(Applying):
@@ -35,10 +47,12 @@ class Operators(Applying):
     __hash__ = None  # type: ignore[assignment]
 
     @property
+    @_plain_in_widen
     def real(self) -> Self:
         return self._applied(each_word(jnp.real), self)
 
     @property
+    @_plain_in_widen
     def imag(self) -> Self:
         return self._applied(each_word(jnp.imag), self)
 
@@ -52,9 +66,10 @@ class Operators(Applying):
 
     @property
     def at(self) -> "_At[Self]":
-        """`x.at[index].set(values)` is a copy with those values, as for JAX's arrays."""
+        """`x.at[index].set(values)` is a copy with those values, and `add` one with them added, as for JAX's arrays."""
         return _At(self, ...)
 
+    @_plain_in_widen
     def conj(self) -> Self:
         return self._applied(each_word(jnp.conj), self)
 
@@ -76,27 +91,35 @@ class Operators(Applying):
     def __pos__(self) -> Self:
         return self
 
+    @_plain_in_widen
     def __neg__(self) -> Self:
         return self._applied(each_word(jnp.negative), self)
 
+    @_plain_in_widen
     def __abs__(self) -> Self:
         return self._applied(functions.absolute, self)
 
+    @_plain_in_widen
     def __add__(self, other: Any) -> Self:
         return self._applied(functions.add, self, other)
 
+    @_plain_in_widen
     def __sub__(self, other: Any) -> Self:
         return self._applied(functions.subtract, self, other)
 
+    @_plain_in_widen
     def __rsub__(self, other: Any) -> Self:
         return self._applied(functions.subtract, other, self)
 
+    @_plain_in_widen
     def __mul__(self, other: Any) -> Self:
         return self._scaled(functions.multiply, other, 1)
 
+    @_plain_in_widen
     def __truediv__(self, other: Any) -> Self:
         return self._scaled(functions.divide, other, -1)
 
+    @_plain_in_widen
     def __rtruediv__(self, other: Any) -> Self:
         return self._applied(functions.divide, other, self, is_sensitive=True)
 
@@ -112,6 +135,7 @@ class Operators(Applying):
         factors = factors_in_range(other, real_type(self.dtype))
         return functools.reduce(functools.partial(self._applied, function, is_sensitive=True), factors, self)
 
+    @_plain_in_widen
     def __pow__(self, other: Any) -> Self:
         if isinstance(other, _RealNumber) and -_LONGEST_POWER < other < _LONGEST_POWER and other == math.floor(other):
             return self._applied(functions.integer_power(math.floor(other)), self)
@@ -125,12 +149,15 @@ class Operators(Applying):
             other,
         )
 
+    @_plain_in_widen
     def __rpow__(self, other: Any) -> Self:
         return self._applied(functions.power, other, self, is_sensitive=True)
 
+    @_plain_in_widen
     def __mod__(self, other: Any) -> Self:
         return self._applied(functions.remainder, self, other, is_sensitive=True)
 
+    @_plain_in_widen
     def __rmod__(self, other: Any) -> Self:
         return self._applied(functions.remainder, other, self, is_sensitive=True)
 
@@ -143,6 +170,7 @@ class Operators(Applying):
     __radd__ = __add__
     __rmul__ = __mul__
 
+    @_plain_in_widen
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
         return equal(self, other)  # type: ignore[no-any-return]
 
@@ -150,35 +178,48 @@ class Operators(Applying):
         are_equal = self.__eq__(other)
         return are_equal if are_equal is NotImplemented else ~are_equal
 
+    @_plain_in_widen
     def __lt__(self, other: Any) -> Array:
         return compared(self, other).is_under
 
+    @_plain_in_widen
     def __gt__(self, other: Any) -> Array:
         return compared(self, other).is_over
 
+    @_plain_in_widen
     def __le__(self, other: Any) -> Array:
         order = compared(self, other)
         return order.is_under | order.is_equal
 
+    @_plain_in_widen
     def __ge__(self, other: Any) -> Array:
         order = compared(self, other)
         return order.is_over | order.is_equal
 
+    def __floordiv__(self, other: Any) -> Self:
+        return cast(Self, self._widened(jnp.floor_divide, [self, other]))
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return cast(Self, self._widened(jnp.floor_divide, [other, self]))
+
+    def _reduced(self, function: Callable[..., Array], axis: Axes, keepdims: bool) -> Self:
+        return cast(Self, self._widened(function, [self], axis, keepdims=keepdims))
+
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
         """The words nearest to the exact sum, however much cancels."""
-        return self._applied(functools.partial(reductions.exact_sum, axis=axis, keepdims=keepdims), self)
+        return self._reduced(jnp.sum, axis, keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
-        return self.sum(axis, keepdims=keepdims) / reductions.terms_along(self.words, axis)
+        return self._reduced(jnp.mean, axis, keepdims)
 
     def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
-        return self._applied(functools.partial(reductions.product, axis=axis, keepdims=keepdims), self)
+        return self._reduced(jnp.prod, axis, keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
-        return self._applied(lambda count, x: ordering.largest(padded(x, count), axis, keepdims), self)
+        return self._reduced(jnp.max, axis, keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
-        return -(-self).max(axis, keepdims=keepdims)
+        return self._reduced(jnp.min, axis, keepdims)
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -194,3 +235,31 @@ class _At(Generic[_Array]):
 
     def set(self, values: Any, **options: Any) -> _Array:
         return self.array._rearranged(lambda x, y: x.at[self.where].set(y, **options), self.array, values)
+
+    def add(self, values: Any, **options: Any) -> _Array:
+        """Where an index repeats, all its values are added."""
+        parts = self.where if isinstance(self.where, tuple) else (self.where,)
+        index = [_Slice(x.start, x.stop, x.step) if isinstance(x, slice) else _as_index(x) for x in parts]
+        flat = [own for x in index for own in (np.nonzero(x) if _is_known_mask(x) else [x])]
+        return cast(_Array, self.array._widened(_added_at, [self.array, values], flat, **options))
+
+
+class _Slice(NamedTuple):
+    """Unlike a slice in Python 3.11, it can be part of a key."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+
+def _as_index(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, list) else x
+
+
+def _is_known_mask(x: Any) -> bool:
+    return isinstance(x, Array | np.ndarray) and x.dtype == bool and x.ndim > 0 and not is_traced(x)
+
+
+def _added_at(x: Array, values: Array, index: list[Any], **options: Any) -> Array:
+    where = tuple(slice(*own) if isinstance(own, _Slice) else own for own in index)
+    return x.astype(jnp.result_type(x, values)).at[where].add(values, **options)

@@ -16,10 +16,12 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from .._arithmetic.floats import precision, real_type
+from .._arithmetic.words import Words
 from .._jax.settings import standard_rules
-from . import _functions as functions
-from ._conversion import in_type, on_host, word_type
-from ._operands import Wide, exact_sum, is_constant, is_traced
+from .._widen.tracing import is_widening
+from .._words import functions
+from .._words.conversion import in_type, on_host, word_type
+from ._operands import Wide, as_traced, exact_sum, is_constant, is_traced
 from ._text import formatted
 
 _MOST_DECIMALS = 1100  # past the last of any float's
@@ -31,6 +33,8 @@ class Reading(Wide):
     @standard_rules()
     def astype(self, dtype: DTypeLike) -> Array:
         """The nearest plain floats. To change the count or the type of the words, use `wide.asarray`."""
+        if is_widening():
+            return as_traced(self).astype(dtype)
         plain = np.dtype(jnp.result_type(dtype) if dtype is float or dtype is complex else dtype)
         if (
             plain.char in "gG"
@@ -45,8 +49,15 @@ class Reading(Wide):
             word_type(plain)
         with jax.enable_x64(jax.enable_x64.value or precision(self.dtype) > 24):
             held = np.result_type(self.dtype, real_type(plain) if plain.itemsize >= 4 else self.dtype)
-            to_one_word = functions.rounded if precision(plain) == precision(held) else functions.rounded_to_odd
-            return in_type(to_one_word(1, tuple(in_type(jnp.asarray(x), held) for x in self.words))[0], plain)
+            words = tuple(in_type(jnp.asarray(x), held) for x in self.words)
+            return in_type(_in_one_word(precision(plain) < precision(held), words), plain)
+
+    @property
+    def device(self) -> Any:
+        return jnp.asarray(self._words[0]).device
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Self:
+        return self._of_words(jax.device_put(self._words, device))
 
     def to_fractions(self) -> NDArray[np.object_]:
         """The exact values, which must be real and finite."""
@@ -122,7 +133,8 @@ class Reading(Wide):
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
             "This takes plain arrays, and would drop a wide number's other words. Use the functions of mixpert.wide, "
-            "such as stack for a list, round it with x.astype(x.dtype), or read it with x.to_fractions()."
+            "such as stack for a list, or mixpert.widen for any other. Or round it with x.astype(x.dtype), or "
+            "read it with x.to_fractions()."
         )
 
     def __format__(self, spec: str) -> str:
@@ -142,6 +154,15 @@ class Reading(Wide):
         """JAX also puts tracers, axes and shardings in place of the words."""
         is_array = (isinstance(x, Array | np.ndarray | np.generic) and not is_traced(x) for x in self._words)
         return all(is_array) and jnp.issubdtype(self.dtype, jnp.inexact)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _in_one_word(is_narrowed: bool, words: Words) -> Array:
+    """One that `is_narrowed` next is rounded so that it need not be rounded twice."""
+    return (functions.rounded_to_odd if is_narrowed else functions.rounded)(1, words)[0]
+
+
+_in_one_word.defjvp(lambda is_narrowed, words, tangents: (_in_one_word(is_narrowed, *words), tangents[0][0]))
 
 
 def _nearest_float(words: Sequence[float]) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arithmetic.floats import precision
-from ._exact import nearest_words
+from .._words.exact import nearest_words
 
 # Digits from 1e308 to the last of 2**-1074.
 _EXACT = decimal.Context(prec=1500, rounding=decimal.ROUND_HALF_EVEN, traps=[])

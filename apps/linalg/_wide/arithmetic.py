@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,8 +21,7 @@ U = 2.0**-WORD_BITS
 
 
 def each_word(move: Callable[[Array], Array], x: MultiWord) -> MultiWord:
-    moved: MultiWord = jax.tree.map(move, x)
-    return moved
+    return MultiWord(*map(move, x.words))
 
 
 def first(x: MultiWord) -> Array:

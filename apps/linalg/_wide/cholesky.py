@@ -33,7 +33,7 @@ from .arithmetic import (
     sizes,
 )
 from .outcome import Found, computed
-from .precision import Method, Value, leading
+from .precision import Method, leading
 from .preconditioner import preconditioned
 from .solve import inverse_times, solve
 
@@ -50,7 +50,7 @@ def cholesky(operands: Sequence[Any], method: Method, tol: float | None) -> Resu
 def cho_solve(operands: Sequence[Any], method: Method, factor_status: Array) -> Result:
     check_matrix(leading(operands[0]), square=True)
     given = operands[0]
-    lower = each_word(jnp.tril, given) if isinstance(given, MultiWord | Array) else np.tril(given)  # type: ignore[arg-type]
+    lower = (wide.tril if isinstance(given, MultiWord) else jnp.tril if isinstance(given, Array) else np.tril)(given)
     half = solve([lower, operands[1]], method, None)
     whole = solve([lower.conj().T, half.value], method, None)
     status = jnp.where(half.status > int(Status.STALLED), half.status, jnp.maximum(half.status, whole.status))
@@ -117,8 +117,8 @@ def _factor(products: Products, a: MultiWord) -> MultiWord:
     return lower[:n, :n]
 
 
-def _factor_tangent(method: Method, _: Sequence[Value], changes: Sequence[Array], lower: Any) -> Array:
+def _factor_tangent(method: Method, _: Sequence[Array], changes: Sequence[Array], lower: Array) -> Array:
     """`dL = L lower(inv(L) da inv(L)^H)`, where `lower` takes the lower triangle and halves the diagonal."""
     half = inverse_times(lower, (changes[0] + changes[0].conj().T) / 2, method)
     inner = inverse_times(lower, half.conj().T, method)
-    return native(leading(lower), jnp.tril(inner) / (1 + jnp.eye(len(inner), dtype=inner.dtype)))
+    return native(lower, jnp.tril(inner) / (1 + jnp.eye(len(inner), dtype=inner.dtype)))

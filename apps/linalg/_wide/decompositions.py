@@ -19,7 +19,7 @@ from .._result import Status
 from .arithmetic import U, adjoint, each_word, exact_product, first, hermitian_part, is_finite, on_grid, scaled, sizes
 from .basis import reduced
 from .outcome import Found
-from .precision import Method, Value, leading
+from .precision import Method
 from .spectrum import Spectrum, in_floats, refined, spectral_norm
 
 _MOST_LOSS = 8  # to underflow, in roundoffs of the largest value
@@ -82,25 +82,23 @@ def _found(last: Spectrum, shift: Array, fault: Array, method: Method) -> Found:
     return Found(values, status, ratio(bound, jnp.maximum(largest - bound, 0)), last.steps, jnp.int32(1))
 
 
-def _over_gaps(x: Array, values: Value) -> Array:
-    """`x[i, j] / (values[j] - values[i])`, with the gaps from all the words, and a zero diagonal."""
+def _over_gaps(x: Array, values: Array) -> Array:
+    """`x[i, j] / (values[j] - values[i])`, with a zero diagonal."""
     is_diagonal = jnp.eye(len(values), dtype=bool)
-    return x * jnp.where(is_diagonal, 0, 1 / jnp.where(is_diagonal, 1, leading(values - values[:, None]))).astype(
-        x.dtype
-    )
+    return x * jnp.where(is_diagonal, 0, 1 / jnp.where(is_diagonal, 1, values - values[:, None])).astype(x.dtype)
 
 
-def eigenpairs_tangent(_: Method, __: Sequence[Value], changes: Sequence[Array], value: Any) -> tuple[Array, Array]:
+def eigenpairs_tangent(_: Method, __: Sequence[Array], changes: Sequence[Array], value: Any) -> tuple[Array, Array]:
     """That of the Hermitian part's."""
-    values, vectors = value[0], leading(value[1])
+    values, vectors = value[0], value[1]
     image = native((changes[0] + changes[0].conj().T) / 2, vectors)
     return (vectors.conj() * image).sum(0).real, native(vectors, _over_gaps(native(vectors.conj().T, image), values))
 
 
 def singular_triplets_tangent(
-    _: Method, __: Sequence[Value], changes: Sequence[Array], value: Any
+    _: Method, __: Sequence[Array], changes: Sequence[Array], value: Any
 ) -> tuple[Array, ...]:
-    left, values, right = leading(value[0]), leading(value[1]), leading(value[2]).conj().T
+    left, values, right = value[0], value[1], value[2].conj().T
     image = native(changes[0], right)
     inner = native(left.conj().T, image)
     turn, sums = _over_gaps((inner + inner.conj().T) / 2, value[1]), values + values[:, None]

@@ -17,7 +17,7 @@ from .._lu import shuffled_columns
 from .._result import Status
 from .arithmetic import U, diagonal, exact_product, first, from_words, is_finite, largest_column, scaled
 from .outcome import Found
-from .precision import Method, Value, leading
+from .precision import Method
 from .preconditioner import preconditioned
 from .solve import equilibrating_shifts, inverse_times, is_singular
 
@@ -100,8 +100,8 @@ def _phase(terms: MultiWord, moduli: MultiWord, powers: Array, parity: Array) ->
 
 
 def log_determinant_tangent(
-    method: Method, operands: Sequence[Value], changes: Sequence[Array], value: Any
+    method: Method, operands: Sequence[Array], changes: Sequence[Array], value: Any
 ) -> tuple[Array, Array]:
-    change, sign = changes[0], leading(value[0])
+    change, sign = changes[0], value[0]
     trace = jnp.trace(inverse_times(operands[0], change, method))
     return (1j * trace.imag * sign if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)), trace.real

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from mixpert import MultiWord
+from mixpert.wide._solvers import called_on_wide, refuse_derivative, words_in_widen
 
 from ..._settings import own_settings
 from .._result import Result, Status
-from .precision import Method, Value, leading, with_leading
+from .precision import Method
 
-Rule: TypeAlias = Callable[[Method, Sequence[Value], Sequence[Array], Any], Any]
-"""From the operands, their tangents and the answer, to the answer's tangent. Each tangent is one plain array."""
+Rule: TypeAlias = Callable[[Method, Sequence[Array], Sequence[Array], Any], Any]
+"""From the operands, their tangents and the answer, to the answer's tangent. All are plain arrays."""
 
 
 class Found(NamedTuple):
@@ -28,13 +29,24 @@ class Found(NamedTuple):
     forward_error: Array | None = None
 
 
+def found_by(method: Method, find: Callable[..., Found], *given: Any) -> Found:
+    """`find` takes the operands in float64 words, and then the method. Its result has no derivative."""
+
+    def run(*operands: Any) -> Found:
+        with own_settings(np.float64):
+            return cast(Found, _settled(find(*map(method.precision.widened, operands), method), method))
+
+    return cast(Found, called_on_wide(run, *given)) if words_in_widen() else run(*given)
+
+
 def computed(method: Method, find: Callable[..., Found], rule: Rule, *given: Any) -> Result:
-    """`find` takes the operands in float64 words, and then the method."""
-    with own_settings(np.float64):
-        found = _settled(find(*map(method.precision.widened, given), method), method)
+    found = found_by(method, find, *given)
     value = found.value
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given)):
-        value = _as_exact(rule, method, [method.precision.differentiable(x) for x in given], value)
+        if method.precision.words > 1 and not words_in_widen():
+            value = _as_exact(refuse_derivative, method, [x for x in given if isinstance(x, MultiWord | Array)], value)
+        else:
+            value = _as_exact(rule, method, [method.precision.differentiable(x) for x in given], value)
     return Result(
         **found._replace(value=value)._asdict(), int8_share=None, ladder=(), check=None, words=method.precision.words
     )
@@ -60,13 +72,13 @@ def _settled(found: Found, method: Method) -> Found:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _as_exact(rule: Rule, method: Method, operands: Sequence[Value], value: Any) -> Any:
+def _as_exact(rule: Rule, method: Method, operands: Sequence[Any], value: Any) -> Any:
     return value
 
 
 @_as_exact.defjvp
 def _(rule: Rule, method: Method, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    with own_settings(method.precision.dtype):
+    with own_settings(jax.tree.leaves(primals)[0].dtype):
         value = _as_exact(rule, method, *primals)
-        changes = rule(method, primals[0], [leading(x) for x in tangents[0]], value)
-        return value, jax.tree.map(with_leading, changes, value, is_leaf=lambda x: isinstance(x, MultiWord))
+        changes = rule(method, primals[0], tangents[0], value)
+        return value, jax.tree.map(lambda change, x: change.astype(x.dtype), changes, value)

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array, lax
 
 from mixpert import MultiWord, wide
+from mixpert.wide._solvers import words_in_widen
 
 from ..._input import dense, float_type, holds
 from ..._products import Backend, Products, Scheme, roundoff
 from ..._settings import own_settings
-from .arithmetic import U, each_word, first, scaled
+from .arithmetic import U, first, scaled
 
 Value = MultiWord | Array
 
@@ -48,15 +49,14 @@ class Precision(NamedTuple):
         kept = scaled(wide.asarray(value, words=len(x.words), dtype=x.dtype), -shift)
         return value, jnp.abs(first(x - kept))
 
-    def differentiable(self, x: Any) -> Value:
-        """An operand in this precision, as a derivative's rule takes it."""
-        if self.words > 1:
-            return wide.asarray(x, words=self.words, dtype=self.dtype) if _is_jaxs(x) else self._constant(x)
-        return jnp.asarray(x, self.dtype) if _is_jaxs(x) else self._constant(x)
-
-    def _constant(self, x: Any) -> Value:
+    def differentiable(self, x: Any) -> Array:
+        """An operand as a derivative's rule takes it, in one word or inside `widen`."""
+        if words_in_widen():
+            return jnp.asarray(x)
+        if _is_jaxs(x):
+            return jnp.asarray(x, self.dtype)
         with own_settings(np.float64):
-            return self.narrowed(self.widened(x))
+            return jnp.asarray(self.narrowed(self.widened(x)))
 
 
 class Method(NamedTuple):
@@ -81,6 +81,11 @@ def _has_more_digits(x: Any) -> bool:
 
 
 def has_words(*operands: Any) -> bool:
+    """Inside `widen`, a plain array stands for a wide number."""
+    return bool(words_in_widen()) or _holds_wide(operands)
+
+
+def _holds_wide(operands: Any) -> bool:
     return any(isinstance(x, MultiWord) for x in jax.tree.leaves(operands, lambda x: isinstance(x, MultiWord)))
 
 
@@ -88,6 +93,12 @@ def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> 
     """The operands as arrays of their own types, and the method for the widest of them."""
     if scheme not in (None, "residues"):
         raise ValueError(f"This refines with exact products, which scheme={scheme!r} does not have. Leave scheme out.")
+    if count := words_in_widen():
+        given: list[Any] = [wide.asarray(dense(x) if hasattr(x, "todense") else x) for x in operands]
+        precision = Precision(np.promote_types(float_type(*given), np.float64), count)
+        return [x.astype(float_type(*given)) for x in given], Method(
+            precision, Products(scheme, backend), precision.eps
+        )
     wides = [x for x in jax.tree.leaves(operands, lambda x: isinstance(x, MultiWord)) if isinstance(x, MultiWord)]
     for x in wides:
         wide.zeros((), words=len(x.words), dtype=x.dtype)  # which refuses float64 words with x64 off
@@ -96,7 +107,7 @@ def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> 
     def as_array(x: Any) -> Any:
         if isinstance(x, MultiWord):
             return x
-        if wides and (has_words(x) or any(map(_has_more_digits, jax.tree.leaves(x)))):
+        if wides and (_holds_wide(x) or any(map(_has_more_digits, jax.tree.leaves(x)))):
             return wide.asarray(x, words=count, dtype=None if jax.enable_x64.value else wides[0].dtype)
         return dense(x)
 
@@ -108,14 +119,5 @@ def taken_in(scheme: Scheme | None, backend: Backend | None, *operands: Any) -> 
 
 
 def leading(x: Any) -> Any:
-    """A plain array, or a wide one's first word, which holds all of its derivative."""
+    """A plain array, or a wide one's first word."""
     return first(x) if isinstance(x, MultiWord) else x
-
-
-def with_leading(word: Array, like: Value) -> Value:
-    """`word`, and zeros for any other words."""
-    if not isinstance(like, MultiWord):
-        return word
-    zeros, structure = jax.tree.flatten(each_word(jnp.zeros_like, like))
-    made: MultiWord = jax.tree.unflatten(structure, [word, *zeros[1:]])
-    return made

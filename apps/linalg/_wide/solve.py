@@ -1,27 +1,24 @@
 """`solve` and `lstsq` for wide numbers."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-import mixpert
 from mixpert import MultiWord, wide
 
-from ..._products import native, roundoff
+from ..._products import native
 from ..._scaling import ZERO, shifted, top_exponents
-from ..._settings import own_settings
 from .._arguments import check_matrix, check_right_side, tolerance
 from .._ladder import status_of
 from .._refine import ratio
 from .._result import Result, Status
-from .arithmetic import adjoint, each_word, first, is_finite, largest_column, scaled, sizes
-from .outcome import Found, computed
-from .precision import Method, Value, leading
+from .arithmetic import adjoint, first, is_finite, largest_column, scaled, sizes
+from .outcome import Found, computed, found_by
+from .precision import Method, leading
 from .preconditioner import preconditioned
 from .systems import Goal, refined
 
@@ -123,40 +120,31 @@ def _found(t: MultiWord, b: MultiWord, shifts: Array, goal: Goal, method: Method
     return Found(value, status, error, last.iterations, factors.depth + 1, forward_error)
 
 
-def inverse_times(a: Value, b: Array, method: Method) -> Array:
-    """To one word, with the derivatives of the exact value."""
-    fixed = method.precision.widened(a)
-
-    def solved(matrix: MultiWord, b: Array) -> Array:
-        with own_settings(np.float64):
-            return _usable(solution(matrix, method.precision.widened(b), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS))
-
+def inverse_times(a: Array, b: Array, method: Method) -> Array:
+    """With the derivatives of the exact value."""
     x: Array = lax.custom_linear_solve(
-        functools.partial(native, leading(a)),
+        functools.partial(native, a),
         b,
-        lambda _, b: solved(fixed, b),
-        lambda _, b: solved(each_word(jnp.transpose, fixed), b),
+        lambda _, b: _usable(method, solution, a, b),
+        lambda _, b: _usable(method, solution, a.T, b),
     )
     return x
 
 
-def _usable(found: Found) -> Array:
-    return jnp.where(found.status == int(Status.CONVERGED), leading(found.value), jnp.nan)
+def _usable(method: Method, find: Callable[..., Found], a: Array, b: Array) -> Array:
+    found = found_by(method, functools.partial(find, tol=_ANSWER_ROUNDOFFS * method.eps), a, b)
+    return jnp.where(found.status == int(Status.CONVERGED), found.value, jnp.nan)
 
 
-def _solution_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], x: Value) -> Array:
-    """The condition number would magnify any rounding in the product."""
-    words = x.words if isinstance(x, MultiWord) else (x,)
-    moved = mixpert.matmul(jnp.hstack([changes[0]] * len(words)), jnp.concatenate(words), tol=0)
-    return inverse_times(operands[0], changes[1] - moved, method)
+def _solution_tangent(method: Method, operands: Sequence[Array], changes: Sequence[Array], x: Array) -> Array:
+    return inverse_times(operands[0], changes[1] - native(changes[0], x), method)
 
 
-def _fit_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Array], _: Value) -> Array:
+def _fit_tangent(method: Method, operands: Sequence[Array], changes: Sequence[Array], _: Array) -> Array:
     """That of the augmented system's solution."""
     (a, b), (height, width) = operands, operands[0].shape
     is_wide, rows = height < width, max(height, width)
-    tall = each_word(lambda x: x.conj().T, a) if is_wide else a  # type: ignore[arg-type]
-    fixed = method.precision.widened(tall)
+    tall = a.conj().T if is_wide else a
 
     def stacked(b: Array) -> Array:
         given = b.reshape(height, -1)
@@ -166,24 +154,19 @@ def _fit_tangent(method: Method, operands: Sequence[Value], changes: Sequence[Ar
     def coupling(t: Array, z: Array) -> Array:
         return jnp.concatenate([native(t, z[rows:]), native(t.conj().T, z[:rows])])
 
-    def solved(sides: Any) -> Array:
-        with own_settings(np.float64):
-            found = _augmented(
-                fixed, method.precision.widened(sides), jnp.bool(True), method, roundoff(b.dtype) * _ANSWER_ROUNDOFFS
-            )
-            return _usable(found)
+    def whole(t: MultiWord, sides: MultiWord, method: Method, tol: float) -> Any:
+        return _augmented(t, sides, jnp.bool(True), method, tol)
 
-    def inverse(sides: Array, solve: Any) -> Array:
+    def inverse(sides: Array) -> Array:
         is_r = (jnp.arange(height + width) < rows)[:, None]
         z: Array = lax.custom_linear_solve(
-            lambda z: is_r * z + coupling(leading(tall), z), sides, solve, lambda _, y: solved(y.conj()).conj()
+            lambda z: is_r * z + coupling(tall, z),
+            sides,
+            lambda _, y: _usable(method, whole, tall, y),
+            lambda _, y: _usable(method, whole, tall, y.conj()).conj(),
         )
         return z
 
-    # The residual r is known only from all the words of b.
-    others = jax.tree.map(stacked, lax.stop_gradient(b))
-    z = inverse(stacked(leading(b)), lambda _, y: solved(y))
-    z += lax.stop_gradient(solved(others) - z)
-    moved = coupling(changes[0].conj().T if is_wide else changes[0], z)
-    change = inverse(stacked(changes[1]) - moved, lambda _, y: solved(y))
+    moved = coupling(changes[0].conj().T if is_wide else changes[0], inverse(stacked(b)))
+    change = inverse(stacked(changes[1]) - moved)
     return (change[:rows] if is_wide else change[rows:]).reshape(width, *b.shape[1:])

@@ -10,10 +10,11 @@ import numpy as np
 
 from ..._engines.schemes import Config
 from ..._errors import UnreachedWarning
+from ..._jaxpr.program import check_callable
 from ..._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .plan import Plan
-from .program import check_callable, trace
 from .reach import check_reached, shortfall
+from .residuals import trace_with_terms
 from .rewrite import Policy, evaluate
 from .sites import Site, Sites, list_sites
 
@@ -76,7 +77,7 @@ def emulate(
         @functools.wraps(fn, updated=())
         def emulated(*args: Any, **kwargs: Any) -> Any:
             nonlocal has_warned
-            program = trace(fn, args, kwargs)
+            program = trace_with_terms(fn, args, kwargs)
             listing = functools.cache(lambda: policy.sites_of(program.jaxpr))
             if strict:
                 check_reached(listing())
@@ -112,4 +113,4 @@ def sites(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Sites:
 
     if any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves((args, kwargs))):
         args, kwargs = jax.tree.map(stand_in, (args, kwargs))
-    return list_sites(trace(fn, args, kwargs).jaxpr)
+    return list_sites(trace_with_terms(fn, args, kwargs).jaxpr)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._jax.einsum_terms import Makers, Terms, terms_of
-from .jaxprs import Atom, Equation, is_literal, scopes
+from ..._jaxpr.jaxprs import Atom, Equation, is_literal, scopes
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
 

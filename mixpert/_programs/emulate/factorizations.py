@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ... import blocked
+from ..._jaxpr.jaxprs import Equation, has_symbolic_sizes
 from ...blocked.tiles import THIN
-from .jaxprs import Equation, has_symbolic_sizes
 
 # Up to this order the updates are at most 32 terms long, and would take the direct way.
 LARGEST_NATIVE = 512

@@ -9,9 +9,9 @@ import weakref
 from dataclasses import dataclass, field, replace
 
 from ..._jax.einsum_terms import Terms, makers_of
+from ..._jaxpr.jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
 from .einsums import summed_terms
 from .factorizations import FORMS
-from .jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
 from .products import Product, is_mixperts, is_sealed, product_in
 
 SHARED = " + "

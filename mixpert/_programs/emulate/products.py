@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..._jax.convolution import convolve
 from ..._jax.primitive import bind, product_p
 from ..._jax.summed import summed_p
 from ..._jax.word_primitive import words_p
+from ..._jaxpr.jaxprs import Equation, expansion, inner_jaxprs, opened
 from ..._options import Options
 from . import factorizations
-from .convolution import convolve
-from .jaxprs import Equation, expansion, inner_jaxprs, opened
 
 # Primitives that multiply matrices out of sight, in a library call or a kernel.
 _HIDDEN = frozenset(

@@ -10,11 +10,11 @@ import jax
 from ..._jax.primitive import product_p
 from ..._jax.summed import run_now, summed_p
 from ..._jax.word_primitive import sides, words_p
+from ..._jaxpr import jaxprs
+from ..._jaxpr.program import Program
 from ..._ways.explanation import Explanation
-from . import jaxprs
 from .outline import Step
 from .products import dot_params_of, is_mixperts
-from .program import Program
 from .sites import OUTSIDE, Site, Sites, list_sites
 from .stepwise import Stepwise, run_dot
 

@@ -4,6 +4,7 @@
 That would round twice. So the sum travels with its terms on one more axis, and is summed where it is used.
 """
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from jax import lax
 
 from ..._jax.einsum_terms import grouped, makers_of
 from ..._jax.sharding import placed_by_xla
-from . import jaxprs
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Atom, Equation, Jaxpr
+from ..._jaxpr.program import Program, trace
+from ..._jaxpr.walk import walk
 from .einsums import own_sum
-from .jaxprs import Atom, Equation, Jaxpr, Values
 
 # Their parameters hold whatever the shapes of their jaxprs' inputs and outputs.
 _CONTAINERS = frozenset({"jit", "closed_call", "remat2", "scan", "cond", "shard_map"})
@@ -31,11 +34,13 @@ _Layout = tuple[_Unsummed | None, ...]
 """For each of some values, the count of its terms if it is unsummed."""
 
 
-def with_terms_kept(jaxpr: Jaxpr) -> Jaxpr:
-    """The same function, with the same sites."""
-    if not _passes_sums(jaxpr):
-        return jaxpr
-    return jaxprs.retraced(jaxpr, lambda *args: list(map(_summed, _evaluate(jaxpr, args))))
+def trace_with_terms(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Program:
+    """The same function as `trace` gives, with the same sites."""
+    program = trace(fn, args, kwargs)
+    if not _passes_sums(jaxpr := program.jaxpr):
+        return program
+    kept = jaxprs.retraced(jaxpr, lambda *args: list(map(_summed, _evaluate(jaxpr, args))))
+    return dataclasses.replace(program, jaxpr=kept)
 
 
 def _passes_sums(jaxpr: Jaxpr) -> bool:
@@ -54,25 +59,30 @@ def _summed(x: Any) -> Any:
 
 
 def _evaluate(jaxpr: Jaxpr, args: Sequence[Any]) -> list[Any]:
-    own, values = jaxprs.opened(jaxpr), Values(jaxpr, args)
+    own = jaxprs.opened(jaxpr)
     makers = makers_of(own.eqns)
+    leaving = [*own.outvars, *(x for eqn in own.eqns if eqn.primitive.name in _CONTAINERS for x in eqn.invars)]
+    sums = {x: terms for x in jaxprs.variables(leaving) if (terms := own_sum(x, makers))}
+    sources = dict.fromkeys(x for terms in sums.values() for x in jaxprs.variables([terms.source]))
 
-    def passed(atom: Atom) -> Any:
-        if (terms := own_sum(atom, makers)) is None:
-            return values.read([atom])[0]
+    def passed(atom: Atom, value: Any) -> Any:
+        if jaxprs.is_literal(atom) or (terms := sums.get(atom)) is None:
+            return value
 
         def with_terms_last(source: Any) -> Any:
             return grouped(source, terms, *([axis] for axis in range(atom.aval.ndim))).astype(atom.aval.dtype)
 
-        return _Unsummed(placed_by_xla(with_terms_last, atom.aval, _summed(*values.read([terms.source]))), makers[atom])
+        source = terms.source.val if jaxprs.is_literal(terms.source) else sources[terms.source]
+        return _Unsummed(placed_by_xla(with_terms_last, atom.aval, _summed(source)), makers[atom])
 
-    for eqn in own.eqns:
+    def run(eqn: Equation, operands: list[Any]) -> list[Any]:
+        sources.update(x for x in zip(eqn.invars, operands, strict=True) if jaxprs.variables(x[:1]) and x[0] in sources)
         is_container = eqn.primitive.name in _CONTAINERS
-        inputs = list(map(passed, eqn.invars) if is_container else map(_summed, values.read(eqn.invars)))
+        inputs = list(map(passed, eqn.invars, operands) if is_container else map(_summed, operands))
         with jaxprs.in_place_of(eqn):
-            results = _run_container(eqn, inputs) if is_container else jaxprs.rebind(eqn, inputs)
-        values.update(zip(eqn.outvars, results, strict=True))
-    return list(map(passed, own.outvars))
+            return _run_container(eqn, inputs) if is_container else jaxprs.rebind(eqn, inputs)
+
+    return list(map(passed, own.outvars, walk(jaxpr, args, run)))
 
 
 def _run_container(eqn: Equation, inputs: Sequence[Any]) -> list[Any]:

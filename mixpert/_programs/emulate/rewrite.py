@@ -18,14 +18,16 @@ from ..._jax.einsum_terms import over_all_terms
 from ..._jax.primitive import product_p
 from ..._jax.summed import dot_params_of_sums, summed_p
 from ..._jax.word_primitive import words_p
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Equation, Jaxpr
+from ..._jaxpr.sources import source_line
+from ..._jaxpr.walk import walk_groups
 from ..._options import Options
-from . import jaxprs
 from .factorizations import blocked_form
-from .jaxprs import Equation, Jaxpr, Values
 from .outline import Step, mark, outline
 from .products import dot_params_of
-from .program import trace
 from .reach import check_reached
+from .residuals import trace_with_terms
 from .sharing import Group, multiply_together, schedule
 from .sites import Site, Sites, list_sites, located
 from .stand_in import moved, standing_in
@@ -88,18 +90,9 @@ def _from_terms(step: Step, policy: Policy) -> Step:
 def run_groups(
     jaxpr: Jaxpr, groups: Sequence[Group], args: Sequence[Any], run: Callable[[Group, list[list[Any]]], Sequence[Any]]
 ) -> list[Any]:
-    """`run` takes a group and each step's inputs, and returns all their outputs. Values are freed after last use."""
-    outputs = jaxprs.opened(jaxpr).outvars
-    reads = [[var for step in group.steps for var in jaxprs.variables(step.eqn.invars)] for group in groups]
-    last_use = {var: index for index, read in enumerate([*reads, jaxprs.variables(outputs)]) for var in read}
-    values = Values(jaxpr, args)
-    for index, group in enumerate(groups):
-        results = run(group, [values.read(step.eqn.invars) for step in group.steps])
-        values.update(zip((var for step in group.steps for var in step.eqn.outvars), results, strict=True))
-        for var in reads[index]:
-            if last_use[var] == index:
-                values.pop(var, None)
-    return values.read(outputs)
+    """`run` takes a group and each step's inputs, and returns all their outputs."""
+    eqns = [[step.eqn for step in group.steps] for group in groups]
+    return walk_groups(jaxpr, eqns, args, lambda index, inputs: run(groups[index], inputs))
 
 
 def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]:
@@ -167,7 +160,7 @@ def _named_in_errors(name: str, step: Step) -> Iterator[None]:
         yield
     except (ValueError, TypeError, FallbackError) as error:
         cause = vars(error).setdefault("_cause", str(error))  # a factorization's name replaces that of its update
-        error.args = (f"{located(_prefix.get() + name, jaxprs.source_line(step.eqn))}: {cause}",)
+        error.args = (f"{located(_prefix.get() + name, source_line(step.eqn))}: {cause}",)
         raise
 
 
@@ -195,7 +188,7 @@ def _run_container(step: Step, policy: Policy, args: list[Any]) -> list[Any]:
 
 def _emulated_rule(policy: Policy, rule: Callable[..., Any]) -> Callable[..., Any]:
     def emulated(*args: Any) -> Any:
-        program = trace(rule, args, {})
+        program = trace_with_terms(rule, args, {})
         if policy.strict:
             check_reached(policy.sites_of(program.jaxpr))
         return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))

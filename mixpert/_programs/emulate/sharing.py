@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from ..._jax.contraction import free_axes
 from ..._jax.primitive import bind
+from ..._jaxpr.jaxprs import inner_jaxprs, is_literal, variables
 from ..._options import Options
-from .jaxprs import inner_jaxprs, is_literal, variables
 from .outline import Step
 from .products import avals, dot_params_of, sizes
 

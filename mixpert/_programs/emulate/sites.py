@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 from ..._engines.schemes import Config
 from ..._jax.word_primitive import words_p
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Equation, Jaxpr
+from ..._jaxpr.sources import source_line
 from ..._support.tables import table
 from ..._ways.explanation import percentage
-from . import jaxprs
-from .jaxprs import Equation, Jaxpr
 from .outline import SHARED, Step, outline
 from .products import avals, is_mixperts, sizes
 from .stand_in import stand_in_p
@@ -168,7 +169,7 @@ class _Place(NamedTuple):
     source: str  # the caller's, for products made inside JAX's own compiled functions
 
     def inside(self, step: Step, key: str) -> "_Place":
-        source = jaxprs.source_line(step.eqn) or self.source
+        source = source_line(step.eqn) or self.source
         return _Place(self.prefix + step.prefixes.get(key, ""), self.repeats * _repeats(step.eqn, key), source)
 
 
@@ -188,7 +189,7 @@ def _site(name: str, step: Step, place: _Place, sources: _Sources, order: dict[s
     work = work_of(eqn, product)
     return Site(
         name=name,
-        source=jaxprs.source_line(eqn) or place.source,
+        source=source_line(eqn) or place.source,
         shapes=tuple(getattr(x, "shape", ()) for x in operands),
         dtype=_type_name(eqn),
         sizes=sizes(eqn) if is_visible and work is not None else None,

@@ -13,9 +13,10 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Equation
+from ..._jaxpr.walk import walk
 from ..._options import Options
-from . import jaxprs
-from .jaxprs import Equation, Values
 from .products import dot_params_of, on_int8
 
 stand_in_p = Primitive("mixpert_stand_in")
@@ -37,14 +38,11 @@ def moved(eqn: Equation, lhs: Array, rhs: Array, options: Options) -> Array:
 
 
 def _alone(lhs: Array, rhs: Array, *, native: _Native, options: Options) -> Array:
-    traced = jax.make_jaxpr(native)(lhs, rhs)
-    values = Values(traced, [lhs, rhs])
-    for eqn in traced.eqns:
-        args = values.read(eqn.invars)
+    def run(eqn: Equation, args: list[Any]) -> list[Any]:
         is_product = eqn.primitive in (lax.dot_general_p, lax.conv_general_dilated_p)
-        results = [moved(eqn, args[0], args[1], options)] if is_product else jaxprs.rebind(eqn, args)
-        values.update(zip(eqn.outvars, results, strict=True))
-    result: Array = values.read(jaxprs.opened(traced).outvars)[0]
+        return [moved(eqn, args[0], args[1], options)] if is_product else jaxprs.rebind(eqn, args)
+
+    result: Array = walk(jax.make_jaxpr(native)(lhs, rhs), [lhs, rhs], run)[0]
     return result
 
 

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 
 from ..._jax.lowering import plan_eager_call
 from ..._jax.primitive import contraction_of
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Equation, Jaxpr
 from ..._options import Options
 from ..._ways.explanation import Explanation
 from ..._ways.packing import Packing
 from ..._ways.way import Values
-from . import jaxprs
-from .jaxprs import Equation, Jaxpr
 from .outline import Step, outline
 from .rewrite import run_groups
 from .sharing import Group
@@ -62,9 +62,6 @@ class Stepwise:
             return jaxprs.rebind(eqn, args, eqn.params | {"donated_invars": (False,) * len(donated)})
         return jaxprs.rebind(eqn, args)
 
-    def enters(self, step: Step) -> bool:
-        return any(step.prefixes.values())
-
     def count_loop_step(self) -> None:
         self.loop_steps += 1
 
@@ -79,10 +76,9 @@ class Stepwise:
                 return self.traced_product(step.name(prefix), step, args)
             if step.product:
                 return self.product(step.name(prefix), step, args)
-            if self.enters(step) and not self._compiling and (results := self._unroll(step, prefix, args)) is not None:
-                return results
             if any(step.prefixes.values()):
-                return self._compile(step, prefix, args)
+                results = None if self._compiling else self._unroll(step, prefix, args)
+                return self._compile(step, prefix, args) if results is None else results
             return jaxprs.rebind(step.eqn, args) if self._compiling else self.plain(step.eqn, args)
 
     def _parts(self, step: Step, prefix: str) -> dict[str, jaxprs.Function]:
@@ -133,14 +129,10 @@ class Stepwise:
         if self._compiling:
             return call(*args)
         self._compiling += 1
-        results: list[Any] = jax.block_until_ready(jax.jit(call)(*self.as_declared(eqn, args)))
+        results: list[Any] = jax.block_until_ready(jax.jit(call)(*args))
         jax.effects_barrier()
         self._compiling -= 1
         seen, self._seen_compiled = self._seen_compiled, []
         for name, inner_step, operands in seen:
             self.product(name, inner_step, [jnp.asarray(x) for x in jax.device_get(operands)])
         return results
-
-    def as_declared(self, eqn: Equation, args: list[Any]) -> list[Any]:
-        """The operands in the types that the equation was traced with."""
-        return args

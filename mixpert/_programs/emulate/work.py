@@ -2,7 +2,7 @@
 
 import math
 
-from .jaxprs import Equation, has_symbolic_sizes
+from ..._jaxpr.jaxprs import Equation, has_symbolic_sizes
 from .products import Product, sizes
 
 

@@ -10,10 +10,11 @@ from typing import Any, get_args
 import jax
 
 from ..._errors import PlanError, ToleranceError, check_choice
+from ..._jaxpr.program import Program
 from ..._options import BackendName, BoundName, Options, SchemeName, tightest_tol
 from ..._support.progress import shown_progress, silent
 from ..emulate.plan import Plan, PlannedSite, differences, plannable
-from ..emulate.program import Program, trace
+from ..emulate.residuals import trace_with_terms
 from ..emulate.sites import Site, Sites, list_sites
 from .bench import CostName, Metric, ProgramBench
 from .metric import relative_error
@@ -115,7 +116,9 @@ def _trace_samples(fn: Callable[..., Any], args: tuple[Any, ...], samples: Seque
     samples = list(samples)
     if not all(isinstance(sample, tuple) for sample in samples):
         raise TypeError("Each sample must be a tuple of the function's arguments, as in samples=[(x1,), (x2,)].")
-    programs = [trace(fn, sample, {}).placed() for sample in ([args, *samples] if args or not samples else samples)]
+    programs = [
+        trace_with_terms(fn, sample, {}).placed() for sample in ([args, *samples] if args or not samples else samples)
+    ]
     for program in programs:
         program.check_concrete("tune")
     return programs

@@ -11,18 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._jaxpr import jaxprs
+from ..._jaxpr.jaxprs import Equation
+from ..._jaxpr.program import Program
 from ..._options import Options, tightest_tol
 from ..._support.stopwatch import least_seconds
 from ..._ways.explanation import Explanation
-from ..emulate import jaxprs
-from ..emulate.jaxprs import Equation
 from ..emulate.outline import Step
 from ..emulate.products import avals, on_int8, sizes
-from ..emulate.program import Program
 from ..emulate.rewrite import Policy, evaluate
 from ..emulate.sites import Site
 from ..emulate.stepwise import Stepwise, run_dot
-from .reference import accurate_product, reference_run
+from .reference import accurate_product, reference_result
 from .search import Probe, Setting, Settings, Trial
 
 CostName: TypeAlias = Literal["time", "operations"]
@@ -30,7 +30,7 @@ Metric: TypeAlias = Callable[[Any, Any], Any]
 
 _FEWEST_TIMINGS = 3
 _TIMING_SECONDS = 0.02
-# A coarse setting can keep a loop from converging. A run fails once it has taken this many times the reference's steps.
+# A coarse setting can keep a loop from converging. A run fails once it has taken this many times the native steps.
 _MOST_STEPS_PER_STEP = 10
 _SPARE_STEPS = 100
 
@@ -51,6 +51,18 @@ class _Sample(NamedTuple):
 
 class _EndlessLoopError(Exception):
     pass
+
+
+class _Native(Stepwise):
+    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+        return self.plain(step.eqn, args)
+
+
+def _native_loop_steps(program: Program) -> int:
+    runner = _Native()
+    if any(eqn.primitive.name == "while" for eqn in jaxprs.all_equations(program.jaxpr)):
+        runner.run(program.jaxpr, "", *program.inputs)
+    return runner.loop_steps
 
 
 class _Runner(Stepwise):
@@ -88,7 +100,9 @@ class ProgramBench:
     ) -> None:
         self.operations: dict[Settings, int] = {}
         self._sites, self._options, self._metric, self._cost = sites, options, metric, cost
-        self._samples = [_Sample(program, *reference_run(program)) for program in programs]
+        self._samples = [
+            _Sample(program, reference_result(program), _native_loop_steps(program)) for program in programs
+        ]
         self._seconds: dict[Hashable, float] = {}
 
     def site_options(self, settings: Settings) -> dict[str, Options | None]:

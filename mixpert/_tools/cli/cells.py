@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from ..._support.numerals import excerpt, parts_of
-from ...wide._exact import Complex, Exact, exact_parts
+from ..._words.exact import Complex, Exact, exact_parts
 from .stored import Unreadable
 
 _CUT = re.compile(r"(?:^[-+]?|/)0\d")  # a leading zero is the sign of a number cut at its thousands separator

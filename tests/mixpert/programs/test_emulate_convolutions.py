@@ -12,7 +12,7 @@ from programs import assert_all_emulated, assert_coarse, coarse
 from reference import random
 
 import mixpert
-from mixpert._programs.emulate.convolution import convolve
+from mixpert._jax.convolution import convolve
 
 
 def random_convolution(seed):

@@ -16,8 +16,8 @@ from programs import count_products, in_float64, relative_error
 from reference import random
 
 import mixpert
-from mixpert._programs.emulate.program import trace
-from mixpert._programs.tune.reference import reference_run
+from mixpert._jaxpr.program import trace
+from mixpert._programs.tune.reference import reference_result
 
 N = 40  # too large for the direct way
 X, U, V = random(0, (N, N)), random(1, (N, N)) / 6, random(2, (N, N)) / 6
@@ -209,7 +209,7 @@ def test_reference_is_wide_where_the_function_names_its_types():
         noise = jax.random.uniform(jax.random.key(0), x.shape, jnp.float32).astype(dtype)
         return lax.scan(step, x.astype(dtype) + noise, jnp.arange(2, dtype=dtype))[0]
 
-    reference, _ = reference_run(trace(functools.partial(fn, dtype=jnp.float32), (X,), {}).placed())
+    reference = reference_result(trace(functools.partial(fn, dtype=jnp.float32), (X,), {}).placed())
     assert relative_error(reference, in_float64(functools.partial(fn, dtype=jnp.float64), X)) < 1e-14
 
 

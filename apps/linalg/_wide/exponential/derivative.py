@@ -1,35 +1,37 @@
 """The derivative of `expm`, from the same method in floats."""
 
+import functools
+import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...._products import native, roundoff
-from ...._scaling import times_power
-from ..precision import Method, Value, leading
-from .series import cheapest_series, is_far_from_identity, squarings_for
+from ...._products import native
+from ..precision import Method
+from .series import cheapest_series, is_far_from_identity
 
 _MOST_SQUARINGS = 96  # which a reverse derivative stores
 
 
-def exponential_tangent(_: Method, operands: Sequence[Value], changes: Sequence[Array], value: Value) -> Array:
+def exponential_tangent(method: Method, operands: Sequence[Array], changes: Sequence[Array], value: Array) -> Array:
     """It is NaN where floats get the exponential itself wrong, since they then get this as wrong."""
-    a, u = leading(operands[0]), roundoff(changes[0].dtype)
-    rough, tangent = jax.jvp(_in_floats, (a,), (changes[0],))
-    a, rough, right = lax.stop_gradient((a, rough, leading(value)))
-    allowed = jnp.clip(16 * u * jnp.linalg.norm(a), u**0.5, 2.0**-6) * jnp.abs(right).max()
+    a, u = operands[0], method.eps
+    rough, tangent = jax.jvp(functools.partial(_in_floats, u), (a,), (changes[0],))
+    a, rough, right = lax.stop_gradient((a, rough, value))
+    allowed = jnp.clip(16 * u * jnp.linalg.norm(a), 2.0 ** (math.frexp(u)[1] // 2), 2.0**-6) * jnp.abs(right).max()
     is_near = jnp.abs(rough - right).max() <= allowed + len(a) * jnp.finfo(a.dtype).tiny
     checked: Array = tangent * jnp.where(is_near, 1, jnp.nan).astype(a.dtype)
     return checked
 
 
-def _in_floats(a: Array) -> Array:
+def _in_floats(u: float, a: Array) -> Array:
     """The exponential by a loop of fixed length, which JAX can differentiate. Past that length it gives NaN."""
-    halvings, degree = cheapest_series(roundoff(a.dtype))
-    identity, squarings = jnp.eye(len(a), dtype=a.dtype), squarings_for(lax.stop_gradient(a), halvings)
-    small, rest = times_power(a, -squarings), jnp.zeros_like(a)
+    halvings, degree = cheapest_series(u)
+    identity, sizes = jnp.eye(len(a), dtype=a.dtype), jnp.abs(lax.stop_gradient(a))
+    squarings = jnp.maximum(jnp.frexp(sizes.sum(0).max())[1] + halvings, 0)
+    small, rest = a * jnp.ldexp(jnp.ones((), sizes.dtype), -squarings), jnp.zeros_like(a)
     for index in range(degree, 0, -1):
         rest = native(small, rest + identity) / index
 

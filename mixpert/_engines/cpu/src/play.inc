@@ -140,10 +140,16 @@ struct Player {
     return found;
   }
 
+  static const char* jump(const Tape& tape, const char* code) {
+    if (tape.end() - code < 4) refuse("an instruction is cut short");
+    const Index skipped = 2 * ((number(code, 0) << 16) + number(code, 1));
+    if (skipped > tape.end() - (code + 4)) refuse("a skip leaves the tape");
+    return code + 4 + skipped;
+  }
+
   static const char* skip(const Tape& tape, const char* code, Floats* file) {
     const auto [mask] = registers<1, 3>(tape, code, file);
-    const Index skipped = 2 * ((number(code, 1) << 16) + number(code, 2));
-    if (skipped > tape.end() - (code + 6)) refuse("a skip leaves the tape");
+    const char* const target = jump(tape, code + 2);
     typename L::Mask any_set{};
     for (Index i = 0; i < kLength; ++i) any_set |= (typename L::Mask)mask[i];
     std::uint64_t bits = 0;
@@ -152,7 +158,7 @@ struct Player {
       asm("");  // a branch lets the processor go on before it knows the mask
       return code + 6;
     }
-    return code + 6 + skipped;
+    return target;
   }
 
   static const char* look_up(const Tape& tape, const char* code, Floats* file) {
@@ -207,12 +213,26 @@ struct Player {
 
   template <int... kRoutines>
   static void play(const Tape& tape, void* file, std::integer_sequence<int, kRoutines...> /*routines*/) {
-    static constexpr std::array kInstructions{skip, look_up, routine<kRoutines>...};
-    for (const char* code = tape.instructions; code != tape.end();) {
+    static constexpr std::array kRoutineTable{routine<kRoutines>...};
+    auto* const tiles = static_cast<Floats*>(file);
+    const char* after_call = nullptr;
+    for (const char* code = tape.instructions; code != nullptr && code != tape.end();) {
       const auto own = static_cast<std::size_t>(number(code, 0));
-      if (own >= kInstructions.size()) refuse("an instruction is unknown");
-      code = own == kSkip ? skip(tape, code + 2, static_cast<Floats*>(file))
-                          : kInstructions[own](tape, code + 2, static_cast<Floats*>(file));
+      code += 2;
+      if (own > kReturn) {
+        if (own - kReturn > kRoutineTable.size()) refuse("an instruction is unknown");
+        code = kRoutineTable[own - kReturn - 1](tape, code, tiles);
+      } else if (own == kSkip) {
+        code = skip(tape, code, tiles);
+      } else if (own == kLookUp) {
+        code = look_up(tape, code, tiles);
+      } else if (own == kCall) {
+        if (after_call != nullptr) refuse("a subroutine calls another");
+        after_call = std::min(code + 4, tape.end());
+        code = jump(tape, code);
+      } else {
+        code = std::exchange(after_call, nullptr);
+      }
     }
   }
 };

@@ -36,12 +36,14 @@ struct Step {
   int z;
 };
 
-// An instruction is a few uint16, of which the first is one of these, or 2 plus a routine's number:
+// An instruction is a few uint16, of which the first is one of these, or 4 plus a routine's number:
 //
 //   kSkip, mask, high, low     passes over `high * 65536 + low` uint16, unless a lane of the mask is set
 //   kLookUp, result, index, table
+//   kCall, high, low           passes over as many, to a subroutine, which calls no other
+//   kReturn                    goes back to after the call. Outside one, it ends the tape
 //   a routine, its results, its operands
-enum Code : std::uint8_t { kSkip, kLookUp };
+enum Code : std::uint8_t { kSkip, kLookUp, kCall, kReturn };
 
 constexpr Index kWideTile = 1024;  // bytes. Most tapes' registers then fit the first cache
 constexpr Index kNarrowTile = 16;  // for a few values

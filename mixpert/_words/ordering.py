@@ -1,4 +1,4 @@
-"""The largest value along axes, and sorting."""
+"""The largest value along axes, and its place."""
 
 import functools
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from .._arithmetic.words import Words, order_keys
 from .._jax.ieee import needing_ieee
 from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
-from ._reductions import Axes, axes_of, terms_along
+from .reductions import Axes, axes_of, terms_along
 
 
-def _over_last_axis(reduce: Callable[[Words], Any]) -> Callable[[Words, Axes, bool], Any]:
+def _over_last_axis(reduce: Callable[[Words], Any]) -> Callable[[Words, Axes], Any]:
     """A reduction over any axes, from one over the last."""
 
-    @functools.partial(jax.jit, static_argnums=(1, 2))
-    def run(x: Words, axes: tuple[int, ...], keepdims: bool) -> Any:
+    @functools.partial(jax.jit, static_argnums=1)
+    def run(x: Words, axes: tuple[int, ...]) -> Any:
         def merged(word: Array) -> Array:
             others = [index for index in range(word.ndim) if index not in axes]
             return word.transpose(*others, *axes).reshape(
@@ -27,10 +27,9 @@ def _over_last_axis(reduce: Callable[[Words], Any]) -> Callable[[Words, Axes, bo
             )
 
         like = jax.eval_shape(lambda word: word.sum(axes), x[0])
-        result = placed_by_xla(lambda words: reduce(tuple(map(merged, words))), like, x)
-        return jax.tree.map(lambda word: lax.expand_dims(word, axes * keepdims), result)
+        return placed_by_xla(lambda words: reduce(tuple(map(merged, words))), like, x)
 
-    return standard_rules()(lambda x, axis, keepdims: run(x, axes_of(axis, x), keepdims))
+    return standard_rules()(lambda x, axis: run(x, axes_of(axis, x)))
 
 
 def _keys(x: Words) -> list[Array]:
@@ -42,10 +41,6 @@ def _keys(x: Words) -> list[Array]:
 
 def _place_of_largest(x: Words) -> Array:
     """The first, or that of a NaN."""
-    if x[0].shape[-1] == 0:
-        raise ValueError(
-            "An empty axis has no largest or smallest value. Reduce over another, or check the size first."
-        )
     is_largest = jnp.ones_like(x[0], bool)
     for key in _keys(x):
         is_largest &= key == key.max(-1, keepdims=True, where=is_largest, initial=jnp.iinfo(key.dtype).min)
@@ -58,23 +53,3 @@ def _largest(x: Words) -> Words:
 
 
 largest, place_of_largest = map(_over_last_axis, (_largest, _place_of_largest))
-
-
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def sorting_order(x: Words, axis: int, descending: bool) -> Array:
-    """Equal values keep their order."""
-
-    def run(words: Words) -> Array:
-        return jnp.lexsort([-key if descending else key for key in reversed(_keys(words))], axis)
-
-    return jnp.asarray(placed_by_xla(run, jax.typeof(x[0]), x))
-
-
-@standard_rules()
-@functools.partial(jax.jit, static_argnums=2)
-def in_order(x: Words, order: Array, axis: int) -> Words:
-    def run(words: Words, order: Array) -> Words:
-        return tuple(jnp.take_along_axis(word, order, axis) for word in words)
-
-    return tuple(placed_by_xla(run, jax.typeof(x[0]), x, order))

@@ -12,7 +12,6 @@ from jax.extend import core
 
 from .closures import named_values, reading
 from .jaxprs import Jaxpr, inner_jaxprs
-from .program import Program
 
 _HOLE = object()
 
@@ -26,8 +25,9 @@ def _holds_state(x: object) -> bool:
 
 
 def trace_with_state(
-    trace_pure: Callable[..., Program], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Program:
+    trace_pure: Callable[..., Any], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """`trace_pure` traces a function that returns its result and its updates."""
     with contextlib.suppress(errors.TraceContextError):  # the function changes an object that it was not given
         return _trace_on_copies(trace_pure, fn, args, kwargs, [])
     with _with_remedy():
@@ -59,8 +59,8 @@ def _call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _trace_on_copies(
-    trace_pure: Callable[..., Program], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
-) -> Program:
+    trace_pure: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
+) -> Any:
     """`named` are the values with state that `fn` closes over or reads as globals."""
     given = args, kwargs
     held = _as_pytree(fn), list(map(_as_pytree, named))

@@ -1,17 +1,22 @@
 """A function of any Python values, traced to a jaxpr of its arrays."""
 
+import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import all_leaves
 
 from .jaxprs import Jaxpr
-from .residuals import with_terms_kept
+
+StandIn: TypeAlias = Callable[[Any], Any]
+"""From a part of the arguments to the array or type as which it is traced, or to None if it is not."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,19 @@ class _Skeleton:
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def _is_array(x: object) -> bool:
+def is_array(x: object) -> bool:
     if isinstance(x, np.ndarray):
         return x.dtype != jax.dtypes.float0 and (x.dtype == bool or jnp.issubdtype(x.dtype, np.number))
     return isinstance(x, jax.Array) and not isinstance(x, jax.Ref)
 
 
-def _split(tree: Any) -> tuple[list[Any], _Skeleton]:
-    leaves, structure = jax.tree.flatten(tree)
-    others = {index: leaf for index, leaf in enumerate(leaves) if not _is_array(leaf)}
+def _array_or_none(x: Any) -> Any:
+    return x if is_array(x) else None
+
+
+def _split(tree: Any, stand_in: StandIn, *, enters_all: bool = False) -> tuple[list[Any], _Skeleton]:
+    leaves, structure = jax.tree.flatten(tree, None if enters_all else lambda x: stand_in(x) is not None)
+    others = {index: leaf for index, leaf in enumerate(leaves) if stand_in(leaf) is None}
     return [leaf for index, leaf in enumerate(leaves) if index not in others], _Skeleton(structure, others)
 
 
@@ -62,7 +71,8 @@ class Program:
 
     def finish(self, outputs: Sequence[Any]) -> Any:
         """The same, with the function's updates to its models applied."""
-        result, updates = self._outputs.filled([x if isinstance(x, jax.Array) else jnp.asarray(x) for x in outputs])
+        on_device = [x if isinstance(x, jax.Array) or not all_leaves([x]) else jnp.asarray(x) for x in outputs]
+        result, updates = self._outputs.filled(on_device)
         self._write_back(updates)
         return result
 
@@ -72,26 +82,41 @@ def check_callable(fn: object) -> None:
         raise TypeError(f"Expected a function or a model, not {type(fn).__name__}. Pass it without calling it.")
 
 
-def trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Program:
-    """Arrays are traced. Every other argument, Python numbers included, reaches `fn` as it is."""
+def trace(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    *,
+    stand_in: StandIn = _array_or_none,
+    context: Callable[[], Any] = contextlib.nullcontext,
+) -> Program:
+    """By default arrays are traced. Every other argument, Python numbers included, reaches `fn` as it is."""
     check_callable(fn)
+    trace_pure = functools.partial(_trace_pure, stand_in, context)
     if "flax.nnx" not in sys.modules:
-        return _trace_pure(lambda args, kwargs: (fn(*args, **kwargs), None), (args, kwargs), lambda _: None)
+        return trace_pure(lambda args, kwargs: (fn(*args, **kwargs), None), (args, kwargs), lambda _: None)
     from .flax_state import trace_with_state
 
-    return trace_with_state(_trace_pure, fn, args, kwargs)
+    program: Program = trace_with_state(trace_pure, fn, args, kwargs)
+    return program
 
 
-def _trace_pure(fn: Callable[..., tuple[Any, Any]], args: Sequence[Any], write_back: Callable[[Any], None]) -> Program:
+def _trace_pure(
+    stand_in: StandIn,
+    context: Callable[[], Any],
+    fn: Callable[..., tuple[Any, Any]],
+    args: Sequence[Any],
+    write_back: Callable[[Any], None],
+) -> Program:
     """`fn` returns its result and its updates."""
-    inputs, skeleton = _split(args)
+    inputs, skeleton = _split(args, stand_in)
     returned = []
 
     def flat(*arrays: Any) -> list[Any]:
-        outputs, rest = _split(fn(*skeleton.filled(arrays)))
+        with context():
+            outputs, rest = _split(fn(*skeleton.filled(arrays)), stand_in, enters_all=True)
         returned.append(rest)
         return outputs
 
-    flat.__name__ = "emulated"
-    jaxpr = with_terms_kept(jax.make_jaxpr(flat)(*inputs))
-    return Program(jaxpr, inputs, returned[0], write_back)
+    flat.__name__ = "traced"
+    return Program(jax.make_jaxpr(flat)(*map(stand_in, inputs)), inputs, returned[0], write_back)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
-from jax.interpreters import ad, batching
+from jax.interpreters import batching
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._arithmetic.floats import real_type
@@ -17,9 +17,8 @@ from .._arithmetic.words import Words, by_part, padded
 from .._jax.settings import standard_rules
 from .._jax.word_primitive import emulated_on_words
 from .._options import BackendName, WordOptions
-from .._words import along_axis
-from . import _functions as functions
-from ._primitive import abstract_result, in_first_word, primitive_of, tangent_of
+from . import along_axis
+from .primitive import abstract_result, primitive_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -77,18 +76,11 @@ def _running_sums(*words: Array, kernel: str | None, count: int, axes: tuple[int
 
 
 def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[..., Array]) -> core.Primitive:
-    """The same function of `plain` floats gives its shape, and its derivative."""
+    """The same function of `plain` floats gives its shape."""
     primitive = primitive_of(f"mixpert_wide_{name}", run)
 
     def abstract_eval(*words: Any, count: int, axes: tuple[int, ...]) -> list[Any]:
         return [abstract_result(plain, words[:1], jax.sharding.get_abstract_mesh(), axes=axes)] * count
-
-    @standard_rules()
-    def jvp(words: Words, tangents: Sequence[Any], *, count: int, axes: tuple[int, ...]) -> tuple[Any, list[Any]]:
-        result, tangent = primitive.bind(*words, count=count, axes=axes), tangent_of(tangents)
-        if tangent is not None:
-            tangent = jax.jvp(functools.partial(plain, axes=axes), functions.rounded(1, tuple(words)), (tangent,))[1]
-        return result, in_first_word(tangent, result)
 
     def batch(axis: Any, words: Words, mapped: Sequence[Any], *, count: int, axes: tuple[int, ...]) -> tuple[Any, Any]:
         if all(own is None for own in mapped):
@@ -98,7 +90,6 @@ def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[
         return primitive.bind(*moved, count=count, axes=tuple(index + 1 for index in axes)), [0] * count
 
     primitive.def_abstract_eval(abstract_eval)
-    ad.primitive_jvps[primitive] = jvp
     batching.fancy_primitive_batchers[primitive] = batch
     return primitive
 
@@ -108,12 +99,12 @@ _product_p = _along_axes("prod", _product, lambda x, axes: x.prod(axes))
 _running_sums_p = _along_axes("cumsum", _running_sums, lambda x, axes: x.cumsum(*axes))
 
 
-def _reduced(primitive: core.Primitive, count: int, x: Words, axis: Axes, keepdims: bool) -> Words:
-    axes = axes_of(axis, x)
-    return tuple(lax.expand_dims(word, axes * keepdims) for word in primitive.bind(*x, count=count, axes=axes))
+def exact_sum(count: int, x: Words, axes: Sequence[int]) -> Words:
+    return tuple(_sum_p.bind(*x, count=count, axes=tuple(sorted(axes))))
 
 
-exact_sum, product = (functools.partial(_reduced, primitive) for primitive in (_sum_p, _product_p))
+def product(count: int, x: Words, axes: Sequence[int]) -> Words:
+    return tuple(_product_p.bind(*x, count=count, axes=tuple(sorted(axes))))
 
 
 def running_sums(x: Words, axis: int) -> Words:

@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._jax.primitive import with_dots_replaced
-from ..._jax.sharding import placed_by_xla
+from .primitive import with_dots_replaced
+from .sharding import placed_by_xla
 
 # Past this many slices along one axis, a gather compiles faster.
 _MOST_SLICES = 32
@@ -58,11 +58,16 @@ def _patches(
 ) -> Array:
     """From (batch, *space, features) to (batch, *places, *taps, features)."""
     pads = [(low, high, step - 1) for (low, high), step in zip(padding, spacing, strict=True)]
-    windows = lax.pad(images, jnp.zeros((), images.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
-    for index, geometry in enumerate(zip(places, strides, taps, dilations, strict=True)):
-        windows = _windows(windows, 1 + 2 * index, *geometry)
-    last = windows.ndim - 1
-    return windows.transpose(0, *range(1, last, 2), *range(2, last, 2), last)
+    padded = lax.pad(images, jnp.zeros((), images.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
+    return in_windows(padded, 1, places, strides, taps, dilations)
+
+
+def in_windows(x: Array, first: int, *geometry: Sequence[int]) -> Array:
+    """Each axis from `first` has its places, stride, taps and dilation. Their places come first, and then their taps."""
+    for index, own in enumerate(zip(*geometry, strict=True)):
+        x = _windows(x, first + 2 * index, *own)
+    stop = first + 2 * len(geometry[0])
+    return x.transpose(*range(first), *range(first, stop, 2), *range(first + 1, stop, 2), *range(stop, x.ndim))
 
 
 def _windows(x: Array, axis: int, places: int, stride: int, taps: int, dilation: int) -> Array:

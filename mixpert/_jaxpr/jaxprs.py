@@ -1,26 +1,21 @@
 """Reading and rebinding JAX's traced programs. What has no stability promise, or differs by version, is kept here."""
 
 import contextlib
-import os
-import sysconfig
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 from jax import export
 from jax.extend import core, linear_util, source_info_util
-
-from ..._folders import FOLDERS, PACKAGE
+from jax.interpreters import partial_eval
 
 Equation: TypeAlias = core.JaxprEqn
 Jaxpr: TypeAlias = Any
 """Open or closed. JAX 0.10 has a class for each."""
 Atom: TypeAlias = Any
 Function: TypeAlias = Callable[..., Sequence[Any]]
-
-_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 
 
 def is_jaxpr(value: object) -> bool:
@@ -42,17 +37,6 @@ def has_symbolic_sizes(eqn: Equation) -> bool:
 
 def variables(atoms: Sequence[Atom]) -> list[Atom]:
     return [atom for atom in atoms if not is_literal(atom)]
-
-
-class Values(dict[Atom, Any]):
-    """What the variables of a jaxpr hold."""
-
-    def __init__(self, jaxpr: Jaxpr, args: Sequence[Any]) -> None:
-        inputs = [*opened(jaxpr).constvars, *opened(jaxpr).invars]
-        super().__init__(zip(inputs, [*getattr(jaxpr, "consts", ()), *args], strict=True))
-
-    def read(self, atoms: Sequence[Atom]) -> list[Any]:
-        return [atom.val if is_literal(atom) else self[atom] for atom in atoms]
 
 
 def inner_jaxprs(params: dict[str, Any]) -> dict[str, Jaxpr]:
@@ -82,6 +66,48 @@ def retraced(jaxpr: Jaxpr, fn: Function, avals: Sequence[Any] | None = None) -> 
     """`fn` as a jaxpr that can stand in for this one. By default it has the same inputs."""
     traced = jax.make_jaxpr(fn)(*avals or (x.aval for x in opened(jaxpr).invars))
     return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
+
+
+def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+    own = opened(jaxpr)
+    return core.ClosedJaxpr(partial_eval.dce_jaxpr(own, [True] * len(own.outvars), True)[0], jaxpr.consts)
+
+
+def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any]]:
+    """With the constants for which `stays` is false as its first inputs; and those constants."""
+    own, pairs = opened(jaxpr), list(zip(opened(jaxpr).constvars, jaxpr.consts, strict=True))
+    kept, moved = ([pair for pair in pairs if stays(pair[1]) == side] for side in (True, False))
+    inputs, names = [*(var for var, _ in moved), *own.invars], own.debug_info.with_unknown_names()
+    changed = core.Jaxpr([var for var, _ in kept], inputs, own.outvars, own.eqns, own.effects, names, own.is_high)
+    return core.ClosedJaxpr(changed, [x for _, x in kept]), [x for _, x in moved]
+
+
+def as_function(jaxpr: Jaxpr) -> Function:
+    return core.jaxpr_as_fun(jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ()))
+
+
+def all_equations(jaxpr: Jaxpr) -> Iterator[Equation]:
+    """At any depth. Those of a jaxpr that is called several times come once."""
+    waiting, seen = [opened(jaxpr)], set()
+    while waiting:
+        for eqn in waiting.pop().eqns:
+            yield eqn
+            inner = {id(own): own for own in map(opened, inner_jaxprs(eqn.params).values())}
+            waiting += (own for key, own in inner.items() if key not in seen)
+            seen.update(inner)
+
+
+def maker_of(tracer: Any) -> Any:
+    """The equation that has made a tracer of `jit`, with its operands as `in_tracers`. None for any other value."""
+    return getattr(tracer, "parent", None)
+
+
+def wrapped_values(x: Any) -> list[Any]:
+    """What the tracers of `vmap`, `grad` and `shard_map` hold, at any depth."""
+    if not isinstance(x, jax.core.Tracer) or isinstance(x, partial_eval.DynamicJaxprTracer):
+        return [x]
+    inner = (held for name in ("val", "primal", "tangent") if (held := getattr(x, name, None)) is not None)
+    return [value for own in inner for value in wrapped_values(own)]
 
 
 def expansion(eqn: Equation) -> Jaxpr | None:
@@ -153,17 +179,21 @@ def is_transposed(eqn: Equation) -> bool:
     return any(type(x).__name__ == "Transform" and x.name == "transpose" for x in eqn.source_info.name_stack.stack)
 
 
-def source_line(eqn: Equation) -> str:
-    """The innermost line of the user's own code, or else of a library other than JAX."""
-    frames: list[Any] = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
-    outside: list[Any] = []
-    for frame in frames:
-        if frame.file_name == os.path.join(os.path.dirname(__file__), "program.py") and outside:
-            break  # the rest called the traced function
-        if not frame.file_name.startswith((_JAX_FOLDER, *_OWN_FOLDERS, "<frozen")):
-            outside.append(frame)
-    best = min(outside, key=lambda frame: frame.file_name.startswith(_LIBRARY_FOLDERS), default=None)
-    return f"{os.path.basename(best.file_name)}:{best.line_num}" if best else ""
+def frames_of(eqn: Equation) -> list[Any]:
+    """Of the Python calls that made it, the innermost first."""
+    return list(eqn.source_info.traceback.frames) if eqn.source_info.traceback else []
+
+
+def codes_of(eqn: Equation) -> Iterator[CodeType]:
+    """Those of the frames inside its own jaxpr. The others are of the call that first traced a cached function."""
+    codes = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
+    return itertools.takewhile(lambda code: not code.co_name.startswith("trace_to_jaxpr"), codes)
+
+
+def function_of(jaxpr: Jaxpr) -> tuple[str, str]:
+    """The name and the file of the function that was traced."""
+    name, _, place = (opened(jaxpr).debug_info.func_src_info or "").partition(" at ")
+    return name, place.rpartition(":")[0]
 
 
 @contextlib.contextmanager

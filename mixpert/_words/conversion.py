@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._arithmetic.floats import joined, precision, real_parts, real_type, to_holder
 from .._arithmetic.words import Words, as_rounded, bits_of, complex_of, normalized
 from .._jax.operands import as_given
-from ._exact import exact_parts, nearest_words
+from .exact import exact_parts, nearest_words
 
 WORD_TYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 MOST_WORDS = {np.dtype(np.float32): 2, np.dtype(np.float64): 4}
@@ -116,7 +116,7 @@ def _of_wider(x: Array, dtype: np.dtype[Any], count: int) -> Words:
     else:
         for _ in range(count):
             pieces.append(in_type(jnp.where(lax.is_finite(x) | (not pieces), x, 0), dtype))
-            x = lax.stop_gradient(x - in_type(pieces[-1], x.dtype))
+            x = x - in_type(pieces[-1], x.dtype)
         rest = jnp.where(x == x, jnp.sign(x), 0).astype(dtype)
     return *pieces[:count], (*pieces[count:], rest)[0]
 

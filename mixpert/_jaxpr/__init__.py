@@ -1,0 +1,1 @@
+"""Tracing a function, and walking its jaxpr."""

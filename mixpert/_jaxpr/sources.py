@@ -1,0 +1,30 @@
+"""The line of the user's code that made an equation."""
+
+import os
+import sysconfig
+
+import jax
+
+from .._folders import FOLDERS, PACKAGE
+from .jaxprs import Equation, frames_of
+
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+_TRACER = os.path.join(os.path.dirname(__file__), "program.py")
+
+
+def source_lines(eqn: Equation) -> list[str]:
+    """Those of the user's own code, the innermost first, and then those of libraries other than JAX."""
+    outside = []
+    for frame in frames_of(eqn):
+        if frame.file_name == _TRACER and outside:
+            break  # the rest called the traced function
+        if not frame.file_name.startswith((JAX_FOLDER, *_OWN_FOLDERS, "<frozen")):
+            outside.append(frame)
+    outside.sort(key=lambda frame: frame.file_name.startswith(_LIBRARY_FOLDERS))
+    return [f"{os.path.basename(frame.file_name)}:{frame.line_num}" for frame in outside]
+
+
+def source_line(eqn: Equation) -> str:
+    return next(iter(source_lines(eqn)), "")

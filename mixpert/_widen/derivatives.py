@@ -1,0 +1,190 @@
+"""The derivatives of a widened function from outside it. Each is JAX's derivative of the plain function, widened.
+
+JAX adds the cotangents of a value's uses word by word. So a wide operand can have a derivative only in reverse mode,
+and only where this is its one use.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from .._arithmetic.floats import precision
+from .._arithmetic.words import Words
+from .._jax.word_primitive import refuse_derivative
+from .._jaxpr import jaxprs
+from .._words.conversion import in_type
+from .._words.lanes import grouped
+from .interpreter import is_floating
+from .running import Compiled, own_settings
+from .tracing import traced_words
+from .values import type_of_words
+
+_derivative_p = core.Primitive("mixpert_widened_derivative")
+_derivative_p.multiple_results = True
+
+
+def with_derivatives(own: Compiled, operands: Sequence[Any], is_only_use: Sequence[bool]) -> list[Any]:
+    """Its results. The last argument says of each operand whether nothing else uses it."""
+    allowed = list(is_only_use)
+    call = jax.custom_jvp(own.__call__)
+
+    def jvp(primals: tuple[Sequence[Any]], tangents: tuple[Sequence[Any]]) -> tuple[Any, Any]:
+        changes = [_present(x, SymbolicZero) for x in tangents[0]]
+        if any(len(x) > 1 and not is_allowed for x, is_allowed in zip(changes, allowed, strict=True)):
+            refuse_derivative()
+        results, found = call(*primals), iter(_tangents(own, *primals, changes))
+        return results, [next(found) if type(x) is tuple else zero_from_primal(x, symbolic_zeros=True) for x in results]
+
+    call.defjvp(jvp, symbolic_zeros=True)
+    results: list[Any] = call(list(operands))
+    allowed[:] = [False] * len(allowed)  # a rule that runs later is inside `jit` or a loop, which hides the other uses
+    return results
+
+
+def _present(tangents: Any, zero: type) -> Words:
+    """Those up to the last that is not known to be zero."""
+    if type(tangents) is not tuple:
+        return ()
+    length = max((index + 1 for index, x in enumerate(tangents) if type(x) is not zero), default=0)
+    return tuple(jnp.zeros(x.aval.shape, x.aval.dtype) if type(x) is zero else x for x in tangents[:length])
+
+
+def _bind(
+    own: Compiled, function: Callable[..., Any], avals: Sequence[Any], operands: Sequence[Any], **params: Any
+) -> Any:
+    with own_settings(own.how), traced_words(own.how.count):
+        derived = Compiled.of(jax.make_jaxpr(function)(*avals), own.how, own.count)
+    lengths = tuple(len(x) if type(x) is tuple else 0 for x in operands)
+    flat = _derivative_p.bind(*jax.tree.leaves(operands), own=derived, lengths=lengths, **params)
+    return list(map(tuple, grouped(flat, [own.count] * len(derived.jaxpr.out_avals))))
+
+
+def _operands(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
+    groups = grouped(flat, [length or 1 for length in lengths])
+    return [tuple(x) if length else x[0] for x, length in zip(groups, lengths, strict=True)]
+
+
+def _with(values: Sequence[Any], places: Sequence[int], others: Sequence[Any]) -> list[Any]:
+    replaced = dict(zip(places, others, strict=True))
+    return [replaced.get(index, x) for index, x in enumerate(values)]
+
+
+def _tangents(own: Compiled, operands: Sequence[Any], changes: Sequence[Words]) -> list[Words]:
+    """Of the floating results."""
+    avals, moving = own.jaxpr.in_avals, [index for index, x in enumerate(changes) if x]
+
+    def jvp(*given: Any) -> Any:
+        def floating(*moved: Any) -> list[Any]:
+            found = jaxprs.as_function(own.jaxpr)(*_with(given[: len(avals)], moving, moved))
+            return [x for x, aval in zip(found, own.jaxpr.out_avals, strict=True) if is_floating(aval)]
+
+        return jax.jvp(floating, [given[index] for index in moving], list(given[len(avals) :]))[1]
+
+    given = [*operands, *filter(None, changes)]
+    types = [*avals, *(avals[index] for index in moving)]
+    return list(_bind(own, jvp, types, given, only_transposed=any(len(x) > 1 for x in changes)))
+
+
+def _run(*flat: Any, own: Compiled, lengths: Sequence[int], only_transposed: bool) -> list[Array]:
+    if only_transposed:  # `jacfwd` would give each word of the operand the whole derivative
+        refuse_derivative()
+    return list(itertools.chain(*own(_operands(flat, lengths))))
+
+
+def _abstract_eval(*_: Any, own: Compiled, **__: Any) -> list[Any]:
+    types = (x.update(dtype=type_of_words(own.how.real, x.dtype), weak_type=False) for x in own.jaxpr.out_avals)
+    return [x for x in types for _ in range(own.count)]
+
+
+def _jvp(flat: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    changes = [_present(x, ad.Zero) for x in _operands(tangents, params["lengths"])]
+    if any(len(x) > 1 for x in changes):
+        refuse_derivative()
+    found = _tangents(params["own"], _operands(flat, params["lengths"]), changes)
+    return _derivative_p.bind(*flat, **params), list(itertools.chain(*found))
+
+
+def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Sequence[int], **_: Any) -> list[Any]:
+    """A cotangent of word k alone asks for word k of the derivative, as those of `jacrev` do."""
+    operands, avals = _operands(flat, lengths), own.jaxpr.in_avals
+    is_linear = [type(x) is tuple and ad.is_undefined_primal(x[0]) for x in operands]
+    linear, fixed = ([index for index, x in enumerate(is_linear) if x == side] for side in (True, False))
+
+    def pulled_back(given: Sequence[Words]) -> Any:
+        present = [index for index, x in enumerate(given) if x]
+
+        def transposed(*values: Any) -> Any:
+            def results(*tangents: Any) -> list[Any]:
+                found = jaxprs.as_function(own.jaxpr)(
+                    *_with(_with(avals, fixed, values[: len(fixed)]), linear, tangents)
+                )
+                return [found[index] for index in present]
+
+            return jax.linear_transpose(results, *(avals[index] for index in linear))(list(values[len(fixed) :]))
+
+        types = [*(avals[index] for index in fixed), *(own.jaxpr.out_avals[index] for index in present)]
+        return _bind(
+            own, transposed, types, [*(operands[x] for x in fixed), *filter(None, given)], only_transposed=False
+        )
+
+    with own_settings(own.how):
+        given = [_present(tuple(x), ad.Zero) for x in grouped(cotangents, [own.count] * len(own.jaxpr.out_avals))]
+        if not any(given):
+            return [None] * len(flat)
+        wholes, singles = zip(*map(_parted, given), strict=True)
+        totals = [list(words) for words in pulled_back(wholes)]
+        for k in range(1, max(map(len, given))):
+            for total, words in zip(totals, pulled_back([x[k - 1 : k] for x in singles]), strict=True):
+                total[0] += words[k]
+        found = _with([[None] * (length or 1) for length in lengths], linear, totals)
+        return [
+            word if word is None else in_type(word, x.aval.dtype)
+            for words, operand in zip(found, operands, strict=True)
+            for word, x in zip([*words, None, None, None], operand if type(operand) is tuple else [None], strict=False)
+        ]
+
+
+def _parted(cotangent: Words) -> tuple[Words, Words]:
+    """The words of one wide cotangent, and those that are too large to be its lower words."""
+    if not cotangent:
+        return (), ()
+    first, *others = cotangent
+    are_low = [abs(x) <= abs(first) * 2.0 ** (3 - precision(first.dtype)) for x in others]
+    lows = tuple(map(jnp.where, are_low, others, itertools.repeat(0)))
+    return (first, *lows), tuple(map(jnp.subtract, others, lows))
+
+
+def _batch(
+    axis: Any, flat: Sequence[Any], axes: Sequence[Any], *, own: Compiled, lengths: Sequence[int], **params: Any
+) -> Any:
+    """The plain function is mapped, so that a transpose sums over the mapped axis in all the words."""
+    if all(x is None for x in axes):
+        results = _derivative_p.bind(*flat, own=own, lengths=lengths, **params)
+        return results, [None] * len(results)
+    sizes = [length or 1 for length in lengths]
+    are_mapped = [any(x is not None for x in group) for group in grouped(axes, sizes)]
+    moved = [
+        batching.bdim_at_front(x, at, axis.size, axis.explicit_mesh_axis) if is_mapped else x
+        for x, at, is_mapped in zip(flat, axes, np.repeat(are_mapped, sizes), strict=True)
+    ]
+    firsts = (jax.typeof(group[0]) for group in grouped(moved, sizes))
+    avals = [x.update(dtype=y.dtype, weak_type=y.weak_type) for x, y in zip(firsts, own.jaxpr.in_avals, strict=True)]
+    mapped = jax.vmap(jaxprs.as_function(own.jaxpr), tuple(0 if x else None for x in are_mapped))
+    results = list(itertools.chain(*_bind(own, mapped, avals, _operands(moved, lengths), **params)))
+    return results, [0] * len(results)
+
+
+_derivative_p.def_impl(_run)
+_derivative_p.def_abstract_eval(_abstract_eval)
+mlir.register_lowering(_derivative_p, mlir.lower_fun(_run))
+ad.primitive_jvps[_derivative_p] = _jvp
+ad.primitive_transposes[_derivative_p] = _transpose
+batching.fancy_primitive_batchers[_derivative_p] = _batch

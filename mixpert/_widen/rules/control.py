@@ -1,0 +1,117 @@
+"""Calls, loops and branches. A call is inlined, and the others are built again around words."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._jaxpr import jaxprs
+from ..interpreter import Rule, Step, unpacked
+from ..values import Waiting, settled
+
+CALLS = (
+    *("jit", "closed_call", "core_call", "eval_jaxpr", "composite", "xla_metadata_call"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
+)
+
+
+def _call(step: Step) -> Sequence[Any]:
+    """By now a custom derivative has been applied, or is not needed."""
+    return step.inline(next(iter(jaxprs.inner_jaxprs(step.params).values())))
+
+
+def _remat(step: Step) -> Sequence[Any]:
+    """Without the barrier, XLA would keep the forward pass's values after all."""
+    if step.params["differentiated"] and step.params["prevent_cse"]:
+        return step.inline(step.params["jaxpr"], list(map(unpacked, lax.optimization_barrier(step.packed()))))
+    return _call(step)
+
+
+def _linear_solve(step: Step) -> Sequence[Any]:
+    lengths = step.params["const_lengths"]
+    start = lengths.matvec + lengths.vecmat
+    operands = [*step.operands[start : start + lengths.solve], *step.operands[sum(lengths) :]]
+    return step.inline(step.params["jaxprs"].solve, operands)
+
+
+def _high_level(step: Step) -> Sequence[Any]:
+    return step.inside.evaluate(jaxprs.expansion(step.eqn), step.operands)
+
+
+def _closed_over(step: Step, places: slice) -> list[Any]:
+    """Constants stay constants inside."""
+    pairs = zip(step.operands[places], step.avals[places], strict=True)
+    return [step.interpreter.packed(x, y) if isinstance(x, Waiting) and x.is_mask else settled(x) for x, y in pairs]
+
+
+def _packed(step: Step, places: slice, *, pads: bool) -> list[Any]:
+    pairs = zip(step.operands[places], step.avals[places], strict=True)
+    return [step.interpreter.packed(*pair, pads=pads) for pair in pairs]
+
+
+def _scan(step: Step) -> Sequence[Any]:
+    first, carries = jaxprs.scan_layout(step.eqn)
+    constants = _closed_over(step, slice(first))
+
+    def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        found = step.interpreter.in_own_trace(step.params["jaxpr"], [*constants, *carry, *row], pads=carries)
+        return found[:carries], found[carries:]
+
+    start = _packed(step, slice(first, first + carries), pads=True)
+    rows = _packed(step, slice(first + carries, None), pads=False)
+    last, stacked = lax.scan(body, start, rows, step.params["length"], step.params["reverse"], step.params["unroll"])
+    return list(map(unpacked, [*last, *stacked]))
+
+
+def _while(step: Step) -> Sequence[Any]:
+    split, end = step.params["cond_nconsts"], step.params["cond_nconsts"] + step.params["body_nconsts"]
+    constants = _closed_over(step, slice(end))
+
+    def goes_on(carry: list[Any]) -> Array:
+        [found] = step.interpreter.in_own_trace(step.params["cond_jaxpr"], [*constants[:split], *carry], pads=0)
+        return jnp.asarray(found)
+
+    def body(carry: list[Any]) -> list[Any]:
+        return step.interpreter.in_own_trace(step.params["body_jaxpr"], [*constants[split:], *carry], pads=len(carry))
+
+    def where_it_goes_on(carry: list[Any]) -> Any:
+        """`vmap` leaves a condition for each case."""
+        own = goes_on(carry)
+        return jax.tree.map(
+            lambda new, old: lax.select(lax.broadcast_in_dim(own, old.shape, range(own.ndim)), new, old),
+            body(carry),
+            carry,
+        )
+
+    is_mapped = bool(step.params["cond_jaxpr"].out_avals[0].shape)
+    start = _packed(step, slice(end, None), pads=True)
+    last = lax.while_loop(lambda carry: goes_on(carry).any(), where_it_goes_on if is_mapped else body, start)
+    return list(map(unpacked, last))
+
+
+def _cond(step: Step) -> Sequence[Any]:
+    index, *operands = _closed_over(step, slice(None))
+    run = functools.partial(step.interpreter.in_own_trace, args=operands, pads=len(step.results))
+    return list(map(unpacked, lax.switch(index, [functools.partial(run, x) for x in step.params["branches"]])))
+
+
+def _shard_map(step: Step) -> Sequence[Any]:
+    def body(*operands: Any) -> list[Any]:
+        return step.interpreter.in_own_trace(step.params["jaxpr"], operands, pads=0)
+
+    return list(map(unpacked, jaxprs.shard_map_like(step.eqn, body, step.packed())))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(CALLS, _call),
+    "remat2": _remat,
+    "custom_linear_solve": _linear_solve,
+    "call_hi_primitive": _high_level,
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "shard_map": _shard_map,
+}

@@ -1,0 +1,108 @@
+"""The primitives that only move values, and so apply word by word."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..._arithmetic.words import padded
+from ..._jaxpr import jaxprs
+from ..interpreter import Rule, Step, unpacked
+from ..plain import scatters
+from ..tracing import traced_words
+from ..values import Constant, Stored, count_of, words_of
+
+MOVES = (
+    *("broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "tile", "pad", "select_n"),
+    *(
+        "slice",
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "concatenate",
+        "stack",
+        "unstack",
+        "split",
+        "gather",
+        "scatter",
+    ),
+    *("optimization_barrier", "device_put", "sharding_constraint", "layout_constraint", "reshard"),
+    *("pvary", "pbroadcast", "ppermute", "all_gather", "all_gather_invariant", "all_to_all"),
+)
+MARKS = (
+    *("copy", "stop_gradient", "name", "stage", "create_linear", "xla_metadata_value"),
+    *("nonbatchable", "nondifferentiable_backward", "nontraceable", "announce_jaxpr"),  # Equinox's
+)
+
+
+def word_by_word(step: Step, params: Sequence[dict[str, Any]] = ()) -> Sequence[Any]:
+    """`params` may hold what differs for each word."""
+    given = step.packed()
+    count = max([len(params), 1, *(len(x) for x in given if isinstance(x, tuple))])
+    operands = [padded(x, count) if isinstance(x, tuple) else (x,) * count for x in given]
+    changes = params or [{}] * count
+    found = [jaxprs.rebind(step.eqn, [x[k] for x in operands], step.params | own) for k, own in enumerate(changes)]
+    return [
+        Stored(x) if step.widens(aval) else x[0] for x, aval in zip(zip(*found, strict=True), step.results, strict=True)
+    ]
+
+
+def _broadcast(step: Step) -> Sequence[Any]:
+    """It only adds axes of length 1, since a tape reads such an array as it is."""
+    [x], [result] = step.operands, step.results
+    if result.sharding.mesh.explicit_axes:
+        return word_by_word(step)
+    if isinstance(x, Constant) or not (words := words_of(x))[0].ndim:
+        return [x]
+    sizes = dict(zip(step.params["broadcast_dimensions"], words[0].shape, strict=True))
+    return [Stored(tuple(word.reshape([sizes.get(axis, 1) for axis in range(result.ndim)]) for word in words))]
+
+
+def _gather(step: Step) -> Sequence[Any]:
+    if (fill := step.params["fill_value"]) is None:
+        return word_by_word(step)
+    words = step.interpreter.constant(np.asarray(fill, step.results[0].dtype), step).read()
+    padding = [0] * (count_of(step.operands[0]) - len(words))
+    return word_by_word(step, [{"fill_value": x} for x in (*words.tolist(), *padding)])
+
+
+def _scatter(step: Step) -> Sequence[Any]:
+    """Where indices repeat, a device might take each word from another update."""
+    if step.name == "scatter" and step.params["update_jaxpr"] is not None:
+        step.refuse("a scatter that applies a function", "Apply it to x[index], and set the result.")
+    if step.name == "scatter" and step.params["unique_indices"]:
+        return word_by_word(step)
+    return step.expand(functools.partial(scatters.scatter, step.name, step.params))
+
+
+def _join(step: Step) -> Sequence[Any]:
+    given = [step.interpreter.as_given(x.given) if isinstance(x, Constant) else x for x in step.operands]
+    if len(given) == 1:
+        return given
+    words = tuple(word for x in given for word in words_of(x))
+    return [Stored(words[: step.count])]
+
+
+def _call_on_words(step: Step) -> Sequence[Any]:
+    with traced_words(0):
+        return list(map(unpacked, step.params["function"](*step.packed(pads=True))))
+
+
+def _iota(step: Step) -> Sequence[Any]:
+    return jaxprs.rebind(step.eqn, [], step.params | {"dtype": jnp.promote_types(step.real, step.params["dtype"])})
+
+
+IN_ANY_WORDS: dict[str, Rule] = {
+    **dict.fromkeys(MARKS, lambda step: step.operands),
+    "iota": _iota,
+    "mixpert_join": _join,
+    "mixpert_call_on_words": _call_on_words,
+    "mixpert_stand_in": lambda step: step.operands[:1],
+}
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(MOVES, word_by_word),
+    **dict.fromkeys(scatters.COMBINERS, _scatter),
+    "broadcast_in_dim": _broadcast,
+    "gather": _gather,
+}

@@ -1,0 +1,85 @@
+"""A jaxpr on words as one compiled call."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._arithmetic.floats import precision
+from .._jax.settings import standard_rules
+from .._jaxpr import jaxprs
+from .._jaxpr.jaxprs import Jaxpr
+from .._jaxpr.structure import structure_of
+from .._words import functions
+from .interpreter import Interpreter, Widening
+from .table import rule_for
+from .tracing import traced_words
+from .values import Stored
+
+LongConstants = Sequence[tuple[str, float]]
+"""Each with its line."""
+
+
+def in_words(real: Any, count: int) -> Widening:
+    return Widening(np.dtype(real), count, rule_for)
+
+
+@contextlib.contextmanager
+def own_settings(how: Widening) -> Iterator[None]:
+    with jax.enable_x64(precision(how.real) > 24 or jax.enable_x64.value), standard_rules(), traced_words(0):
+        yield
+
+
+def evaluate(interpreter: Interpreter, jaxpr: Jaxpr, count: int, operands: Sequence[Any]) -> list[Any]:
+    """A floating operand is a tuple of words of any type, and a floating result a tuple of `count`."""
+
+    def taken_in(x: Any) -> Any:
+        return Stored(tuple(word for own in x for word in interpreter.as_given(own).words)) if type(x) is tuple else x
+
+    def result(value: Any, aval: Any) -> Any:
+        found = interpreter.packed(value, aval, pads=True)
+        return functions.rounded(count, found) if type(found) is tuple and len(found) > count else found
+
+    needed = jaxprs.without_dead_code(jaxpr)
+    return list(map(result, interpreter.evaluate(needed, list(map(taken_in, operands))), jaxpr.out_avals))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Equal ones compute the same, and share their compiled code."""
+
+    structure: Hashable
+    how: Widening
+    count: int  # of the results' words
+    jaxpr: Jaxpr = field(compare=False)
+
+    @classmethod
+    def of(cls, jaxpr: Jaxpr, how: Widening, count: int) -> "Compiled":
+        return cls(structure_of(jaxpr), how, count, jaxpr)
+
+    def __call__(self, operands: Sequence[Any]) -> list[Any]:
+        with own_settings(self.how):
+            return list(_shared(self)[0](list(operands)))
+
+    def long_constants(self, operands: Sequence[Any]) -> LongConstants:
+        """After a call. An equal function may have other lines."""
+        _, first, interpreter = _shared(self)
+        if interpreter.long_constants and first is not self.jaxpr:
+            interpreter = Interpreter(self.how)
+            with own_settings(self.how):
+                jax.eval_shape(functools.partial(evaluate, interpreter, self.jaxpr, self.count), operands)
+        return list(interpreter.long_constants)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(own: Compiled) -> tuple[Callable[..., Any], Jaxpr, Interpreter]:
+    noted = Interpreter(own.how)
+
+    def widened(operands: Sequence[Any]) -> list[Any]:
+        return evaluate(Interpreter(own.how, noted.long_constants), own.jaxpr, own.count, operands)
+
+    return jax.jit(widened), own.jaxpr, noted

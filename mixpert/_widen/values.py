@@ -1,0 +1,136 @@
+"""What a floating variable holds while a jaxpr is widened. Elementwise steps wait, so that a run of them is one tape.
+
+Words need only broadcast to their variable's shape, and there may be fewer of them than the function runs in.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from .._arithmetic.words import Words
+from .._words import run
+from .._words.lanes import grouped
+from .._words.primitive import Elementwise
+
+_LONGEST_RUN = 4096  # calls, whose results all fit a tape's registers
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    words: Words
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A scalar of the program. It is read only when a step needs its digits."""
+
+    given: NDArray[Any]
+    read: Callable[[], NDArray[Any]]
+
+
+@dataclass(eq=False)
+class Waiting:
+    """The result of a call in a run that has not been bound yet. A mask stands for booleans, by ones and zeros."""
+
+    pending: "_Pending"
+    index: int
+    is_mask: bool
+    found: Words | None = None
+
+    @property
+    def words(self) -> Words:
+        if self.found is None:
+            self.pending.bind()
+        assert self.found is not None
+        return self.found
+
+
+Value: TypeAlias = Stored | Constant | Waiting
+
+
+def words_of(value: Value) -> Words:
+    return tuple(map(jnp.asarray, value.read())) if isinstance(value, Constant) else value.words
+
+
+def is_waiting(value: Any) -> bool:
+    return isinstance(value, Waiting) and value.found is None
+
+
+def settled(value: Any) -> Any:
+    """With nothing left to bind, so that another trace may read it."""
+    if not isinstance(value, Waiting):
+        return value
+    return value.words[0] != 0 if value.is_mask else Stored(value.words)
+
+
+def count_of(value: Value) -> int:
+    if isinstance(value, Waiting):
+        return value.pending.calls[value.index].count
+    return len(value.read() if isinstance(value, Constant) else value.words)
+
+
+def is_complex(value: Value) -> bool:
+    if isinstance(value, Waiting):
+        return value.pending.calls[value.index].is_complex
+    return jnp.iscomplexobj(value.given if isinstance(value, Constant) else value.words[0])
+
+
+def _shape_of(value: Value) -> tuple[int, ...]:
+    if isinstance(value, Waiting):
+        return value.pending.shape
+    return () if isinstance(value, Constant) else value.words[0].shape
+
+
+@dataclass(eq=False)
+class _Pending:
+    shape: tuple[int, ...]
+    inputs: dict[tuple[int, ...], tuple[int, Words]] = field(default_factory=dict)  # by the ids of the words
+    constants: dict[run.Constant, int] = field(default_factory=dict)
+    calls: list[run.Call] = field(default_factory=list)
+    # A result that the walk has let go never leaves the tape.
+    results: weakref.WeakValueDictionary[int, Waiting] = field(default_factory=weakref.WeakValueDictionary)
+    is_bound: bool = False
+
+    def term(self, value: Value) -> run.Term:
+        if isinstance(value, Waiting) and value.pending is self:
+            return "call", value.index
+        if isinstance(value, Constant):
+            own = run.Constant((words := value.read()).dtype, words.tobytes())
+            return "constant", self.constants.setdefault(own, len(self.constants))
+        return "input", self.inputs.setdefault(tuple(map(id, value.words)), (len(self.inputs), value.words))[0]
+
+    def bind(self) -> None:
+        results, self.is_bound = dict(self.results), True
+        # A tape takes its shape and its type from its inputs.
+        inputs = [words for _, words in self.inputs.values()] or [(jnp.zeros((), next(iter(self.constants)).dtype),)]
+        found = run.Run(tuple(self.constants), tuple(self.calls), tuple(results))(0, *inputs)
+        for value, words in zip(results.values(), grouped(found, list(map(count_of, results.values()))), strict=True):
+            value.found = words
+        self.inputs.clear()
+
+
+class Runs:
+    """Those of one trace. There is one for each shape."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[tuple[int, ...], _Pending] = {}
+
+    def call(self, function: Elementwise, count: int, operands: Sequence[Value], *, is_mask: bool = False) -> Waiting:
+        shape = tuple(lax.broadcast_shapes(*map(_shape_of, operands)))
+        pending = self._by_shape.get(shape)
+        if pending is None or pending.is_bound or len(pending.calls) == _LONGEST_RUN:
+            pending = self._by_shape[shape] = _Pending(shape)
+        gives_complex = not function.is_real and any(map(is_complex, operands))
+        pending.calls.append(run.Call(function, count, tuple(map(pending.term, operands)), gives_complex))
+        result = pending.results[len(pending.calls) - 1] = Waiting(pending, len(pending.calls) - 1, is_mask)
+        return result
+
+
+def type_of_words(real: np.dtype[Any], declared: Any) -> np.dtype[Any]:
+    return np.result_type(real, np.complex64) if jnp.issubdtype(declared, jnp.complexfloating) else real
