@@ -61,10 +61,17 @@ class Interpreter:
         found = zip(jaxprs.opened(jaxpr).outvars, walk(jaxpr, args, self._run), strict=True)
         return [self.taken(x, atom.aval, self.caller) for atom, x in found]
 
-    def in_own_trace(self, jaxpr: Jaxpr, args: Sequence[Any], *, pads: int) -> list[Any]:
-        """For the body of a loop or a branch. It takes and gives words, of which the first `pads` have them all."""
-        inside = dataclasses.replace(self, runs=Runs())
-        found = zip(inside.evaluate(jaxpr, list(map(unpacked, args))), jaxprs.opened(jaxpr).outvars, strict=True)
+    def in_own_trace(
+        self, jaxpr: Jaxpr, args: Sequence[Any], *, pads: int, fixed: Sequence[Any] = (), turns: int = 1
+    ) -> list[Any]:
+        """For the body of a loop or a branch. It takes and gives words, of which the first `pads` have them all.
+
+        Each turn takes the `fixed` values, and then the results of the turn before.
+        """
+        inside, values = dataclasses.replace(self, runs=Runs()), list(map(unpacked, args))
+        for _ in range(turns):
+            values = inside.evaluate(jaxpr, [*fixed, *values])
+        found = zip(values, jaxprs.opened(jaxpr).outvars, strict=True)
         return [self.packed(x, atom.aval, pads=index < pads) for index, (x, atom) in enumerate(found)]
 
     def packed(self, value: Any, aval: Any, *, pads: bool = False) -> Any:

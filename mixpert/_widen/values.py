@@ -17,6 +17,7 @@ from .._arithmetic.words import Words
 from .._words import run
 from .._words.lanes import grouped
 from .._words.primitive import Elementwise
+from .._words.window import Window, copied_through, shape_through
 
 _LONGEST_RUN = 4096  # calls, whose results all fit a tape's registers
 
@@ -24,6 +25,18 @@ _LONGEST_RUN = 4096  # calls, whose results all fit a tape's registers
 @dataclass(frozen=True, eq=False)
 class Stored:
     words: Words
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """Stored words through a window. They are copied only if a step other than a tape's needs them."""
+
+    whole: Words
+    window: Window
+
+    @property
+    def words(self) -> Words:
+        return tuple(copied_through(self.window, word) for word in self.whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +64,7 @@ class Waiting:
         return self.found
 
 
-Value: TypeAlias = Stored | Constant | Waiting
+Value: TypeAlias = Stored | Seen | Constant | Waiting
 
 
 def words_of(value: Value) -> Words:
@@ -72,25 +85,32 @@ def settled(value: Any) -> Any:
 def count_of(value: Value) -> int:
     if isinstance(value, Waiting):
         return value.pending.calls[value.index].count
-    return len(value.read() if isinstance(value, Constant) else value.words)
+    return len(value.read() if isinstance(value, Constant) else _source(value)[0])
 
 
 def is_complex(value: Value) -> bool:
     if isinstance(value, Waiting):
         return value.pending.calls[value.index].is_complex
-    return jnp.iscomplexobj(value.given if isinstance(value, Constant) else value.words[0])
+    return jnp.iscomplexobj(value.given if isinstance(value, Constant) else _source(value)[0][0])
 
 
 def _shape_of(value: Value) -> tuple[int, ...]:
     if isinstance(value, Waiting):
         return value.pending.shape
-    return () if isinstance(value, Constant) else value.words[0].shape
+    if isinstance(value, Constant):
+        return ()
+    words, window = _source(value)
+    return shape_through(window, words[0].shape)
+
+
+def _source(value: Stored | Seen | Waiting) -> tuple[Words, Window]:
+    return (value.whole, value.window) if isinstance(value, Seen) else (value.words, ())
 
 
 @dataclass(eq=False)
 class _Pending:
     shape: tuple[int, ...]
-    inputs: dict[tuple[int, ...], tuple[int, Words]] = field(default_factory=dict)  # by the ids of the words
+    inputs: dict[Any, tuple[int, Words, Window]] = field(default_factory=dict)
     constants: dict[run.Constant, int] = field(default_factory=dict)
     calls: list[run.Call] = field(default_factory=list)
     # A result that the walk has let go never leaves the tape.
@@ -103,13 +123,15 @@ class _Pending:
         if isinstance(value, Constant):
             own = run.Constant((words := value.read()).dtype, words.tobytes())
             return "constant", self.constants.setdefault(own, len(self.constants))
-        return "input", self.inputs.setdefault(tuple(map(id, value.words)), (len(self.inputs), value.words))[0]
+        stored, window = _source(value)
+        return "input", self.inputs.setdefault((window, *map(id, stored)), (len(self.inputs), stored, window))[0]
 
     def bind(self) -> None:
         results, self.is_bound = dict(self.results), True
         # A tape takes its shape and its type from its inputs.
-        inputs = [words for _, words in self.inputs.values()] or [(jnp.zeros((), next(iter(self.constants)).dtype),)]
-        found = run.Run(tuple(self.constants), tuple(self.calls), tuple(results))(0, *inputs)
+        inputs = list(self.inputs.values()) or [(0, (jnp.zeros((), next(iter(self.constants)).dtype),), ())]
+        _, operands, windows = zip(*inputs, strict=True)
+        found = run.Run(tuple(self.constants), tuple(self.calls), tuple(results), windows)(0, *operands)
         for value, words in zip(results.values(), grouped(found, list(map(count_of, results.values()))), strict=True):
             value.found = words
         self.inputs.clear()

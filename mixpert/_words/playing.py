@@ -1,5 +1,6 @@
 """Plays a formula on arrays: as a tape where the CPU engine can run, and else through XLA. Both give the same bits."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from .._jax.lowering import target_of
 from . import on_xla
 from .lanes import Format, Formula
 from .tape import outputs_of, tape_of
+from .window import Window, copied_through, on_all_axes, shape_through
 
 _MOST_AXES = 8  # along which the engine broadcasts
 
@@ -36,16 +38,27 @@ def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_co
 
 
 def play_tape(
-    tape: NDArray[np.int32], arrays: Sequence[Array], kernel: str, are_complex: Sequence[bool]
+    tape: NDArray[np.int32],
+    arrays: Sequence[Array],
+    kernel: str,
+    are_complex: Sequence[bool],
+    windows: Sequence[Window] = (),
 ) -> list[Array]:
-    """The last argument says that of each result."""
-    shape, real = lax.broadcast_shapes(*(x.shape for x in arrays)), real_type(arrays[0].dtype)
-    given = jnp.broadcast_arrays(*arrays) if len(shape) > _MOST_AXES else arrays
+    """`are_complex` says that of each result. There is a window for each array, or none at all."""
+    pairs = list(zip(windows or [()] * len(arrays), arrays, strict=True))
+    shape, real = lax.broadcast_shapes(*(shape_through(own, x.shape) for own, x in pairs)), real_type(arrays[0].dtype)
+    given, handler, attributes = arrays, "play", {}
+    if len(shape) > _MOST_AXES:
+        given = jnp.broadcast_arrays(*itertools.starmap(copied_through, pairs))
+    elif any(windows):
+        reaches = [reach for own, x in pairs for reach in on_all_axes(own, x.shape) * (1 + jnp.iscomplexobj(x))]
+        handler, attributes = "play_windows", {"windows": np.array(reaches, np.int64).ravel()}
     results = [jax.ShapeDtypeStruct(shape, np.result_type(real, np.complex64) if own else real) for own in are_complex]
     # If a call's results are the whole state of a loop, XLA takes its operands for them, and moves it out of the loop
     # as if nothing changed. With a spare result they never are.
     results.append(jax.ShapeDtypeStruct((0,), real))
-    return list(jax.ffi.ffi_call(library.loaded().target("play"), results)(*given, kernel=kernel, tape=tape)[:-1])
+    call = jax.ffi.ffi_call(library.loaded().target(handler), results)
+    return list(call(*given, kernel=kernel, tape=tape, **attributes)[:-1])
 
 
 class Sweep(NamedTuple):

@@ -26,6 +26,7 @@ from .complex import Parts
 from .lanes import Formula, Lane, Lanes, grouped
 from .playing import kernel_for, play
 from .scaled import Scaled
+from .window import Window, shape_through
 
 Function: TypeAlias = Callable[..., Words]
 
@@ -87,6 +88,9 @@ class OnWords(abc.ABC):
     @abc.abstractmethod
     def are_complex(self, count: int, has_complex: bool) -> Sequence[bool]:
         """For each word of the result."""
+
+    def window_of(self, operand: int) -> Window:
+        return ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +154,9 @@ def _sum(*flat: Array) -> Array:
 
 
 def _abstract_eval(*flat: Any, function: OnWords, count: int, lengths: tuple[int, ...]) -> list[Any]:
-    word = abstract_result(_sum, tuple(dict.fromkeys(flat)), jax.sharding.get_abstract_mesh())
+    windows = (function.window_of(index) for index, length in enumerate(lengths) for _ in range(length))
+    seen = (x.update(shape=shape_through(own, x.shape)) if own else x for x, own in zip(flat, windows, strict=True))
+    word = abstract_result(_sum, tuple(dict.fromkeys(seen)), jax.sharding.get_abstract_mesh())
     types = (real := real_type(word.dtype)), np.result_type(real, np.complex64)
     return [word.update(dtype=types[own]) for own in function.are_complex(count, word.dtype != real)]
 

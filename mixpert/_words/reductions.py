@@ -1,4 +1,4 @@
-"""Sums, products and running sums of words along axes, as JAX primitives."""
+"""Sums, products, running sums and maxima of words along axes, as JAX primitives."""
 
 import functools
 import math
@@ -12,9 +12,11 @@ from jax.extend import core
 from jax.interpreters import batching
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._arithmetic.floats import real_type
-from .._arithmetic.words import Words, by_part, padded
+from .._arithmetic.floats import integer_type, real_type
+from .._arithmetic.words import Words, by_part, order_keys, padded
+from .._engines.cpu.backend import CpuBackend
 from .._jax.settings import standard_rules
+from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import emulated_on_words
 from .._options import BackendName, WordOptions
 from . import along_axis
@@ -25,10 +27,6 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 def axes_of(axis: Axes, x: Words) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis_tuple(range(x[0].ndim) if axis is None else axis, x[0].ndim)))
-
-
-def terms_along(x: Words, axis: Axes) -> int:
-    return math.prod(x[0].shape[index] for index in axes_of(axis, x))
 
 
 @standard_rules()
@@ -75,6 +73,19 @@ def _running_sums(*words: Array, kernel: str | None, count: int, axes: tuple[int
     return [x.reshape(words[0].shape) for x in found]
 
 
+def _place_of_largest(*words: Array, kernel: str | None, count: int, axes: tuple[int, ...]) -> Sequence[Array]:
+    columns, dtype = tuple(_as_columns(x, axes) for x in words), integer_type(words[0].dtype)
+    if kernel is not None and words[0].size:
+        like = jax.ShapeDtypeStruct(columns[0].shape[::2], dtype)
+        [found] = CpuBackend(kernel=kernel).call("largest", columns, [like], words=len(words))
+    else:
+        is_largest = jnp.ones_like(columns[0], bool)
+        for key in order_keys(columns):
+            is_largest &= key == key.max(1, keepdims=True, where=is_largest, initial=jnp.iinfo(key.dtype).min)
+        found = lax.argmax(is_largest, 1, dtype)
+    return [found.reshape(_reduced_shape(words[0], axes))]
+
+
 def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[..., Array]) -> core.Primitive:
     """The same function of `plain` floats gives its shape."""
     primitive = primitive_of(f"mixpert_wide_{name}", run)
@@ -97,6 +108,25 @@ def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[
 _sum_p = _along_axes("sum", _sum, lambda x, axes: x.sum(axes))
 _product_p = _along_axes("prod", _product, lambda x, axes: x.prod(axes))
 _running_sums_p = _along_axes("cumsum", _running_sums, lambda x, axes: x.cumsum(*axes))
+_place_p = _along_axes("argmax", _place_of_largest, lambda x, axes: x.sum(axes).astype(integer_type(x.dtype)))
+
+
+def place_of_largest(x: Words, axes: Sequence[int]) -> Array:
+    """The first, or that of a NaN, counted along all the axes."""
+    if jnp.iscomplexobj(x[0]):
+        raise TypeError("Complex values have no order. Compare abs(x), x.real or x.imag.")
+    return jnp.asarray(_place_p.bind(*lax.stop_gradient(x), count=1, axes=tuple(sorted(axes)))[0])
+
+
+def largest(x: Words, axes: Sequence[int]) -> Words:
+    own, places = tuple(sorted(axes)), place_of_largest(x, axes)
+
+    def taken(words: Words, places: Array) -> Words:
+        columns = [_as_columns(word, own) for word in words]
+        rows = places.reshape(len(columns[0]), 1, columns[0].shape[2])
+        return tuple(jnp.take_along_axis(word, rows, 1, mode="clip").reshape(places.shape) for word in columns)
+
+    return tuple(placed_by_xla(taken, jax.typeof(places), x, places))
 
 
 def exact_sum(count: int, x: Words, axes: Sequence[int]) -> Words:

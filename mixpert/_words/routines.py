@@ -13,8 +13,11 @@ from .lanes import Format, Lane, Lanes, is_irregular
 
 Routine = Callable[..., Lanes]
 
-ROUTINES: dict[str, tuple[Routine, int, int]] = {}
-"""By name: the formula, its count of operands, and how many results it has beside its words."""
+ROUTINES: dict[str, tuple[Routine, int]] = {}
+"""By name: the formula, and its count of operands."""
+
+UNCHECKED: dict[str, tuple[Routine, int]] = {}
+"""The same for those of `chains.py`, which take lanes and have only double words."""
 
 
 def moderate(format: Format) -> int:
@@ -36,7 +39,7 @@ def _routine(operands: int, masks: int = 1) -> Callable[[Routine], Routine]:
     """The formula takes its operands, and then the result's count of words."""
 
     def register(formula: Routine) -> Routine:
-        ROUTINES[formula.__name__] = formula, operands, masks
+        ROUTINES[formula.__name__] = formula, operands
 
         @functools.wraps(formula)
         def call(*given: Lanes, count: int) -> Lanes:
@@ -88,3 +91,28 @@ def square_root(x: Lanes, count: int) -> Lanes:
 def multiply_and_add(x: Lanes, y: Lanes, addend: Lanes, count: int) -> Lanes:
     """The sums of its tiers."""
     return products.Tiers(count, addend).add_product(x, y).sums()
+
+
+def _unchecked(formula: Routine) -> Routine:
+    UNCHECKED[formula.__name__] = formula, formula.__code__.co_argcount
+    return lambda *lanes: lanes[0].recording.step(formula.__name__, *lanes, results=len(lanes) // 2)
+
+
+@_unchecked
+def usual_sum(a: Lane, b: Lane, c: Lane, d: Lane) -> Lanes:
+    return _sum([a, b], [c, d], 2)[:2]
+
+
+@_unchecked
+def usual_difference(a: Lane, b: Lane, c: Lane, d: Lane) -> Lanes:
+    return _sum([a, b], [-c, -d], 2)[:2]
+
+
+@_unchecked
+def usual_product(a: Lane, b: Lane, c: Lane, d: Lane) -> Lanes:
+    return _signed(products.multiply([a, b], [c, d], 2), a ^ c)
+
+
+@_unchecked
+def or_unusual(mask: Lane, high: Lane, low: Lane) -> Lanes:
+    return [mask | is_unusual([high, low])]

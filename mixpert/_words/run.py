@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,12 +13,14 @@ from jax import Array, lax
 
 from .._arithmetic.floats import real_type
 from .._arithmetic.words import Words
-from .lanes import Format, Formula, Lane, Lanes, grouped, subroutine
+from .chains import Chain, is_link
+from .lanes import Format, Formula, Lane, Lanes, grouped, subroutine, unless_rare
 from .playing import play_tape
 from .primitive import Elementwise, OnWords, formula_of
 from .tape import tape_of
+from .window import Window, copied_through
 
-Term: TypeAlias = "tuple[str, int]"
+Term: TypeAlias = tuple[str, int]
 """An operand of a call: "input", "constant" or "call", and its index among those."""
 
 
@@ -47,6 +49,10 @@ class Run(OnWords):
     constants: tuple[Constant, ...]
     calls: tuple[Call, ...]
     outputs: tuple[int, ...]
+    windows: tuple[Window, ...]  # for each input
+
+    def window_of(self, operand: int) -> Window:
+        return self.windows[operand]
 
     def __repr__(self) -> str:
         return " ".join(call.function.name for call in self.calls)
@@ -55,14 +61,16 @@ class Run(OnWords):
         return [self.calls[index].is_complex for index in self.outputs for _ in range(self.calls[index].count)]
 
     def run(self, operands: Sequence[Words], count: int, kernel: str | None) -> list[Array]:
-        arrays = list(itertools.chain(*operands))
+        pairs = list(zip(self.windows, operands, strict=True))
         if kernel is None:
-            return self._call_by_call(operands, lax.broadcast_shapes(*(x.shape for x in arrays)))
+            return self._call_by_call([tuple(copied_through(own, x) for x in words) for own, words in pairs])
+        arrays, windows = list(itertools.chain(*operands)), [own for own, words in pairs for _ in words]
         parts, format = tuple(1 + jnp.iscomplexobj(x) for x in arrays), Format.of(real_type(arrays[0].dtype))
         tape = tape_of(_formula(self, tuple(map(len, operands)), parts), format, sum(parts), may_call=True)
-        return play_tape(tape, arrays, kernel, self.are_complex(count, False))
+        return play_tape(tape, arrays, kernel, self.are_complex(count, False), windows)
 
-    def _call_by_call(self, operands: Sequence[Words], shape: tuple[int, ...]) -> list[Array]:
+    def _call_by_call(self, operands: Sequence[Words]) -> list[Array]:
+        shape = lax.broadcast_shapes(*(words[0].shape for words in operands))
         found: list[Sequence[Any]] = []
         terms = {"input": operands, "constant": [list(x.words) for x in self.constants], "call": found}
         for call in self.calls:
@@ -75,23 +83,54 @@ def _on_xla(function: Elementwise, operands: Sequence[Words], count: int) -> lis
     return function.run(operands, count, None)
 
 
+_Value: TypeAlias = list[Lanes]
+"""Each word has a lane for each part."""
+
+
+def _checked(call: Call, operands: Sequence[_Value]) -> Lanes:
+    words = list(itertools.chain(*operands))
+    own = formula_of(call.function, call.count, tuple(map(len, operands)), tuple(map(len, words)))
+    given = list(itertools.chain(*words))
+    if call.function.is_short and len(given) == len(words):
+        return own(*given)
+    return subroutine(own, given, (1 + call.is_complex) * call.count)
+
+
 @functools.lru_cache(maxsize=512)
 def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Formula:
     def formula(*lanes: Lane) -> Lanes:
-        """A term is a list of words, and a word a list of one or two lanes."""
-        found: list[list[Lanes]] = []
+        found: list[_Value] = []
         constants = [
             [[lanes[0].constant(x) for x in (word.real, word.imag)[: 1 + np.iscomplexobj(word)]] for word in own.words]
             for own in run.constants
         ]
         terms = {"input": grouped(grouped(lanes, parts), lengths), "constant": constants, "call": found}
-        for call in run.calls:
-            operands = [terms[kind][index] for kind, index in call.operands]
-            words, own_parts = list(itertools.chain(*operands)), [1 + call.is_complex] * call.count
-            own = formula_of(call.function, call.count, tuple(map(len, operands)), tuple(map(len, words)))
-            given = list(itertools.chain(*words))
-            is_inline = call.function.is_short and len(given) == len(words)
-            found.append(grouped(own(*given) if is_inline else subroutine(own, given, sum(own_parts)), own_parts))
+
+        def take(calls: Sequence[Call], one: Callable[[Call, list[_Value]], Lanes]) -> Lanes:
+            """Each result is noted for the calls after it."""
+            first = len(found)
+            for call in calls:
+                results = one(call, [terms[kind][index] for kind, index in call.operands])
+                found.append(grouped(results, [1 + call.is_complex] * call.count))
+            results = [lane for words in found[first:] for word in words for lane in word]
+            del found[first:]
+            return results
+
+        for is_chain, group in itertools.groupby(run.calls, lambda x: is_link(x.function, x.count, x.is_complex)):
+            calls = list(group)
+            if is_chain and len(calls) > 1:
+                chain = Chain(lanes[0])
+                usual = take(
+                    calls, lambda x, own, chain=chain: chain.link(x.function, [[y[0] for y in z] for z in own])
+                )
+                results = unless_rare(chain.is_rare, usual, functools.partial(take, calls, _checked))
+            else:
+                results = take(calls, _checked)
+            sizes = [(1 + call.is_complex) * call.count for call in calls]
+            found += (
+                grouped(own, [1 + x.is_complex] * x.count)
+                for x, own in zip(calls, grouped(results, sizes), strict=True)
+            )
         return [lane for index in run.outputs for word in found[index] for lane in word]
 
     return formula

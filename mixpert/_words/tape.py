@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .lanes import Format, Formula, Recording, Step, needed_steps
-from .routines import ROUTINES, counts_of_words
+from .routines import ROUTINES, UNCHECKED, counts_of_words
 
 MOST_REGISTERS = 1 << 16
 
@@ -31,11 +31,15 @@ def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
     def on_words(formula: Formula, count: int) -> Formula:
         return lambda *lanes: formula(*(list(lanes[i : i + count]) for i in range(0, len(lanes), count)), count=count)
 
-    return {name: (operands, single(name, results)) for name, (operands, results) in _OPERATIONS.items()} | {
-        f"{name} {count}": (operands * count, on_words(formula, count))
-        for name, (formula, operands, _) in ROUTINES.items()
-        for count in counts_of_words(format)
-    }
+    return (
+        {name: (operands, single(name, results)) for name, (operands, results) in _OPERATIONS.items()}
+        | {
+            f"{name} {count}": (operands * count, on_words(formula, count))
+            for name, (formula, operands) in ROUTINES.items()
+            for count in counts_of_words(format)
+        }
+        | {name: (operands, formula) for name, (formula, operands) in UNCHECKED.items()}
+    )
 
 
 def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:

@@ -15,7 +15,19 @@ from . import sources
 KERNEL_VARIABLE = "MIXPERT_CPU_KERNEL"
 PATH = Path(__file__).with_name("libengine.abi3.so")
 
-_HANDLERS = ("span", "measure", "profile", "count_under", "prepare", "multiply", "sum", "play", "combine_rows")
+_HANDLERS = (
+    "span",
+    "measure",
+    "profile",
+    "count_under",
+    "prepare",
+    "multiply",
+    "sum",
+    "largest",
+    "play",
+    "play_windows",
+    "combine_rows",
+)
 _REMEDY = "Run `pip install .` in mixpert's checkout, with g++ or clang++ installed, or use backend='xla'."
 
 

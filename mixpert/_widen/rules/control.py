@@ -12,6 +12,8 @@ from ..._jaxpr import jaxprs
 from ..interpreter import Rule, Step, unpacked
 from ..values import Waiting, settled
 
+_AT_ONCE = 4  # turns of a short loop in one tape
+
 CALLS = (
     *("jit", "closed_call", "core_call", "eval_jaxpr", "composite", "xla_metadata_call"),
     *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
@@ -61,9 +63,28 @@ def _scan(step: Step) -> Sequence[Any]:
         return found[:carries], found[carries:]
 
     start = _packed(step, slice(first, first + carries), pads=True)
+    if _is_short(step, first + carries, carries):
+        return list(map(unpacked, _several_at_once(step, constants, start)))
     rows = _packed(step, slice(first + carries, None), pads=False)
     last, stacked = lax.scan(body, start, rows, step.params["length"], step.params["reverse"], step.params["unroll"])
     return list(map(unpacked, [*last, *stacked]))
+
+
+def _is_short(step: Step, unsliced: int, carries: int) -> bool:
+    """Whether a long loop has only a few steps on scalars, which take less time than XLA does to call their tape."""
+    eqns = jaxprs.opened(step.params["jaxpr"]).eqns
+    only_carries = len(step.operands) == unsliced and len(step.results) == carries
+    are_scalars = all(not x.aval.shape and not jaxprs.inner_jaxprs(eqn.params) for eqn in eqns for x in eqn.outvars)
+    return only_carries and are_scalars and step.count > 1 and step.params["length"] >= 1000 and len(eqns) <= 200
+
+
+def _several_at_once(step: Step, constants: list[Any], start: list[Any]) -> list[Any]:
+    def body(turns: int, _: Any, carry: list[Any]) -> list[Any]:
+        return step.interpreter.in_own_trace(step.params["jaxpr"], carry, pads=len(carry), fixed=constants, turns=turns)
+
+    whole, rest = divmod(step.params["length"], _AT_ONCE)
+    last: list[Any] = lax.fori_loop(0, whole, functools.partial(body, _AT_ONCE), start)
+    return body(rest, None, last)
 
 
 def _while(step: Step) -> Sequence[Any]:

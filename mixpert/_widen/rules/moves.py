@@ -9,10 +9,13 @@ import numpy as np
 
 from ..._arithmetic.words import padded
 from ..._jaxpr import jaxprs
+from ..._words.window import Reach
 from ..interpreter import Rule, Step, unpacked
 from ..plain import scatters
 from ..tracing import traced_words
-from ..values import Constant, Stored, count_of, words_of
+from ..values import Constant, Seen, Stored, count_of, words_of
+
+_FEWEST_SEEN = 1024  # values, under which a copy costs less than a window
 
 MOVES = (
     *("broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "tile", "pad", "select_n"),
@@ -57,6 +60,36 @@ def _broadcast(step: Step) -> Sequence[Any]:
         return [x]
     sizes = dict(zip(step.params["broadcast_dimensions"], words[0].shape, strict=True))
     return [Stored(tuple(word.reshape([sizes.get(axis, 1) for axis in range(result.ndim)]) for word in words))]
+
+
+def _slice(step: Step) -> Sequence[Any]:
+    [x], [source], [result] = step.operands, step.avals, step.results
+    if source.size < _FEWEST_SEEN or not result.size or source.sharding.mesh.explicit_axes:
+        return word_by_word(step)
+    steps = step.params["strides"] or (1,) * source.ndim
+    window = (
+        Reach(start, own if size > 1 else 1, size)
+        for start, own, size in zip(step.params["start_indices"], steps, result.shape, strict=True)
+    )
+    if not isinstance(x, Seen) or any(a.start + a.size > b for a, b in zip(x.window, x.whole[0].shape, strict=True)):
+        return [Seen(step.words(0), tuple(window))]
+    both = (
+        Reach(a.start + a.step * b.start, a.step * b.step if b.size > 1 else 1, b.size)
+        for a, b in zip(x.window, window, strict=True)
+    )
+    return [Seen(x.whole, tuple(both))]
+
+
+def _concatenate(step: Step) -> Sequence[Any]:
+    """`jnp.roll` joins the end of an axis to its start."""
+    axis, (first, *others) = step.params["dimension"], step.operands
+    if len(others) == 1 and isinstance(first, Seen) and isinstance(second := others[0], Seen):
+        (start, stride, size), length = first.window[axis], first.whole[0].shape[axis]
+        before, after = first.window[:axis], first.window[axis + 1 :]
+        is_rotation = (stride, start + size) == (1, length) and second.window == (*before, (0, 1, start), *after)
+        if is_rotation and list(map(id, first.whole)) == list(map(id, second.whole)):
+            return [Seen(first.whole, (*before, Reach(start, 1, length), *after))]
+    return word_by_word(step)
 
 
 def _gather(step: Step) -> Sequence[Any]:
@@ -104,5 +137,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(MOVES, word_by_word),
     **dict.fromkeys(scatters.COMBINERS, _scatter),
     "broadcast_in_dim": _broadcast,
+    "slice": _slice,
+    "concatenate": _concatenate,
     "gather": _gather,
 }

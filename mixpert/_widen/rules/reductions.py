@@ -7,7 +7,8 @@ from typing import Any
 from jax import lax
 
 from ..._arithmetic.words import Words, order_keys, padded, parts_of
-from ..._words import ordering, reductions
+from ..._jax.ieee import needing_ieee
+from ..._words import reductions
 from ..interpreter import Rule, Step, unpacked
 from ..plain import folds
 from ..values import Stored
@@ -20,8 +21,8 @@ def _negated(x: Words) -> Words:
 _REDUCTIONS: dict[str, Callable[[int, Words, Sequence[int]], Words]] = {
     "sum": reductions.exact_sum,
     "prod": reductions.product,
-    "max": lambda _, x, axes: ordering.largest(x, axes),
-    "min": lambda _, x, axes: _negated(ordering.largest(_negated(x), axes)),
+    "max": lambda _, x, axes: reductions.largest(x, axes),
+    "min": lambda _, x, axes: _negated(reductions.largest(_negated(x), axes)),
 }
 
 
@@ -32,7 +33,7 @@ def _reduce(kind: str, step: Step) -> Sequence[Any]:
 
 def _place(step: Step) -> Sequence[Any]:
     x = step.words(0) if step.name == "argmax" else _negated(step.words(0))
-    return [ordering.place_of_largest(x, step.params["axes"]).astype(step.params["index_dtype"])]
+    return [reductions.place_of_largest(x, step.params["axes"]).astype(step.params["index_dtype"])]
 
 
 def _running_sums(step: Step) -> Sequence[Any]:
@@ -47,7 +48,11 @@ def _running_sums(step: Step) -> Sequence[Any]:
 def _sort(step: Step) -> Sequence[Any]:
     given, keys = step.packed(), []
     for x in given[: step.params["num_keys"]]:
-        keys += [key for part in parts_of(x) for key in order_keys(part)] if isinstance(x, tuple) else [x]
+        keys += (
+            [key for part in parts_of(lax.stop_gradient(x)) for key in order_keys((needing_ieee(part[0]), *part[1:]))]
+            if isinstance(x, tuple)
+            else [x]
+        )
     carried = [word for x in given for word in (x if isinstance(x, tuple) else (x,))]
     found = iter(lax.sort([*keys, *carried], step.params["dimension"], num_keys=len(keys))[len(keys) :])
     return [unpacked(tuple(next(found) for _ in x) if isinstance(x, tuple) else next(found)) for x in given]

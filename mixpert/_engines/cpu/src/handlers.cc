@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "calls.h"
+#include "column_maxima.h"
 #include "column_sums.h"
 #include "engine.h"
 
@@ -191,6 +192,13 @@ void sum(Call& call) {
   sum_columns(call.engine().team, terms, call.batch(), {words, format});
 }
 
+void largest(Call& call) {
+  const Matrices values = call.matrices(call.integer("words", 1, kMostWords), false);
+  require(values.parts == 1, "complex values have no order");
+  const Fields places{{call.field(values.columns)}, 0};
+  find_largest(call.engine().team, values, call.batch(), places);
+}
+
 template <void (*kRun)(Call&)>
 ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                   ffi::Dictionary attributes) {
@@ -217,6 +225,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_count_under, mixpert::handle<mixpert::coun
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_prepare, mixpert::handle<mixpert::prepare>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_multiply, mixpert::handle<mixpert::multiply>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_sum, mixpert::handle<mixpert::sum>, mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_largest, mixpert::handle<mixpert::largest>, mixpert::binding());
 
 extern "C" {
 

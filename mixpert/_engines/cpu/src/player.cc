@@ -60,28 +60,31 @@ void play_all(const Kernel& kernel, const Team& team, const Tape& tape, const st
 
 }  // namespace
 
-void View::add_axis(Index size, Index stride) {
+void View::add_axis(Index size, Index stride, Index turn, Index back) {
   if (size == 1) return;
-  if (rank_ > 0 && stride == axes_[rank_ - 1].size * axes_[rank_ - 1].stride) {
-    axes_[rank_ - 1].size *= size;
+  Axis& last = axes_[std::max(rank_ - 1, 0)];
+  if (rank_ > 0 && stride == last.size * last.stride && turn >= size && last.turn == kNever) {
+    last.size *= size;
   } else {
     if (rank_ == kMostAxes) refuse("an array is broadcast along too many separate axes");
-    axes_[rank_++] = {size, stride};
+    axes_[rank_++] = {size, stride, turn < size ? turn : kNever, back};
   }
 }
 
 template <class Float, bool kIsInput>
 void View::copy(Index first, Index count, Float* tile) const {
   std::array<Index, kMostAxes> place{};
-  Index offset = 0;
   for (int axis = 0; axis < rank_; ++axis) {
     place[axis] = axis + 1 < rank_ ? first % axes_[axis].size : first;
     first = axis + 1 < rank_ ? first / axes_[axis].size : 0;
-    offset += place[axis] * axes_[axis].stride;
   }
   const Index step = axes_[0].stride / Index{sizeof(Float)};
   while (true) {
-    const Index run = std::min(count, axes_[0].size - place[0]);
+    Index offset = 0;
+    for (int axis = 0; axis < rank_; ++axis)
+      offset += (place[axis] * axes_[axis].stride) - (place[axis] >= axes_[axis].turn ? axes_[axis].back : 0);
+    const Index stop = place[0] < axes_[0].turn ? std::min(axes_[0].turn, axes_[0].size) : axes_[0].size;
+    const Index run = std::min(count, stop - place[0]);
     auto* const array = reinterpret_cast<Float*>(data_ + offset);
     if (step == 1) {
       std::memcpy(kIsInput ? tile : array, kIsInput ? array : tile, run * sizeof(Float));
@@ -94,8 +97,8 @@ void View::copy(Index first, Index count, Float* tile) const {
     tile += run;
     count -= run;
     if (count == 0) return;
-    for (int axis = 0; axis == 0 || place[axis] == axes_[axis].size; ++axis) {
-      offset += axes_[axis + 1].stride - (place[axis] * axes_[axis].stride);
+    place[0] += run;
+    for (int axis = 0; place[axis] == axes_[axis].size; ++axis) {
       place[axis] = 0;
       ++place[axis + 1];
     }

@@ -12,11 +12,14 @@ namespace mixpert {
 class View {
  public:
   static constexpr int kMostAxes = 8;
+  static constexpr Index kNever = Index{1} << 62;
 
   explicit View(char* data) : data_(data) {}
 
-  // The last axis is added first. A stride is in bytes.
-  void add_axis(Index size, Index stride);
+  // The last axis is added first. A stride is in bytes. From the place `turn` on, the axis lies `back` bytes earlier.
+  void add_axis(Index size, Index stride, Index turn = kNever, Index back = 0);
+
+  void advance(Index bytes) { data_ += bytes; }
 
   // Copies `count` floats from number `first` on, into a tile or out of it.
   template <class Float, bool kIsInput>
@@ -26,6 +29,8 @@ class View {
   struct Axis {
     Index size = 1;
     Index stride = 0;
+    Index turn = kNever;
+    Index back = 0;
   };
 
   char* data_;

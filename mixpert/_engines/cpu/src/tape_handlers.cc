@@ -6,6 +6,7 @@ namespace mixpert {
 namespace {
 
 using Integers = ffi::Span<const std::int32_t>;
+using Windows = ffi::Span<const std::int64_t>;
 
 // An array holds one input or output of a tape, or two if it is complex.
 struct Array {
@@ -47,23 +48,34 @@ void for_each_part(const Tape& tape, std::size_t arrays, Index count, const Get&
   require(number == count, "there are fewer arrays than the tape takes");
 }
 
-View broadcast(const Tape& tape, const Array& array, char* first, const Array& to) {
+// A window has a start, a step and a size for each of the array's axes. mixpert/_words/window.py says what they mean.
+View broadcast(const Tape& tape, const Array& array, char* first, const Array& to, const std::int64_t* window) {
   require(array.shape.size() <= to.shape.size(), "an argument does not broadcast to the results' shape");
   View view(first);
   Index stride = array.parts * tape.float_bytes();
   for (std::size_t back = 1; back <= to.shape.size(); ++back) {
     const Index size = to.shape[to.shape.size() - back];
-    const Index own = back <= array.shape.size() ? array.shape[array.shape.size() - back] : 1;
+    const bool has_axis = back <= array.shape.size();
+    const Index length = has_axis ? array.shape[array.shape.size() - back] : 1;
+    std::array<Index, 3> reach{0, 1, length};
+    if (has_axis && window != nullptr) std::copy_n(window + (3 * (array.shape.size() - back)), 3, reach.begin());
+    const auto [start, step, own] = reach;
     require(own == size || own == 1, "an argument does not broadcast to the results' shape");
-    view.add_axis(size, own == size ? stride : 0);
-    stride *= own;
+    require(0 <= start && start < length && step > 0 && step <= length &&
+                (step == 1 ? own <= length : own - 1 <= (length - 1 - start) / step),
+            "a window leaves its array");
+    view.advance(start * stride);
+    own == size ? view.add_axis(size, step * stride, step == 1 ? length - start : View::kNever, length * stride)
+                : view.add_axis(size, 0);
+    stride *= length;
   }
   return view;
 }
 
-// The last result is a spare one, which is not written. mixpert/_words/playing.py says why.
-ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view name,
-                Integers code) {
+// The last result is a spare one, which is not written. mixpert/_words/playing.py says why. There is a window for
+// each input, or none at all.
+ffi::Error play_windows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                        std::string_view name, Integers code, Windows windows) {
   return with_errors_caught([&] {
     const Kernel& kernel = kernel_named(name);
     const Tape tape(code.begin(), static_cast<Index>(code.size()));
@@ -77,14 +89,25 @@ ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
     if (like.size > 0) {
       std::vector<View> views;
       views.reserve(tape.inputs + tape.outputs);
-      each_input([&](const Array& array, char* first, Index) { views.push_back(broadcast(tape, array, first, like)); });
+      std::size_t taken = 0;
+      each_input([&](const Array& array, char* first, Index) {
+        const std::int64_t* const window = windows.size() == 0 ? nullptr : windows.begin() + taken;
+        taken += 3 * array.shape.size();
+        require(window == nullptr || taken <= windows.size(), "a window is cut short");
+        views.push_back(broadcast(tape, array, first, like, window));
+      });
       each_output([&](const Array& array, char* first, Index) {
         require(array.shape == like.shape, "the results differ in shape");
-        views.push_back(broadcast(tape, array, first, like));
+        views.push_back(broadcast(tape, array, first, like, nullptr));
       });
       play_on_arrays(kernel, team_of(pool), tape, views, like.size);
     }
   });
+}
+
+ffi::Error play(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view name,
+                Integers code) {
+  return play_windows(pool, arguments, results, name, code, {});
 }
 
 // The arrays are batches of matrices. Each pair (first, distance) of `sweeps` replaces every row i = first + 2 k
@@ -194,6 +217,8 @@ extern "C" XLA_FFI_Error* mixpert_play(XLA_FFI_CallFrame* frame) {
   return mixpert::play_one_value(*frame) ? nullptr : mixpert::kPlay(frame);
 }
 
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_play_windows, mixpert::play_windows,
+                              mixpert::binding().Attr<mixpert::Windows>("windows"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_combine_rows, mixpert::combine_rows,
                               mixpert::binding().Attr<mixpert::Integers>("sweeps"));
 
