@@ -135,15 +135,14 @@ def main():
 
     def compare_wide(has_engine):
         print("Nanoseconds a value or a step, the speed-up; seconds to compile, the speed-up")
-        for name, count in itertools.product(WIDE_CASES + ["step as one tape"] * has_engine, (2, 4)):
-            cases = [(other, name.removesuffix(" as one tape")), (this, name)]
+        for name, count in itertools.product(WIDE_CASES, (2, 4)):
 
-            def both(what, cases=cases, count=count):
-                return [ask(worker, "wide", [what, own, count, has_engine]) for worker, own in cases]
+            def both(what, name=name, count=count):
+                return [ask(worker, "wide", [what, name, count, has_engine]) for worker in (other, this)]
 
             compiling = both("compile")
             before, now = map(statistics.median, zip(*(both("run") for _ in range(args.turns)), strict=True))
-            each = now * 1e9 / (2000 if name.startswith("step") else 10**6)
+            each = now * 1e9 / (2000 if name == "step" else 10**6)
             figures = f"{each:8.1f} {before / now:6.2f}; {compiling[1]:5.2f} {compiling[0] / compiling[1]:6.2f}"
             print(f"{name:>16}, {count} words: {figures}", flush=True)
 

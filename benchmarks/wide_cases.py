@@ -33,32 +33,6 @@ def lorenz_step(state, sigma, rho, beta, step, half_step, sixth_step):
     return [x + sixth_step * (a + (b + b) + (c + c) + d) for x, a, b, c, d in zip(state, *slopes, strict=True)]
 
 
-def lorenz_as_one_tape(state, *constants):
-    from mixpert._engines.cpu import library
-    from mixpert._words import arithmetic, playing
-
-    count = len(state[0].words)
-
-    class Number(list):
-        def __add__(self, other):
-            return Number(arithmetic.add(list(self), list(other), count))
-
-        def __sub__(self, other):
-            return Number(arithmetic.subtract(list(self), list(other), count))
-
-        def __mul__(self, other):
-            return Number(arithmetic.multiply(list(self), list(other), count))
-
-    def formula(*lanes):
-        numbers = [Number(lanes[first : first + count]) for first in range(0, len(lanes), count)]
-        return [lane for x in lorenz_step(numbers[:3], *numbers[3:]) for lane in x]
-
-    words, structure = jax.tree.flatten(state)
-    return jax.tree.unflatten(
-        structure, playing.play(formula, words + jax.tree.leaves(constants), library.loaded().kernel())
-    )
-
-
 def without_engine(function, *operands):
     """An exported program is lowered as it is on an install without the engine."""
     leaves, structure = jax.tree.flatten(operands)
@@ -69,12 +43,11 @@ def without_engine(function, *operands):
 
 
 def _case(name, count):
-    if name.startswith("step"):
-        step = lorenz_as_one_tape if name.endswith("tape") else lorenz_step
+    if name == "step":
         given = [1, 1, 1, 10, 28, Fraction(8, 3), *(Fraction(1, 1000 * x) for x in (1, 2, 6))]
 
         def loop(*x):
-            return jax.lax.fori_loop(0, STEPS, lambda _, state: step(state, *x[3:]), list(x[:3]))
+            return jax.lax.fori_loop(0, STEPS, lambda _, state: lorenz_step(state, *x[3:]), list(x[:3]))
 
         return loop, [wide.asarray(x, words=count) for x in given]
     rng = np.random.default_rng(0)

@@ -26,7 +26,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest.register_assert_rewrite("reference", "checks")
+pytest.register_assert_rewrite("reference", "checks", "digits")
 
 gc.set_threshold(100_000, 20, 20)  # tracing makes objects by the million, and few of them are garbage
 
@@ -34,6 +34,12 @@ SLOW_PERIOD, COSTLY_PERIOD = 3, 32  # CI runs each such test on one commit in th
 _MAPS = Path("/proc/self/maps")
 _ALWAYS_OPTIMIZED = ("rounding", "offline_gpu")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
 
 
 def pytest_addoption(parser):

@@ -63,7 +63,7 @@ def _patches(
 
 
 def in_windows(x: Array, first: int, *geometry: Sequence[int]) -> Array:
-    """Each axis from `first` has its places, stride, taps and dilation. Their places come first, and then their taps."""
+    """Each axis from `first` has its places, stride, taps and dilation. The result has all places, then all taps."""
     for index, own in enumerate(zip(*geometry, strict=True)):
         x = _windows(x, first + 2 * index, *own)
     stop = first + 2 * len(geometry[0])

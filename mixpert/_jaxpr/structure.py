@@ -61,6 +61,7 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
 
 def _of_array(x: Any) -> Hashable:
     """By its bytes, unless it can never change."""
-    if isinstance(x, jax.Array | jax.Ref) and (x.ndim or isinstance(x, jax.core.Tracer) or x.dtype.kind not in "biufc"):
+    is_scalar_number = not np.ndim(x) and isinstance(getattr(x, "dtype", None), np.dtype)
+    if isinstance(x, jax.core.Tracer | jax.Ref) or (isinstance(x, jax.Array) and not is_scalar_number):
         return _Itself(x)
     return (own := np.asarray(x)).dtype, own.shape, own.tobytes()

@@ -6,6 +6,7 @@ few times in a million, and even then that lies within the float's own rounding.
 
 import functools
 import math
+import os
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -14,10 +15,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from .._jaxpr import jaxprs
+from .._jaxpr.sources import JAX_FOLDER
 from .._words import constants
 
 _SLACK = 2  # last places, by which Python's own arithmetic may have missed an irrational number such as pi / 3
 _PLAIN = 7  # bits, up to which no irrational number is tried
+_RATE_DIGITS = 8
+_INSIDE_JAX = os.path.join(JAX_FOLDER, "_src")
+_DIFFRAX_SOLVERS = os.path.join("diffrax", "_solver", "")
+_ODEINT, _ODEINT_STAGES = os.path.join(JAX_FOLDER, "experimental", "ode.py"), 7
 _EULER = "0.57721566490153286060651209008240243104215933593992359880576723488486772677766467"
 
 
@@ -36,7 +43,20 @@ def simplest(x: float, dtype: np.dtype[Any]) -> Fraction | None:
     best = min(pair for pair in _rationals(exact, low, high) if low <= pair[1] <= high)
     if best[0] > _PLAIN:
         best = min([best, *_irrationals(exact - _SLACK * last_place, exact + _SLACK * last_place)])
-    return best[1] if best[0] <= 0.6 * bits + 2.5 else None
+    if best[0] <= 0.6 * bits + 2.5:
+        return best[1]
+    rest = round(1 - exact, _RATE_DIGITS)  # as in `1 - 0.999`, which magnifies the rounding of 0.999
+    return 1 - rest if 0 < rest < 1 and 1 - float(rest) == x else None
+
+
+def is_tableau(shape: tuple[int, ...], eqn: jaxprs.Equation) -> bool:
+    """Whether a constant array that this step takes holds the coefficients of a Runge-Kutta method."""
+    inner = (jaxprs.function_of(own)[1] for own in jaxprs.inner_jaxprs(eqn.params).values())
+    if eqn.primitive.name in ("scan", "while", "cond") or not all(file.startswith(_INSIDE_JAX) for file in inner):
+        return False
+    caller = next((x.co_filename for x in jaxprs.codes_of(eqn) if not x.co_filename.startswith(_INSIDE_JAX)), "")
+    # In a gradient, the steps of the caller's function can have odeint's lines too.
+    return _DIFFRAX_SOLVERS in caller or (caller == _ODEINT and shape[-1] == _ODEINT_STAGES)
 
 
 def _rationals(x: Fraction, low: Fraction, high: Fraction) -> Iterator[tuple[float, Fraction]]:

@@ -23,7 +23,7 @@ from .._jaxpr.walk import walk
 from .._words.conversion import converted, in_type
 from .._words.exact import nearest_words
 from .._words.primitive import Elementwise
-from .constants import simplest
+from .constants import is_tableau, simplest
 from .tracing import traced_words
 from .values import Constant, Runs, Stored, Value, Waiting, settled, type_of_words, words_of
 
@@ -36,7 +36,8 @@ def is_floating(aval: Any) -> bool:
 
 
 def is_scalar_constant(x: Any) -> bool:
-    return not isinstance(x, jax.core.Tracer | jax.Ref) and not np.ndim(x)
+    is_key = isinstance(x, Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return not (is_key or isinstance(x, jax.core.Tracer | jax.Ref) or np.ndim(x))
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,16 @@ class Interpreter:
         return padded([_whole(word, aval) for word in words_of(value)], self.how.count * pads)
 
     def taken(self, x: Any, aval: Any, step: "Step | None") -> Any:
-        if isinstance(x, Value) or not self.how.widens(aval):
-            return x
-        if is_scalar_constant(x):
-            return self.constant(np.asarray(x, aval.dtype), step)
-        return self.as_given(x if isinstance(x, Array) else np.asarray(x))
+        if not isinstance(x, Value) and self.how.widens(aval):
+            if is_scalar_constant(x):
+                return self.constant(np.asarray(x, aval.dtype), step)
+            own = x if isinstance(x, Array) else np.asarray(x)
+            x = Stored(self.as_given(own).words, None if isinstance(x, jax.core.Tracer) else own)
+        if isinstance(x, Stored) and x.given is not None and step and is_tableau(x.given.shape, step.eqn):
+            entries = [self.constant(np.asarray(entry), step).read() for entry in np.asarray(x.given).flat]
+            words = np.transpose([np.pad(own, (0, self.how.count - len(own))) for own in entries])
+            return Stored(tuple(jnp.asarray(word.reshape(x.given.shape)) for word in words))
+        return x
 
     def as_given(self, x: Array | NDArray[Any]) -> Stored:
         return Stored(converted(x, self.how.real, self.how.count).words)
@@ -118,6 +124,11 @@ class Interpreter:
         with jaxprs.in_place_of(eqn):
             found = zip(self.how.rule_for(step)(step), eqn.outvars, strict=True)
             return [x if isinstance(x, Value) or not self.how.widens(y.aval) else self.as_given(x) for x, y in found]
+
+
+def expanding(function: Callable[..., Any]) -> Rule:
+    """The rule that widens a function of plain arrays in a step's place."""
+    return lambda step: step.expand(function)
 
 
 def unpacked(x: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -63,23 +63,30 @@ class Compiled:
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         with own_settings(self.how):
-            return list(_shared(self)[0](list(operands)))
+            return list(_shared(self).run(self, list(operands)))
 
     def long_constants(self, operands: Sequence[Any]) -> LongConstants:
         """After a call. An equal function may have other lines."""
-        _, first, interpreter = _shared(self)
-        if interpreter.long_constants and first is not self.jaxpr:
+        _, interpreter, traced = _shared(self)
+        if interpreter.long_constants and any(jaxpr is not self.jaxpr for jaxpr in traced):
             interpreter = Interpreter(self.how)
             with own_settings(self.how):
                 jax.eval_shape(functools.partial(evaluate, interpreter, self.jaxpr, self.count), operands)
         return list(interpreter.long_constants)
 
 
-@functools.lru_cache(maxsize=256)
-def _shared(own: Compiled) -> tuple[Callable[..., Any], Jaxpr, Interpreter]:
-    noted = Interpreter(own.how)
+class _Shared(NamedTuple):
+    run: Callable[[Compiled, Sequence[Any]], list[Any]]
+    noted: Interpreter  # with their long constants
+    traced: list[Jaxpr]  # from which it has been compiled
 
-    def widened(operands: Sequence[Any]) -> list[Any]:
+
+@functools.lru_cache(maxsize=256)
+def _shared(first: Compiled) -> _Shared:
+    noted, traced = Interpreter(first.how), []
+
+    def widened(own: Compiled, operands: Sequence[Any]) -> list[Any]:
+        traced.append(own.jaxpr)
         return evaluate(Interpreter(own.how, noted.long_constants), own.jaxpr, own.count, operands)
 
-    return jax.jit(widened), own.jaxpr, noted
+    return _Shared(jax.jit(widened, static_argnums=0), noted, traced)

@@ -38,7 +38,7 @@ def known_rule(step: Step) -> Rule | None:
 
 def rule_for(step: Step) -> Rule:
     if name := libraries.approximation_in(step):
-        step.refuse(f"JAX's {name}, which is right only to a float's digits", "Write it with other functions.")
+        libraries.refuse_approximation(step, name)
     return known_rule(step) or _refuse
 
 

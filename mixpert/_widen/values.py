@@ -25,6 +25,7 @@ _LONGEST_RUN = 4096  # calls, whose results all fit a tape's registers
 @dataclass(frozen=True, eq=False)
 class Stored:
     words: Words
+    given: Any = None  # the array itself, if it is a constant of the program
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The functions of words, real or complex. Each takes the result's count of words, and then the words of each operand."""
+"""The functions of words, real or complex. Each takes the result's count of words, and then each operand's words."""
 
 import functools
 import operator

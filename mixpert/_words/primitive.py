@@ -1,4 +1,4 @@
-"""A function of words that works value by value, as a JAX primitive. Its operands are their words, one after another."""
+"""A function of words that works value by value, as a JAX primitive whose operands are all those words."""
 
 import abc
 import contextlib
@@ -95,7 +95,7 @@ class OnWords(abc.ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(OnWords):
-    """A formula takes each operand, as lanes or as `Parts`, and the count. It gives lanes or a `Scaled` for each part."""
+    """A formula takes each operand, as lanes or `Parts`, and the count. It gives lanes or a `Scaled` for each part."""
 
     name: str
     of_real: Callable[..., Any]

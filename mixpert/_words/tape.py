@@ -1,7 +1,8 @@
 """A formula as a *tape*: the instructions that the CPU engine plays, in the form that `cpu/src/tape.h` reads."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from .routines import ROUTINES, UNCHECKED, counts_of_words
 
 MOST_REGISTERS = 1 << 16
 
+_PAIRED = "usual_difference", "usual_product", "usual_sum"  # in alphabetical order
+_FARTHEST_PARTNER = 16  # steps
 _CONTROLS = "skip", "look_up", "call", "return"
 _OPERATIONS = {  # in the engine's order, with their counts of operands and results
     **dict.fromkeys(["add", "subtract", "multiply", "scale", "and", "or", "xor"], (2, 1)),
@@ -31,6 +34,9 @@ def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
     def on_words(formula: Formula, count: int) -> Formula:
         return lambda *lanes: formula(*(list(lanes[i : i + count]) for i in range(0, len(lanes), count)), count=count)
 
+    def both(first: str, second: str) -> Formula:
+        return lambda *lanes: [*UNCHECKED[first][0](*lanes[:4]), *UNCHECKED[second][0](*lanes[4:])]
+
     return (
         {name: (operands, single(name, results)) for name, (operands, results) in _OPERATIONS.items()}
         | {
@@ -39,6 +45,7 @@ def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
             for count in counts_of_words(format)
         }
         | {name: (operands, formula) for name, (formula, operands) in UNCHECKED.items()}
+        | {" and ".join(names): (8, both(*names)) for names in itertools.combinations_with_replacement(_PAIRED, 2)}
     )
 
 
@@ -76,7 +83,7 @@ def outputs_of(tape: NDArray[np.int32]) -> int:
     return int(tape[4])
 
 
-def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
+def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
     """In the engine's operations, and with an "open" and a "close" around each block."""
     for step in steps:
         operation, results, operands, detail = step
@@ -91,12 +98,28 @@ def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
             yield step
 
 
+def _paired(steps: Sequence[Step]) -> Iterator[Step]:
+    """On one value an instruction waits for the one before. The processor overlaps two steps that share one."""
+    waiting = list(steps)[::-1]
+    while waiting:
+        step = waiting.pop()
+        unknown = set(step.results)
+        for back, other in enumerate(waiting[: -1 - _FARTHEST_PARTNER : -1] if step.operation in _PAIRED else [], 1):
+            if other.operation in _PAIRED and unknown.isdisjoint(other.operands):
+                a, b = sorted([step, other])
+                step = Step(f"{a.operation} and {b.operation}", a.results + b.results, a.operands + b.operands)
+                del waiting[-back]
+                break
+            unknown.update(other.results)
+        yield step
+
+
 class _Assembly:
     """Gives each lane a register, which is free again after the lane's last use."""
 
     def __init__(self, recording: Recording, formula: Formula) -> None:
         self.recording, self.outputs = recording, [x.number for x in formula(*recording.inputs)]
-        steps = list(_flattened(needed_steps(recording.steps, set(self.outputs))))
+        steps = list(_flattened(_paired(needed_steps(recording.steps, set(self.outputs)))))
         called = dict.fromkeys((step.detail, len(step.operands)) for step in steps if step.operation == "call")
         self.subroutines = {own: _subroutine(own, recording.format, inputs) for own, inputs in called}
         self.last_use = {number: place for place, step in enumerate(steps) for number in step.operands}
@@ -128,7 +151,7 @@ class _Assembly:
         return [self.recording.lane(subroutine.recording.constants[x]).number for x in subroutine.constants]
 
     def _placed(self, subroutine: "_Assembly", first_free: int) -> list[int]:
-        """For each of its registers, the one that it has in this tape. All subroutines share those from `first_free`."""
+        """Where each of its registers lies in this tape. All subroutines share those from `first_free` on."""
         inputs, shared = len(subroutine.recording.inputs), range(first_free, first_free + subroutine.count)
         return [*shared[:inputs], *(self.registers[x] for x in self._constants_of(subroutine)), *shared[inputs:]]
 

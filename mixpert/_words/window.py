@@ -7,7 +7,7 @@ from jax import Array, lax
 
 
 class Reach(NamedTuple):
-    """Along an axis of length n, place i of the window is `(start + i * step) % n`. Only a step of 1 may wrap around."""
+    """On an axis of length n, place i of the window is `(start + i * step) % n`. Only a step of 1 may wrap around."""
 
     start: int
     step: int

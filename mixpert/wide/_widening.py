@@ -25,6 +25,7 @@ from ._making import asarray
 from ._number import MultiWord, of_words
 from ._operands import as_traced, has_precision, is_traced
 
+_LARGEST_TABLEAU = 256  # values
 _MOST_LISTED = 10  # constants in the warning
 
 
@@ -53,7 +54,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
         if is_widening():
             return _inside_another(f, words, args, kwargs)
         program, count = _traced(f, words, args, kwargs)
-        jaxpr, held = jaxprs.hoisted(program.jaxpr, is_scalar_constant)
+        jaxpr, held = jaxprs.hoisted(program.jaxpr, _is_part_of_program)
         given, own = [*held, *program.inputs], Compiled.of(jaxpr, in_words(np.float64, count), words)
         with jax.enable_x64(True):
             operands = [_operand(x, aval, count) for x, aval in zip(given, jaxpr.in_avals, strict=True)]
@@ -71,7 +72,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
 
 
 def _traced(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]) -> tuple[Program, int]:
-    """And the count of words in which it runs: as many as its arguments have, or as it names itself, if that is more."""
+    """And the count of words in which it runs, which its arguments or the function itself may raise."""
     leaves = jax.tree.leaves((args, kwargs), lambda x: isinstance(x, MultiWord))
     count = max([words, *(len(x.words) for x in leaves if has_precision(x))])
     while True:
@@ -84,6 +85,12 @@ def _traced(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]
         if (named := most_words_named(program.jaxpr)) <= count:
             return program, count
         count = named
+
+
+def _is_part_of_program(constant: Any) -> bool:
+    """Any other constant is passed as an argument, so that it can change without a new compilation."""
+    is_on_host = not isinstance(constant, jax.Array | jax.Ref)
+    return is_scalar_constant(constant) or (is_on_host and np.size(constant) <= _LARGEST_TABLEAU)
 
 
 def _has_more_digits(x: Any) -> bool:

@@ -12,7 +12,7 @@ import scipy.linalg
 from checks import costly_but, costly_case, slow
 from reference import SHARED_DATA, needs_data
 
-from mixpert import MultiWord, wide
+from mixpert import wide, widen
 from mixpert.apps import linalg
 from mixpert.apps.linalg import Status
 from scripts.search_solvers import FUNCTIONS, PRECISIONS, Finding, Precision, exact, search
@@ -208,17 +208,13 @@ def test_bad_arguments(call, message):
         call()
 
 
-def plain(value):
-    return jax.tree.map(lambda x: x.astype(x.dtype), value, is_leaf=lambda x: isinstance(x, MultiWord))
-
-
 def projectors(u, vh):
     """Which do not depend on the vectors' phases."""
     return u[:, :, None] * vh
 
 
 def ours(name, *operands):
-    return plain(getattr(linalg, name)(*operands).value)
+    return getattr(linalg, name)(*operands).value
 
 
 def _of_eigh(w, v):
@@ -257,16 +253,15 @@ def test_derivatives_are_jaxs_own_where_those_are_accurate(name, kind):
     parts = np.random.default_rng(0).standard_normal((2, *shape))
     a = {"real": parts[0], "complex": parts[0] + 1j * parts[1], "float32": np.float32(parts[0])}[kind]
 
-    def gradient(function, convert):
-        def loss(a):
-            return sum(jnp.sin(x + 1j * x).real.sum() for x in jax.tree.leaves(through(function, convert(a))))
+    def gradient(function):
+        return jax.grad(lambda a: sum(jnp.sin(x + 1j * x).real.sum() for x in jax.tree.leaves(through(function, a))))
 
-        return jax.jit(jax.grad(loss))(a)
-
+    own = gradient(functools.partial(ours, name.split(",")[0]))
     with jax.enable_x64(kind != "float32"):
-        found = gradient(functools.partial(ours, name.split(",")[0]), lambda a: wide.asarray(a, dtype=a.dtype))
-        expected = gradient(theirs, lambda a: a)
+        found, expected = (jax.jit if kind == "float32" else widen)(own)(a), jax.jit(gradient(theirs))(a)
     assert abs(found - expected).max() <= 2000 * np.finfo(a.dtype).eps * abs(expected).max()
+    if kind == "real":
+        assert abs(found - widen(own, 3)(a)).max() <= 1e-28 * abs(expected).max()
 
 
 @slow
@@ -274,12 +269,11 @@ def test_derivatives_are_jaxs_own_where_those_are_accurate(name, kind):
 def test_derivatives_past_one_over_u():
     a = hilbert(16, 2)
     with mpmath.workprec(400):
-        true = exact(a)
-        inverse = np.array((mpmath.matrix(true.tolist()) ** -1).tolist(), float)
-    found = jax.grad(lambda a: linalg.slogdet(a).value[1].astype(float))(a).high
-    assert abs(found - inverse.T).max() <= 1e-15 * abs(inverse).max()
-    found = jax.grad(lambda b: linalg.solve(a, b).value[3].astype(float))(np.ones(16))
-    assert abs(found - inverse[3]).max() <= 1e-15 * abs(inverse[3]).max()
+        inverse = np.array((mpmath.matrix(exact(a).tolist()) ** -1).tolist())
+        found = widen(jax.grad(lambda a: linalg.slogdet(a).value[1]))(a)
+        assert abs(exact(found) - inverse.T).max() <= 1e-30 * abs(inverse).max()
+        found = widen(jax.grad(lambda b: linalg.solve(a, b).value[3]))(np.ones(16))
+        assert abs(exact(found) - inverse[3]).max() <= 1e-30 * abs(inverse[3]).max()
 
 
 @slow
@@ -344,9 +338,9 @@ def test_an_exponential_that_lost_its_digits_says_so():
 @pytest.mark.costly
 def test_tangents_that_floats_would_lose():
     a, b = np.array([[1e9 + 1, 1e9], [1e9, 1e9 - 1]]), np.array([1 / 3, 0.7])
-    x, tangent = jax.jvp(lambda t: linalg.solve(wide.asarray(a * t), b).value.high, (1.0,), (1.0,))
-    np.testing.assert_allclose(tangent, -x, rtol=1e-13)
-    assert jax.jvp(lambda t: linalg.slogdet(wide.asarray(a * t)).value[1].high, (1.0,), (1.0,))[1] == 2
+    x, tangent = widen(lambda t: jax.jvp(lambda t: linalg.solve(a * t, b).value, (t,), (t,)))(1.0)
+    assert abs(tangent + x).max() <= 1e-13 * abs(x).max()
+    assert abs(widen(jax.jacfwd(lambda t: linalg.slogdet(a * t).value[1]))(1.0) - 2) <= 1e-13
     value, tangent = jax.jvp(lambda a: linalg.expm(a).value, (np.array([[-1, 1e20], [0, -2]]),), (np.eye(2),))
     np.testing.assert_allclose(tangent, value, rtol=1e-13)
 

@@ -29,7 +29,7 @@ def scatter(name: str, params: dict[str, Any], operand: Array, indices: Array, u
 
 
 def _places(params: dict[str, Any], operand: Array, indices: Array, updates: Array) -> Array:
-    """Where in the flat operand each update goes, by the gather that is the scatter's transpose. Past it, if nowhere."""
+    """Each update's place in the flat operand, or past it for none. A gather, the scatter's transpose, finds that."""
     own = params["dimension_numbers"]
     numbers = lax.GatherDimensionNumbers(*own)
     windows, single = iter(own.update_window_dims), (*own.inserted_window_dims, *own.operand_batching_dims)
@@ -40,7 +40,7 @@ def _places(params: dict[str, Any], operand: Array, indices: Array, updates: Arr
 
 
 def _merged(combine: Callable[[Array, Array], Array], places: Array, values: Array, size: int) -> tuple[Array, Array]:
-    """Updates of one place are sorted together and combined by doubling. The last takes the place, and the rest none."""
+    """Updates of one place are sorted together and combined by doubling. Only the last keeps its place."""
     order = jnp.argsort(places, stable=True)
     places, positions = places[order], jnp.arange(len(places))
 

@@ -12,7 +12,7 @@ from ..._jaxpr import jaxprs
 from ..interpreter import Rule, Step, unpacked
 from ..values import Waiting, settled
 
-_AT_ONCE = 4  # turns of a short loop in one tape
+_AT_ONCE = 8  # turns of a short loop in one tape
 
 CALLS = (
     *("jit", "closed_call", "core_call", "eval_jaxpr", "composite", "xla_metadata_call"),
@@ -75,7 +75,7 @@ def _is_short(step: Step, unsliced: int, carries: int) -> bool:
     eqns = jaxprs.opened(step.params["jaxpr"]).eqns
     only_carries = len(step.operands) == unsliced and len(step.results) == carries
     are_scalars = all(not x.aval.shape and not jaxprs.inner_jaxprs(eqn.params) for eqn in eqns for x in eqn.outvars)
-    return only_carries and are_scalars and step.count > 1 and step.params["length"] >= 1000 and len(eqns) <= 200
+    return only_carries and are_scalars and step.count > 1 and step.params["length"] >= 1000 and len(eqns) <= 128
 
 
 def _several_at_once(step: Step, constants: list[Any], start: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from ..._arithmetic.words import Words, complex_of, padded
 from ..._words import functions
 from ..._words.primitive import Elementwise
-from ..interpreter import Rule, Step
+from ..interpreter import Rule, Step, expanding
 from ..plain import complex_functions, real_functions
 from ..values import Constant, Stored, Value, Waiting, count_of, is_complex, is_waiting, type_of_words, words_of
 from .moves import word_by_word
@@ -153,15 +153,11 @@ def reduce_precision(step: Step) -> Sequence[Any]:
     return step.operands if is_own else step.as_declared()
 
 
-def _expanded(function: Callable[..., Any], step: Step) -> Sequence[Any]:
-    return step.expand(function)
-
-
 RULES: dict[str, Rule] = {
     **{name: functools.partial(_function, own) for name, own in _FUNCTIONS.items()},
     **{name: functools.partial(_comparison, own) for name, own in _COMPARISONS.items()},
     **{name: functools.partial(_each_word, getattr(jnp, name)) for name in ("real", "imag", "conj")},
-    **{name: functools.partial(_expanded, own) for name, own in real_functions.FUNCTIONS.items()},
+    **{name: expanding(own) for name, own in real_functions.FUNCTIONS.items()},
     "integer_pow": lambda step: _whole_power(step, step.params["y"]),
     "square": lambda step: _whole_power(step, 2),
     "pow": _power,

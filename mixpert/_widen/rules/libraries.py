@@ -3,23 +3,24 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 
 from ..._jaxpr import jaxprs
 from ..._jaxpr.sources import JAX_FOLDER
-from ..._jaxpr.structure import structure_of
 from ..._words import functions
-from ..interpreter import Rule, Step
+from ..interpreter import Rule, Step, expanding
 from ..plain import special
 from ..values import Constant, Stored, count_of
+from .elementwise import RULES as _ARITHMETIC
 from .elementwise import of_nearest_float
 
 _RANDOM = os.path.join(JAX_FOLDER, "_src", "random")
+_SPECIAL = os.path.join(JAX_FOLDER, "_src", "scipy", "special.py")
 # Their series and tables stop at the digits of a float.
 _APPROXIMATIONS = re.compile(
     r"_?(ndtri|erfcx|erfcinv|wofz|dawsn|expi(?!t)|expn|sici|spence|hyp[12]f1|owens_t|bessel_jn|algdiv|zeta_series"
@@ -41,21 +42,12 @@ def _frexp(step: Step) -> Sequence[Any]:
     return [step.call(functions.ldexp, step.operands[0], Stored((-exponent.astype(step.real),))), exponent]
 
 
-def _expanded(function: Callable[..., Any], step: Step) -> Sequence[Any]:
-    return step.expand(function)
-
-
 # A function with a custom derivative keeps its name only where it is called itself.
 _WITH_OWN_DERIVATIVES: dict[str, Rule] = {
-    **{name: functools.partial(_expanded, own) for name, own in special.FUNCTIONS.items()},
+    **{name: expanding(own) for name, own in special.FUNCTIONS.items()},
     "_frexp": _frexp,
     "Frexp": _frexp,
     "Ldexp": _ldexp,
-}
-# The derivative of a function under `jit` has the same name, so these must match step for step.
-_COMPILED: dict[str, tuple[Callable[..., Any], Rule]] = {
-    "signbit": (jnp.signbit, functools.partial(of_nearest_float, jnp.signbit)),
-    "sinc": (jnp.sinc, functools.partial(_expanded, special.sinc)),
 }
 
 
@@ -73,14 +65,23 @@ def rule_by_name(step: Step) -> Rule | None:
         return Step.as_declared if _only_draws(step) else None
     if step.name == "custom_jvp_call":
         return _WITH_OWN_DERIVATIVES.get(name)
-    if name not in _COMPILED or len(step.operands) != 1 or not step.widens(step.avals[0]):
-        return None
-    function, rule = _COMPILED[name]
-    if name == "signbit":
-        return rule
-    with jax.enable_x64(True):
-        [call] = jax.make_jaxpr(function)(*step.avals).eqns
-    return rule if structure_of(call.params["jaxpr"]) == structure_of(jaxpr) else None
+    if name == "signbit" and step.widens(step.avals[0]):
+        return functools.partial(of_nearest_float, jnp.signbit)
+    return _sinc if name == "sinc" else None
+
+
+def _sinc(step: Step) -> Sequence[Any]:
+    """Its derivative has the same name, and other steps. From JAX 0.11 on, both are series near zero."""
+
+    def arithmetic(jaxpr: jaxprs.Jaxpr) -> Counter[str]:
+        return Counter(name for x in jaxprs.all_equations(jaxpr) if (name := x.primitive.name) in _ARITHMETIC)
+
+    own = arithmetic(step.params["jaxpr"])
+    if len(step.operands) == len(step.results) == 1 and own == arithmetic(jax.make_jaxpr(jnp.sinc)(*step.avals)):
+        return step.expand(special.sinc)
+    if own.keys() & {"square", "polynomial"}:
+        refuse_approximation(step, "derivative of sinc")
+    return step.inline(step.params["jaxpr"])
 
 
 def _only_draws(step: Step) -> bool:
@@ -95,17 +96,25 @@ def _only_draws(step: Step) -> bool:
     return has_key and (not any(map(step.widens, step.results)) or all(map(is_as_declared, step.operands, step.avals)))
 
 
-@functools.cache
-def _is_approximation(code: CodeType) -> bool:
-    return code.co_filename.startswith(JAX_FOLDER) and bool(_APPROXIMATIONS.match(code.co_name))
+@functools.lru_cache(maxsize=4096)
+def _is_approximation(name: str, file: str) -> bool:
+    return file.startswith(JAX_FOLDER) and bool(_APPROXIMATIONS.match(name))
 
 
 def approximation_in(step: Step) -> str | None:
-    """The name of the function of JAX's that has made this step, if that is only right to a float's digits."""
-    for code in jaxprs.codes_of(step.eqn):
-        if _is_approximation(code) or (step.name == "polynomial" and code.co_name == "sinc"):
-            return code.co_name.lstrip("_")
-    return None
+    """The function of JAX's that this step calls or belongs to, if that is only right to a float's digits.
+
+    Inside a derivative rule, a step's frames may end at the function that was differentiated.
+    """
+    called = list(map(jaxprs.function_of, jaxprs.inner_jaxprs(step.params).values()))
+    callers = [(code.co_name, code.co_filename) for code in jaxprs.codes_of(step.eqn)]
+    if step.params.get("name") == "cumprod" and ("zeta", _SPECIAL) in callers:
+        return "derivative of zeta"
+    return next((name.lstrip("_") for name, file in [*called, *callers] if _is_approximation(name, file)), None)
+
+
+def refuse_approximation(step: Step, name: str) -> NoReturn:
+    step.refuse(f"JAX's {name}, which is right only to a float's digits", "Write it with other functions.")
 
 
 def is_equinox_error(step: Step) -> bool:

@@ -60,7 +60,7 @@ def summed_product(step: Step) -> Sequence[Any]:
     return step.expand(lambda x, y: x.sum(3) @ y.sum(3).mT)
 
 
-def _expanded(function: Callable[..., Any], step: Step) -> Sequence[Any]:
+def _factorization(function: Callable[..., Any], step: Step) -> Sequence[Any]:
     return step.expand(functools.partial(function, **step.params))
 
 
@@ -69,5 +69,5 @@ RULES: dict[str, Rule] = {
     "mixpert_dot_general": _dot,
     "mixpert_summed_product": summed_product,
     "conv_general_dilated": _convolution,
-    **{name: functools.partial(_expanded, own) for name, own in factorizations.FUNCTIONS.items()},
+    **{name: functools.partial(_factorization, own) for name, own in factorizations.FUNCTIONS.items()},
 }

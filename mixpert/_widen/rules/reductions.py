@@ -68,14 +68,14 @@ def _across_devices(kind: str, step: Step) -> Sequence[Any]:
     return [Stored(_REDUCTIONS[kind](step.count, gathered, axes))]
 
 
-def _expanded(function: Callable[..., Any], step: Step) -> Sequence[Any]:
+def _fold(function: Callable[..., Any], step: Step) -> Sequence[Any]:
     return step.expand(functools.partial(function, step.params, step.results))
 
 
 RULES: dict[str, Rule] = {
     **{f"reduce_{kind}": functools.partial(_reduce, kind) for kind in _REDUCTIONS},
     **{f"p{kind}": functools.partial(_across_devices, kind) for kind in ("sum", "max", "min")},
-    **{name: functools.partial(_expanded, own) for name, own in folds.FUNCTIONS.items()},
+    **{name: functools.partial(_fold, own) for name, own in folds.FUNCTIONS.items()},
     "psum_invariant": functools.partial(_across_devices, "sum"),
     "argmax": _place,
     "argmin": _place,

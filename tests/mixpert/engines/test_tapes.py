@@ -6,7 +6,7 @@ import pytest
 from checks import KERNELS, needs_engine
 
 from mixpert._engines.cpu import library, sources
-from mixpert._words import along_axis, arithmetic, lanes, playing
+from mixpert._words import along_axis, arithmetic, lanes, playing, reductions
 from mixpert._words.tape import tape_of
 from scripts import write_routines
 
@@ -103,10 +103,11 @@ def with_a_table_and_a_skip(x):
 
 TAPE = tape_of(with_a_table_and_a_skip, F32, 1)
 CODE = 2 * (8 + 1 + 2)  # uint16 before the first instruction: the header, an output and a table
+CALL, RETURN = 2, 3
 
 
 def call(tape, arrays=(ONES,), results=(ONES,), handler="play", **attributes):
-    spare = [ONES[:0]] * (handler == "play")
+    spare = [ONES[:0]] * handler.startswith("play")
     target = jax.ffi.ffi_call(library.loaded().target(handler), list(map(jax.typeof, [*results, *spare])))
     return jax.device_get(target(*arrays, **{"kernel": "portable", "tape": tape, **attributes}))
 
@@ -115,6 +116,11 @@ def changed(place, value, dtype=np.int32):
     tape = TAPE.copy()
     tape.view(dtype)[place] = value
     return tape
+
+
+def with_code(*code):
+    """Its one register is its input and its output."""
+    return np.concatenate([np.int32([0, 1, 1, 0, 1, 0, len(code), 0, 0]), np.uint16(code).view(np.int32)])
 
 
 @pytest.mark.parametrize("x", [ONES, ONES[0]], ids=["array", "scalar"])
@@ -132,7 +138,10 @@ def changed(place, value, dtype=np.int32):
         (changed(CODE + 1, 999, np.uint16), "register is out of range"),
         (changed(CODE + 6, 1, np.uint16), "skip leaves the tape"),
         (changed(CODE + 11, 1, np.uint16), "table is missing"),
-        (np.int32([0, 1, 1, 0, 1, 0, 2, 0, 0, 2]), "cut short"),
+        (with_code(4, 0), "cut short"),
+        (with_code(CALL, 0), "cut short"),
+        (with_code(CALL, 0, 9, RETURN), "skip leaves the tape"),
+        (with_code(CALL, 0, 0, CALL, 0, 0), "calls another"),
     ],
 )
 def test_a_malformed_tape_is_refused(tape, message, x):
@@ -167,6 +176,28 @@ def test_no_changed_number_makes_a_tape_crash():
 def test_arrays_that_do_not_fit_are_refused(change, message):
     with pytest.raises(REFUSED, match=f"CPU engine refused a call: .*{message}"):
         call(TAPE, **change)
+
+
+@pytest.mark.parametrize(
+    "window", [[0, 1], [-1, 1, 100], [300, 1, 100], [0, 0, 100], [3, 3, 100], [0, 2**62, 100], [0, 1, 99]]
+)
+def test_a_window_that_leaves_its_array_is_refused(window):
+    x, tape = np.arange(300, dtype=np.float32), tape_of(lambda x: [x + x], F32, 1)
+    with pytest.raises(REFUSED, match=r"refused a call: (a window|an argument)"):
+        call(tape, [x], [x[:100]], "play_windows", windows=np.int64(window))
+    for start, step in ((2, 3), (250, 1)):
+        found = call(tape, [x], [x[:100]], "play_windows", windows=np.int64([start, step, 100]))[0]
+        np.testing.assert_array_equal(found, 2 * np.roll(x, -start)[::step][:100])
+
+
+@pytest.mark.parametrize("shape", [(1, 140_000, 1), (3, 50, 700), (2, 1, 1)])
+def test_the_first_largest_value_of_each_column_is_found(shape):
+    high, low = np.float32(np.random.default_rng(0).integers(-9, 10, (2, *shape)))
+    with_nan = np.where((high == 0) & (low == 0), np.nan, high)
+    for own in (high, with_nan):
+        found = jax.jit(lambda *x: reductions.place_of_largest(x, [1]))
+        assert "largest" in found.lower(own, low).as_text()
+        np.testing.assert_array_equal(found(own, low * 2**-40), (100 * own + low).argmax(1))
 
 
 @pytest.mark.parametrize("sweeps", [[1], [4, 1], [1, 2], [1, 0]])

@@ -4,7 +4,6 @@ import operator
 from fractions import Fraction
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import costly_but, slow, x64_for
@@ -173,17 +172,9 @@ def test_a_looser_tol_takes_fewer_residues_and_a_config_alone_is_normwise():
 
 
 @slow
-def test_vmap_and_derivatives():
-    a, b, c = words(0, (5, 40)), words(1, 40), words(2, 5)
+def test_vmap():
+    a, b = words(0, (5, 40)), words(1, 40)
     assert error(jax.vmap(mixpert.matmul, (0, None))(a, b), a, b) <= 16
-
-    def loss(a, b):
-        residual = c - mixpert.matmul(a, b)
-        return (residual * residual).high.sum()
-
-    expected = jax.grad(lambda a, b: jnp.square(c.high - a @ b).sum(), (0, 1))(a.high, b.high)
-    for found, plain in zip(jax.jit(jax.grad(loss, (0, 1)))(a, b), expected, strict=True):
-        np.testing.assert_allclose([found.high, found.low], [plain, 0 * plain], rtol=1e-4, atol=1e-4)
 
 
 X = np.ones((2, 2), np.float32)

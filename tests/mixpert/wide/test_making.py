@@ -118,7 +118,7 @@ def test_a_constant_keeps_its_digits_until_it_meets_a_wide_number():
 
 @slow
 def test_a_transformation_takes_a_constant_as_four_words():
-    assert float(jax.grad(lambda x: (x * x).astype(float))(wide.pi)) == 2 * np.pi
+    assert mixpert.widen(jax.grad(lambda x: x * x), 4)(wide.pi) == 2 * wide.pi
     assert jax.vmap(lambda _: wide.e)(np.arange(3)).shape == (3,)
     assert jax.lax.while_loop(lambda x: x < 10, lambda x: x * 2, wide.pi) == 4 * wide.pi
     assert jax.lax.cond(False, lambda: wide.pi, lambda: wide.e) == wide.e
@@ -226,7 +226,7 @@ def test_every_printed_digit_is_right():
         (lambda x: x < 1j, TypeError, "no order"),
         (lambda x: wide.erf(wide.asarray(1j)), TypeError, "real values only"),
         (lambda x: wide.asarray(1j).to_fractions(), TypeError, "x.real.to_fractions"),
-        (lambda x: wide.max(x[:0]), ValueError, "empty axis"),
+        (lambda x: wide.max(x[:0]), ValueError, "zero-size"),
         (mixpert.prepare, TypeError, "astype"),
     ],
 )

@@ -127,8 +127,8 @@ def test_batches_and_derivatives():
     mapped_low = jax.vmap(lambda low: mixpert.DoubleWord(b.high, low) @ b)(np.stack([b.low, 0 * b.low]))
     assert error(mapped_low[0], b, b) <= 16
     assert mapped_low[0] != mapped_low[1]
-    gradient = jax.grad(lambda b: (a @ b).real.words[0].sum())(b)
-    np.testing.assert_allclose(gradient.words, [a.words[0].real.sum((0, 1)), np.zeros(5)], 1e-14)
+    gradient = mixpert.widen(jax.grad(lambda b: (a @ b).real.sum()), 3)(b)
+    assert abs(gradient - a.real.sum((0, 1))).max() <= 2**-150 * abs(a).max()
 
 
 @slow

@@ -2,19 +2,18 @@
 
 import contextlib
 import itertools
-import operator
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
 from checks import slow
+from digits import exact
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import mixpert
-from mixpert import DoubleWord, wide
+from mixpert import wide, widen
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -52,16 +51,14 @@ FUNCTIONS = {name: (getattr(wide, name), getattr(mpmath, name, abs)) for name in
 @slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 @mpmath.workprec(200)
-def test_derivatives_have_one_words_precision(name):
+def test_derivatives_inside_widen_have_every_word(name):
     """At the nearest words to pi / 2, of whose cosine the first word alone says nothing."""
     ours, reference = FUNCTIONS[name]
     x = wide.asarray(mpmath.pi / 2)
     first = jax.grad(lambda x: ours(x).astype(float))
-    found = jax.jit(lambda x: (first(x), jax.jvp(first, (x,), (wide.ones(()),))[1]))(x)
-    for order, derivative in enumerate(found, 1):
-        expected = mpmath.diff(reference, mpmath.mpmathify(x.to_fractions().item()), order)
-        assert float(derivative.high) == pytest.approx(float(expected), rel=1e-14, abs=1e-50)
-        assert derivative.low == 0
+    for order, derivative in enumerate(widen(lambda x: (first(x), jax.jacfwd(first)(x)))(x), 1):
+        expected = mpmath.diff(reference, exact(x)[()], order)
+        assert abs(exact(derivative) - expected) <= 1e-29 * abs(expected) + 1e-50
 
 
 def test_loops_and_batches():
@@ -154,17 +151,10 @@ def test_jaxs_checks_apply_only_to_the_callers_operations():
     assert found == expected
 
 
-def test_a_gradient_step_moves_by_the_derivative():
-    x = wide.asarray([3.0], words=3)
-    gradient = jax.grad(lambda x: sum((x + x).words).sum())(x)
-    assert jax.tree.map(operator.sub, x, gradient).to_fractions() == 1
-    assert jax.grad(lambda low: DoubleWord(jnp.ones(()), low).astype(float))(0.0) == 1
-
-
 @slow
 def test_a_products_gradient_beside_a_zero_and_past_the_range():
     x = wide.asarray([[0.0, 2, 3], [1e-200, 1e-200, 1], [1e200, 1e200, 0.5]])
-    found = jax.grad(lambda x: wide.prod(x, axis=1).astype(float).sum())(x).high
+    found = widen(jax.grad(lambda x: wide.prod(x, axis=1).sum()))(x).high
     assert found.tolist() == [[6, 0, 0], [1e-200, 1e-200, 0], [5e199, 5e199, np.inf]]
 
 
@@ -173,4 +163,4 @@ def test_words_that_cancel_stand_for_their_sum():
     x = mixpert.MultiWord(np.array([1.0, 1e300]), np.array([-1.0, -1e300]), np.array([2.0**-70, 2]))
     assert x.to_longdouble().tolist() == [2.0**-70, 2]
     assert x.prod().to_fractions() == 2.0**-69
-    assert jax.grad(lambda x: (x * x).astype(float).sum())(x).words[0].tolist() == [2.0**-69, 4]
+    assert widen(jax.grad(lambda x: (x * x).sum()))(x).words[0].tolist() == [2.0**-69, 4]

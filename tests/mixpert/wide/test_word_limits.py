@@ -11,14 +11,9 @@ import pytest
 import mixpert
 from mixpert import DoubleWord
 
-pytestmark = pytest.mark.rounding
 LARGEST = float(np.finfo(np.float64).max)
 
-
-@pytest.fixture(autouse=True)
-def x64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
 
 
 def drawn(rng, dtype, exponents):
@@ -118,13 +113,3 @@ def test_jaxs_integers_keep_their_digits(dtype):
     ends = [np.iinfo(dtype).min, np.iinfo(dtype).max]
     zero = DoubleWord(np.zeros((), dtype.replace("uint", "int").replace("int", "float")))
     assert jax.jit(zero.__add__)(np.array(ends, dtype)).to_fractions().tolist() == ends
-
-
-def test_the_value_of_a_gradient_is_the_derivative():
-    def square(x):
-        return (x * x).high + mixpert.matmul(x[None], x[None]).high + (x.high + x.low) ** 2
-
-    gradient = jax.grad(square)(DoubleWord(3.0))
-    assert (gradient.high, gradient.low) == (18, 0)
-    assert jax.grad(lambda *words: square(DoubleWord(*words)), (0, 1))(2.0, 1.0) == (18, 18)
-    assert jax.jvp(lambda low: DoubleWord(2.0, low), (1.0,), (1.0,))[1] == 1

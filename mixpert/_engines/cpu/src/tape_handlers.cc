@@ -1,4 +1,6 @@
 // XLA's way to a tape. A call on one value is the whole cost of a step in a loop, so that case does the least.
+#include <sys/mman.h>
+
 #include "calls.h"
 #include "player.h"
 
@@ -72,6 +74,15 @@ View broadcast(const Tape& tape, const Array& array, char* first, const Array& t
   return view;
 }
 
+// A large result is often fresh memory, whose small pages would take longer to map than a short tape does to fill them.
+void prefer_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr Index kHugePage = 2 << 20;
+  const auto before = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(data) % kHugePage);
+  if (bytes >= 2 * kHugePage) madvise(data + before, (bytes - before) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 // The last result is a spare one, which is not written. mixpert/_words/playing.py says why. There is a window for
 // each input, or none at all.
 ffi::Error play_windows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
@@ -99,6 +110,7 @@ ffi::Error play_windows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi:
       each_output([&](const Array& array, char* first, Index) {
         require(array.shape == like.shape, "the results differ in shape");
         views.push_back(broadcast(tape, array, first, like, nullptr));
+        if (first == array.data) prefer_huge_pages(first, array.size * array.parts * tape.float_bytes());
       });
       play_on_arrays(kernel, team_of(pool), tape, views, like.size);
     }
