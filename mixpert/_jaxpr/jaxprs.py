@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 from jax import export
@@ -83,12 +83,13 @@ def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any
 
 
 def as_function(jaxpr: Jaxpr) -> Function:
-    return core.jaxpr_as_fun(jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ()))
+    closed = jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ())
+    return cast(Function, core.jaxpr_as_fun(closed))
 
 
 def all_equations(jaxpr: Jaxpr) -> Iterator[Equation]:
     """At any depth. Those of a jaxpr that is called several times come once."""
-    waiting, seen = [opened(jaxpr)], set()
+    waiting, seen = [opened(jaxpr)], set[int]()
     while waiting:
         for eqn in waiting.pop().eqns:
             yield eqn
@@ -186,7 +187,7 @@ def frames_of(eqn: Equation) -> list[Any]:
 
 def codes_of(eqn: Equation) -> Iterator[CodeType]:
     """Those of the frames inside its own jaxpr. The others are of the call that first traced a cached function."""
-    codes = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
+    codes: list[CodeType] = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
     return itertools.takewhile(lambda code: not code.co_name.startswith("trace_to_jaxpr"), codes)
 
 

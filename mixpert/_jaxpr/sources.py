@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from typing import Any
 
 import jax
 
@@ -16,7 +17,7 @@ _TRACER = os.path.join(os.path.dirname(__file__), "program.py")
 
 def source_lines(eqn: Equation) -> list[str]:
     """Those of the user's own code, the innermost first, and then those of libraries other than JAX."""
-    outside = []
+    outside: list[Any] = []
     for frame in frames_of(eqn):
         if frame.file_name == _TRACER and outside:
             break  # the rest called the traced function

@@ -54,7 +54,7 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
             hash(x)
         except TypeError:
             return _Itself(x)
-        return type(x), x
+        return type(x).__name__, x
 
     return of_jaxpr(jaxpr)
 

@@ -49,12 +49,12 @@ def with_derivatives(own: Compiled, operands: Sequence[Any], is_only_use: Sequen
     return results
 
 
-def _present(tangents: Any, zero: type) -> Words:
+def _present(tangents: Any, zero: Any) -> Words:
     """Those up to the last that is not known to be zero."""
     if type(tangents) is not tuple:
         return ()
     length = max((index + 1 for index, x in enumerate(tangents) if type(x) is not zero), default=0)
-    return tuple(jnp.zeros(x.aval.shape, x.aval.dtype) if type(x) is zero else x for x in tangents[:length])
+    return tuple(jnp.zeros(x.aval.shape, x.aval.dtype) if isinstance(x, zero) else x for x in tangents[:length])
 
 
 def _bind(
@@ -146,7 +146,7 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
                 total[0] += words[k]
         found = _with([[None] * (length or 1) for length in lengths], linear, totals)
         return [
-            word if word is None else in_type(word, x.aval.dtype)
+            None if word is None or x is None else in_type(word, x.aval.dtype)
             for words, operand in zip(found, operands, strict=True)
             for word, x in zip([*words, None, None, None], operand if type(operand) is tuple else [None], strict=False)
         ]

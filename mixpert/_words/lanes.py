@@ -294,7 +294,7 @@ def subroutine(formula: Formula, operands: Lanes, results: int) -> Lanes:
     if not recording.may_call:
         return formula(*operands)
     found = recording.new_lanes(results)
-    recording.steps.append(Step("call", *(tuple(x.number for x in own) for own in (found, operands)), formula))
+    recording.steps.append(Step("call", tuple(x.number for x in found), tuple(x.number for x in operands), formula))
     return found
 
 

@@ -96,6 +96,10 @@ def _checked(call: Call, operands: Sequence[_Value]) -> Lanes:
     return subroutine(own, given, (1 + call.is_complex) * call.count)
 
 
+def _linked(chain: Chain, call: Call, operands: Sequence[_Value]) -> Lanes:
+    return chain.link(call.function, [[word[0] for word in value] for value in operands])
+
+
 @functools.lru_cache(maxsize=512)
 def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Formula:
     def formula(*lanes: Lane) -> Lanes:
@@ -120,9 +124,7 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
             calls = list(group)
             if is_chain and len(calls) > 1:
                 chain = Chain(lanes[0])
-                usual = take(
-                    calls, lambda x, own, chain=chain: chain.link(x.function, [[y[0] for y in z] for z in own])
-                )
+                usual = take(calls, functools.partial(_linked, chain))
                 results = unless_rare(chain.is_rare, usual, functools.partial(take, calls, _checked))
             else:
                 results = take(calls, _checked)

@@ -130,7 +130,8 @@ class _Assembly:
         fixed = [*range(len(recording.inputs)), *self.constants]
         self.registers = {number: register for register, number in enumerate(fixed)}
         self.placed = {formula: self._placed(own, len(fixed)) for formula, own in self.subroutines.items()}
-        self.count = len(fixed) + max((own.count - len(own.constants) for own in self.subroutines.values()), default=0)
+        shared = max((own.count - len(own.constants) for own in self.subroutines.values()), default=0)
+        self.count: int = len(fixed) + shared
         self.free: list[int] = []
         self.codes = {name: code for code, name in enumerate([*_CONTROLS, *_routines(recording.format)])}
         self.code: list[int] = []

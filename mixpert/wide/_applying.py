@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -39,13 +39,13 @@ class Applying(Wide):
 
     @classmethod
     @standard_rules()
-    def _rearranged(cls, move: Callable[..., Any], *operands: Any) -> Any:
-        """`move` only moves the values of plain arrays. It gives one, or a sequence of them."""
+    def _rearranged(cls, move: Callable[..., Any], *operands: Any) -> Self:
+        """`move` only moves the values of plain arrays. If it gives a sequence of them, so does this."""
         if is_widening():
-            return move(*map(as_traced, operands))
+            return cast(Self, move(*map(as_traced, operands)))
         words, count = own_words(*operands)
         wrap = functools.partial(cls._of_words, is_weak=are_weak(operands))
-        return jax.tree.map(lambda *found: wrap(found), *each_word(move)(count, *words))
+        return cast(Self, jax.tree.map(lambda *found: wrap(found), *each_word(move)(count, *words)))
 
     @classmethod
     @standard_rules()
@@ -65,10 +65,10 @@ class Applying(Wide):
 
     @classmethod
     @standard_rules()
-    def _product(cls, native: Callable[[Array, Array], Array], options: Options, a: Any, b: Any) -> Any:
+    def _product(cls, native: Callable[[Array, Array], Array], options: Options, a: Any, b: Any) -> Self:
         """Call `jnp.matmul` or a `dot_general` on wide numbers."""
         if is_widening():
-            return product_in_widen(native, options, a, b)
+            return cast(Self, product_in_widen(native, options, a, b))
         (lhs, rhs), own = product_operands(options, a, b)
         if native is jnp.matmul:
             check_shapes(lhs[0], rhs[0])
@@ -101,7 +101,7 @@ def _in_words(call: _Call, count: int, words: Sequence[Words], arrays: dict[int,
         plain = jax.make_jaxpr(lambda *xs: call.function(*xs, *others, **options), return_shape=True)
         jaxpr, like = plain(*(x[0] for x in words))
     found = evaluate(Interpreter(in_words(real_type(words[0][0].dtype), count)), jaxpr, count, list(map(tuple, words)))
-    return jax.tree.structure(like).unflatten(_Found(x) if type(x) is tuple else x for x in found)
+    return jax.tree.unflatten(jax.tree.structure(like), [_Found(x) if type(x) is tuple else x for x in found])
 
 
 def each_word(move: Callable[..., Any]) -> Function:

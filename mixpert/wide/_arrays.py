@@ -16,7 +16,8 @@ from ._number import MultiWord, product, rearranged
 from ._operands import is_traced
 from ._standard import as_operand, joining, moving, widened
 
-concat, stack = map(joining, (jnp.concat, jnp.stack))
+concat = joining(jnp.concat)
+stack = joining(jnp.stack)
 
 broadcast_to = moving(jnp.broadcast_to)
 diag = moving(jnp.diag)

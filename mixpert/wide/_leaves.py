@@ -117,7 +117,7 @@ def _nearest_first(given: Sequence[Any], found: Sequence[NDArray[Any]]) -> Itera
 
 def _on_host(words: Sequence[Any]) -> list[NDArray[Any]] | None:
     """Each word's real and imaginary parts in one flat array. None unless they are concrete floats of one shape."""
-    held = [next(iter(jaxprs.wrapped_values(x)), None) for x in words]
+    held: list[Any] = [next(iter(jaxprs.wrapped_values(x)), None) for x in words]
     if not all(isinstance(x, Array | np.ndarray | np.generic) and not is_traced(x) for x in held):
         return None
     if any(

@@ -45,7 +45,7 @@ def asarray(
     unless others are named.
     """
     if is_widening():
-        return _in_widen(obj, words, dtype)
+        return cast(MultiWord, _in_widen(obj, words, dtype))
     is_listed = isinstance(obj, list | tuple)
     leaves = jax.tree.leaves(obj, lambda x: isinstance(x, MultiWord)) if is_listed else [obj]
     wide = [x for x in leaves if has_precision(x)]
@@ -141,7 +141,7 @@ def ones_like(x: Any, /, *, dtype: DTypeLike | None = None, device: Any = None) 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: DTypeLike | None = None, device: Any = None) -> MultiWord:
     like = zeros_like(x, dtype=dtype, device=device)
-    return cast(MultiWord, rearranged(lambda zeros, fill: jnp.where(True, fill, zeros), like, fill_value))
+    return rearranged(lambda zeros, fill: jnp.where(True, fill, zeros), like, fill_value)
 
 
 def full(
@@ -153,7 +153,7 @@ def full(
     device: Any = None,
 ) -> MultiWord:
     fill = asarray(fill_value, words=words, dtype=dtype)
-    return cast(MultiWord, rearranged(lambda word: jnp.full(shape, word, device=device), fill))
+    return rearranged(lambda word: jnp.full(shape, word, device=device), fill)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> MultiWord:

@@ -39,4 +39,4 @@ def called_on_wide(function: Callable[..., Any], *arrays: Array) -> Any:
         found = jax.eval_shape(on_words, *((x,) * count for x in types))
     real = real_type(jnp.result_type(*arrays, np.float32))
     like = [jax.ShapeDtypeStruct(x[0].shape, type_of_words(real, x[0].dtype)) if type(x) is tuple else x for x in found]
-    return structures[0].unflatten(call_on_words(on_words, like, *arrays))
+    return jax.tree.unflatten(structures[0], call_on_words(on_words, like, *arrays))

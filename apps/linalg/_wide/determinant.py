@@ -95,7 +95,7 @@ def _phase(terms: MultiWord, moduli: MultiWord, powers: Array, parity: Array) ->
     if not np.issubdtype(terms.dtype, np.complexfloating):
         return from_words(len(terms.words), parity * jnp.sign(first(terms)).prod())
     units = terms / moduli
-    phase = wide.where(powers < 0, units.conj(), units).prod()
+    phase: MultiWord = wide.where(powers < 0, units.conj(), units).prod()
     return phase / (abs(phase) * parity.astype(float))
 
 

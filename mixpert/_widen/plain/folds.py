@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ def _running(combine: Callable[[Array, Array], Array], params: _Params, _: Any, 
 def _folded(params: _Params, lines: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
     """Along the last axis, by halves."""
     jaxpr, shape = params["jaxpr"], lines[0].shape[:-1]
-    types = [x.aval.dtype for x in jaxprs.opened(jaxpr).invars]
+    types = [cast(Any, x.aval).dtype for x in jaxprs.opened(jaxpr).invars]
 
     def combine(*halves: Array) -> list[Array]:
         found = jax.vmap(jaxprs.as_function(jaxpr))(*(x.ravel().astype(t) for x, t in zip(halves, types, strict=True)))

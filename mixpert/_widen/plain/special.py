@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import gammasgn
 
 from .real_functions import sinpi
 
@@ -22,7 +23,7 @@ def _ndtr(x: Array) -> Array:
     return lax.erfc(-x * math.sqrt(0.5)) / 2
 
 
-def _slope_and_shift(x: Array) -> tuple[Array, Array]:
+def slope_and_shift(x: Array) -> tuple[Array, Array]:
     """The derivative r of `log_ndtr`, and `x + r`. Far out, that is from Laplace's continued fraction."""
     far = lax.fori_loop(0, _DEPTH, lambda k, rest: (_DEPTH - k) / (rest - x), jnp.zeros_like(x))
     near = jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi) / _ndtr(x)
@@ -30,14 +31,14 @@ def _slope_and_shift(x: Array) -> tuple[Array, Array]:
 
 
 def _log_ndtr(x: Array) -> Array:
-    far = -x * x / 2 - jnp.log(_slope_and_shift(x)[0] * math.sqrt(2 * math.pi))
+    far = -x * x / 2 - jnp.log(slope_and_shift(x)[0] * math.sqrt(2 * math.pi))
     return jnp.where(x > 0, jnp.log1p(-_ndtr(-x)), jnp.where(x < _FAR, far, jnp.log(_ndtr(x))))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log_ndtr": _log_ndtr,
     "_log_ndtr": _log_ndtr,
-    "_log_ndtr_grad_and_shift": _slope_and_shift,
+    "gamma_real": lambda x: gammasgn(x) * jnp.exp(lax.lgamma(x)),
     "_ndtr": _ndtr,
     "exp_neg_sq": lambda x: jnp.exp(-x * x),
     "exp_neg_half_sq": lambda x: jnp.exp(-x * x / 2),

@@ -72,7 +72,7 @@ def _scan(step: Step) -> Sequence[Any]:
 
 def _is_short(step: Step, unsliced: int, carries: int) -> bool:
     """Whether a long loop has only a few steps on scalars, which take less time than XLA does to call their tape."""
-    eqns = jaxprs.opened(step.params["jaxpr"]).eqns
+    eqns: list[Any] = jaxprs.opened(step.params["jaxpr"]).eqns
     only_carries = len(step.operands) == unsliced and len(step.results) == carries
     are_scalars = all(not x.aval.shape and not jaxprs.inner_jaxprs(eqn.params) for eqn in eqns for x in eqn.outvars)
     return only_carries and are_scalars and step.count > 1 and step.params["length"] >= 1000 and len(eqns) <= 128

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..._jaxpr import jaxprs
 from ..._jaxpr.sources import JAX_FOLDER
@@ -20,7 +21,7 @@ from .elementwise import RULES as _ARITHMETIC
 from .elementwise import of_nearest_float
 
 _RANDOM = os.path.join(JAX_FOLDER, "_src", "random")
-_SPECIAL = os.path.join(JAX_FOLDER, "_src", "scipy", "special.py")
+_ZETA_SERIES = 12, -720, 30240  # the first of its 16 divisors
 # Their series and tables stop at the digits of a float.
 _APPROXIMATIONS = re.compile(
     r"_?(ndtri|erfcx|erfcinv|wofz|dawsn|expi(?!t)|expn|sici|spence|hyp[12]f1|owens_t|bessel_jn|algdiv|zeta_series"
@@ -35,16 +36,32 @@ def _ldexp(step: Step) -> Sequence[Any]:
 
 
 def _frexp(step: Step) -> Sequence[Any]:
+    """JAX drops a result that is not used."""
+    fraction: Any
     if step.count == 1:
-        return jnp.frexp(step.words(0)[0])
-    nearest = step.call(functions.rounded_to_odd, step.operands[0], count=1)  # which stays under a power of two
-    exponent = jnp.broadcast_to(jnp.frexp(nearest.words[0])[1], step.results[1].shape)
-    return [step.call(functions.ldexp, step.operands[0], Stored((-exponent.astype(step.real),))), exponent]
+        fraction, exponent = jnp.frexp(step.words(0)[0])
+    else:
+        nearest = step.call(functions.rounded_to_odd, step.operands[0], count=1)  # which stays under a power of two
+        exponent = jnp.broadcast_to(jnp.frexp(nearest.words[0])[1], step.avals[0].shape)
+        fraction = step.call(functions.ldexp, step.operands[0], Stored((-exponent.astype(step.real),)))
+    return [fraction if step.widens(aval) else exponent for aval in step.results]
+
+
+def _slope_and_shift(step: Step) -> Sequence[Any]:
+    """If JAX has dropped one of them, the other's value at 1 tells which is left."""
+    found = step.expand(special.slope_and_shift)
+    if len(step.results) == 2:
+        return found
+    with jax.ensure_compile_time_eval():
+        ones = np.ones(step.avals[0].shape, step.avals[0].dtype)
+        [value] = jax.jit(jaxprs.as_function(step.params["call_jaxpr"]))(ones)
+    return [found[bool(np.all(np.asarray(value) > 1))]]
 
 
 # A function with a custom derivative keeps its name only where it is called itself.
 _WITH_OWN_DERIVATIVES: dict[str, Rule] = {
     **{name: expanding(own) for name, own in special.FUNCTIONS.items()},
+    "_log_ndtr_grad_and_shift": _slope_and_shift,
     "_frexp": _frexp,
     "Frexp": _frexp,
     "Ldexp": _ldexp,
@@ -104,11 +121,12 @@ def _is_approximation(name: str, file: str) -> bool:
 def approximation_in(step: Step) -> str | None:
     """The function of JAX's that this step calls or belongs to, if that is only right to a float's digits.
 
-    Inside a derivative rule, a step's frames may end at the function that was differentiated.
+    Inside a derivative rule, a step may have only the frames of the call that was differentiated.
     """
     called = list(map(jaxprs.function_of, jaxprs.inner_jaxprs(step.params).values()))
     callers = [(code.co_name, code.co_filename) for code in jaxprs.codes_of(step.eqn)]
-    if step.params.get("name") == "cumprod" and ("zeta", _SPECIAL) in callers:
+    tables = (x.given for x in step.operands if isinstance(x, Stored) and np.shape(x.given) == (16,))
+    if any(np.array_equal(table[:3], _ZETA_SERIES) for table in map(np.asarray, tables)):
         return "derivative of zeta"
     return next((name.lstrip("_") for name, file in [*called, *callers] if _is_approximation(name, file)), None)
 

@@ -87,7 +87,7 @@ def test_odeint_is_refused(x):
 
 @slow
 def test_diffrax_is_refused(x):
-    diffrax = pytest.importorskip("diffrax")
+    diffrax = pytest.importorskip("diffrax", exc_type=ImportError)
     with pytest.raises((TypeError, ValueError), match=r"mixpert\.widen"):
         diffrax.diffeqsolve(diffrax.ODETerm(lambda t, y, _: -y), diffrax.Heun(), 0, 1, 0.1, x)
 

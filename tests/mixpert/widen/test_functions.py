@@ -135,6 +135,12 @@ def test_functions_that_jax_builds_from_constants(name):
         assert_right(slopes, each(lambda x: mpmath.diff(reference, x), exact(A[0])), 256)
 
 
+@pytest.mark.parametrize("words", [1, 2])
+def test_one_of_two_results(words):
+    assert widen(lambda x: jnp.frexp(x)[0], words)(12.0) == 0.75
+    assert widen(lambda x: jnp.frexp(x)[1], words)(12.0) == 4
+
+
 COMPLEX = "sqrt exp log sin tanh expm1 log1p log10 asin acos atan asinh acosh atanh sign"
 
 
