@@ -139,7 +139,8 @@ def test_a_compilation_is_repeated_only_for_a_step_that_is_due(out):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process with its parent")
 def test_a_killed_command_leaves_no_worker_and_goes_on_from_its_results_alone(out, tmp_path):
     here = Path(__file__)
-    program = f"{here.read_text()}\nrun(Path({str(out)!r}), step('step', 'a', 'wait'))"
+    program = f"import sys\nsys.path.append({str(here.parent)!r})\n{here.read_text()}\n"
+    program += f"run(Path({str(out)!r}), step('step', 'a', 'wait'))"
     with subprocess.Popen([sys.executable, "-c", program], cwd=here.parents[1]) as command:
         while command.poll() is None and not ((out / "log.txt").exists() and "wait" in done(out)):
             time.sleep(0.05)

@@ -103,6 +103,11 @@ def maker_of(tracer: Any) -> Any:
     return getattr(tracer, "parent", None)
 
 
+def is_differentiated(x: Any) -> bool:
+    """Whether a derivative is the innermost transformation of this value."""
+    return isinstance(x, jax.core.Tracer) and type(x).__name__ in ("JVPTracer", "LinearizeTracer")
+
+
 def wrapped_values(x: Any) -> list[Any]:
     """What the tracers of `vmap`, `grad` and `shard_map` hold, at any depth."""
     if not isinstance(x, jax.core.Tracer) or isinstance(x, partial_eval.DynamicJaxprTracer):

@@ -16,8 +16,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from .._arithmetic.floats import precision
-from .._arithmetic.words import Words
+from .._arithmetic.words import Words, padded
 from .._jax.word_primitive import refuse_derivative
 from .._jaxpr import jaxprs
 from .._words.conversion import in_type
@@ -58,12 +57,16 @@ def _present(tangents: Any, zero: Any) -> Words:
 
 
 def _bind(
-    own: Compiled, function: Callable[..., Any], avals: Sequence[Any], operands: Sequence[Any], **params: Any
+    own: Compiled,
+    function: Callable[..., Any],
+    avals: Sequence[Any],
+    operands: Sequence[Any],
+    only_transposed: bool = False,
 ) -> Any:
     with own_settings(own.how), traced_words(own.how.count):
         derived = Compiled.of(jax.make_jaxpr(function)(*avals), own.how, own.count)
     lengths = tuple(len(x) if type(x) is tuple else 0 for x in operands)
-    flat = _derivative_p.bind(*jax.tree.leaves(operands), own=derived, lengths=lengths, **params)
+    flat = _derivative_p.bind(*jax.tree.leaves(operands), own=derived, lengths=lengths, only_transposed=only_transposed)
     return list(map(tuple, grouped(flat, [own.count] * len(derived.jaxpr.out_avals))))
 
 
@@ -113,53 +116,31 @@ def _jvp(flat: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[A
 
 
 def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Sequence[int], **_: Any) -> list[Any]:
-    """A cotangent of word k alone asks for word k of the derivative, as those of `jacrev` do."""
     operands, avals = _operands(flat, lengths), own.jaxpr.in_avals
     is_linear = [type(x) is tuple and ad.is_undefined_primal(x[0]) for x in operands]
     linear, fixed = ([index for index, x in enumerate(is_linear) if x == side] for side in (True, False))
-
-    def pulled_back(given: Sequence[Words]) -> Any:
-        present = [index for index, x in enumerate(given) if x]
-
-        def transposed(*values: Any) -> Any:
-            def results(*tangents: Any) -> list[Any]:
-                found = jaxprs.as_function(own.jaxpr)(
-                    *_with(_with(avals, fixed, values[: len(fixed)]), linear, tangents)
-                )
-                return [found[index] for index in present]
-
-            return jax.linear_transpose(results, *(avals[index] for index in linear))(list(values[len(fixed) :]))
-
-        types = [*(avals[index] for index in fixed), *(own.jaxpr.out_avals[index] for index in present)]
-        return _bind(
-            own, transposed, types, [*(operands[x] for x in fixed), *filter(None, given)], only_transposed=False
-        )
-
     with own_settings(own.how):
         given = [_present(tuple(x), ad.Zero) for x in grouped(cotangents, [own.count] * len(own.jaxpr.out_avals))]
-        if not any(given):
-            return [None] * len(flat)
-        wholes, singles = zip(*map(_parted, given), strict=True)
-        totals = [list(words) for words in pulled_back(wholes)]
-        for k in range(1, max(map(len, given))):
-            for total, words in zip(totals, pulled_back([x[k - 1 : k] for x in singles]), strict=True):
-                total[0] += words[k]
-        found = _with([[None] * (length or 1) for length in lengths], linear, totals)
-        return [
-            None if word is None or x is None else in_type(word, x.aval.dtype)
-            for words, operand in zip(found, operands, strict=True)
-            for word, x in zip([*words, None, None, None], operand if type(operand) is tuple else [None], strict=False)
-        ]
+    if any(len(x) > 1 for x in given):  # `jacrev` would give each word of the result the whole derivative
+        refuse_derivative()
+    if not (present := [index for index, x in enumerate(given) if x]):
+        return [None] * len(flat)
 
+    def transposed(*values: Any) -> Any:
+        def results(*tangents: Any) -> list[Any]:
+            found = jaxprs.as_function(own.jaxpr)(*_with(_with(avals, fixed, values[: len(fixed)]), linear, tangents))
+            return [found[index] for index in present]
 
-def _parted(cotangent: Words) -> tuple[Words, Words]:
-    """The words of one wide cotangent, and those that are too large to be its lower words."""
-    if not cotangent:
-        return (), ()
-    first, *others = cotangent
-    are_low = [abs(x) <= abs(first) * 2.0 ** (3 - precision(first.dtype)) for x in others]
-    lows = tuple(map(jnp.where, are_low, others, itertools.repeat(0)))
-    return (first, *lows), tuple(map(jnp.subtract, others, lows))
+        return jax.linear_transpose(results, *(avals[index] for index in linear))(list(values[len(fixed) :]))
+
+    types = [*(avals[index] for index in fixed), *(own.jaxpr.out_avals[index] for index in present)]
+    with own_settings(own.how):
+        found = _bind(own, transposed, types, [*(operands[x] for x in fixed), *filter(None, given)])
+        words: list[list[Any]] = [[None] * (length or 1) for length in lengths]
+        for index, own_words in zip(linear, found, strict=True):
+            pairs = zip(padded(own_words, lengths[index]), operands[index], strict=False)
+            words[index] = [in_type(word, x.aval.dtype) for word, x in pairs]
+    return list(itertools.chain(*words))
 
 
 def _batch(

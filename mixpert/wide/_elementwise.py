@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy import special
 from jax.typing import DTypeLike
 
@@ -16,6 +15,7 @@ from .._words import functions
 from .._words.exact import exact_parts
 from .._words.primitive import Elementwise, Function
 from ._applying import each_word
+from ._making import asarray
 from ._number import MultiWord, applied
 from ._operands import as_plain, as_traced
 from ._standard import named, widened
@@ -128,6 +128,8 @@ greater = _operator(jnp.greater, operator.gt)
 greater_equal = _operator(jnp.greater_equal, operator.ge)
 
 
-def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Array:
-    """The nearest plain floats."""
-    return jnp.asarray(_wide(x).astype(dtype), device=device)
+def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Any:
+    """A floating type is that of the result's words. For the nearest plain floats, use `x.astype(dtype)`."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return asarray(x, dtype=dtype, device=device)
+    return jnp.asarray(MultiWord._widened(jnp.astype, [x], np.dtype(dtype)), device=device)

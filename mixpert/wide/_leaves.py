@@ -4,6 +4,8 @@ Under `jit`, the steps that made a lower word tell. Outside it, each value that 
 was given, but for its sign and a power of two.
 """
 
+import cmath
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -18,6 +20,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from numpy.typing import NDArray
 
+from .._arithmetic.floats import precision
 from .._jax.word_primitive import refuse_derivative
 from .._jaxpr import jaxprs
 from .._jaxpr.sources import JAX_FOLDER
@@ -27,6 +30,8 @@ from .._widen.table import ARITHMETIC
 from ._operands import Wide, is_traced
 
 _EXACT = frozenset({*MOVES, *MARKS, "convert_element_type", "neg", "real", "imag", "conj", "complex"})
+_EXACT_FUNCTIONS = "diag", "diagonal", "diagflat", "ldexp"  # of JAX's, whose products and sums round nothing
+_ORDERS = "lt", "le", "gt", "ge"
 _ACROSS_DEVICES = os.path.join(JAX_FOLDER, "_src", "lax", "parallel.py")
 _MOST_STEPS = 200  # that are followed back
 _SAMPLES = 256
@@ -44,11 +49,10 @@ def check_leaves(words: Sequence[Any], caller: FrameType) -> None:
     """`caller` has asked for a wide number of these."""
     if not all(isinstance(x, Array | np.ndarray | np.generic) and x.dtype.kind in "fc" for x in words):
         return
-    if is_traced(words[-1]):
-        is_rounded = _is_collective(caller) or any(map(_was_rounded, jaxprs.wrapped_values(words[-1])))
-    else:
-        is_rounded = False
-    if is_rounded or (caller.f_code is jax.tree_util.tree_map.__code__ and _has_new_values(words, caller.f_locals)):
+    held = zip(*map(jaxprs.wrapped_values, (words[0], words[-1])), strict=False)
+    is_rounded = is_traced(words[-1]) and any(itertools.starmap(_were_rounded, held))
+    is_mapped = caller.f_code is jax.tree_util.tree_map.__code__
+    if is_rounded or _is_collective(caller) or (is_mapped and _has_new_values(words, caller.f_locals)):
         raise TypeError(
             "Float arithmetic was done on each word of a wide number, which would keep only one word's digits. Call "
             "the whole function through mixpert.widen, as in widen(f)(x), which makes odeint, optax, lax.psum and the "
@@ -61,26 +65,50 @@ def _is_collective(caller: FrameType) -> bool:
     return code.co_filename == _ACROSS_DEVICES and code.co_name.lstrip("_") in ("psum", "pmax", "pmin")
 
 
-def _was_rounded(word: Any) -> bool:
-    waiting = [word]
-    for _ in range(_MOST_STEPS):
-        if not waiting:
-            break
-        if (maker := jaxprs.maker_of(waiting.pop())) is None:
+def _were_rounded(first: Any, last: Any) -> bool:
+    """Besides arithmetic, that is one constant written to both words, or a choice by the last word's own value."""
+    if (sources := _moved_from(last)) is None:
+        return True
+    masks = (x for own in sources if (maker := jaxprs.maker_of(own)) for x in maker.in_tracers if x.dtype == bool)
+    orders = [maker for maker in map(jaxprs.maker_of, masks) if maker and maker.primitive.name in _ORDERS]
+    if any(x is own for maker in orders for x in maker.in_tracers for own in sources):
+        return True
+    return bool((constants := _constants(sources)) and constants & _constants(_moved_from(first) or []))
+
+
+def _constants(sources: Sequence[Any]) -> set[complex]:
+    """Those that are finite and not zero."""
+    found = (complex(x.val.val) for x in sources if is_traced(x) and jaxprs.is_literal(x.val))
+    return {x for x in found if x and cmath.isfinite(x)}
+
+
+def _moved_from(word: Any) -> list[Any] | None:
+    """The word, and all that its values were moved from. None if a step may have rounded them."""
+    found = [word]
+    for own in itertools.islice(found, _MOST_STEPS):
+        if (maker := jaxprs.maker_of(own)) is None:
             continue
-        name, operands = maker.primitive.name, [x for x in maker.in_tracers if is_floating(jax.typeof(x))]
-        if name == "jit" and jaxprs.function_of(inner := maker.params["jaxpr"])[1].startswith(JAX_FOLDER):
-            names = {
-                x.primitive.name for x in jaxprs.all_equations(inner) if any(is_floating(y.aval) for y in x.outvars)
-            }
-            if len(maker.outvars) == 1 and (names & ARITHMETIC) - _EXACT:
-                return True
-            waiting += operands * (len(maker.outvars) == 1)
-        elif name in _EXACT or (name in ("mul", "div") and any(map(_changes_no_digit, operands[name == "div" :]))):
-            waiting += operands
-        elif name in ARITHMETIC:
-            return True
-    return False
+        if (operands := _moved_operands(maker)) is None:
+            return None
+        found += operands
+    return found
+
+
+def _moved_operands(maker: Any) -> list[Any] | None:
+    name, operands = maker.primitive.name, [x for x in maker.in_tracers if is_floating(jax.typeof(x))]
+    if name in ("jit", "custom_jvp_call"):
+        inner = next(iter(jaxprs.inner_jaxprs(maker.params).values()))
+        function, file = jaxprs.function_of(inner)
+        if len(maker.outvars) > 1 or not file.startswith(JAX_FOLDER) or function.lstrip("_") in _EXACT_FUNCTIONS:
+            return []
+        steps = (x for x in jaxprs.all_equations(inner) if any(is_floating(y.aval) for y in x.outvars))
+        return None if ({x.primitive.name for x in steps} & ARITHMETIC) - _EXACT else operands
+    if name == "convert_element_type" and operands and not operands[0].weak_type:
+        return None if precision(maker.params["new_dtype"]) < precision(operands[0].dtype) else operands
+    if name in ("mul", "div") and (factors := list(filter(_changes_no_digit, operands[name == "div" :]))):
+        return [x for x in operands if x is not factors[-1]]
+    is_interleaving = name == "add" and all((x := jaxprs.maker_of(y)) and x.primitive.name == "pad" for y in operands)
+    return operands if name in _EXACT or is_interleaving else None if name in ARITHMETIC else []
 
 
 def _changes_no_digit(factor: Any) -> bool:
@@ -99,7 +127,9 @@ def _has_new_values(words: Sequence[Any], arguments: dict[str, Any]) -> bool:
     given = list(map(_on_host, sources))
     if not given or any(own is None for own in given):
         return False
-    places = np.flatnonzero(np.isfinite(found[0]) & ((found[0] != found[1]) if len(found) > 1 else True))
+    if any(_has_absorbed(found, *pair) for pair in itertools.permutations(given[:4], 2)):
+        return True
+    places = np.flatnonzero(np.isfinite(found[0]) & np.any(found, 0))
     sample = [x[places[:: len(places) // _SAMPLES + 1]] for x in found]
     sample = [x[(abs(np.frexp(sample[0])[0]) != 0.5) | (sample[1] != 0)] for x in sample]
     missing = np.unique(_digits(sample))
@@ -109,6 +139,13 @@ def _has_new_values(words: Sequence[Any], arguments: dict[str, Any]) -> bool:
         digits = _digits(own)
         missing = np.setdiff1d(missing, digits[missing[np.searchsorted(missing[:-1], digits)] == digits])
     return bool(missing.size)
+
+
+@np.errstate(all="ignore")
+def _has_absorbed(found: Sequence[NDArray[Any]], x: Any, y: Any) -> bool:
+    """Whether it is x, and also `x + y` for a y that is too small to change any word."""
+    is_x = x[0].shape == y[0].shape and all(map(np.array_equal, found, x))
+    return is_x and bool(np.any(y[0][np.isfinite(x[0])])) and all(map(np.array_equal, found, map(np.add, x, y)))
 
 
 def _nearest_first(given: Sequence[Any], found: Sequence[NDArray[Any]]) -> Iterator[Any]:

@@ -14,8 +14,10 @@ from jax.typing import ArrayLike, DTypeLike
 
 from .._arithmetic.words import Words
 from .._jax.settings import standard_rules
+from .._jaxpr import jaxprs
 from .._widen.tracing import is_widening
 from .._words.conversion import checked_count, on_host, word_type
+from ._callers import reverse_mode_in
 from ._leaves import as_lower_word, check_leaves
 from ._operands import as_traced, is_traced, joined_words
 from ._operators import Operators
@@ -73,9 +75,9 @@ class MultiWord(Operators, Reading):
     def tree_unflatten(cls, held: Any, leaves: Any) -> Any:
         if held == _JOINED:
             return leaves[0]
-        check_leaves(leaves, sys._getframe(1))
+        check_leaves(leaves, caller := sys._getframe(1))
         made = cls._of_words(leaves)
-        made._is_unused = True
+        made._is_unused = jaxprs.is_differentiated(made._words[0]) and bool(reverse_mode_in(caller))
         return made
 
     def _holds_floats(self) -> bool:

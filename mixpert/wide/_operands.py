@@ -32,7 +32,7 @@ class Wide:
 
     _words: Words
     _is_weak: bool
-    _is_unused: bool  # since JAX put it together from its leaves
+    _is_unused: bool  # since `jax.grad` made it as an argument
 
     @classmethod
     def _of_words(cls, words: Any, *, is_weak: bool = False) -> Self:

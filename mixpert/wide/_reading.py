@@ -21,6 +21,7 @@ from .._jax.settings import standard_rules
 from .._widen.tracing import is_widening
 from .._words import functions
 from .._words.conversion import in_type, on_host, word_type
+from ._callers import refuse_as_result_of_grad
 from ._operands import Wide, as_traced, exact_sum, is_constant, is_traced
 from ._text import formatted
 
@@ -138,6 +139,7 @@ class Reading(Wide):
         )
 
     def __format__(self, spec: str) -> str:
+        refuse_as_result_of_grad(sys._getframe(1))
         return formatted(self._on_host(), spec) if spec or self._is_concrete() else repr(self)
 
     def __str__(self) -> str:

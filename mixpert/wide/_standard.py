@@ -53,6 +53,6 @@ def joining(plain: Callable[..., Any]) -> Callable[..., Any]:
     """It only moves the values of a sequence of arrays."""
 
     def function(arrays: Sequence[Any], /, **options: Any) -> Any:
-        return rearranged(lambda *words: plain(words, **options), *arrays)
+        return rearranged(lambda *words: plain(words, **options), *map(as_operand, arrays))
 
     return named(plain, function)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
-from types import FrameType
 from typing import Any, overload
 
 import jax
@@ -16,14 +15,14 @@ import numpy as np
 from .._errors import ConstantWarning, checked_integer
 from .._jaxpr import jaxprs
 from .._jaxpr.program import Program, check_callable, is_array, trace
-from .._jaxpr.sources import JAX_FOLDER
 from .._widen.derivatives import with_derivatives
 from .._widen.interpreter import is_floating, is_scalar_constant
 from .._widen.running import Compiled, LongConstants, in_words
 from .._widen.tracing import is_widening, join, most_words_named, traced_words
+from ._callers import reverse_mode_in
 from ._making import asarray
 from ._number import MultiWord, of_words
-from ._operands import as_traced, has_precision, is_traced
+from ._operands import as_traced, has_precision, has_words, is_traced
 
 _LARGEST_TABLEAU = 256  # values
 _MOST_LISTED = 10  # constants in the warning
@@ -66,7 +65,9 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
             has_warned = True
             warnings.warn(_about(constants), ConstantWarning, stacklevel=2)
         result = program.finish([(of_words(x) if words > 1 else x[0]) if type(x) is tuple else x for x in found])
-        return _for_grad(result) if _is_grad(sys._getframe(1)) else result
+        if (caller := reverse_mode_in(sys._getframe(1))) is None:
+            return result
+        return (_in_floats(result[0]), *result[1:]) if caller.f_locals["has_aux"] else _in_floats(result)
 
     return widened
 
@@ -79,7 +80,7 @@ def _traced(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]
         if count > 1 and not jax.enable_x64.value:
             raise TypeError(
                 f'widen in {count} words needs jax.config.update("jax_enable_x64", True), or JAX would round its '
-                "results to 32 bits. Without that, words=1 runs a float32 function in float64."
+                "results to 32 bits. Without that, words=1 runs a function of plain float32 arrays in float64."
             )
         program = trace(f, args, kwargs, stand_in=_stand_in, context=functools.partial(traced_words, count))
         if (named := most_words_named(program.jaxpr)) <= count:
@@ -122,7 +123,7 @@ def _inside_another(f: Callable[..., Any], words: int, args: Any, kwargs: dict[s
 
     def marked(x: Any) -> Any:
         is_float = isinstance(x, float | complex) or (is_array(x) and jnp.issubdtype(x.dtype, jnp.inexact))
-        return join([jnp.asarray(x) + 0], words) if is_float else x
+        return join([jnp.asarray(x) * 1], words) if is_float else x
 
     args, kwargs = jax.tree.map(taken_in, (args, kwargs), is_leaf=lambda x: isinstance(x, MultiWord))
     return jax.tree.map(marked, f(*args, **kwargs))
@@ -138,18 +139,6 @@ def _about(constants: LongConstants) -> str:
     )
 
 
-def _is_grad(caller: FrameType | None) -> bool:
-    """Whether `jax.grad` itself has called the function. It takes no result but a plain scalar."""
-    while caller is not None and caller.f_code.co_filename.startswith(JAX_FOLDER):
-        if caller.f_code.co_name.startswith("trace_to_jaxpr"):
-            return False  # that trace is kept, and would serve other callers too
-        if caller.f_code.co_name == "value_and_grad_f":
-            return True
-        caller = caller.f_back
-    return False
-
-
-def _for_grad(result: Any) -> Any:
-    if type(result) in (tuple, list) and len(result) == 2:  # as with `has_aux`
-        return _for_grad(result[0]), result[1]
-    return result.astype(result.dtype) if isinstance(result, MultiWord) else result
+def _in_floats(result: Any) -> Any:
+    """Reverse mode starts from plain floats. The derivative is worked out in all the words even so."""
+    return jax.tree.map(lambda x: x.astype(x.dtype) if has_words(x) else x, result, is_leaf=has_words)

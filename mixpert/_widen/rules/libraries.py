@@ -115,7 +115,8 @@ def _only_draws(step: Step) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_approximation(name: str, file: str) -> bool:
-    return file.startswith(JAX_FOLDER) and bool(_APPROXIMATIONS.match(name))
+    is_listed = bool(_APPROXIMATIONS.match(name)) or (name == "bernoulli" and file.endswith("special.py"))
+    return is_listed and file.startswith(JAX_FOLDER)
 
 
 def approximation_in(step: Step) -> str | None:
@@ -128,7 +129,10 @@ def approximation_in(step: Step) -> str | None:
     tables = (x.given for x in step.operands if isinstance(x, Stored) and np.shape(x.given) == (16,))
     if any(np.array_equal(table[:3], _ZETA_SERIES) for table in map(np.asarray, tables)):
         return "derivative of zeta"
-    return next((name.lstrip("_") for name, file in [*called, *callers] if _is_approximation(name, file)), None)
+    if not (names := [name for name, file in [*called, *callers] if _is_approximation(name, file)]):
+        return None
+    public = [name for name, file in callers if file.startswith(JAX_FOLDER) and "scipy" in file and name.isalnum()]
+    return [names[0].lstrip("_"), *public][-1]
 
 
 def refuse_approximation(step: Step, name: str) -> NoReturn:
@@ -148,5 +152,5 @@ def _by_own_implementation(step: Step) -> Sequence[Any]:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("maybe_set", "select_if_vmap"), _by_own_implementation),
-    **dict.fromkeys(("debug_print", "debug_callback", "check"), Step.as_declared),
+    **dict.fromkeys(("debug_print", "debug_callback", "check", "random_gamma"), Step.as_declared),
 }

@@ -54,11 +54,12 @@ def word_by_word(step: Step, params: Sequence[dict[str, Any]] = ()) -> Sequence[
 def _broadcast(step: Step) -> Sequence[Any]:
     """It only adds axes of length 1, since a tape reads such an array as it is."""
     [x], [result] = step.operands, step.results
-    if result.sharding.mesh.explicit_axes:
+    places = step.params["broadcast_dimensions"]
+    if result.sharding.mesh.explicit_axes or list(places) != sorted(places):
         return word_by_word(step)
     if isinstance(x, Constant) or not (words := words_of(x))[0].ndim:
         return [x]
-    sizes = dict(zip(step.params["broadcast_dimensions"], words[0].shape, strict=True))
+    sizes = dict(zip(places, words[0].shape, strict=True))
     return [Stored(tuple(word.reshape([sizes.get(axis, 1) for axis in range(result.ndim)]) for word in words))]
 
 

@@ -24,12 +24,17 @@ EAGER_AND_COMPILED = pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=
 
 @pytest.fixture
 def x():
-    return wide.asarray([["1/3", "2/7"], ["-0.1", "5/11"]])
+    return wide.asarray([["1/3", "2/7"], ["-0.1", "0.1"]])
 
 
 @EAGER_AND_COMPILED
 @pytest.mark.parametrize(
-    "step", [lambda w: 3 * w, lambda w: w + 1, lambda w: w * w, jnp.sum, jnp.exp, jnp.abs, lambda w: (w @ w).T]
+    "step",
+    [
+        *(lambda w: 3 * w, lambda w: w + 1, lambda w: w * w, lambda w: (w @ w).T, jnp.sum, jnp.exp, jnp.abs),
+        *(jax.nn.relu, lambda w: jnp.where(w > 0, w, 0), lambda w: w.astype("float32").astype(float)),
+        *(jnp.ones_like, lambda w: w.at[0].set(1.0), lambda w: jnp.pad(w, 1, constant_values=0.5)),
+    ],
 )
 def test_arithmetic_is_refused(run, step, x):
     with refused:
@@ -37,9 +42,10 @@ def test_arithmetic_is_refused(run, step, x):
 
 
 @EAGER_AND_COMPILED
-def test_a_sum_of_two_trees_is_refused(run, x):
+@pytest.mark.parametrize("size", [1 / 7, 1e-20])
+def test_a_sum_of_two_trees_is_refused(run, size, x):
     with refused:
-        run(lambda x, y: jax.tree.map(operator.add, x, y))(x, x.T / 7)
+        run(lambda x, y: jax.tree.map(operator.add, x, y))(x, x.T * size)
 
 
 @EAGER_AND_COMPILED
@@ -56,12 +62,25 @@ def test_a_sum_of_two_trees_is_refused(run, x):
         lambda w: w.astype(complex),
         jnp.zeros_like,
         jnp.tril,
+        jnp.diagonal,
+        lambda w: jnp.ldexp(w, 3),
+        lambda w: jnp.where(False, jnp.nan, w),
         lax.stop_gradient,
     ],
 )
 def test_moves_keep_every_digit(run, move, x):
     found = run(lambda x: jax.tree.map(move, x))(x)
     np.testing.assert_array_equal(found.words, [move(word) for word in x.words], strict=True)
+
+
+@EAGER_AND_COMPILED
+def test_a_scan_by_halves_and_a_choice_between_two_trees(run, x):
+    def chosen(x):
+        return jax.tree.map(lambda a, b: jnp.where(x.high > 0, a, b), x, wide.asarray("1/9"))
+
+    sums = run(lambda x: lax.associative_scan(operator.add, x.reshape(4)))(x)
+    assert abs(sums - wide.cumulative_sum(x.reshape(4))).max() < 1e-31
+    assert (run(chosen)(x) == wide.where(x > 0, x, "1/9")).all()
 
 
 def test_other_uses_of_a_pytree(x):

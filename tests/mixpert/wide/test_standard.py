@@ -1,7 +1,6 @@
 """`mixpert.wide` as a namespace of the array API standard."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import slow
@@ -89,4 +88,10 @@ def test_types(x):
     assert (wide.finfo(x).bits, wide.finfo(x).eps) == (128, 2.0**-105)
     assert wide.result_type(x, wide.complex64) == np.complex128
     assert wide.nextafter(wide.ones(()), 2) - 1 == wide.finfo(x).eps
-    np.testing.assert_array_equal(wide.astype(x, jnp.float32), np.float32(x.high), strict=True)
+    assert (wide.astype(x, x.dtype) == x).all()
+    np.testing.assert_array_equal(wide.astype(x, wide.int32), np.int32([[1, -2, 0], [2, 0, 1]]), strict=True)
+
+
+def test_a_value_that_is_filled_in_counts_once(x):
+    assert wide.take(x, np.array([7]), fill_value=1.0) == 1
+    assert wide.concat([x[0], ["0.5"]])[3] == 0.5

@@ -75,6 +75,7 @@ def test_a_closed_over_value_may_change():
 
 def test_one_inside_another_runs_in_the_words_of_the_wider():
     assert_right(widen(lambda x: widen(lambda y: (1 + y / 3) - 1, 4)(x))(2.0**-100), mpmath.ldexp(1, -100) / 3, 2)
+    assert wide.signbit(widen(widen(jnp.negative))(0.0))
 
 
 def test_a_compiled_function_serves_inside_and_outside():
@@ -135,6 +136,19 @@ def test_random_draws_are_those_of_the_function(draw):
     assert (widen(draw)(jax.random.key(0)) == jax.jit(draw)(jax.random.key(0))).all()
 
 
+@slow
+@pytest.mark.parametrize("words", [1, 2])
+def test_a_gamma_draw_with_a_computed_shape(words):
+    def draw(shape):
+        return jax.random.gamma(jax.random.key(0), shape + 1, dtype="float32")
+
+    assert float(widen(draw, words)(np.float32(1))) == pytest.approx(float(draw(1.0)), rel=1e-6)
+
+
+def test_a_broadcast_that_also_transposes():
+    assert (widen(lambda x: lax.broadcast_in_dim(x, (4, 2), (1, 0)))(X[:2]) == X[:2].T).all()
+
+
 def test_one_word_runs_a_float32_program_in_float64():
     def variance(x):
         return jnp.mean(x * x) - jnp.mean(x) ** 2 + 0.1
@@ -191,6 +205,7 @@ def test_a_mapped_sum():
         (lambda x: x.view(jnp.int64), "bitcast_convert_type"),
         (lambda x: jax.scipy.special.i0e(x), "i0e"),
         (lambda x: jax.scipy.special.ndtri(x), "ndtri"),
+        (lambda x: jax.scipy.special.betaln(x, x), "betaln"),
     ],
 )
 def test_a_step_with_no_rule_is_named_with_its_line(step, name):

@@ -61,6 +61,8 @@ def test_custom_rules_and_checkpoints():
         lambda f: jax.jit(jax.grad(f)),
         lambda f: jax.grad(lambda x: f(x).astype(float)),
         lambda f: jax.grad(jax.jit(lambda x: f(x).astype(float))),
+        lambda f: jax.grad(lambda x: lax.cond(x > 0, f, f, x).astype(float)),
+        lambda f: jax.grad(lambda x: lax.map(f, x[None]).astype(float)[0]),
         lambda f: lambda x: jax.value_and_grad(f)(x)[1],
         lambda f: lambda x: jax.vmap(jax.grad(f))(jnp.full(2, x))[1],
     ],
@@ -73,10 +75,18 @@ def test_a_second_derivative_outside():
     assert jax.grad(jax.grad(widen(cancelling, 4)))(TINY) == float(slope(TINY, 2))
 
 
-@pytest.mark.parametrize("transform", [jax.jacfwd, jax.jacrev])
-def test_a_jacobian_outside_has_every_word(transform):
-    x = np.array([0.5, 3])
-    assert_right(transform(widen(jnp.sin))(x), np.diag(each(mpmath.cos, exact(x))))
+def test_jacobians_outside():
+    x, function = np.array([0.5, 3]), widen(jnp.sin)
+    expected = np.diag(each(mpmath.cos, exact(x)))
+    assert_right(jax.jit(jax.jacfwd(function))(x), expected)
+    assert_right(jax.jacrev(function)(wide.asarray(x)), expected)
+    assert jax.jit(jax.jacrev(function))(x).tolist() == expected.astype(float).tolist()
+    assert jax.jit(jax.hessian(widen(cancelling, 4)))(TINY) == float(slope(TINY, 2))
+
+
+def test_a_wide_result_that_reaches_grad_names_the_remedy():
+    with pytest.raises(TypeError, match=r"astype\(float\)"):
+        jax.grad(jax.jit(widen(jnp.sin)))(0.5)
 
 
 @pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
@@ -121,9 +131,12 @@ def test_outside_widen_it_is_refused(name):
         lambda x: jax.grad(lambda x: DOUBLED(x).astype(float) + DOUBLED(x).astype(float))(x),
         lambda x: jax.grad(lambda x: DOUBLED(DOUBLED(x)).astype(float))(x),
         lambda x: jax.grad(lambda x: lax.fori_loop(0, 2, lambda _, y: DOUBLED(y), x).astype(float))(x),
+        jax.grad(lambda x: widen(jnp.multiply)(x, jax.jit(lambda x: x)(x)).astype(float)),
+        lambda x: jax.grad(lambda x: sum(jax.vmap(DOUBLED)(x).astype(float)[0] for _ in range(2)))(x[None]),
         jax.jacfwd(DOUBLED),
+        lambda _: jax.jacrev(lambda x: widen(jnp.multiply)(x, x))(0.3),
     ],
-    ids=["two uses", "a chain", "a loop", "forward"],
+    ids=["two uses", "a chain", "a loop", "a use through jit", "two through vmap", "forward", "a wide cotangent"],
 )
 def test_what_jax_would_add_word_by_word_is_refused(call):
     with pytest.raises(TypeError, match=r"widen\(jax.grad\(f\)\)"):
