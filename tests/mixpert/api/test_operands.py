@@ -192,16 +192,31 @@ SETTINGS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_double_words_work_under_jaxs_checks(setting):
-    plain, one = jnp.array([[1.0, 2], [3, 4]]), jnp.ones((2, 2))
+    plain = jnp.array([[1.0, 2], [3, 4]])
 
     def value(x):
         return (mixpert.matmul(DoubleWord(x), x) * x + mixpert.matmul(x, DoubleWord(x, x)) - 0.1 * DoubleWord(x)).high
 
-    expected = value(plain), jax.vjp(value, plain)[1](one)[0]
+    expected = value(plain)
     with contextlib.ExitStack() as stack:
         for context in SETTINGS[setting]:
             stack.enter_context(context())
-        found = value(plain), jax.vjp(value, plain)[1](one)[0]
+        found = value(plain)
         are_equal = DoubleWord(plain) == plain
     np.testing.assert_array_equal(found, expected)
     assert are_equal.all()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_widen_works_under_jaxs_checks(setting):
+    def value(x):
+        return jnp.sum(jax.nn.softmax(x @ x / 7) * jnp.where(x > 2, x.at[jnp.zeros(2, int)].add(0.1), 0))
+
+    plain = jnp.array([[1.0, 2], [3, 4]])
+    with contextlib.ExitStack() as stack:
+        for context in SETTINGS[setting]:
+            stack.enter_context(context())
+        found = mixpert.widen(jax.grad(value), 3)(plain)
+    np.testing.assert_allclose(found.astype(float), jax.grad(value)(plain), 1e-13)
