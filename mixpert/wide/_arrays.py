@@ -1,13 +1,14 @@
 """The functions that move, order and reduce the values of an array. Most are those of `jax.numpy`, widened."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import PartitionSpec
 
 from .._options import Options
 from .._widen.tracing import is_widening
@@ -15,6 +16,22 @@ from ._making import asarray
 from ._number import MultiWord, product, rearranged
 from ._operands import is_traced
 from ._standard import as_operand, joining, moving, widened
+
+
+def _on_any_sharding(running: Callable[..., Array]) -> Callable[..., Array]:
+    """JAX's own refuses an axis that is split between devices."""
+
+    @functools.wraps(running)
+    def function(x: Array, **options: Any) -> Array:
+        spec, axis = jax.typeof(x).sharding.spec, options.get("axis") or 0
+        if not -x.ndim <= axis < x.ndim or spec[axis] is None:
+            return running(x, **options)
+        whole = PartitionSpec(*(None if index == axis % x.ndim else own for index, own in enumerate(spec)))
+        found = running(jax.reshard(x, whole), **options)
+        return cast(Array, jax.reshard(found, spec if found.shape == x.shape else whole))
+
+    return function
+
 
 concat = joining(jnp.concat)
 stack = joining(jnp.stack)
@@ -41,8 +58,8 @@ argmax = widened(jnp.argmax)
 argmin = widened(jnp.argmin)
 argsort = widened(jnp.argsort)
 count_nonzero = widened(jnp.count_nonzero)
-cumulative_prod = widened(jnp.cumulative_prod)
-cumulative_sum = widened(jnp.cumulative_sum)
+cumulative_prod = widened(_on_any_sharding(jnp.cumulative_prod))
+cumulative_sum = widened(_on_any_sharding(jnp.cumulative_sum))
 max = widened(jnp.max)
 mean = widened(jnp.mean)
 min = widened(jnp.min)
