@@ -11,7 +11,7 @@ from mixpert import MultiWord, widen
 
 linen, nnx, nn = (pytest.importorskip(x, exc_type=ImportError) for x in ("flax.linen", "flax.nnx", "mixpert.apps.nn"))
 
-X = np.random.default_rng(0).standard_normal((3, 4))
+X = np.random.default_rng(0).standard_normal((3, 4), np.float32)
 
 
 def test_a_flax_model_updates_its_state():

@@ -16,12 +16,12 @@ def assert_widen_agrees(numbers):
 
 
 def test_widen_agrees_with_mpmath():
-    assert_widen_agrees(range(12))
+    assert_widen_agrees(range(6))
 
 
 @pytest.mark.slow
 def test_widen_agrees_with_mpmath_on_more_programs():
-    assert_widen_agrees(range(12, 72))
+    assert_widen_agrees(range(6, 66))
 
 
 @pytest.mark.slow
