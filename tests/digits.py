@@ -3,6 +3,7 @@
 import jax
 import mpmath
 import numpy as np
+from reference import assert_same_bits
 
 
 def each(function, *arrays):
@@ -27,5 +28,4 @@ def assert_right(found, expected, roundoffs=64):
 
 def assert_same_words(found, expected):
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        a, b = (np.where(x == x, x, np.nan) for x in map(np.asarray, (a, b)))
-        assert (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+        assert_same_bits(*(np.where(x == x, x, np.nan) for x in map(np.asarray, (a, b))))

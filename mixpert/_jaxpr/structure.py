@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -54,7 +54,7 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
             hash(x)
         except TypeError:
             return _Itself(x)
-        return type(x).__name__, x
+        return cast(Hashable, (type(x), x))
 
     return of_jaxpr(jaxpr)
 

@@ -41,6 +41,11 @@ class Call(NamedTuple):
     operands: tuple[Term, ...]
     is_complex: bool
 
+    @property
+    def parts(self) -> list[int]:
+        """The count of lanes in each word of its result."""
+        return [1 + self.is_complex] * self.count
+
 
 @dataclass(frozen=True, repr=False)
 class Run(OnWords):
@@ -93,7 +98,7 @@ def _checked(call: Call, operands: Sequence[_Value]) -> Lanes:
     given = list(itertools.chain(*words))
     if call.function.is_short and len(given) == len(words):
         return own(*given)
-    return subroutine(own, given, (1 + call.is_complex) * call.count)
+    return subroutine(own, given, sum(call.parts))
 
 
 def _linked(chain: Chain, call: Call, operands: Sequence[_Value]) -> Lanes:
@@ -115,7 +120,7 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
             first = len(found)
             for call in calls:
                 results = one(call, [terms[kind][index] for kind, index in call.operands])
-                found.append(grouped(results, [1 + call.is_complex] * call.count))
+                found.append(grouped(results, call.parts))
             results = [lane for words in found[first:] for word in words for lane in word]
             del found[first:]
             return results
@@ -128,11 +133,8 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
                 results = unless_rare(chain.is_rare, usual, functools.partial(take, calls, _checked))
             else:
                 results = take(calls, _checked)
-            sizes = [(1 + call.is_complex) * call.count for call in calls]
-            found += (
-                grouped(own, [1 + x.is_complex] * x.count)
-                for x, own in zip(calls, grouped(results, sizes), strict=True)
-            )
+            for call, own in zip(calls, grouped(results, [sum(call.parts) for call in calls]), strict=True):
+                found.append(grouped(own, call.parts))
         return [lane for index in run.outputs for word in found[index] for lane in word]
 
     return formula

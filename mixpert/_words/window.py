@@ -18,12 +18,8 @@ Window: TypeAlias = tuple[Reach, ...]
 """Along the last axes. It takes any others whole."""
 
 
-def whole(shape: tuple[int, ...]) -> Window:
-    return tuple(Reach(0, 1, size) for size in shape)
-
-
 def on_all_axes(window: Window, shape: tuple[int, ...]) -> Window:
-    return whole(shape[: len(shape) - len(window)]) + window
+    return tuple(Reach(0, 1, size) for size in shape[: len(shape) - len(window)]) + window
 
 
 def shape_through(window: Window, shape: tuple[int, ...]) -> tuple[int, ...]:

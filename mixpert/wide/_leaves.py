@@ -49,8 +49,9 @@ def check_leaves(words: Sequence[Any], caller: FrameType) -> None:
     """`caller` has asked for a wide number of these."""
     if not all(isinstance(x, Array | np.ndarray | np.generic) and x.dtype.kind in "fc" for x in words):
         return
-    held = zip(*map(jaxprs.wrapped_values, (words[0], words[-1])), strict=False)
-    is_rounded = is_traced(words[-1]) and any(itertools.starmap(_were_rounded, held))
+    is_rounded = is_traced(words[-1]) and any(
+        map(_were_rounded, jaxprs.wrapped_values(words[0]), jaxprs.wrapped_values(words[-1]))
+    )
     is_mapped = caller.f_code is jax.tree_util.tree_map.__code__
     if is_rounded or _is_collective(caller) or (is_mapped and _has_new_values(words, caller.f_locals)):
         raise TypeError(
