@@ -1,35 +1,24 @@
 """A caller's array as JAX's, with no digit lost."""
 
-import functools
 import numbers
-from collections.abc import Callable
-from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 import mixpert
-
-from ._scaling import ZERO, exponents, shifted
+from mixpert._arithmetic.floats import real_type
+from mixpert._arithmetic.words import Words
+from mixpert._jax.operands import fits
+from mixpert._words.conversion import converted, in_type
 
 Given: TypeAlias = Array | NDArray[Any]
 
 _LAST_EXACT_INTEGER = 2**53
-
-
-class Words(NamedTuple):
-    """`high + low`. Only long integers and NumPy's longdouble need a second word."""
-
-    high: Array
-    low: Array | None = None
-
-    def moved(self, move: Callable[[Array], Array]) -> "Words":
-        return Words(move(self.high), None if self.low is None else move(self.low))
 
 
 def dense(x: Any) -> Given:
@@ -65,65 +54,21 @@ def _is_beyond_jax(x: Given) -> bool:
     return x.dtype.char in "OgG"
 
 
-def _is_long(x: Given) -> bool:
-    return x.dtype.kind in "iu" and x.dtype.itemsize == 8
-
-
 def holds(dtype: DTypeLike, x: Given) -> bool:
     """Whether every value of `x` is one of `dtype`. Under `jit` only its type can tell."""
-    if np.can_cast(x.dtype, dtype) and not _is_long(x):
+    is_long_integer = x.dtype.kind in "iu" and x.dtype.itemsize == 8
+    if np.can_cast(x.dtype, dtype) and not is_long_integer:
         return True
-    if isinstance(x, jax.core.Tracer):
-        return False
-    high, low = _split(np.asarray(x))
-    with np.errstate(over="ignore", under="ignore"):
-        return not np.any(low) and np.array_equal(high, high.astype(dtype), equal_nan=True)
+    return not isinstance(x, jax.core.Tracer) and fits(np.asarray(x), np.dtype(dtype))
 
 
-def _split(x: Given) -> tuple[Any, Any]:
-    """The nearest 64-bit floats, and what they leave out."""
-    if _is_long(x):
-        high, upper = x.astype(np.float64), x >> 32 << 32
-        return high, (upper.astype(np.float64) - high) + (x - upper).astype(np.float64)
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        high = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
-        if x.dtype == object:
-            return high, np.vectorize(_rounding_error, otypes=[float])(x)
-        return high, np.where(np.isfinite(np.asarray(high)), x - high, 0).astype(high.dtype) if _is_beyond_jax(x) else 0
-
-
-def _rounding_error(x: Any) -> float:
-    return float(int(x) - Fraction(float(x))) if _is_long_integer(x) else 0.0
-
-
-def in_words(x: Given, dtype: DTypeLike) -> Words:
-    """`dtype` must hold `x`, or else have 64 bits and be enabled."""
-    if holds(dtype, x) or not (_is_long(x) or _is_beyond_jax(x)):
-        return Words(widened(x, dtype))
-    high, low = _split(x)
-    return Words(widened(high, dtype), widened(low, dtype))
+def in_words(x: Given, dtype: DTypeLike, count: int = 2) -> Words:
+    """One word if that holds it, and else up to `count`. `dtype` must hold `x`, or else have 64 bits and be enabled."""
+    if holds(dtype, x):
+        return (widened(x, dtype),)
+    return tuple(word.astype(dtype) for word in converted(x, real_type(dtype), count, refuses=False).words)
 
 
 def widened(x: Given, dtype: DTypeLike) -> Array:
     """In a type that holds its values, subnormal ones included."""
-    if not isinstance(x, Array):
-        return jnp.asarray(np.asarray(x, dtype))
-    return x if x.dtype == dtype and not x.weak_type else _widened(x, np.dtype(dtype))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _widened(x: Array, dtype: np.dtype[Any]) -> Array:
-    # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with this one.
-    x = lax.optimization_barrier(x)
-    if x.dtype == jnp.bfloat16:
-        x = x.astype(jnp.float32)
-    if x.dtype not in (jnp.float32, jnp.complex64) or jnp.finfo(dtype).bits == 32:
-        return x.astype(dtype)
-
-    def part(x: Array) -> Array:
-        """XLA's conversion would flush a subnormal number."""
-        info, sizes = jnp.finfo(x.dtype), exponents(x)
-        lift = jnp.where((sizes < info.minexp) & (sizes != ZERO), info.nmant, 0)
-        return shifted(shifted(x, lift).astype(jnp.float64), -lift)
-
-    return (lax.complex(part(x.real), part(x.imag)) if jnp.iscomplexobj(x) else part(x)).astype(dtype)
+    return in_type(x, np.dtype(dtype)) if isinstance(x, Array) else jnp.asarray(np.asarray(x, dtype))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from . import _folders
 
 if TYPE_CHECKING:
-    from ._api.choose import exact_config, normwise_bound, normwise_config
     from ._api.einsum import einsum
     from ._api.prepare import Prepared, prepare
     from ._api.products import dot_general, matmul
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from ._programs.emulate.sites import Site, Sites
     from ._programs.explain import explain
     from ._programs.tune.api import tune
+    from ._proof.choose import exact_config, normwise_bound, normwise_config
     from ._ways.explanation import Explanation
     from .wide._number import DoubleWord, MultiWord
     from .wide._widening import widen
@@ -62,7 +62,7 @@ __all__ = [
 
 # Each is imported on first use, so that the command is ready for Ctrl-C before JAX loads.
 _EXPORTS = {
-    "._api.choose": ("exact_config", "normwise_bound", "normwise_config"),
+    "._proof.choose": ("exact_config", "normwise_bound", "normwise_config"),
     "._api.prepare": ("Prepared", "prepare"),
     "._api.products": ("dot_general", "matmul"),
     "._api.einsum": ("einsum",),

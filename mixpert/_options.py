@@ -76,6 +76,7 @@ class WordOptions(Options):
     """The options of a product of wide numbers, whose result has this many words."""
 
     words: int
+    is_internal: bool = False  # the operands are mixpert's own results, and NaN will do for any value that meets Inf
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,11 +1,26 @@
 """Dense solvers for plain floats and wide numbers. docs/solvers.md defines the error that each one reports."""
 
-from ._cho_solve import cho_solve
-from ._cholesky import cholesky
-from ._functions import expm, inv, slogdet
-from ._lstsq import lstsq
-from ._result import Result, Status
-from ._solve import solve
-from ._spectra import eigh, svd
+from mixpert._linalg.result import Result, Status
 
-__all__ = ["Result", "Status", "cho_solve", "cholesky", "eigh", "expm", "inv", "lstsq", "slogdet", "solve", "svd"]
+from ._factorizations import cholesky, lu, qr
+from ._functions import expm, slogdet
+from ._spectra import eig, eigh, svd
+from ._systems import cho_solve, inv, lstsq, solve, solve_triangular
+
+__all__ = [
+    "Result",
+    "Status",
+    "cho_solve",
+    "cholesky",
+    "eig",
+    "eigh",
+    "expm",
+    "inv",
+    "lstsq",
+    "lu",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+]

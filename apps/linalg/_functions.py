@@ -1,43 +1,33 @@
-"""Functions of a square matrix: its inverse, determinant and exponential."""
+"""Functions of a square matrix: its determinant and its exponential."""
 
 from typing import Any
 
-import numpy as np
+from mixpert._arithmetic.settings import unchecked
+from mixpert._linalg import derivatives
+from mixpert._linalg.determinant import log_determinant
+from mixpert._linalg.exponential.checked import exponential
+from mixpert._linalg.products import Backend, Scheme
+from mixpert._linalg.result import Result
 
-from .._input import dense
-from .._products import Backend, Scheme
-from .._settings import own_settings
 from ._arguments import check_matrix
-from ._result import Result, reported
-from ._solve import solve
-from ._wide.determinant import log_determinant, log_determinant_tangent
-from ._wide.exponential.checked import exponential
-from ._wide.exponential.derivative import exponential_tangent
-from ._wide.outcome import computed
-from ._wide.precision import has_words, leading, taken_in
+from ._calling import computed
+from ._failures import reported
+from ._operands import taken_in
 
 
-@own_settings()
-def inv(a: Any, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
-    """`solve` with the identity for `b`."""
-    matrix = taken_in(scheme, backend, a)[0][0] if has_words(a) else dense(a)
-    check_matrix(leading(matrix), square=True)
-    return solve(matrix, np.eye(len(matrix), dtype=bool), tol, scheme=scheme, backend=backend)
-
-
-@own_settings()
+@unchecked()
 def slogdet(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """`value = (sign, logabsdet)` as from NumPy, in the precision of `a`, which is plain or wide.
 
     `error` estimates the absolute error of each. A singular or non-finite matrix raises `numpy.linalg.LinAlgError`, or
     under `jit` has `converged` false.
     """
-    [matrix], method = taken_in(scheme, backend, a)
-    check_matrix(leading(matrix), square=True)
-    return reported(computed(method, log_determinant, log_determinant_tangent, matrix))
+    [matrix], method = taken_in([a], scheme, backend)
+    check_matrix(matrix, square=True)
+    return reported(computed(log_determinant, derivatives.of_determinant, method, [matrix]))
 
 
-@own_settings()
+@unchecked()
 def expm(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The matrix exponential in the precision of `a`, which is plain or wide.
 
@@ -45,7 +35,7 @@ def expm(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None
     in more words. Inf, NaN or an answer that overflows raises `numpy.linalg.LinAlgError`, or under `jit` has
     `converged` false.
     """
-    [matrix], method = taken_in(scheme, backend, a)
-    check_matrix(leading(matrix), square=True)
+    [matrix], method = taken_in([a], scheme, backend)
+    check_matrix(matrix, square=True)
     remedy = "Near underflow, add a multiple of the identity to the matrix. Otherwise balance it."
-    return reported(computed(method, exponential, exponential_tangent, matrix), remedy)
+    return reported(computed(exponential, derivatives.of_exponential, method, [matrix]), remedy)

@@ -2,36 +2,62 @@
 
 from typing import Any
 
-from .._products import Backend, Scheme
-from .._settings import own_settings
+from mixpert._arithmetic.settings import unchecked
+from mixpert._linalg import derivatives
+from mixpert._linalg.products import Backend, Scheme
+from mixpert._linalg.result import Result
+from mixpert._linalg.spectra.general import general_eigenpairs
+from mixpert._linalg.spectra.hermitian import eigenpairs, singular_triplets
+from mixpert._linalg.spectra.pencil import definite_eigenpairs
+
 from ._arguments import check_matrix
-from ._result import Result, reported
-from ._wide.decompositions import eigenpairs, eigenpairs_tangent, singular_triplets, singular_triplets_tangent
-from ._wide.outcome import computed
-from ._wide.precision import leading, taken_in
+from ._calling import computed
+from ._failures import reported
+from ._operands import taken_in
 
 
-@own_settings()
-def eigh(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
+@unchecked()
+def eig(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
+    """The eigenvalues of any square matrix and its eigenvectors in columns, as `value = (w, v)`, both complex.
+
+    They have the precision of `a`, which is plain or wide. The values ascend by their real parts, and then by their
+    imaginary ones. Each vector has length 1, and a real largest entry. `error` is a proven bound on each value's
+    distance from its own true one, over the largest magnitude, for `a` as given. A defective matrix is not converged.
+    Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    """
+    [matrix], method = taken_in([a], scheme, backend)
+    check_matrix(matrix, square=True)
+    remedy = "The matrix is defective, or too near one that is for these words. More words narrow the bound."
+    return reported(computed(general_eigenpairs, derivatives.of_general_eigenpairs, method, [matrix]), remedy)
+
+
+@unchecked()
+def eigh(a: Any, b: Any = None, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The ascending eigenvalues of a Hermitian matrix and its eigenvectors in columns, as `value = (w, v)`.
 
-    They have the precision of `a`, which is plain or wide. `error` is a proven bound on each eigenvalue's error over
-    the largest magnitude, for `a` as given. Asymmetry of more than a few roundoffs is not converged. Asymmetry in the
-    first half of the digits, Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    With a positive definite `b`, they solve `a @ v = b @ v * w`, and `v^H @ b @ v` is the identity.
+
+    They have the precision of the operands, which are plain or wide. `error` is a proven bound on each eigenvalue's
+    error over the largest magnitude, for the operands as given. Asymmetry of more than a few roundoffs is not converged.
+    Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises `numpy.linalg.LinAlgError`, or under
+    `jit` has `converged` false.
     """
-    [matrix], method = taken_in(scheme, backend, a)
-    check_matrix(leading(matrix), square=True)
-    remedy = "If rounding has left the matrix asymmetric, pass (a + a.conj().T) / 2."
-    return reported(computed(method, eigenpairs, eigenpairs_tangent, matrix), remedy)
+    matrices, method = taken_in([a] if b is None else [a, b], scheme, backend)
+    check_matrix(matrices[0], square=True)
+    if matrices[-1].shape != matrices[0].shape:
+        raise ValueError(f"b must have the shape of a, {matrices[0].shape}, not {matrices[-1].shape}.")
+    solver = eigenpairs if b is None else definite_eigenpairs
+    remedy = "If rounding has left a matrix asymmetric, pass (a + a.conj().T) / 2."
+    return reported(computed(solver, derivatives.of_eigenpairs, method, matrices), remedy)
 
 
-@own_settings()
+@unchecked()
 def svd(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The thin decomposition `a = (u * s) @ vh` with s descending, as `value = (u, s, vh)`, for any shape and rank.
 
     They have the precision of `a`, which is plain or wide. `error` is a proven bound on each singular value's error
     over the largest. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix], method = taken_in(scheme, backend, a)
-    check_matrix(leading(matrix), square=False)
-    return reported(computed(method, singular_triplets, singular_triplets_tangent, matrix))
+    [matrix], method = taken_in([a], scheme, backend)
+    check_matrix(matrix, square=False)
+    return reported(computed(singular_triplets, derivatives.of_singular_triplets, method, [matrix]))

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mixpert._arithmetic.settings import unchecked
+from mixpert._arithmetic.words import padded, two_sum
+
 from .._input import Given, dense, float_type, holds, in_words, widened
-from .._scaling import two_sum
-from .._settings import own_settings
 
 
 def vectors(name: str, x: ArrayLike, features: int | None = None) -> Given:
@@ -46,14 +47,14 @@ class Coordinates(NamedTuple):
 def coordinates(*given: Given) -> Coordinates:
     """Values that float64 cannot hold, such as times in nanoseconds, are taken from the first point."""
     dtype = float_type(*given)
-    with own_settings(np.float64):
+    with unchecked(np.float64):
         if all(holds(np.float64, x) for x in given):
             own = (x if isinstance(x, Array) else widened(x, dtype if holds(dtype, x) else np.float64) for x in given)
             return Coordinates(list(own), None, dtype)
-        words = [(high, 0 * high if low is None else low) for high, low in (in_words(x, np.float64) for x in given)]
+        words = [padded(in_words(x, np.float64), 2) for x in given]
         is_long = jnp.stack([(low != 0).any(0) for _, low in words]).any(0)
         origin = jax.lax.stop_gradient(jnp.where(is_long, words[0][0][0], 0))
-        return Coordinates([_moved(*x, origin) for x in words], origin, dtype)
+        return Coordinates([_moved(high, low, origin) for high, low in words], origin, dtype)
 
 
 def _moved(high: Array, low: Array, origin: Array) -> Array:

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._products import Backend, Config, Products, Scheme, native
-from .._scaling import line_scales, shifted
-from .._settings import own_settings
+from mixpert._arithmetic.scaling import line_scales, shifted
+from mixpert._arithmetic.settings import unchecked
+from mixpert._linalg.products import Backend, Config, Products, Scheme, native
+
 from ._arguments import coordinates, count, vectors
 from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
@@ -38,7 +39,7 @@ class Clustering:
     configs: tuple[Config, ...] = field(metadata={"static": True})
 
 
-@own_settings()
+@unchecked()
 def kmeans(
     points: ArrayLike,
     k: int,
@@ -66,7 +67,7 @@ def kmeans(
     screens = screens_for(Products(scheme, backend), k, points.shape[1], 1)
     arrays, origin, dtype = coordinates(*(x for x in (points, start) if x is not None))
     draws = jax.random.uniform(jax.random.key(seed), (k, 2 + int(math.log(k))), jnp.float32)
-    with own_settings(jnp.float64):
+    with unchecked(jnp.float64):
         result: Clustering = _kmeans(arrays, origin, draws, count("max_iter", max_iter), tol, screens, dtype)
     if not isinstance(result.labels, jax.core.Tracer) and (distinct := len(set(result.labels.tolist()))) < k:
         message = f"Only {distinct} distinct clusters were found of the {k} asked for. The points may hold duplicates."

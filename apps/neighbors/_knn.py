@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mixpert._arithmetic.scaling import shifted
+from mixpert._arithmetic.settings import unchecked
+from mixpert._linalg.products import Backend, Config, Products, Scheme
+
 from .._input import widened
-from .._products import Backend, Config, Products, Scheme
-from .._scaling import shifted
-from .._settings import own_settings
 from ._arguments import coordinates, count, vectors
 from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
@@ -53,7 +54,7 @@ class Neighbors(tuple[Array, Array]):
         return cls(*leaves, configs)
 
 
-@own_settings()
+@unchecked()
 def knn(
     points: ArrayLike, queries: ArrayLike, k: int, *, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Neighbors:
@@ -66,7 +67,7 @@ def knn(
     k = count("k", k, len(points))
     arrays, _, dtype = coordinates(points, queries)
     screens = screens_for(Products(scheme, backend), len(points), points.shape[1], k)
-    with own_settings(np.float64):
+    with unchecked(np.float64):
         distances, indices, doubtful = _knn(*arrays, k, screens, dtype)
     return Neighbors(distances, indices, doubtful, configs_of(screens))
 
@@ -97,7 +98,7 @@ def _change(primals: Any, tangents: Any, distances: Array, indices: Array) -> Ar
 @_knn.defjvp
 def _knn_jvp(k: int, screens: tuple[Screen, ...], dtype: Any, primals: Any, tangents: Any) -> Any:
     """The neighbours stay as they are, and a distance of zero has the derivative zero."""
-    with own_settings(np.float64):
+    with unchecked(np.float64):
         distances, indices, doubtful = _knn(*primals, k, screens, dtype)
         change = _change(primals, tangents, distances, indices)
     return (distances, indices, doubtful), (change, *(np.zeros(x.shape, jax.float0) for x in (indices, doubtful)))

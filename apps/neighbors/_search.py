@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mixpert._arithmetic.floats import unit_roundoff
+from mixpert._arithmetic.scaling import exponents, line_scales, shifted, top_exponents, unit_scale
+from mixpert._linalg.products import Config, Product, Products, full_precision
+
 from .._input import widened
-from .._products import Config, Product, Products, full_precision, roundoff
-from .._scaling import exponents, line_scales, shifted, top_exponents, unit_scale
 
 # The fine screen separates points whose distance is a millionth of the data's spread.
 _FINE_BOUND = 2.0**-44
@@ -111,10 +113,10 @@ def _least(count: int, score: Callable[[Array], Array], points: Array, width: in
 
 def _screened(screen: Screen, points: Array, centre: Array, scale: Array, k: int, width: int, queries: Array) -> Found:
     """About the `centre`, a squared distance is `|q|^2 + |p|^2 - 2 q.p`, and `2 |q| |p| <= |q|^2 + |p|^2`."""
-    features, u = points.shape[1], roundoff(screen.dtype)
+    features, u = points.shape[1], unit_roundoff(screen.dtype)
     product_error = screen.product.bound if screen.product.config else 2 * features * u
     # 16 roundoffs cover the centring, the casts and the sum below. The float64 sums get their own.
-    kept = 1 - product_error - 16 * u - 4 * features * roundoff(np.float64)
+    kept = 1 - product_error - 16 * u - 4 * features * unit_roundoff(np.float64)
 
     def centred(x: Array) -> tuple[Array, Array]:
         x = (x - centre) * scale
@@ -127,7 +129,7 @@ def _screened(screen: Screen, points: Array, centre: Array, scale: Array, k: int
     bounds, candidates = _least(2 * k + 1, lower_bounds, points, width)
     distances = distances_between(queries[:, None], points[candidates[:, :-1]])
     distances, indices = lax.sort((distances, candidates[:, :-1]), num_keys=2)
-    unseen = bounds[:, -1].astype(jnp.float64) * (1 - 2 * roundoff(np.float32)) - _UNDERFLOW
+    unseen = bounds[:, -1].astype(jnp.float64) * (1 - 2 * unit_roundoff(np.float32)) - _UNDERFLOW
     return Found(distances[:, :k], indices[:, :k], jnp.square(distances[:, k - 1] * scale) < unseen)
 
 

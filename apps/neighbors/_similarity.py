@@ -12,11 +12,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 import mixpert
+from mixpert._arithmetic.scaling import ZERO, exponents
+from mixpert._arithmetic.settings import unchecked
+from mixpert._linalg.products import Backend, Config, Product, Products, Scheme
 
 from .._input import dense, widened
-from .._products import Backend, Config, Product, Products, Scheme
-from .._scaling import ZERO, exponents
-from .._settings import own_settings
 from ._arguments import vectors
 
 _LONGEST_BYTE_SUM = (2**31 - 1) // 128**2
@@ -40,7 +40,7 @@ class Similarity:
         return self.config.products if self.config else 0
 
 
-@own_settings()
+@unchecked()
 def similarity(
     a: ArrayLike,
     b: ArrayLike | None = None,

@@ -14,8 +14,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 import mixpert
+from mixpert._arithmetic.settings import standard_rules
 
-from .._settings import implicit_conversions
 from ._files import Source, model_folder, read_json, required
 from ._layers import MLP, Attention, sites_in
 
@@ -67,7 +67,7 @@ class Bert(nnx.Module):
         keys = jax.random.split(rngs.params(), config.num_hidden_layers)
         self.layers = nnx.vmap(lambda key: _Layer(config, nnx.Rngs(key), **options))(keys)
 
-    @implicit_conversions()
+    @standard_rules()
     def __call__(self, ids: Array, mask: Array | None = None, types: Array | None = None) -> Array:
         """Each argument is (batch, length), and `mask` is false on padding."""
         if (length := ids.shape[-1]) > (most := self.config.max_position_embeddings):
@@ -98,7 +98,7 @@ class Bert(nnx.Module):
             site.configure(tol=tol, bound=plan.bound, scheme=scheme, backend=site.options.get("backend"))
 
     @classmethod
-    @implicit_conversions()
+    @standard_rules()
     def load(cls, source: Source, **options: Any) -> Self:
         """From a name on Hugging Face, or a folder with config.json and model.safetensors."""
         folder = model_folder(source)

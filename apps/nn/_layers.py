@@ -14,9 +14,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 import mixpert
-
-from .._products import native
-from .._settings import implicit_conversions
+from mixpert._arithmetic.settings import standard_rules
+from mixpert._linalg.products import native
 
 
 class Site(nnx.Module):
@@ -26,7 +25,7 @@ class Site(nnx.Module):
         self.name = name
         self.configure(**options)
 
-    @implicit_conversions()
+    @standard_rules()
     def configure(self, **options: Any) -> None:
         if options.get("scheme") != "native":
             # A bad option is reported here, and not at the first call.
@@ -75,7 +74,7 @@ class Linear(Site):
         super().configure(**options)
         self.packing: Packing | None = nnx.data(None)
 
-    @implicit_conversions()
+    @standard_rules()
     def prepare(self) -> None:
         if self.is_native:
             return
@@ -88,7 +87,7 @@ class Linear(Site):
 
         self.packing = Packing(pack(self.kernel[...]))
 
-    @implicit_conversions()
+    @standard_rules()
     def __call__(self, x: Array) -> Array:
         kernel: Any = self.kernel[...]
         if self.packing is not None and jnp.result_type(x, kernel) == kernel.dtype:
@@ -136,7 +135,7 @@ class Attention(nnx.Module):
         self.scores, self.mix = Site("scores", **options), Site("mix", **options)
         self.out = Linear(features, features, rngs=rngs, param_dtype=param_dtype, name="out", **options)
 
-    @implicit_conversions()
+    @standard_rules()
     def __call__(self, x: Array, mask: Array | None = None, *, is_causal: bool = False) -> Array:
         """`mask` is true where a query may see a key, and broadcasts to (..., heads, queries, keys)."""
         q, k, v = (y.reshape(*x.shape[:-1], self.heads, -1).swapaxes(-3, -2) for y in jnp.split(self.qkv(x), 3, -1))

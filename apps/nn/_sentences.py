@@ -12,8 +12,8 @@ from flax import nnx
 from jax import Array
 
 import mixpert
+from mixpert._arithmetic.settings import standard_rules
 
-from .._settings import implicit_conversions
 from ._bert import Bert
 from ._extra import needing
 from ._files import Source, model_folder, read_json, required
@@ -34,7 +34,7 @@ class Pooling(NamedTuple):
     first_token: bool  # or else the mean of the tokens
     normalize: bool
 
-    @implicit_conversions()
+    @standard_rules()
     def __call__(self, hidden: Array, mask: Array) -> Array:
         pooled = hidden[:, 0] if self.first_token else jnp.mean(hidden, 1, where=mask[..., None])
         return pooled / jnp.linalg.norm(pooled, axis=1, keepdims=True) if self.normalize else pooled
@@ -77,7 +77,7 @@ class SentenceEncoder:
         ids, mask = jax.device_put(self._padded(sentences))
         return ids, mask
 
-    @implicit_conversions()
+    @standard_rules()
     def encode(self, sentences: Sequence[str], batch_size: int = 32) -> Array:
         """One embedding per sentence. Text past the model's length is cut off."""
         if batch_size < 1:

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 from numpy.typing import NDArray
 
-from .._products import Backend, Scheme
+from mixpert._linalg.products import Backend, Scheme
+
 from . import _linalg, _neighbors, _networks
 from ._measure import Measurement, Request, Run, Workload, measure
 

@@ -9,14 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
+from mixpert._arithmetic.floats import unit_roundoff
+from mixpert._arithmetic.settings import unchecked
+
 from .. import linalg
-from .._products import roundoff
-from ..linalg._arguments import floats
+from .._input import in_words
+from ..linalg._operands import taken_in
 from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
 
 
 def _in_one_type(*arrays: Any) -> list[jax.Array]:
-    return [x.high for x in floats(*arrays)[0]]
+    given, method = taken_in(arrays, refines_floats=True)
+    with unchecked(method.working_type):
+        return [in_words(x, method.working_type)[0] for x in given]
 
 
 def _on_device(function: Callable[..., Any], *arrays: Any, **settings: Any) -> Callable[..., Compute]:
@@ -37,7 +42,7 @@ def solve(request: Request, tol: float | None = None) -> Case:
 
     def scaled_residual(x: Any) -> float:
         unit = np.abs(a).sum(1).max() * np.abs(x).max() + np.abs(b).max()
-        return float(np.abs(widened(a) @ x - b).max() / (roundoff(x.dtype) * len(a) * unit or 1))
+        return float(np.abs(widened(a) @ x - b).max() / (unit_roundoff(x.dtype) * len(a) * unit or 1))
 
     return Case(
         described(a),

@@ -9,9 +9,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from mixpert._linalg.products import Backend, Scheme
 from mixpert._support.stopwatch import least_seconds, timed
-
-from .._products import Backend, Scheme
 
 _TIMED_RUNS = 5
 _TIMING_SECONDS = 1.5

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from .._arithmetic.settings import standard_rules
 from .._engines.schemes import Config
 from .._jax.einsum_terms import evaluate_einsum
 from .._jax.nominal import nominal
 from .._jax.operands import taken_in
-from .._jax.settings import standard_rules
 from .._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .._widen.tracing import is_widening
 from ..wide import _einsum as on_words

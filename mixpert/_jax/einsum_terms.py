@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from .._arithmetic.settings import standard_rules
 from .._options import Options
 from .contraction import free_axes
 from .integers import integer_product
 from .nominal import nominal
 from .primitive import bind
-from .settings import standard_rules
 from .sharding import placed_by_xla
 from .summed import rounded_sum, summed_product
 

@@ -13,6 +13,7 @@ from jax.extend.backend import get_default_device
 
 from .._arithmetic.floats import from_holder
 from .._arithmetic.levels import ZERO, level_below
+from .._arithmetic.settings import standard_rules
 from .._engines.choice import EXPORTED_CPU
 from .._options import Options
 from .._ways.choice import choose_way
@@ -23,7 +24,6 @@ from .._ways.way import Outcome, Product, Values, Way
 from ..pallas_kernels.cards import gpu_of
 from .contraction import Contraction
 from .host_call import call_host
-from .settings import standard_rules
 from .sharding import devices_of, devices_of_program, on_mesh
 
 _CANNOT_RAISE = (

@@ -46,7 +46,7 @@ def as_given(x: Any) -> Array | NDArray[Any]:
     given = np.asarray(x, object) if may_be_rounded else given
     if kinds & _PYTHON_NUMBERS and any(hasattr(kind, "dtype") for kind in kinds):
         with contextlib.suppress(OverflowError, TypeError):
-            if _fits(given, (own := jnp.asarray(x)).dtype):
+            if fits(given, (own := jnp.asarray(x)).dtype):
                 return own
     return given
 
@@ -65,7 +65,7 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
     types = [jax.dtypes.canonicalize_dtype(widest), widest]
     is_integer = jnp.issubdtype(widest, jnp.integer)
     for dtype in [result] * (is_integer and jnp.issubdtype(result, jnp.floating) and not is_scalar) + types:
-        if dtype == given.dtype or all(_fits(x, dtype) for x in (given.flat[:_FIRST_LOOK], given)):
+        if dtype == given.dtype or all(fits(x, dtype) for x in (given.flat[:_FIRST_LOOK], given)):
             kept = given.astype(dtype, copy=False)
             with jax.enable_x64(dtype.itemsize > types[0].itemsize or jax.enable_x64.value):
                 return jnp.asarray(kept.item() if is_scalar else kept)
@@ -76,7 +76,7 @@ def _on_device(given: NDArray[Any], result: np.dtype[Any], is_scalar: bool) -> A
 
 
 @np.errstate(all="ignore")
-def _fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+def fits(given: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     """Whether `dtype` holds every value."""
     return bool(np.all(_holds(given.astype(dtype), given)))
 

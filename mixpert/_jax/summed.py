@@ -19,6 +19,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from .._arithmetic.floats import holder, unit_roundoff
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.summed_terms import STRETCH, Summed, nearest_sum, restored, stored
 from .._arithmetic.words import as_rounded
 from .._engines.operand import Inputs
@@ -28,7 +29,6 @@ from .._ways.platforms import is_wholly_ieee
 from .contraction import contraction
 from .lowering import own_settings, platform_of, target_of
 from .primitive import bind, lowered
-from .settings import standard_rules
 
 summed_p = core.Primitive("mixpert_summed_product")
 

@@ -15,7 +15,7 @@ from .._engines.int8.schedule import fewest_residues, plan_bands
 from .._engines.problem import Problem
 from .._engines.schemes import SCHEMES, Residues
 from .._engines.schemes.residues import MODULI, MOST_IN_ONE_PASS
-from .._options import Options
+from .._options import Options, WordOptions
 from .._proof.configs import check_config, choose_configs, normwise_error
 from . import costs, direct
 from .direct import DirectWay
@@ -147,7 +147,8 @@ def _exact_way(problem: Problem, options: Options, backend: Backend, is_direct: 
             check_options(problem, replace(options, bound="entrywise"))
     bands = plan_bands(problem, options.config, rounding and rounding.in_one_band, is_direct=is_direct)
     kept = kept_bits(problem) if problem.words > 1 and options.tol != 0 else None
-    return ExactWay(problem, backend, bands, rounding, options.needs_proof, kept)
+    is_internal = isinstance(options, WordOptions) and options.is_internal
+    return ExactWay(problem, backend, bands, rounding, options.needs_proof, kept, is_internal)
 
 
 def _rounding(problem: Problem, options: Options) -> Rounding | None:

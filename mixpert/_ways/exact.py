@@ -18,6 +18,8 @@ from .._arithmetic.floats import holds_tiny, precision
 from .._arithmetic.levels import BINADE, ZERO, level_above, value_at
 from .._arithmetic.words import Words, by_part, normalized, parts_of
 from .._engines.backends.interface import Backend, Terms, fusion_barrier
+from .._engines.cpu.backend import CpuBackend
+from .._engines.cpu.engine import CpuEngine
 from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.interface import Spanned
 from .._engines.operand import Operand
@@ -61,6 +63,7 @@ class ExactWay(Way):
     rounding: Rounding | None  # which applies unless it needs a proof and the angle bound has none
     needs_proof: bool
     kept_bits: int | None  # or else all
+    is_internal: bool  # as in `WordOptions`
 
     @property
     def is_direct(self) -> bool:
@@ -70,6 +73,8 @@ class ExactWay(Way):
         if self.problem.words == 1:
             [result], outcome = self._multiply(allowed, (a,), (b,))
             return result, outcome
+        if self.is_internal and self.rounding is None and isinstance(self.backend, CpuBackend):
+            return self._in_engine(self.backend, a, b), self._outcome()
         multiply: Callable[..., Product] = jax.jit(self._multiply, inline=True)  # traced once for both branches
 
         def on_copies() -> Product:
@@ -81,6 +86,18 @@ class ExactWay(Way):
         need_no_copy = _is_normalized(self.backend, a) & _is_normalized(self.backend, b)
         product: Product = lax.cond(need_no_copy, lambda: multiply(allowed, a, b), on_copies)
         return product
+
+    def _in_engine(self, backend: CpuBackend, a: Words, b: Words) -> Words:
+        """Three calls with next to nothing to compile. The engine takes words that overlap by a few bits."""
+        left, right = Operand(a, "left"), Operand(b, "right")
+        rows, columns = (span(backend, x, None) for x in (left, right))
+        lengths = rows.lengths, columns.lengths
+        size = Spanned(
+            lengths,
+            jnp.int32(-ZERO),
+            in_bands(self.problem, self.bands, [x.max() for x in lengths], None, jnp.bool_(False)),
+        )
+        return tuple(CpuEngine(backend).multiply(self.problem, rows.applied_to(left), columns.applied_to(right), size))
 
     def _multiply(self, allowed: Array, a: Words, b: Words) -> Product:
         problem, backend, left, right = self.problem, self.backend, Operand(a, "left"), Operand(b, "right")

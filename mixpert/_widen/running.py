@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .._arithmetic.floats import precision
-from .._jax.settings import standard_rules
+from .._arithmetic.settings import standard_rules
 from .._jaxpr import jaxprs
 from .._jaxpr.jaxprs import Jaxpr
 from .._jaxpr.structure import structure_of

@@ -69,7 +69,7 @@ def _call_batch(axis: Any, arrays: Words, axes: Sequence[int | None], *, functio
     if set(axes) == {None}:
         return call_p.bind(*arrays, function=function, types=types), [None] * len(types)
     mapped = tuple(((axis.size, *shape), dtype) for shape, dtype in types)
-    return call_p.bind(*_at_front(axis, arrays, axes), function=jax.vmap(function), types=mapped), [0] * len(types)
+    return call_p.bind(*arrays, function=jax.vmap(function, tuple(axes)), types=mapped), [0] * len(types)
 
 
 def _call_abstract_eval(*arrays: Any, function: Any, types: Any) -> list[Any]:

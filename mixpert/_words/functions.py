@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, by_part
-from .._jax.settings import standard_rules
 from . import arcs, arithmetic, circular, error_function, exponential, gamma, logarithmic, rounding
 from . import complex as of_complex
 from .complex import Parts

@@ -16,9 +16,9 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from .._arithmetic.floats import precision, real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words
 from .._jax.lowering import platforms_of_rule
-from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import refuse_derivative
 from .._ways.platforms import require_ieee

@@ -13,9 +13,9 @@ from jax.interpreters import batching
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._arithmetic.floats import integer_type, real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, by_part, order_keys, padded
 from .._engines.cpu.backend import CpuBackend
-from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import emulated_on_words
 from .._options import BackendName, WordOptions

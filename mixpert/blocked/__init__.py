@@ -1,6 +1,6 @@
 """Blocked factorisations of one matrix, whose updates are the `matmul` that they are given.
 
-Each compiles one product at any order. The panels run on JAX's own routines. None has a derivative of its own.
+Each compiles one product at any order. Panels of floats run on JAX's own routines. None has a derivative of its own.
 """
 
 from ._cholesky import cholesky

@@ -2,39 +2,41 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from .tiles import Matmul, adjoint, padded_with_identity, put, rows_from, take, tiling
+from .._words.array import adjoint, each, where
+from . import panels
+from .tiles import Matmul, Matrix, padded_with_identity, put, rows_from, take, tiling
 
 
-def cholesky(a: Array, matmul: Matmul) -> Array:
+def cholesky(a: Matrix, matmul: Matmul[Matrix]) -> Matrix:
     """L, from the lower triangle of `a`. It is NaN if `a` is not positive definite."""
     tiles = tiling(len(a))
     n, block, tile = tiles.padded, tiles.block, tiles.tile
 
-    def eliminate(index: Array, a: Array) -> Array:
+    def eliminate(index: Array, a: Matrix) -> Matrix:
         start, end = index * block, (index + 1) * block
-        corner = lax.linalg.cholesky(take(a, start, start, block, block), symmetrize_input=False)
+        corner = panels.cholesky(take(a, start, start, block, block))
         a = put(a, corner, start, start)
 
-        def update_rows(i: Array, a: Array) -> Array:
-            def below(i: Array, a: Array) -> Array:
-                return jnp.where(rows_from(end - i * tile, tile), take(a, i * tile, start, tile, block), 0)
+        def update_rows(i: Array, a: Matrix) -> Matrix:
+            def below(i: Array, a: Matrix) -> Matrix:
+                return where(rows_from(end - i * tile, tile), take(a, i * tile, start, tile, block), 0)
 
             part = take(a, i * tile, start, tile, block)
             # Transposed, the slice has the layout that BLAS wants. Otherwise XLA copies all of `a` to get it.
-            solved = solve_triangular(corner.conj(), part.T, lower=True).T
-            a = put(a, jnp.where(rows_from(end - i * tile, tile), solved, part), i * tile, start)
+            solved = panels.solve_lower(corner.conj(), part.T).T
+            a = put(a, where(rows_from(end - i * tile, tile), solved, part), i * tile, start)
             left = below(i, a)
 
-            def update_tile(j: Array, a: Array) -> Array:
+            def update_tile(j: Array, a: Matrix) -> Matrix:
                 product = matmul(left, adjoint(below(j, a)))
                 return put(a, take(a, i * tile, j * tile, tile, tile) - product, i * tile, j * tile)
 
-            updated: Array = lax.fori_loop(end // tile, i + 1, update_tile, a)
+            updated: Matrix = lax.fori_loop(end // tile, i + 1, update_tile, a)
             return updated
 
         return lax.fori_loop(*tiles.live_tiles(end), update_rows, a) if tiles.panels > 1 else a
 
     factor = lax.fori_loop(0, tiles.panels, eliminate, padded_with_identity(a, n))[: tiles.size, : tiles.size]
-    return jnp.tril(jnp.where(jnp.isnan(factor.diagonal()).any(), factor * jnp.nan, factor))
+    has_failed = jnp.isnan(panels.leading(factor).diagonal()).any()
+    return each(lambda x: jnp.tril(jnp.where(has_failed, x * jnp.nan, x)), factor)

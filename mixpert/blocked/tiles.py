@@ -1,12 +1,15 @@
 """Fixed shapes for blocked loops, so that a factorisation compiles each of its products once."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-Matmul: TypeAlias = Callable[[Array, Array], Array]
+from .._words.array import WordArray, each, where
+
+Matrix = TypeVar("Matrix", Array, WordArray)
+Matmul: TypeAlias = Callable[[Matrix, Matrix], Matrix]
 
 THIN = 32
 """A product with a side shorter than this waits on memory, so INT8 has nothing to gain."""
@@ -51,23 +54,25 @@ def tiling(size: int) -> Tiling:
     return Tiling(size, block, 2 * block)
 
 
-def padded_with_identity(a: Array, order: int) -> Array:
-    extra = order - len(a)
-    return jnp.pad(a, (0, extra)) + jnp.diag(jnp.arange(order) >= len(a)).astype(a.dtype) if extra else a
+def padded_with_identity(a: Matrix, order: int) -> Matrix:
+    if not (extra := order - len(a)):
+        return a
+    padded: Matrix = where(jnp.diag(jnp.arange(order) >= len(a)), 1, each(lambda x: jnp.pad(x, (0, extra)), a))
+    return padded
 
 
-def take(a: Array, row: Any, column: Any, rows: int, columns: int) -> Array:
-    return lax.dynamic_slice(a, (jnp.int32(row), jnp.int32(column)), (rows, columns))
+def take(a: Matrix, row: Any, column: Any, rows: int, columns: int) -> Matrix:
+    return each(lambda x: lax.dynamic_slice(x, (jnp.int32(row), jnp.int32(column)), (rows, columns)), a)
 
 
-def put(a: Array, part: Array, row: Any, column: Any) -> Array:
-    return lax.dynamic_update_slice(a, part, (jnp.int32(row), jnp.int32(column)))
+def put(a: Matrix, part: Matrix, row: Any, column: Any) -> Matrix:
+    return each(lambda x, y: lax.dynamic_update_slice(x, y, (jnp.int32(row), jnp.int32(column))), a, part)
+
+
+def rolled(a: Matrix, rows: Array) -> Matrix:
+    return each(lambda x: jnp.roll(x, rows, 0), a)
 
 
 def rows_from(first: Any, count: int) -> Array:
     """A column of `count` flags that are true from index `first` on."""
     return jnp.greater_equal(jnp.arange(count), first)[:, None]
-
-
-def adjoint(a: Array) -> Array:
-    return jnp.conj(a.T)

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from .._arithmetic.floats import real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, padded
 from .._jax.operands import check_shapes
 from .._jax.primitive import emulated
-from .._jax.settings import standard_rules
 from .._jax.word_primitive import emulated_on_words
 from .._options import Options, WordOptions
 from .._widen.interpreter import Interpreter

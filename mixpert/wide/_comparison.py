@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.settings import standard_rules
+from .._arithmetic.settings import standard_rules
 from .._words import functions
 from ._operands import WEAK, Precision, Wide, is_constant
 

@@ -8,9 +8,9 @@ from jax import lax
 from jax.extend import core
 
 from .._arithmetic.floats import unit_roundoff
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, padded
 from .._jax.einsum_terms import Terms, grouped, makers_of, terms_of
-from .._jax.settings import standard_rules
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import bind_words
 from .._options import WordOptions

@@ -13,9 +13,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from .._arithmetic.floats import precision, real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, padded
 from .._jax.operands import as_given
-from .._jax.settings import standard_rules
 from .._widen.tracing import is_widening, traced_words
 from .._words import constants, functions
 from .._words.conversion import checked_count, converted, in_type, on_host, word_type

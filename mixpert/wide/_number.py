@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words
-from .._jax.settings import standard_rules
 from .._jaxpr import jaxprs
 from .._widen.tracing import is_widening
 from .._words.conversion import checked_count, on_host, word_type

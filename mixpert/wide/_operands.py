@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from .._arithmetic.floats import real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words
 from .._jax.nominal import result_type
 from .._jax.operands import as_given
-from .._jax.settings import standard_rules
 from .._widen.tracing import join, traced_words
 from .._words.conversion import MOST_WORDS, WORD_TYPES, Converted, converted, in_type, refuse_underflow, word_type
 from .._words.exact import Complex, exact_parts, nearest_words

@@ -16,8 +16,8 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from .._arithmetic.floats import precision, real_type
+from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words
-from .._jax.settings import standard_rules
 from .._widen.tracing import is_widening
 from .._words import functions
 from .._words.conversion import in_type, on_host, word_type

@@ -1,6 +1,6 @@
 """What a solver needs in order to be called inside `widen`, where its own steps on bits could not be followed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from .._widen.values import type_of_words
 from ._number import of_words
 from ._operands import has_words
 
-__all__ = ["called_on_wide", "refuse_derivative", "words_in_widen"]
+__all__ = ["called_on_wide", "of_words", "refuse_derivative", "words_in_widen"]
 
 
 def words_in_widen() -> int:
@@ -23,20 +23,28 @@ def words_in_widen() -> int:
     return int(traced_words.value)
 
 
-def called_on_wide(function: Callable[..., Any], *arrays: Array) -> Any:
-    """Inside `widen`, `function` of the wide numbers for which these arrays stand. It has no derivative."""
-    count, structures = words_in_widen(), []
+def called_on_wide(function: Callable[[Sequence[Any], Any], Any], arrays: Sequence[Array], others: Any) -> Any:
+    """Inside `widen`, `function` of the wide numbers for which the arrays stand. It has no derivative.
 
-    def on_words(*operands: Any) -> list[Any]:
-        found, structure = jax.tree.flatten(
-            function(*(of_words(x) if count > 1 else x[0] for x in operands)), has_words
-        )
-        structures.append(structure)
+    The floats in the pytree of `others` are one word each, as are the results that are not wide numbers.
+    """
+    count, structures = words_in_widen(), []
+    leaves, structure = jax.tree.flatten(others)
+
+    def on_words(*given: Any) -> list[Any]:
+        operands = [of_words(x) if count > 1 else x[0] for x in given[: len(arrays)]]
+        own = structure.unflatten(x[0] if type(x) is tuple else x for x in given[len(arrays) :])
+        found, found_structure = jax.tree.flatten(function(operands, own), has_words)
+        structures.append(found_structure)
         return [x.words if has_words(x) else (x,) if jnp.issubdtype(x.dtype, jnp.inexact) else x for x in found]
 
-    types = (jax.ShapeDtypeStruct(x.shape, type_of_words(np.dtype(np.float64), x.dtype)) for x in arrays)
+    def as_words(x: Array) -> Any:
+        if not jnp.issubdtype(x.dtype, jnp.inexact):
+            return jax.ShapeDtypeStruct(x.shape, x.dtype)
+        return (jax.ShapeDtypeStruct(x.shape, type_of_words(np.dtype(np.float64), x.dtype)),) * count
+
     with traced_words(0), jax.enable_x64(True):
-        found = jax.eval_shape(on_words, *((x,) * count for x in types))
+        found = jax.eval_shape(on_words, *map(as_words, (*arrays, *leaves)))
     real = real_type(jnp.result_type(*arrays, np.float32))
     like = [jax.ShapeDtypeStruct(x[0].shape, type_of_words(real, x[0].dtype)) if type(x) is tuple else x for x in found]
-    return jax.tree.unflatten(structures[0], call_on_words(on_words, like, *arrays))
+    return jax.tree.unflatten(structures[0], call_on_words(on_words, like, *arrays, *leaves))

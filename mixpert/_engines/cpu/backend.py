@@ -1,5 +1,6 @@
 """`backend="cpu"`: the compiled engine, with XLA's stages for all that it does not serve."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ _MOST_WORKSPACE = 80 << 20  # more gains no speed, and it is kept from call to c
 # A compiled pass follows 16 lines of one matrix at once, so on smaller matrices than these XLA's is quicker.
 _SHORTEST_SIDE = 8
 _FEWEST_VALUES = 512
+_TOO_FEW_TO_MATTER = 2048  # values in a batch, on which XLA's would gain microseconds, and take long to compile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,9 @@ class CpuBackend(XlaBackend):
 
     def compiled_pass(self, name: str, operand: Operand, fields: Sequence[DTypeLike], **settings: int) -> list[Array]:
         shape = operand.words[0].shape
-        if min(shape[1:]) < _SHORTEST_SIDE or shape[1] * shape[2] < _FEWEST_VALUES:
+        if math.prod(shape) > _TOO_FEW_TO_MATTER and (
+            min(shape[1:]) < _SHORTEST_SIDE or shape[1] * shape[2] < _FEWEST_VALUES
+        ):
             return []
         arrays, described = arguments_of(operand)
         results = [jax.ShapeDtypeStruct((shape[0], shape[line_axis(operand.side)]), dtype) for dtype in fields]

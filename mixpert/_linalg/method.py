@@ -1,0 +1,69 @@
+"""What is static in a call: the precision of the answer, the precision of the work, and the products."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._arithmetic.floats import real_type, unit_roundoff
+from .._arithmetic.words import Words
+from .._words import functions
+from .._words.array import WordArray, each
+from .._words.conversion import converted, in_type
+from .products import Products
+
+
+class Method(NamedTuple):
+    dtype: np.dtype[Any]  # of a word of the answer
+    words: int  # of the answer. Plain floats are one word
+    data_type: np.dtype[Any]  # finer than `dtype` where plain operands have more digits than their answer can hold
+    products: Products = Products()
+    refines_floats: bool = False  # a plain problem is worked on in its data's type, and not in two words of float64
+
+    @property
+    def eps(self) -> float:
+        return unit_roundoff(self.dtype) ** self.words
+
+    @property
+    def data_eps(self) -> float:
+        return unit_roundoff(self.data_type) ** self.words
+
+    @property
+    def working_words(self) -> int:
+        return self.words if self.refines_floats else max(self.words, 2)
+
+    @property
+    def working_type(self) -> np.dtype[Any]:
+        return self.data_type if self.working_words == 1 else np.promote_types(self.dtype, np.float64)
+
+    @property
+    def working_eps(self) -> float:
+        return unit_roundoff(self.working_type) ** self.working_words
+
+    def before_narrowing(self, tol: float) -> float:
+        """Rounding the answer to a narrower precision takes up to three of its roundoffs from `tol`."""
+        return tol - 3 * self.eps * (self.eps > self.working_eps)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def working(self, words: Words) -> WordArray:
+        """From words that may overlap. A plain operand keeps a second word that its one cannot hold."""
+        own = tuple(in_type(word, self.working_type) for word in words)
+        own = own if len(own) == 1 else functions.rounded(max(self.working_words, 2), own)
+        return WordArray(own).in_words(max(len(own), self.working_words))
+
+    def narrowed(self, x: WordArray) -> WordArray:
+        """In the answer's precision."""
+        real = real_type(self.dtype)
+        if real == real_type(x.dtype):
+            return x.in_words(self.words)
+        pieces = [piece for word in x.words[: self.words] for piece in converted(word, real, self.words).words]
+        return WordArray(tuple(pieces)).in_words(self.words)
+
+    def answer(self, x: WordArray, shift: Array) -> tuple[WordArray, Array]:
+        """`x * 2**shift` in the answer's precision, and the size of what that loses of each value of `x`."""
+        value = self.narrowed(x.scaled(shift))
+        kept = each(lambda word: in_type(word, x.dtype), value).scaled(-shift)
+        return value, jnp.abs((x - kept).first)

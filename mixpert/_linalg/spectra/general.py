@@ -1,0 +1,78 @@
+"""`eig`: balancing, and the form and the order of the answer."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._arithmetic.scaling import ZERO, top_exponents
+from ..._words.array import WordArray, argsort, each, where
+from ..method import Method
+from ..result import Result, Status
+from .hermitian import spectral_result
+from .refinement import Spectrum
+from .similarity import Enclosure, enclosed
+
+_MOST_SWEEPS = 1000
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def general_eigenpairs(a: WordArray, method: Method) -> Result:
+    given = where(a.is_finite, a, 0)
+    offsets = _balancing(given.exponents)
+    top = top_exponents(given.exponents + offsets - offsets[:, None], None)[0, 0]
+    last, steps = enclosed(given.scaled(offsets - offsets[:, None] - top), method.products)
+    shifts = offsets[:, None] - top_exponents(last.vectors.exponents + offsets[:, None], 0)
+    last = last._replace(vectors=_with_real_pivots(last.vectors.scaled(shifts)))
+    last = last if a.dtype.kind == "c" else _in_conjugate_pairs(last)
+    vectors = last.vectors / (last.vectors.conj() * last.vectors).real.sum(0).sqrt()
+    order = argsort(last.values.real, last.values.imag)
+    found = Spectrum(last.values[order], (vectors[:, order],), last.bounds.max(), last.is_converged, steps)
+    return spectral_result(found, top, method, (~a.is_finite, Status.NON_FINITE))
+
+
+def _balancing(exponents: Array) -> Array:
+    """The d for which `a[i, j] * 2**(d[j] - d[i])` has like sizes in each row and the column of the same index."""
+
+    def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        offsets, _, sweeps = state
+        sizes = exponents + offsets - offsets[:, None]
+        rows, columns = sizes.max(1), sizes.max(0)
+        # All move at once, so each goes half of the way.
+        moves = jnp.where(jnp.minimum(rows, columns) > ZERO // 2, lax.div(rows - columns, jnp.int32(4)), 0)
+        return offsets + moves, moves.any(), sweeps + 1
+
+    start = jnp.zeros(len(exponents), jnp.int32), jnp.bool(True), jnp.int32(0)
+    return lax.while_loop(lambda state: state[1] & (state[2] < _MOST_SWEEPS), sweep, start)[0]
+
+
+def _with_real_pivots(vectors: WordArray) -> WordArray:
+    """Each vector's largest entry is real and positive."""
+    places, index = jnp.abs(vectors.first).argmax(0), jnp.arange(len(vectors))
+    turned = vectors * vectors[places, index].conj()
+    found: WordArray = where(index[:, None] == places, turned.real, turned)
+    return found
+
+
+def _in_conjugate_pairs(last: Enclosure) -> Enclosure:
+    """For a real matrix, values are made real, or exact conjugates, where their bounds allow that."""
+    distances, index = jnp.abs((last.values - last.values[:, None].conj()).first), jnp.arange(len(last.values))
+    partners, imaginary = distances.argmin(1), last.values.first.imag
+    is_real = last.is_converged & (jnp.abs(imaginary) <= last.bounds)
+    is_near = distances[index, partners] <= last.bounds + last.bounds[partners]
+    is_mirrored = (
+        last.is_converged & last.is_single & is_near & (imaginary < 0) & (imaginary[partners] > last.bounds[partners])
+    )
+
+    def paired(x: WordArray, drops_imaginary: Array) -> WordArray:
+        return each(
+            lambda word: jnp.where(
+                drops_imaginary, word.real, jnp.where(is_mirrored, word[..., partners].conj(), word)
+            ),
+            x,
+        )
+
+    moves = jnp.where(is_real, jnp.abs(imaginary), jnp.where(is_mirrored, distances[index, partners], 0))
+    values, vectors = paired(last.values, is_real), paired(last.vectors, is_real & last.is_single)
+    return last._replace(values=values, vectors=vectors, bounds=last.bounds + moves * (1 + 2.0**-10))

@@ -1,0 +1,175 @@
+"""Refinement of all the eigenpairs of any square matrix, however far it is from normal.
+
+For a basis V, `inv(V) a V = diag(values) + F`, where the *coupling* F is `inv(V)` times the residual. Values that are far
+apart beside F are uncoupled to first order. The others form *clusters*, whose blocks are diagonalised in floats, each
+about its own centre. That gains digits even where floats get none: each new matrix is nearer to a normal one.
+
+Gershgorin's discs bound the values, as docs/bounds.md proves.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from ..._arithmetic.scaling import top_exponents
+from ..._words.array import WordArray, adjoint, less_products, native
+from ..matrices import U, chosen, identity_like, on_grid, only_if, positions, scattered, short_of_identity
+from ..products import Products
+
+_APART = 8  # values are, if their gap is so many times their couplings
+_NOISE = 8  # in roundoffs: what may remain of the coupling. The words' own rounding leaves one or two
+_RESIDUAL_ROUNDOFFS = 16  # a bound on its product, its elementwise product and their difference
+_GOOD_INVERSE = 2.0**-30
+_STEPS_PER_WORD = 8
+# A cluster's vectors are dependent if one lies within this angle of the others' span. A Jordan block's are.
+_LEAST_ANGLE = 2.0**-10
+_FLUSHED = 2.0**-900  # covers what scaling and the residual lose to underflow
+
+
+class Enclosure(NamedTuple):
+    values: WordArray
+    vectors: WordArray
+    bounds: Array  # on each value's distance from its own true one
+    is_single: Array  # for each value, whether its cluster has no other
+    is_converged: Array
+
+
+class _Iterate(NamedTuple):
+    values: WordArray
+    right: WordArray  # V
+    left: WordArray  # about its inverse
+
+
+class _State(NamedTuple):
+    iterate: _Iterate
+    best: Enclosure
+    ends: Array  # how often the coupling has come down to its noise
+    goes_on: Array
+    steps: Array
+
+
+def enclosed(a: WordArray, products: Products) -> tuple[Enclosure, Array]:
+    """And the count of steps. The entries of `a` are up to about 1."""
+    values = a.diagonal().astype(jnp.complex128)
+    identity, no = identity_like(values, len(a)), jnp.bool(False)
+    nothing = Enclosure(values, identity, jnp.full(len(a), jnp.inf), jnp.zeros(len(a), bool), no)
+    start = _State(_Iterate(values, identity, identity), nothing, jnp.int32(0), ~no, jnp.int32(0))
+    last = lax.while_loop(lambda last: last.goes_on, lambda last: _step(a, products, last), start)
+    return last.best, last.steps
+
+
+def _inverse(products: Products, right: WordArray, guess: WordArray) -> tuple[WordArray, Array]:
+    """Y, and `I - Y V`. Multiplying Y by the inverse of `Y V` in floats gains a word at any condition (Rump, 2009)."""
+
+    def improved(left: WordArray, defect: Array) -> WordArray:
+        return on_grid(products.exact(jnp.linalg.inv(jnp.eye(len(left)) - defect), left), 1)
+
+    def step(state: tuple[WordArray, Array, Array]) -> tuple[WordArray, Array, Array]:
+        left, defect, passes = state
+        left = only_if(passes > 0, lambda left: improved(left, defect), left)
+        return left, short_of_identity(products.exact(left, right)), passes + 1
+
+    def goes_on(state: tuple[WordArray, Array, Array]) -> Array:
+        return (state[2] == 0) | ((jnp.abs(state[1]).sum(1).max() > _GOOD_INVERSE) & (state[2] < 4))
+
+    return lax.while_loop(goes_on, step, (guess, jnp.zeros_like(guess.first), jnp.int32(0)))[:2]
+
+
+def _radii(last: _Iterate, residual: Array, coupling: Array, defect: Array, is_zero: Array) -> Array:
+    """Of discs about `values + diag(F)`. The `coupling` is `Y R`, which lacks the factor `inv(I - defect)`."""
+    n, eps, sizes = len(coupling), last.right.eps, jnp.abs(coupling)
+    of_residual = native(jnp.abs(last.right.first), jnp.abs(last.values.first)) + jnp.abs(residual).sum(1)
+    rounding = native(jnp.abs(last.left.first), _RESIDUAL_ROUNDOFFS * eps * of_residual + n * _FLUSHED * ~is_zero)
+    rounding += 4 * U * sizes.sum(1)
+    defects = jnp.abs(defect).sum(1) * (1 + 2.0**-20) + 4 * eps
+    spill = defects * (sizes.sum(1) + rounding).max() / (1 - defects.max())
+    # The centres are moved by an estimate of the spill too.
+    radii = (jnp.where(jnp.eye(n, dtype=bool), 0, sizes).sum(1) + rounding + 2 * spill) * (1 + 2.0**-10)
+    return jnp.where(defects.max() < 1 / 2, radii, jnp.inf)
+
+
+def _labels(are_linked: Array) -> Array:
+    """For each value, the first one that it is linked to, directly or not."""
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        least = jnp.where(are_linked, state[0], len(are_linked)).min(1)
+        return least[least], (least != state[0]).any()
+
+    return lax.while_loop(lambda state: state[1], step, (jnp.arange(len(are_linked)), jnp.bool(True)))[0]
+
+
+def _step(a: WordArray, products: Products, state: _State) -> _State:
+    n, eps, is_diagonal = len(a), a.eps, jnp.eye(len(a), dtype=bool)
+    left, defect = _inverse(products, state.iterate.right, state.iterate.left)
+    last = state.iterate._replace(left=left)
+    residual = less_products(products.exact(a, last.right), [(last.right, last.values)])
+    coupling = products.exact(left, residual).first
+    radii = _radii(last, residual.first, coupling, defect, ~a.first.any())
+    coupling += native(defect, coupling)
+    values = last.values + coupling.diagonal()
+    radii += 4 * eps * jnp.abs(values.first)  # for that sum
+
+    # Rounding V leaves about this much of each row.
+    row_squares = (jnp.abs(last.right.first) ** 2).sum(1)
+    noise = _NOISE * eps * jnp.abs(values.first).max() * jnp.sqrt(native(jnp.abs(left.first) ** 2, row_squares))
+    is_at_noise = (jnp.linalg.norm(coupling, axis=1) <= noise).all()
+    gaps, others = (values - values[:, None]).first, jnp.where(is_diagonal, 0, coupling)
+    reach = jnp.maximum(_APART * jnp.abs(others).sum(1), radii * (1 + 2.0**-10))
+    labels = _labels(~(jnp.abs(gaps) > reach + reach[:, None]))
+    together = labels == labels[:, None]
+    is_single = together.sum(1) == 1
+    orthonormal, is_independent = only_if(
+        ~is_single.all(),
+        lambda _: _orthonormalised(last.right.first, together),
+        (is_diagonal.astype(gaps.dtype), jnp.bool(True)),
+    )
+    bounds = jnp.where(together, jnp.abs(gaps) * (1 + 2.0**-10) + radii, 0).max(1)
+    own = Enclosure(values, last.right, bounds, is_single, is_at_noise & is_independent & (bounds.max() < jnp.inf))
+    best = chosen(own.is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
+
+    def moved(last: _Iterate) -> _Iterate:
+        turn = jnp.where(together, 0, coupling / jnp.where(together, 1, gaps))
+        blocks = jnp.where(together, others, 0) + jnp.diag(gaps[labels, jnp.arange(n)])
+        # A block that the turn or rounding may change by as much is left alone. A repeated value's always is.
+        second_order = native(jnp.where(together, 0, jnp.abs(coupling)), jnp.abs(turn).sum(1))
+        doubt = 8 * second_order + n**0.5 * noise + n * U * jnp.abs(coupling).sum(1)
+        norms, doubts = (jnp.where(together, x, 0).max(1) for x in (jnp.abs(blocks).sum(1), doubt))
+        rotates = norms > doubts
+        centres, rotation = only_if(
+            rotates.any(),
+            lambda _: _diagonalised(blocks, labels, jnp.where(rotates, norms, jnp.inf)),
+            (gaps[0], orthonormal),
+        )
+        rotation = jnp.where(rotates, rotation, orthonormal)
+        right = products.exact(last.right, on_grid(WordArray.of(rotation, a.count) + native(turn, rotation)))
+        shifts = top_exponents(right.exponents, 0)
+        new_values = chosen(rotates, values[labels] + centres, values)
+        return _Iterate(new_values, on_grid(right.scaled(-shifts)), last.left.scaled(shifts.T))
+
+    # A defective matrix comes down to the noise with dependent vectors, also once those have been made orthonormal.
+    ends = state.ends + is_at_noise
+    goes_on = ~own.is_converged & (bounds.max() < jnp.inf) & (ends < 3) & (state.steps < _STEPS_PER_WORD * a.count)
+    return _State(only_if(goes_on, moved, last), best, ends, goes_on, state.steps + 1)
+
+
+def _orthonormalised(vectors: Array, together: Array) -> tuple[Array, Array]:
+    """The matrix that makes each cluster's vectors orthogonal, and whether they are independent."""
+    norms, identity = jnp.linalg.norm(vectors, axis=0), jnp.eye(len(vectors), dtype=vectors.dtype)
+    gram = jnp.where(together, native(adjoint(vectors / norms), vectors / norms), 0)
+    upper = adjoint(lax.linalg.cholesky(gram + 16 * len(vectors) * U * identity, symmetrize_input=False))
+    found = solve_triangular(upper, identity) * norms / norms[:, None]
+    return jnp.where(together.sum(1) == 1, identity, found), (upper.diagonal().real >= _LEAST_ANGLE).all()
+
+
+def _diagonalised(blocks: Array, labels: Array, norms: Array) -> tuple[Array, Array]:
+    """The values and the vectors of all the blocks, from one call of LAPACK, in which they are set well apart.
+
+    Noise at the level of the rounding keeps LAPACK from giving parallel vectors for a repeated value.
+    """
+    n, together, offsets = len(blocks), labels == labels[:, None], 3.0 * labels
+    noise = scattered(positions(n, n)) * 4 * U * (1 / n**0.5 + offsets)
+    values, vectors = jnp.linalg.eig(jnp.where(together, blocks / norms + noise, 0) + jnp.diag(offsets))
+    places = jnp.argsort(values.real)[jnp.argsort(jnp.argsort(labels))]
+    return (values[places] - offsets) * norms, jnp.where(together, vectors[:, places], 0)

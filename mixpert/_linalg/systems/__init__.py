@@ -1,0 +1,1 @@
+"""Square systems and least squares: their description, and the two stages of their refinement."""

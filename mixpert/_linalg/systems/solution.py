@@ -1,0 +1,178 @@
+"""`solve` and `lstsq`: from the caller's units to a system, through its refinement, and back."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..._arithmetic.scaling import top_exponents
+from ..._words.array import Tree, WordArray, adjoint, each
+from ...blocked.tiles import tiling
+from ..ladder import Rung, climb, make_ladder, record_of, refinable_bound
+from ..lu import lu_work
+from ..matrices import as_columns, equilibrating_shifts, may_hold
+from ..method import Method
+from ..preconditioner import Preconditioned
+from ..qr import qr_work
+from ..regular import MOST_PROBE_STEPS
+from ..result import Result, Status, finished, status_of
+from ..unbounded import Unbounded, right_side
+from .entrywise import doubtful_columns, refine_entrywise, share
+from .refinement import Goal, Refined, Solution, refine
+from .system import Factored, System, factors_of
+
+DEFAULT_ROUNDOFFS = 16
+
+
+class Units(NamedTuple):
+    """`f = b * 2**(rows - excess)` and `x = z * 2**(unknowns + excess)`, for the caller's b and x."""
+
+    rows: Array
+    unknowns: Array
+    excess: Array
+
+
+class _Progress(NamedTuple):
+    factored: Factored
+    f: Unbounded
+    units: Units
+    is_answer: Array | bool
+    last: Solution
+    is_finite: Array
+    is_regular: Array
+    attempts: Array
+    is_doubtful: Array  # for each column
+
+
+def as_tall(a: Tree, shape: tuple[int, ...]) -> Tree:
+    return adjoint(a) if shape[0] < shape[1] else a
+
+
+def stacked(b: Tree, shape: tuple[int, ...]) -> Tree:
+    """The right sides of the system for a matrix of this shape."""
+
+    def with_zeros(b: Array) -> Array:
+        # JAX cannot transpose a float64 `pad` where the caller has x64 off.
+        zeros = jnp.zeros((shape[1], b.shape[1]), b.dtype)
+        return jnp.concatenate([zeros, b] if shape[0] < shape[1] else [b, zeros])
+
+    return as_columns(b) if shape[0] == shape[1] else each(with_zeros, as_columns(b))
+
+
+def answer_of(z: Tree, shape: tuple[int, ...], of_b: tuple[int, ...]) -> Tree:
+    rows = slice(shape[0], None) if shape[0] > shape[1] else slice(shape[1])
+    return each(lambda x: x[rows].reshape(shape[1], *of_b[1:]), z)
+
+
+def solution(
+    a: WordArray, b: WordArray, method: Method, tol: float | None = None
+) -> tuple[Result, tuple[Factored, Units]]:
+    """Its value is the whole of z, in columns. With no `tol`, that is refined to its last digit."""
+    progress = _refined(a, b, method, tol)
+    if may_hold(progress.is_doubtful):
+        progress = progress._replace(last=_entrywise(progress, method, tol))
+    return _result(progress, a.shape, method, tol), (progress.factored, progress.units)
+
+
+def _goal(method: Method, tol: float | None, shifts: Array, is_answer: Array | bool) -> Goal:
+    own = method.before_narrowing(tol or DEFAULT_ROUNDOFFS * method.eps)
+    return Goal(own, tol is None, shifts, is_answer, method.products.scheme != "native")
+
+
+def _ladder(shape: tuple[int, ...], method: Method) -> list[Rung]:
+    tiles = tiling(min(shape))
+    inners = [tiles.block] if shape[0] == shape[1] else [max(shape), tiles.block]
+    return make_ladder(method, tiles, inners, refinable_bound(min(shape)))
+
+
+@functools.partial(jax.jit, static_argnames=("method", "tol"))
+def _refined(a: WordArray, b: WordArray, method: Method, tol: float | None) -> _Progress:
+    tall, is_finite = as_tall(a, a.shape), a.is_finite & b.is_finite
+    is_answer: Array | bool = True
+    if len(tall) == tall.shape[1]:
+        rows, columns = equilibrating_shifts(tall)
+        before, after = rows, columns.T
+    else:
+        rows, columns = jnp.zeros((len(tall), 1), jnp.int32), -top_exponents(tall.exponents, 0)
+        # The columns' shifts act on g where it is given, and on x where it is the answer.
+        on_lower, is_short = jnp.concatenate([rows, columns.T]), len(a) < a.shape[1]
+        before, after = (on_lower, 0 * on_lower) if is_short else (0 * on_lower, on_lower)
+        is_answer = (jnp.arange(sum(a.shape))[:, None] < len(tall)) == is_short
+    f, excess = right_side(stacked(b, a.shape), before)
+    goal, scaled = _goal(method, tol, after + excess, is_answer), tall.scaled(rows + columns)
+
+    def system_of(factors: Preconditioned) -> System:
+        return System(method, tall, rows, columns, scaled, factors, is_adjoint=False)
+
+    def attempt(factors: Preconditioned) -> tuple[tuple[Refined, Array], Array]:
+        is_regular = system_of(factors).is_regular()
+        last = refine(system_of(factors), f.over(0), goal, is_finite & is_regular)
+        return (last, is_regular), (last.solution.error <= goal.tol).all() & is_regular & ~last.lacks_digits
+
+    factor = functools.partial(factors_of, scaled, method=method, is_worth_it=is_finite)
+    factors, (last, is_regular), attempts = climb(_ladder(a.shape, method), factor, attempt, is_finite)
+    is_doubtful = doubtful_columns(system_of(factors), f, goal, last) & is_finite & is_regular
+    factored, units = Factored(tall, rows, columns, factors), Units(before, after, excess)
+    return _Progress(
+        factored, f, units, is_answer, last.solution, is_finite, is_regular, attempts + factors.depth, is_doubtful
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("method", "tol"))
+def _entrywise(progress: _Progress, method: Method, tol: float | None) -> Solution:
+    goal = _goal(method, tol, progress.units.unknowns + progress.units.excess, progress.is_answer)
+    return refine_entrywise(System.of(progress.factored, method), progress.f, goal, progress.last, progress.is_doubtful)
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "method", "tol"))
+def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: float | None) -> Result:
+    last, shifts = progress.last, progress.units.unknowns + progress.units.excess
+    goal = _goal(method, tol, shifts, progress.is_answer)._replace(tol=tol or DEFAULT_ROUNDOFFS * method.eps)
+    value, lost = method.answer(last.z, last.exponent + shifts)
+    pair = Unbounded.of(lost, last.exponent), Unbounded.of(last.z.first, last.exponent)
+    equilibrated, as_given = (share(*pair, own, progress.is_answer) for own in (0, shifts))
+    loss = jnp.maximum(equilibrated, as_given)
+    error, forward_error = last.error + 2 * loss, last.forward_error + as_given
+    is_met = goal.is_met(error, forward_error)
+    underflows = (
+        ~is_met & (loss > jnp.maximum(2 * method.eps, last.forward_error * goal.checks_answer)) & (loss < jnp.inf)
+    )
+    status = status_of(
+        (~progress.is_finite, Status.NON_FINITE),
+        (~progress.is_regular, Status.SINGULAR),
+        (underflows.any(), Status.UNDERFLOW),
+        (is_met.all(), Status.CONVERGED),
+    )
+    rows, n, iterations = max(shape), min(shape), last.iterations.max(initial=0)
+    updates, panels = lu_work(tiling(n)) if rows == n else qr_work(rows, tiling(n))
+    sweeps = (2.0 * n if rows == n else 6.0 * rows + n) * n * (MOST_PROBE_STEPS + iterations * float(last.z.shape[1]))
+    record = record_of(method, _ladder(shape, method), updates, panels + sweeps)
+    answer = answer_of(value, shape, value.shape)
+    return finished(
+        method,
+        value,
+        status,
+        error,
+        iterations,
+        progress.attempts,
+        forward_error=forward_error,
+        answer=answer,
+        **record,
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("method", "tol", "is_adjoint"))
+def solved_again(
+    b: WordArray, kept: tuple[Factored, Units], method: Method, tol: float | None, is_adjoint: bool
+) -> WordArray:
+    """For other right sides of the whole system, or of its adjoint, with the same factors. A failure is NaN."""
+    system, (before, after, _) = System.of(kept[0], method, is_adjoint=is_adjoint), kept[1]
+    before, after = (after, before) if is_adjoint else (before, after)
+    f, excess = right_side(b, before)
+    goal = _goal(method, tol, after + excess, True)._replace(is_to_last_digit=False, checks_answer=False)
+    first = refine(system, f.over(0), goal)
+    last = refine_entrywise(system, f, goal, first.solution, doubtful_columns(system, f, goal, first))
+    value = method.narrowed(last.z.scaled(last.exponent + goal.shifts))
+    return each(lambda word: jnp.where(last.error <= goal.tol, word, jnp.nan), value)
