@@ -1,4 +1,4 @@
-"""A seeded search for a wrong answer from the solvers, against mpmath.
+"""A seeded search for a wrong answer from the solvers, against mpmath and FLINT.
 
     python scripts/search_solvers.py [--problems 10000] [--seed 0] [--only eigh svd ...]
 
@@ -12,14 +12,17 @@ import collections
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import flint
 import jax
 import mpmath
 import numpy as np
 from mpmath import mp, mpf
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from mixpert import MultiWord
 from mixpert.apps import linalg
@@ -172,6 +175,7 @@ class Function(NamedTuple):
     shapes: list[tuple[int, int]]
     operands: Callable[[Draws, int, int], list[Any]]
     judged: Callable[..., Verdict]  # from the precision, the result and the exact operands
+    options: Mapping[str, Any] = {}
 
 
 def _over(error: Any, allowed: Any) -> Any:
@@ -270,6 +274,104 @@ def judged_expm(own: Precision, result: Any, a: Any) -> Verdict:
     return Verdict(shares, is_in_range and size * own.eps < 1 / 8)
 
 
+def _matched(ours: Any, true: Any) -> Any:
+    """The true values in the order that keeps the largest distance from ours least."""
+    distances = abs(ours[:, None] - true)
+    ranks = np.argsort(np.argsort(distances.ravel())).reshape(distances.shape)
+    matchings = (maximum_bipartite_matching(csr_array(ranks <= limit), "column") for limit in range(ranks.size))
+    return true[next(x for x in matchings if (x >= 0).all())]
+
+
+def judged_eig(own: Precision, result: Any, a: Any) -> Verdict:
+    """A value's condition number is taken from our own vectors, which its residual ties to the true ones."""
+    w, v = map(exact, result.value)
+    with flint.ctx.workprec(3000):
+        found = flint.acb_mat(a.tolist()).eig(right=True, algorithm="approx", maxiter=5000)
+    with mp.workprec(3000):
+        true = np.array([mpmath.mpc(x.real.mid(), x.imag.mid()) for x in found[0]])
+    if not all(map(mpmath.isfinite, w)):
+        return Verdict({})
+    true, size = _matched(w, true), mpmath.norm(list(a.ravel()))
+    shares = {"error": _over(_largest(w - true), float(result.error) * _largest(true)) if result.error < np.inf else 0}
+    gaps = abs(true - true[:, None]) + np.eye(len(a)) * size
+    if not result.converged:
+        basis = np.array([[mpmath.mpc(x.real.mid(), x.imag.mid()) for x in row] for row in found[1].tolist()])
+        values = _singular_values(basis / [mpmath.norm(list(x)) or 1 for x in basis.T])
+        return Verdict(shares, 2**20 * own.eps * size < values[-1] ** 2 * gaps.min())
+    conditions = np.array([mpmath.norm(list(row)) for row in _inverse(v)])
+    allowed = 16 * math.sqrt(len(a)) * own.eps
+    shares["values"] = max(map(_over, abs(w - true), allowed * size * conditions))
+    shares["residuals"] = _over(_longest_column(a @ v - v * w), allowed * size * conditions.max())
+    return Verdict(shares | {"lengths": max(abs(mpmath.norm(list(x)) - 1) for x in v.T) / allowed})
+
+
+def judged_pencil(own: Precision, result: Any, a: Any, b: Any) -> Verdict:
+    roots = np.array([mpmath.sqrt(abs(x)) for x in b.diagonal()])
+    if not roots.all() or min(mpmath.eigh(mp.matrix((b / roots / roots[:, None]).tolist()), eigvals_only=True)) <= 0:
+        return Verdict({"value": mpmath.inf}, False)
+    a, b, (w, v) = a / roots / roots[:, None], b / roots / roots[:, None], map(exact, result.value)
+    inverse, v, condition = _inverse(_array(mpmath.cholesky(mp.matrix(b.tolist())))), v * roots[:, None], _condition(b)
+    true = np.sort(
+        _array(mpmath.eigh(mp.matrix((inverse @ a @ _adjoint(inverse)).tolist()), eigvals_only=True)).ravel()
+    )
+    error, allowed = _largest(w - true), 16 * math.sqrt(len(a) * condition) * own.eps
+    shares = {
+        "values": _over(error, 16 * own.eps * _largest(true)),
+        "error": _over(error, float(result.error) * _largest(true)),
+        "residuals": _over(_longest_column(inverse @ (a @ v - b @ v * w)), allowed * _largest(true)),
+        "orthogonality": _longest_column(_adjoint(v) @ b @ v - np.eye(len(a))) / allowed,
+    }
+    return Verdict(shares, condition * own.eps * len(a) < 1 / 8)
+
+
+def judged_cut(own: Precision, result: Any, a: Any, b: Any) -> Verdict:
+    u, s, vh = map(_array, mpmath.svd(mp.matrix(a.tolist())))
+    s, cut = s.ravel(), RCOND * s.max()
+    is_clear = bool((abs(s - cut) > 2**10 * own.eps * s.max()).all())
+    if not (is_kept := s > cut).any():
+        return Verdict({"value": _over(_largest(exact(result.value)), 0)})
+    x = (_adjoint(vh[is_kept]) / s[is_kept]) @ (_adjoint(u[:, is_kept]) @ b)
+    least = s[is_kept].min()
+    gap, errors = least - s[~is_kept].max(initial=0), abs(exact(result.value) - x).max(0)
+    rests = np.array([mpmath.norm(list(y)) for y in (b - a @ x).T])
+    allowed = 16 * own.eps * s.max() / gap * (np.array([mpmath.norm(list(y)) for y in x.T]) + rests / least)
+    forward = max(map(_over, errors, abs(x).max(0))) if result.forward_error < np.inf else 0
+    shares = {"value": max(map(_over, errors, allowed)), "forward_error": _over(forward, float(result.forward_error))}
+    return Verdict(shares, is_clear)
+
+
+def judged_lu(own: Precision, result: Any, a: Any) -> Verdict:
+    p, lower, upper = map(exact, result.value)
+    error = _over(_largest(a - p @ np.tril(lower) @ np.triu(upper)), _largest(a))
+    shares = {"value": error / ((16 + min(a.shape)) * own.eps), "error": _over(error, float(result.error))}
+    return Verdict(shares | {"multipliers": _largest(lower) / 1.5}, _is_normal(own, _largest(a)))
+
+
+def judged_qr(own: Precision, result: Any, a: Any) -> Verdict:
+    (q, r), norms = map(exact, result.value), [mpmath.norm(list(x)) for x in a.T]
+    error = max(map(_over, (mpmath.norm(list(x)) for x in (a - q @ np.triu(r)).T), norms))
+    shares = {"value": error / ((16 + min(a.shape)) * own.eps), "error": _over(error, float(result.error))}
+    shares["orthogonality"] = _longest_column(_adjoint(q) @ q - np.eye(len(r))) / (16 * math.sqrt(len(a)) * own.eps)
+    return Verdict(shares, all(_is_normal(own, x) for x in norms))
+
+
+def _is_normal(own: Precision, size: Any) -> bool:
+    return bool(size == 0 or size * own.eps > float(np.finfo(own.dtype).smallest_normal))
+
+
+def judged_substitution(own: Precision, result: Any, a: Any, b: Any, *, is_squared: bool) -> Verdict:
+    """Substitution has a small backward error in every entry. Its `error` is only a random sample of that."""
+    factors, x = [np.tril(a), _adjoint(np.tril(a))] if is_squared else [np.triu(a)], exact(result.value)
+    if not a.diagonal().all():
+        return Verdict({"value": mpmath.inf}, False)
+    image, sizes = x, abs(x)
+    for factor in reversed(factors):
+        image, sizes = factor @ image, abs(factor) @ sizes
+    errors = map(_over, abs(b - image).ravel(), (sizes + abs(b)).ravel())
+    is_whole = all(_is_normal(own, abs(y)) and y != 0 for y in x.ravel())
+    return Verdict({"value": max(errors) / (16 * len(factors) * own.eps)} if is_whole else {})
+
+
 def _nearly_hermitian(draws: Draws, n: int, _: int) -> list[Any]:
     bits = draws.precision.bits
     a = draws.hermitian(n, 1.2 * bits)
@@ -309,6 +411,48 @@ def _generator(draws: Draws, n: int, _: int) -> list[Any]:
     return [draws.one_of(a, a - _adjoint(a), -a @ _adjoint(a)) * draws.power(*draws.one_of((-40, 0), (0, 5)))]
 
 
+def _general(draws: Draws, n: int, _: int) -> list[Any]:
+    """Also with repeated values, Jordan blocks, vectors of any condition, and rows and columns of unlike sizes."""
+    bits, kind, q = draws.precision.bits, draws.rng.integers(7), draws.unitary(n)
+    integers = np.tril(draws.rng.integers(-1, 2, (n, n)), -1) + np.eye(n)
+    if kind == 0:
+        basis = (q * draws.spectrum(n, bits * draws.one_of(0.05, 0.3, 0.6))) @ draws.unitary(n)
+        a = (basis * draws.spectrum(n, bits) * draws.rng.choice([-1, 1], n)) @ _inverse(basis)
+    elif kind == 1:  # exactly repeated, and perhaps defective
+        jordan = np.diag(np.sort(draws.rng.integers(-1, 2, n))) + np.diag(
+            draws.rng.random(n - 1) < draws.one_of(0, 0.5), 1
+        )
+        a = exact(np.round(integers @ jordan @ np.linalg.inv(integers)))
+    elif kind == 2:
+        ratio = draws.power(0, bits / n)
+        a = q @ (np.eye(n, k=1) * ratio + np.eye(n, k=-1) / ratio) @ _adjoint(q)
+    elif kind == 3:
+        a = draws.rotated_triangle(n) if n < 6 else draws.hermitian(n, bits)
+    elif kind == 4:
+        a = np.vstack([draws.normal(n) * draws.power(0, 4) ** np.arange(n), np.eye(n - 1, n)]) + mpf(0)
+    else:
+        units = draws.units(n)
+        a = draws.matrix(n, n, bits) * units / units[:, None]
+    return [a * draws.size()]
+
+
+def _pair(draws: Draws, n: int, _: int) -> list[Any]:
+    units, bits = draws.units(n), draws.precision.bits
+    a, b = draws.hermitian(n, bits), draws.hermitian(n, bits * draws.one_of(0.2, 0.9, 1.05), is_definite=True)
+    return [x * (units * units[:, None] * draws.size()) for x in (draws.one_of(a, a, a + 3 * b, b), b)]
+
+
+def _deficient(draws: Draws, rows: int, columns: int) -> list[Any]:
+    rank = draws.rng.integers(1, min(rows, columns) + 1)
+    a = draws.one_of(draws.matrix(rows, rank, 8) @ draws.matrix(rank, columns, 8), draws.matrix(rows, columns, 30))
+    return [x * draws.size() for x in (a, np.hstack([a @ draws.normal(columns, 1), draws.normal(rows, 1)]))]
+
+
+def _scaled_matrix(draws: Draws, rows: int, columns: int) -> list[Any]:
+    return _system(draws, rows, columns)[:1]
+
+
+RCOND = 2.0**-14
 _SQUARES = [(2, 2), (5, 5), (12, 12)]
 FUNCTIONS = {
     "eigh": Function(_SQUARES, _nearly_hermitian, judged_eigh),
@@ -320,8 +464,15 @@ FUNCTIONS = {
     "solve": Function([(2, 2), (8, 8)], _system, judged_solve),
     "lstsq": Function([(9, 6), (4, 7)], _system, judged_solve),
     "cholesky": Function([(7, 7)], _definite, judged_cholesky),
-    "slogdet": Function([(6, 6)], lambda x, m, n: _system(x, m, n)[:1], judged_slogdet),
+    "slogdet": Function([(6, 6)], _scaled_matrix, judged_slogdet),
     "expm": Function([(4, 4)], _generator, judged_expm),
+    "eig": Function([(2, 2), (4, 4), (9, 9)], _general, judged_eig),
+    "eigh-pair": Function([(6, 6)], _pair, judged_pencil),
+    "lstsq-rcond": Function([(7, 5), (4, 6)], _deficient, judged_cut, {"rcond": RCOND}),
+    "lu": Function([(7, 5), (4, 6)], _scaled_matrix, judged_lu),
+    "qr": Function([(7, 5), (4, 6)], _scaled_matrix, judged_qr),
+    "solve_triangular": Function([(6, 6)], _system, functools.partial(judged_substitution, is_squared=False)),
+    "cho_solve": Function([(6, 6)], _system, functools.partial(judged_substitution, is_squared=True)),
 }
 
 
@@ -336,7 +487,7 @@ class Finding:
 def search(name: str, own: Precision, shape: tuple[int, int], seeds: range, finding: Finding) -> Finding:
     function = FUNCTIONS[name]
     with jax.enable_x64(np.finfo(own.dtype).bits == 64):
-        solver = jax.jit(getattr(linalg, name))
+        solver = jax.jit(functools.partial(getattr(linalg, name.split("-")[0]), **function.options))
         for seed in seeds:
             operands = list(map(own.rounded, function.operands(Draws(own, seed), *shape)))
             result = solver(*operands)

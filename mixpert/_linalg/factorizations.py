@@ -17,13 +17,23 @@ from .qr import QR, householder
 from .result import Result, Status, finished, status_of
 
 
-def reflectors(a: WordArray, products: Products) -> QR:
+def _reflectors(a: WordArray, products: Products) -> QR:
     return householder(a, tiling(min(a.shape)), [products.exact] * 2)
+
+
+def packed_reflectors(a: WordArray, products: Products) -> tuple[WordArray, WordArray]:
+    """As LAPACK's `geqrf`: R with the reflectors under it, and their `tau`."""
+    found, size = _reflectors(a, products), min(a.shape)
+    vectors = each(lambda word: jnp.pad(jnp.hstack(word)[:, :size], ((0, 0), (0, a.shape[1] - size))), found.v)
+    r = each(lambda word: jnp.pad(word, ((0, len(a) - size), (0, 0))), found.r)
+    return where(jnp.tri(*a.shape, -1, dtype=bool), vectors, r), each(
+        lambda word: word.diagonal(0, 1, 2).ravel()[:size], found.t
+    )
 
 
 def q_and_r(a: WordArray, products: Products, columns: int) -> tuple[WordArray, WordArray]:
     """Q has so many columns, and R as many rows."""
-    found = reflectors(a, products)
+    found = _reflectors(a, products)
     r = each(lambda word: jnp.pad(word, ((0, columns - len(word)), (0, 0))), found.r)
     return found.times_q(identity_like(a, len(a), columns)), r
 

@@ -6,7 +6,7 @@ from typing import Any
 from .._jaxpr import jaxprs
 from .interpreter import Rule, Step
 from .plain import scatters
-from .rules import control, elementwise, libraries, moves, one_word, products, reductions
+from .rules import control, elementwise, libraries, linalg, moves, one_word, products, reductions
 
 _IN_ANY_WORDS: dict[str, Rule] = {
     **control.RULES,
@@ -16,8 +16,8 @@ _IN_ANY_WORDS: dict[str, Rule] = {
     "convert_element_type": elementwise.convert,
     "reduce_precision": elementwise.reduce_precision,
 }
-ARITHMETIC = frozenset({*elementwise.RULES, *reductions.RULES, *products.RULES, *scatters.COMBINERS})
-RULES = moves.RULES | elementwise.RULES | reductions.RULES | products.RULES | _IN_ANY_WORDS
+ARITHMETIC = frozenset({*elementwise.RULES, *reductions.RULES, *products.RULES, *linalg.RULES, *scatters.COMBINERS})
+RULES = moves.RULES | elementwise.RULES | reductions.RULES | products.RULES | linalg.RULES | _IN_ANY_WORDS
 
 
 def known_rule(step: Step) -> Rule | None:

@@ -39,6 +39,7 @@ from jax.numpy import (
     uint64,
 )
 
+from . import fft, linalg
 from ._arrays import (
     all,
     any,
@@ -239,6 +240,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float32",
@@ -267,6 +269,7 @@ __all__ = [
     "less",
     "less_equal",
     "lgamma",
+    "linalg",
     "linspace",
     "load",
     "log",

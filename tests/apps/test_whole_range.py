@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
 
-from mixpert.apps import _scaling
+from mixpert._arithmetic import scaling
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
@@ -64,7 +64,7 @@ def test_shifts_are_exact(dtype):
     with np.errstate(over="ignore"):
         expected = np.ldexp(x, shift)
     with x64_for(dtype):
-        found = np.asarray(jax.jit(_scaling.shifted)(x, shift))
+        found = np.asarray(jax.jit(scaling.shifted)(x, shift))
     np.testing.assert_array_equal(found, np.where(abs(expected) < info.smallest_normal, 0, expected))
 
 

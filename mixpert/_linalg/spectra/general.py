@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ... import blocked
 from ..._arithmetic.scaling import ZERO, top_exponents
-from ..._words.array import WordArray, argsort, each, where
+from ..._words.array import WordArray, adjoint, argsort, each, product, where
+from ..matrices import identity_like
 from ..method import Method
 from ..result import Result, Status
 from .hermitian import spectral_result
@@ -26,10 +28,24 @@ def general_eigenpairs(a: WordArray, method: Method) -> Result:
     shifts = offsets[:, None] - top_exponents(last.vectors.exponents + offsets[:, None], 0)
     last = last._replace(vectors=_with_real_pivots(last.vectors.scaled(shifts)))
     last = last if a.dtype.kind == "c" else _in_conjugate_pairs(last)
-    vectors = last.vectors / (last.vectors.conj() * last.vectors).real.sum(0).sqrt()
     order = argsort(last.values.real, last.values.imag)
-    found = Spectrum(last.values[order], (vectors[:, order],), last.bounds.max(), last.is_converged, steps)
+    found = Spectrum(
+        last.values[order], (_of_length_one(last.vectors)[:, order],), last.bounds.max(), last.is_converged, steps
+    )
     return spectral_result(found, top, method, (~a.is_finite, Status.NON_FINITE))
+
+
+def left_vectors(right: WordArray) -> WordArray:
+    """Those of `a^H`, in the form of the right ones."""
+    packed, _, order = blocked.lu(right, product)
+    unit = where(jnp.eye(len(right), dtype=bool), 1, packed)
+    half = blocked.solve_lower(unit, identity_like(right, len(right))[order], product)
+    left = adjoint(blocked.solve_lower(packed[::-1, ::-1], half[::-1], product)[::-1])
+    return _of_length_one(_with_real_pivots(left.scaled(-top_exponents(left.exponents, 0))))
+
+
+def _of_length_one(vectors: WordArray) -> WordArray:
+    return vectors / (vectors.conj() * vectors).real.sum(0).sqrt()
 
 
 def _balancing(exponents: Array) -> Array:

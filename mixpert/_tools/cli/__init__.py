@@ -20,7 +20,8 @@ from .terminal import complain
 SUBCOMMANDS = {
     "matmul": "Multiply two matrices, and show the proven bound, the measured error and the time beside native.",
     "solve": "Solve A X = B, or fit it by least squares if A is not square, to up to 64 digits.",
-    "eigh": "Find the eigenvalues and eigenvectors of a symmetric or Hermitian matrix, to up to 64 digits.",
+    "eig": "Find the eigenvalues and eigenvectors of any square matrix, to up to 64 digits.",
+    "eigh": "Find those of a symmetric or Hermitian matrix A, or of A v = w B v, to up to 64 digits.",
     "svd": "Find the singular values and vectors of a matrix, to up to 64 digits.",
     "report": "Show what each configuration guarantees and does, in general or on two matrices of your own.",
     "autotune": "Check and time the GPU kernels on this device, and make the best one the default.",

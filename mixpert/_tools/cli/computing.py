@@ -1,4 +1,4 @@
-"""What `solve`, `eigh` and `svd` share: reading to the asked digits, progress, and handing the answer out."""
+"""What the solvers' commands share: reading to the asked digits, progress, and handing the answer out."""
 
 import argparse
 import contextlib
@@ -34,6 +34,7 @@ class Answer(NamedTuple):
     error: float
     meaning: str  # of the error
     stall: str = ""  # why it fell short of its precision, if it is worth writing all the same
+    is_final: bool = False  # more words would not help
     cautions: Mapping[str, str] = {}  # about some of the arrays
 
 
@@ -117,9 +118,14 @@ def _to_digits(
     def in_words(count: int) -> Answer:
         return _found(find, specs, [_widened(*x, count) for x in zip(specs, operands, strict=True)])
 
-    answer = in_words(words)
+    try:
+        answer = in_words(words)
+    except _Unfinished:
+        if words == MOST_WORDS:
+            raise
+        answer = in_words(words := MOST_WORDS)
     while words < MOST_WORDS and (sure := min(answer.arrays[name].fewest_digits() for name in wanted)) < digits:
-        if answer.stall:
+        if answer.is_final:
             break
         words = min(words + math.ceil((digits - sure) / _DIGITS_IN_A_WORD), MOST_WORDS) if sure else MOST_WORDS
         try:

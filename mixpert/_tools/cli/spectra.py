@@ -1,13 +1,11 @@
-"""The errors of the values and vectors that `eigh` and `svd` write."""
+"""The errors of the values and vectors that `eig`, `eigh` and `svd` write."""
 
-import bisect
-import itertools
 import math
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...apps.linalg import Result
 from ...wide._number import MultiWord
@@ -18,35 +16,38 @@ _APART = 4  # times the bound. Values that are no further apart may be one repea
 _REPEATED = "some values are equal within the error, so their vectors are just one basis of the space that they span."
 
 
-def spectral_answer(a: Any, result: Result, values: Any, bases: Mapping[str, tuple[Any, int]]) -> Answer:
-    """Each of the `bases` comes with the axis along which its vectors lie."""
-    error, meaning = float(result.error), "a proven bound over the largest magnitude"
+def spectral_answer(
+    a: Any, result: Result, values: Any, bases: Mapping[str, tuple[Any, int]], of_data: float = 0, units: Any = 1
+) -> Answer:
+    """Each of the `bases` comes with the axis along which its vectors lie, and its entries have these `units`.
+
+    The error `of_data` is from the rounding of decimal text, where the result's own bound has no room for that.
+    """
+    error = float(result.error) + of_data
+    meaning = "a proven bound over the largest magnitude" + ", with an estimate for rounding the data" * bool(of_data)
     if not isinstance(values, MultiWord):
         return Answer(
             result, {"values": Bounded(values)} | {name: Bounded(x) for name, (x, _) in bases.items()}, error, meaning
         )
-    # The bound has room for the rounding of decimal text, but not for its words' underflow.
-    largest = float(np.abs(values.words[0]).max(initial=0))
+    # No bound has room for the underflow of the data's words.
+    sizes = np.abs(values.words[0])
+    largest = float(sizes.max(initial=0))
     error += largest and max(a.shape) * math.ulp(0) / largest
-    shares = list(values.to_fractions() / Fraction(largest or 1))
+    gaps = np.abs((values - values[:, None]).words[0]) / (largest or 1)
     arrays = {"values": Bounded.of(values, error, largest)}
     for name, (basis, axis) in bases.items():
         # A thin basis leaves out vectors, whose values are zero.
-        errors = _vector_errors(shares, [Fraction(0)] * (basis.shape[axis] > len(shares)), error, len(values.words))
-        arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis))
-    ordered = sorted(shares)
-    are_repeated = any(y - x <= _APART * error for x, y in itertools.pairwise(ordered))
+        own = np.vstack([gaps, sizes / (largest or 1)]) if basis.shape[axis] > len(sizes) else gaps
+        errors = _vector_errors(own, error, len(values.words))
+        arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis), units)
+    are_repeated = (gaps <= _APART * error).sum() > len(gaps)
     return Answer(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
-def _vector_errors(values: list[Fraction], others: list[Fraction], error: float, words: int) -> Any:
-    """A vector turns by its residual over the gap to the nearest other value.
+def _vector_errors(gaps: NDArray[Any], error: float, words: int) -> NDArray[Any]:
+    """A vector turns by its residual over the gap to the nearest other value. Its gaps are a column.
 
     Any basis serves a repeated value, but more words might still part it, and until then nothing is sure.
     """
-    ordered, near, errors = sorted(values + others), Fraction(_APART * error), []
-    for value in values:
-        first, stop = bisect.bisect_left(ordered, value - near), bisect.bisect_right(ordered, value + near)
-        gap = min((abs(value - ordered[i]) for i in (first - 1, stop) if 0 <= i < len(ordered)), default=1)
-        errors.append(1.0 if stop - first > 1 and words < MOST_WORDS else error / float(min(gap, 1)))
-    return np.array(errors)
+    are_near = gaps <= _APART * error
+    return np.where((are_near.sum(0) > 1) & (words < MOST_WORDS), 1.0, error / gaps.min(0, where=~are_near, initial=1))

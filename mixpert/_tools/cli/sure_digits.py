@@ -23,9 +23,9 @@ class Bounded(NamedTuple):
 
     @np.errstate(divide="ignore", invalid="ignore")
     def fewest_digits(self) -> float:
-        """Of any real or imaginary part. It may be one too high just under a power of ten."""
+        """Of any real part, or imaginary one but zero. It may be one too high just under a power of ten."""
         first = np.asarray(self.values.words[0])
-        sizes = np.minimum(abs(first.real), abs(first.imag)) if np.iscomplexobj(first) else abs(first)
+        sizes = np.where(first.imag == 0, abs(first), np.minimum(abs(first.real), abs(first.imag)))
         counts = np.where(np.isneginf(self.places), np.inf, np.floor(np.log10(sizes)) - self.places + 1)
         return max(float(counts.min(initial=np.inf)), 0)
 

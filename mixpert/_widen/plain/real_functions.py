@@ -28,7 +28,7 @@ def sinpi(x: Array) -> Array:
     return jnp.sin(jnp.pi * (x - whole)) * (1 - 2 * abs(whole - 2 * jnp.round(whole / 2)))
 
 
-def _cospi(x: Array) -> Array:
+def cospi(x: Array) -> Array:
     return sinpi(0.5 - abs(x - 2 * jnp.round(x / 2)))
 
 
@@ -113,8 +113,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp2m1": lambda x: jnp.where(abs(x) < 1, jnp.expm1(x * math.log(2)), jnp.exp2(x) - 1),
     "log2p1": lambda x: jnp.log1p(x) / math.log(2),
     "sinpi": sinpi,
-    "cospi": _cospi,
-    "tanpi": lambda x: sinpi(x) / _cospi(x),
+    "cospi": cospi,
+    "tanpi": lambda x: sinpi(x) / cospi(x),
     "asinpi": lambda x: jnp.asin(x) / jnp.pi,
     "acospi": lambda x: jnp.acos(x) / jnp.pi,
     "atanpi": lambda x: jnp.atan(x) / jnp.pi,

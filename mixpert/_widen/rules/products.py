@@ -1,8 +1,8 @@
-"""Products, convolutions, and the factorizations that are made of them."""
+"""Products, convolutions and Fourier transforms."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from ..._jax.convolution import convolve
 from ..._jax.word_primitive import emulated_on_words
 from ..._options import WordOptions
 from ..interpreter import Rule, Step
-from ..plain import factorizations
+from ..plain import fourier
 from ..values import Stored, type_of_words
 
 _FEW_TERMS = 1 << 16  # in all. Summing these takes less time than an exact product does to compile
@@ -60,14 +60,10 @@ def summed_product(step: Step) -> Sequence[Any]:
     return step.expand(lambda x, y: x.sum(3) @ y.sum(3).mT)
 
 
-def _factorization(function: Callable[..., Any], step: Step) -> Sequence[Any]:
-    return step.expand(functools.partial(function, **step.params))
-
-
 RULES: dict[str, Rule] = {
     "dot_general": _dot,
     "mixpert_dot_general": _dot,
     "mixpert_summed_product": summed_product,
     "conv_general_dilated": _convolution,
-    **{name: functools.partial(_factorization, own) for name, own in factorizations.FUNCTIONS.items()},
+    "fft": lambda step: step.expand(functools.partial(fourier.fft, **step.params)),
 }
