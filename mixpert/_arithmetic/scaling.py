@@ -87,4 +87,4 @@ def _shifted_real(x: Array, shift: Array) -> Array:
     field = jnp.clip(exponent + shift - (info.minexp - 1), 0, 2 * info.maxexp - 1).astype(sign.dtype)
     is_normal = (field > 0) & (field < 2 * info.maxexp - 1)
     moved = lax.bitcast_convert_type(sign | field << info.nmant | jnp.where(is_normal, fraction, 0), x.dtype)
-    return jnp.where(exponent == info.maxexp, x, moved)
+    return jnp.where((exponent == info.maxexp) | (exponent == ZERO), x, moved)

@@ -63,7 +63,8 @@ class Method(NamedTuple):
         return WordArray(tuple(pieces)).in_words(self.words)
 
     def answer(self, x: WordArray, shift: Array) -> tuple[WordArray, Array]:
-        """`x * 2**shift` in the answer's precision, and the size of what that loses of each value of `x`."""
+        """`x * 2**shift` in the answer's precision, and what rounding or underflow loses of each value of `x`."""
         value = self.narrowed(x.scaled(shift))
         kept = each(lambda word: in_type(word, x.dtype), value).scaled(-shift)
-        return value, jnp.abs((x - kept).first)
+        lost = jnp.abs((x - kept).first)
+        return value, jnp.where(jnp.isfinite(lost), lost, 0)

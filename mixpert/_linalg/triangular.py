@@ -96,7 +96,7 @@ def substitution(
     status = status_of(
         (~(lower.is_finite & b.is_finite), Status.NON_FINITE),
         ((lower.diagonal().exponents == ZERO).any(), Status.SINGULAR),
-        ((loss > 2 * method.eps) & (loss < jnp.inf), Status.UNDERFLOW),
+        (loss > 2 * method.eps, Status.UNDERFLOW),
         (True, Status.CONVERGED),
     )
     tiles, product = tiling(len(lower)), _product(method, x)

@@ -24,8 +24,8 @@ _SCHEMES = (
     ),
     (7, np.float32(3.92572478313866), np.float32([0.4258730016922831, 1.880152677804762])),
 )
-COEFFICIENTS = frozenset(math.factorial(26 - k) // (math.factorial(k) * math.factorial(13 - k)) for k in range(14))
-"""Those of degree 13, which are exact as they stand, though some are long."""
+COEFFICIENTS = frozenset(math.perm(2 * m - k, m) // math.factorial(k) for m, _, _ in _SCHEMES for k in range(m + 1))
+"""Those of the highest degrees, which are exact as they stand, though some are long."""
 
 
 def replacement(given: NDArray[Any], eps: float) -> NDArray[Any] | None:

@@ -21,6 +21,7 @@ from ..products import Products
 _APART = 8  # values are, if their gap is so many times their couplings
 _NOISE = 8  # in roundoffs: what may remain of the coupling. The words' own rounding leaves one or two
 _RESIDUAL_ROUNDOFFS = 16  # a bound on its product, its elementwise product and their difference
+_SLIGHT = 2.0**-6  # a coupling over its gap, up to which first order does good
 _GOOD_INVERSE = 2.0**-30
 _STEPS_PER_WORD = 8
 # A cluster's vectors are dependent if one lies within this angle of the others' span. A Jordan block's are.
@@ -64,7 +65,8 @@ def _inverse(products: Products, right: WordArray, guess: WordArray) -> tuple[Wo
     """Y, and `I - Y V`. Multiplying Y by the inverse of `Y V` in floats gains a word at any condition (Rump, 2009)."""
 
     def improved(left: WordArray, defect: Array) -> WordArray:
-        return on_grid(products.exact(jnp.linalg.inv(jnp.eye(len(left)) - defect), left), 1)
+        # LAPACK's inverse is a good one only from the right.
+        return on_grid(products.exact(jnp.linalg.inv(jnp.eye(len(left)) - defect.T).T, left), 1)
 
     def step(state: tuple[WordArray, Array, Array]) -> tuple[WordArray, Array, Array]:
         left, defect, passes = state
@@ -111,8 +113,8 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
     values = last.values + coupling.diagonal()
     radii += 4 * eps * jnp.abs(values.first)  # for that sum
 
-    # Rounding V leaves about this much of each row.
-    row_squares = (jnp.abs(last.right.first) ** 2).sum(1)
+    # Rounding V, to its words and to the grid, leaves about this much of each row.
+    row_squares = (jnp.abs(last.right.first) ** 2).sum(1) + 1 / (16 * n)
     noise = _NOISE * eps * jnp.abs(values.first).max() * jnp.sqrt(native(jnp.abs(left.first) ** 2, row_squares))
     is_at_noise = (jnp.linalg.norm(coupling, axis=1) <= noise).all()
     gaps, others = (values - values[:, None]).first, jnp.where(is_diagonal, 0, coupling)
@@ -126,7 +128,15 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
         (is_diagonal.astype(gaps.dtype), jnp.bool(True)),
     )
     bounds = jnp.where(together, jnp.abs(gaps) * (1 + 2.0**-10) + radii, 0).max(1)
-    own = Enclosure(values, last.right, bounds, is_single, is_at_noise & is_independent & (bounds.max() < jnp.inf))
+    is_converged = is_at_noise & is_independent & (bounds.max() < jnp.inf)
+
+    def polished(right: WordArray) -> WordArray:
+        """The vectors follow the values' last change, which leaves a far smaller residual."""
+        is_slight = jnp.abs(others) < _SLIGHT * jnp.abs(gaps)
+        turn = jnp.where(is_slight, others / jnp.where(is_slight, gaps, 1), 0)
+        return products.exact(right, on_grid(identity_like(right, n) + turn))
+
+    own = Enclosure(values, only_if(is_converged, polished, last.right), bounds, is_single, is_converged)
     best = chosen(own.is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
 
     def moved(last: _Iterate) -> _Iterate:

@@ -40,7 +40,7 @@ def truncated_solution(a: WordArray, b: WordArray, method: Method, rcond: float,
     status = status_of(
         (~(a.is_finite & b.is_finite), Status.NON_FINITE),
         (least < change, Status.SINGULAR),
-        (((loss > 8 * method.eps) & (loss < jnp.inf)).any(), Status.UNDERFLOW),
+        ((loss > 8 * method.eps).any(), Status.UNDERFLOW),
         (svd.converged & has_clear_rank & (forward_error <= (tol or jnp.inf)).all(), Status.CONVERGED),
     )
     value, error = value.reshape(a.shape[1], *b.shape[1:]), ratio(change, sizes[0]) + loss

@@ -136,9 +136,7 @@ def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: fl
     loss = jnp.maximum(equilibrated, as_given)
     error, forward_error = last.error + 2 * loss, last.forward_error + as_given
     is_met = goal.is_met(error, forward_error)
-    underflows = (
-        ~is_met & (loss > jnp.maximum(2 * method.eps, last.forward_error * goal.checks_answer)) & (loss < jnp.inf)
-    )
+    underflows = ~is_met & (loss > jnp.maximum(2 * method.eps, last.forward_error * goal.checks_answer))
     status = status_of(
         (~progress.is_finite, Status.NON_FINITE),
         (~progress.is_regular, Status.SINGULAR),

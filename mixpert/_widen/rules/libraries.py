@@ -13,7 +13,6 @@ import numpy as np
 
 from ..._jaxpr import jaxprs
 from ..._jaxpr.sources import JAX_FOLDER
-from ..._jaxpr.structure import structure_of
 from ..._words import functions
 from .. import pade
 from ..interpreter import Rule, Step, expanding
@@ -101,8 +100,13 @@ def _is_plain_exponential(step: Step) -> bool:
         return False
     for _ in shape[:-2]:
         function = jax.vmap(function)
-    plain = jax.make_jaxpr(function)(*step.avals).eqns[-1].params["jaxpr"]
-    return len({structure_of(jaxprs.without_dead_code(x)) for x in (plain, step.params["jaxpr"])}) == 1
+    return _outline(jax.make_jaxpr(function)(*step.avals).eqns[-1].params["jaxpr"]) == _outline(step.params["jaxpr"])
+
+
+def _outline(jaxpr: jaxprs.Jaxpr) -> list[Any]:
+    """Each step's primitive, and the axes along which it works."""
+    steps = jaxprs.all_equations(jaxprs.without_dead_code(jaxpr))
+    return [(x.primitive, *map(x.params.get, ("axes", "permutation", "dimension_numbers"))) for x in steps]
 
 
 def _sinc(step: Step) -> Sequence[Any]:
@@ -160,9 +164,8 @@ def refuse_approximation(step: Step, name: str) -> NoReturn:
 
 def is_equinox_error(step: Step) -> bool:
     """The callback of `equinox.error_if`, whose operands are never used."""
-    return step.name == "pure_callback" and any(
-        code.co_filename.endswith(os.path.join("equinox", "_errors.py")) for code in jaxprs.codes_of(step.eqn)
-    )
+    function = getattr(step.params.get("callback"), "callback_func", None)
+    return step.name == "pure_callback" and getattr(function, "__module__", None) == "equinox._errors"
 
 
 def _by_own_implementation(step: Step) -> Sequence[Any]:

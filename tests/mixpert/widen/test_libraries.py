@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import slow
+from checks import costly_case, slow
 from digits import assert_right, each, exact
 from jax.experimental.ode import odeint
 
@@ -52,6 +52,23 @@ def test_diffrax_takes_the_exact_steps_of_its_method(name, order):
     with warnings.catch_warnings(action="ignore"):  # of the coefficients for an error estimate
         found = widen(lambda rate: solved(getattr(diffrax, name)(), rate))(wide.asarray("1/3"))
     assert_right(found, sum((-mpmath.mpf(1) / 24) ** k / mpmath.factorial(k) for k in range(order + 1)) ** 8)
+
+
+@slow
+@pytest.mark.parametrize("is_differentiated", [False, costly_case(True)])
+def test_an_implicit_method_of_diffrax(is_differentiated):
+    """Each step solves `(I + h k A) y' = y`, which Newton's method does at once."""
+    a, newton = np.array([[2.0, 1], [-3, 900]]), diffrax.VeryChord(rtol=1e-20, atol=1e-20)
+
+    def last(rate):
+        term, solver = diffrax.ODETerm(lambda t, y, _: -rate * (a @ y)), diffrax.ImplicitEuler(root_finder=newton)
+        return diffrax.diffeqsolve(term, solver, 0, 1, 0.25, jnp.ones(2)).ys[0, 0]
+
+    def true(rate):
+        return ((mpmath.eye(2) + mpmath.matrix(a) * rate / 4) ** -4 * mpmath.ones(2, 1))[0]
+
+    found = widen(jax.grad(last) if is_differentiated else last)(0.5)
+    assert_right(found, mpmath.diff(true, 0.5, int(is_differentiated)), 256)
 
 
 @slow
