@@ -12,6 +12,7 @@ from mixpert import MultiWord, wide
 from mixpert._linalg.method import Method
 from mixpert._linalg.products import Backend, Products, Scheme
 from mixpert._words.array import WordArray
+from mixpert._words.conversion import checked_count, word_type
 from mixpert.wide._solvers import words_in_widen
 
 from .._input import dense, float_type, holds, in_words
@@ -57,7 +58,7 @@ def taken_in(
 def _as_arrays(operands: Sequence[Any]) -> tuple[list[Any], int]:
     wides = _wide_in(operands)
     for x in wides:
-        wide.zeros((), words=len(x.words), dtype=x.dtype)  # which refuses float64 words with x64 off
+        checked_count(len(x.words), word_type(x.dtype))  # which refuses float64 words with x64 off
     count = max((len(x.words) for x in wides), default=1)
 
     def as_array(x: Any) -> Any:

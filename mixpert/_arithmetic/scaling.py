@@ -3,6 +3,7 @@
 The powers are held as exponents and applied to the bits, so that no step on the way overflows or underflows.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -71,6 +72,7 @@ def _by_parts(function: Callable[[Array, Array], Array], x: Array, shift: Array)
     return lax.complex(function(x.real, shift), function(x.imag, shift)) if jnp.iscomplexobj(x) else function(x, shift)
 
 
+@functools.partial(jax.jit, inline=True)  # which traces it once
 def _parted(x: Array) -> tuple[Array, Array, Array]:
     """The sign bit and the fraction, each in its place, and the exponent."""
     info = jnp.finfo(x.dtype)
@@ -82,6 +84,7 @@ def _parted(x: Array) -> tuple[Array, Array, Array]:
     return bits ^ magnitude, normal & ((1 << info.nmant) - 1), jnp.where(magnitude == 0, ZERO, exponent)
 
 
+@functools.partial(jax.jit, inline=True)
 def _shifted_real(x: Array, shift: Array) -> Array:
     info, (sign, fraction, exponent) = jnp.finfo(x.dtype), _parted(x)
     field = jnp.clip(exponent + shift - (info.minexp - 1), 0, 2 * info.maxexp - 1).astype(sign.dtype)

@@ -39,7 +39,7 @@ class Spanned(NamedTuple):
 
     lengths: tuple[Array, Array]  # of each row's and each column's integers, in bits, or under zero if all are zero
     norm: Array  # a level at or above that of every line's 2-norm
-    schedule: "Schedule"  # for INT8 units
+    schedule: "Schedule | None"  # for INT8 units. The compiled engine makes its own
 
 
 class Engine(Protocol):

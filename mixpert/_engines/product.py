@@ -44,7 +44,7 @@ def exact_product(
     if isinstance(size, Spanned):
         if not isinstance(backend, CpuBackend):
             return on(Int8Engine(backend))
-        if size.schedule.bands.counts or problem.words > 2 or not _suits_xlas_lanes(problem):
+        if size.schedule is None or size.schedule.bands.counts or problem.words > 2 or not _suits_xlas_lanes(problem):
             return on(CpuEngine(backend))
         is_wide = size.schedule.products > _FEW_PAIRS_OF_BANDS
         return Multiplied(*lax.cond(is_wide, lambda: on(CpuEngine(backend)), lambda: on(Int8Engine(backend))))

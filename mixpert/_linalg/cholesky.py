@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
@@ -19,16 +18,19 @@ from .._words.array import WordArray, adjoint, native
 from ..blocked.tiles import padded_with_identity, take, tiling
 from .ladder import Rung, climb, make_ladder, record_of
 from .lu import factor_lu
-from .matrices import diagonal_shifts, hermitian_part, random_column
+from .matrices import diagonal_shifts, hermitian_part, only_if, random_column
 from .method import Method
 from .preconditioner import preconditioned
 from .regular import MOST_PROBE_STEPS, has_no_null_vector, is_clear_of_rounding, smallest_singular_value
 from .result import Result, Status, finished, status_of
+from .stages import stage
 
 # The check's product may use up this share of `tol`.
 _CHECK_SHARE = 1 / 4
 # However ill-conditioned the matrix, more asymmetry than this is taken for a mistake.
 _MOST_ASYMMETRY = 2.0**-6
+# Down to this eigenvalue, the first word of L has the smallest singular value of L.
+_SEEN_BY_FLOATS = 2.0**-74
 
 
 class _Checked(NamedTuple):
@@ -66,17 +68,20 @@ def _error(a: WordArray, lower: WordArray, product: Callable[[WordArray, WordArr
 
 def _definiteness(a: WordArray, lower: WordArray, method: Method) -> tuple[Array, Array]:
     """The least eigenvalue of `L L^H`, and whether that stands for `a`."""
-    if a.count > 1:
-        factor = functools.partial(factor_lu, rung=Rung(a.dtype))
-        return preconditioned(method.products, lower, factor, lower.is_finite)[0].smallest ** 2, lower.is_finite
-    # Since L L^H is positive definite, so is any Hermitian matrix that it can refine.
     invert, start = functools.partial(cho_solve, (lower.first, True)), random_column(len(a), a.dtype)
-    return smallest_singular_value(invert, invert, a.first), has_no_null_vector(
-        functools.partial(native, a.first), invert, start
-    )
+    smallest = smallest_singular_value(invert, invert, a.first)
+    if a.count > 1:
+
+        def with_all_words() -> Array:
+            factor = functools.partial(factor_lu, rung=Rung(a.dtype))
+            return preconditioned(method.products, lower, factor, lower.is_finite)[0].smallest ** 2
+
+        return only_if(~(smallest > _SEEN_BY_FLOATS) & lower.is_finite, with_all_words, smallest), lower.is_finite
+    # Since L L^H is positive definite, so is any Hermitian matrix that it can refine.
+    return smallest, has_no_null_vector(functools.partial(native, a.first), invert, start)
 
 
-@functools.partial(jax.jit, static_argnames=("method", "tol"))
+@stage("method", "tol")
 def cholesky(a: WordArray, method: Method, tol: float | None = None) -> tuple[Result, Array]:
     """And the shifts that equilibrate `a`."""
     n, tiles, count, eps = len(a), tiling(len(a)), method.working_words, method.working_eps

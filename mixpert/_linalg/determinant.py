@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,6 +17,7 @@ from .method import Method
 from .preconditioner import preconditioned
 from .regular import is_clear_of_rounding
 from .result import Result, Status, finished, status_of
+from .stages import stage
 
 
 class _Pass(NamedTuple):
@@ -27,7 +27,7 @@ class _Pass(NamedTuple):
     taken: Array
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def log_determinant(a: WordArray, method: Method) -> Result:
     n, count, are_finite = len(a), a.count, a.is_finite
     rows, columns = _best_shifts(a)

@@ -1,8 +1,5 @@
 """LU and QR of a matrix of any shape, in words, and the same with their errors measured."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,6 +12,7 @@ from .method import Method
 from .products import Products
 from .qr import QR, householder
 from .result import Result, Status, finished, status_of
+from .stages import stage
 
 
 def _reflectors(a: WordArray, products: Products) -> QR:
@@ -53,7 +51,7 @@ def _finished(a: WordArray, value: tuple[WordArray, ...], error: Array, method: 
     return finished(method, value, status_of((~a.is_finite, Status.NON_FINITE), (is_small, Status.CONVERGED)), error)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def lu(a: WordArray, method: Method) -> Result:
     (matrix, shift), size = in_range(a), min(a.shape)
     packed, _, order = blocked.lu(matrix, method.products.exact)
@@ -63,7 +61,7 @@ def lu(a: WordArray, method: Method) -> Result:
     return _finished(a, (permutation, lower, upper), ratio(residual.max(), jnp.abs(matrix.first).max()), method)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def qr(a: WordArray, method: Method) -> Result:
     shifts = top_exponents(a.exponents, 0)
     matrix = a.scaled(-shifts)

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,17 +29,20 @@ def chosen(condition: Array, x: Tree, y: Tree) -> Tree:
     return each(lambda x, y: jnp.where(condition, x, y), x, y)
 
 
-def only_if(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+@jax.custom_batching.custom_vmap
+def _in_any_case(condition: Array) -> Array:
+    return condition
+
+
+@_in_any_case.def_vmap
+def _(_size: int, _is_mapped: Any, conditions: Array) -> tuple[Array, bool]:
+    return _in_any_case(conditions.any()), False
+
+
+def only_if(condition: Array, change: Callable[[], Tree], otherwise: Tree) -> Tree:
     """A branch that `vmap` also skips, unless some case needs it."""
-    found: Tree = lax.while_loop(
-        lambda last: last[0], lambda last: (jnp.bool(False), change(last[1])), (condition, state)
-    )[1]
+    found: Tree = lax.cond(_in_any_case(condition), lambda: chosen(condition, change(), otherwise), lambda: otherwise)
     return found
-
-
-def may_hold(condition: Array) -> bool:
-    """Outside `jit`, a stage that is not needed does not have to be compiled."""
-    return isinstance(condition, jax.core.Tracer) or bool(np.any(jax.device_get(condition)))
 
 
 def identity_like(a: WordArray, rows: int, columns: int | None = None) -> WordArray:
@@ -94,7 +98,7 @@ def largest_column(x: Array) -> Array:
     return norm
 
 
-def random_column(order: int, dtype: np.dtype) -> Array:
+def random_column(order: int, dtype: np.dtype[Any]) -> Array:
     return jnp.asarray(np.random.default_rng(0).standard_normal((order, 1)), dtype)
 
 

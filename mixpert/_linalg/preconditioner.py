@@ -7,7 +7,6 @@ With `t = Q R` in floats, `t inv(R)` has a condition number about `1 / u` times 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -43,54 +42,55 @@ class Preconditioned(NamedTuple):
         found: Matrix = lax.fori_loop(jnp.int32(0), self.depth, step, x) if len(self.levels) else x
         return found
 
-    @property
-    def is_well_conditioned(self) -> Array:
-        return self.condition < _WELL_CONDITIONED
 
-
-def without_levels(y: Array, inner: Any) -> Preconditioned:
+def without_levels(y: Array, factor: Callable[[Array], Any]) -> Preconditioned:
+    inner = factor(y)
     smallest, none = smallest_singular_value(inner.invert, inner.invert_adjoint, y.T), jnp.zeros((0, 0, 0), y.dtype)
     return Preconditioned(inner, largest_column(y) / smallest, smallest, none, jnp.int32(0))
 
 
-def preconditioned(
-    products: Products, t: WordArray, factor: Callable[[Array], Any], is_worth_it: Array, *, is_fit: bool = False
+def needs_levels(factors: Preconditioned) -> Array:
+    return ~(factors.condition < _WELL_CONDITIONED)
+
+
+def with_levels(
+    products: Products,
+    t: WordArray,
+    factor: Callable[[Array], Any],
+    first: Preconditioned,
+    is_worth_it: Array,
+    *,
+    is_fit: bool = False,
 ) -> tuple[Preconditioned, WordArray]:
-    """And y. The entries of `t` are up to about 1."""
+    """And y. The entries of `t` are up to about 1, and `first` is its own factors."""
     identity = jnp.eye(t.shape[1], dtype=t.dtype)
 
-    def with_level(state: tuple[Preconditioned, WordArray]) -> tuple[Preconditioned, WordArray]:
+    def step(state: tuple[Preconditioned, WordArray]) -> tuple[Preconditioned, WordArray]:
         last, y = state
         # With the damping on top, no reflector mixes the rows of independent blocks.
         damped = jnp.linalg.qr(jnp.vstack([_DAMPING * largest_column(y.first) * identity, y.first]), mode="r")
         level = solve_triangular(damped, identity)
-        return last._replace(levels=last.levels.at[last.depth].set(level), depth=last.depth + 1), products.exact(
-            y, level
-        )
+        y, levels = products.exact(y, level), last.levels.at[last.depth].set(level)
+        return without_levels(y.first, factor)._replace(levels=levels, depth=last.depth + 1), y
 
-    def step(state: tuple[Array, tuple[Preconditioned, WordArray]]) -> tuple[Array, tuple[Preconditioned, WordArray]]:
-        last, y = only_if(state[0], with_level, state[1])
-        return jnp.bool(True), (
-            without_levels(y.first, factor(y.first))._replace(levels=last.levels, depth=last.depth),
-            y,
-        )
+    def goes_on(state: tuple[Preconditioned, WordArray]) -> Array:
+        limit = jnp.where(is_fit & (state[0].depth > 0), _NEARLY_ORTHONORMAL, _WELL_CONDITIONED)
+        return is_worth_it & ~(state[0].condition < limit) & (state[0].depth < len(state[0].levels))
 
-    def goes_on(state: tuple[Array, tuple[Preconditioned, WordArray]]) -> Array:
-        has_begun, (last, _) = state
-        limit = jnp.where(is_fit & (last.depth > 0), _NEARLY_ORTHONORMAL, _WELL_CONDITIONED)
-        return ~has_begun | (is_worth_it & ~(last.condition < limit) & (last.depth < len(last.levels)))
-
-    like = jax.eval_shape(lambda y: without_levels(y, factor(y)), t.first)
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), like)
-    start = blank._replace(levels=jnp.zeros((t.count + 1, *identity.shape), t.dtype))
-    found, y = lax.while_loop(goes_on, step, (jnp.bool(False), (start, t)))[1]
-
-    def through_levels(_: Array) -> Array:
-        return smallest_singular_value(
+    def climbed() -> tuple[Preconditioned, WordArray]:
+        found, y = lax.while_loop(goes_on, step, start)
+        smallest = smallest_singular_value(
             lambda x: found.times_levels(native, found.inner.invert(x)),
             lambda x: found.inner.invert_adjoint(found.times_adjoint_levels(native, x)),
             identity,
         )
+        return found._replace(smallest=jnp.where(needs_levels(found), 0, smallest)), y
 
-    smallest = only_if(found.depth > 0, through_levels, found.smallest)
-    return found._replace(smallest=jnp.where(found.is_well_conditioned, smallest, 0)), y
+    start = first._replace(levels=jnp.zeros((t.count + 1, *identity.shape), t.dtype)), t
+    return only_if(goes_on(start), climbed, start)
+
+
+def preconditioned(
+    products: Products, t: WordArray, factor: Callable[[Array], Any], is_worth_it: Array
+) -> tuple[Preconditioned, WordArray]:
+    return with_levels(products, t, factor, without_levels(t.first, factor), is_worth_it)

@@ -1,12 +1,10 @@
 """Substitution with a lower triangle L, or with L and then `L^H`, which solves with a Cholesky factor."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import blocked
 from .._arithmetic.floats import precision
@@ -15,10 +13,11 @@ from .._words.array import Tree, WordArray, adjoint, each
 from ..blocked import panels
 from ..blocked.tiles import THIN, tiling
 from .ladder import Rung, record_of
-from .matrices import as_columns, random_column, ratio
+from .matrices import as_columns, only_if, random_column, ratio
 from .method import Method
 from .products import Product, Products, full_precision
 from .result import Result, Status, finished, status_of
+from .stages import stage
 from .systems.solution import Units
 from .unbounded import Unbounded, right_side, substituted
 
@@ -50,18 +49,18 @@ def _as_lower(lower: Tree, is_adjoint: bool) -> Tree:
 
 def _invert(method: Method, given: WordArray, rows: Array, f: Unbounded, adjoints: Sequence[bool]) -> Unbounded:
     """With `given * 2**rows` or its adjoint, in turn. Where that may have flushed what matters, it starts again."""
-    entries, x, f = Unbounded.of(given, rows), f.in_words(given.count), f.in_words(given.count)
-    factors, growth = [entries.exponent], jnp.int32(0)
+    scaled, x, f = given.scaled(rows), f.in_words(given.count), f.in_words(given.count)
+    factors, growth = [given.exponents + rows], jnp.int32(0)
     for is_adjoint in adjoints:
         sides = _reversed(x.over(growth), is_adjoint)
-        found = _reversed(_forward(method, _as_lower(given.scaled(rows), is_adjoint), sides), is_adjoint)
+        found = _reversed(_forward(method, _as_lower(scaled, is_adjoint), sides), is_adjoint)
         factors += [x.exponent - growth, found.exponents]
         # The growth is taken out after each, lest the next overflow.
         x = Unbounded.of(found, growth)
         growth = top_exponents(x.exponent, 0)
 
     def without_bounds() -> Unbounded:
-        x = f
+        entries, x = Unbounded.of(given, rows), f
         for is_adjoint in adjoints:
             x = _reversed(substituted(_as_lower(entries, is_adjoint), _reversed(x, is_adjoint)), is_adjoint)
         return x
@@ -69,13 +68,10 @@ def _invert(method: Method, given: WordArray, rows: Array, f: Unbounded, adjoint
     # No product underflows unless a factor is tiny, and what is then lost is nothing to an entry that is not tiny.
     tiny = (jnp.finfo(given.dtype).minexp + (given.count - 1) * precision(given.dtype)) // 2
     may_flush = jnp.stack([((own < tiny) & (own > ZERO // 2)).any() for own in factors]).any()
-    final: Unbounded = lax.cond(
-        (may_flush & (x.exponent < growth + tiny).any()) | ~x.mantissa.is_finite, without_bounds, lambda: x
-    )
-    return final
+    return only_if((may_flush & (x.exponent < growth + tiny).any()) | ~x.mantissa.is_finite, without_bounds, x)
 
 
-@functools.partial(jax.jit, static_argnames=("method", "is_squared"))
+@stage("method", "is_squared")
 def substitution(
     lower: WordArray, b: WordArray, factor_status: Array, method: Method, is_squared: bool
 ) -> tuple[Result, tuple[WordArray, Units]]:
@@ -91,7 +87,7 @@ def substitution(
 
     mix = WordArray.of(random_column(x.shape[1], x.dtype) * line_scales(x.first, 0).T)
     scaled, one_x, one_b = lower.scaled(rows), x @ mix, f.over(growth) @ mix
-    image = scaled @ (adjoint(scaled) @ one_x if is_squared else one_x)
+    image = scaled @ (adjoint(adjoint(one_x) @ scaled) if is_squared else one_x)
     residual, size, of_x, of_b = (jnp.linalg.norm(y.first) for y in (one_b - image, scaled, one_x, one_b))
     status = status_of(
         (~(lower.is_finite & b.is_finite), Status.NON_FINITE),
@@ -107,7 +103,7 @@ def substitution(
     return result, (lower, Units(rows, rows * is_squared, excess + growth))
 
 
-@functools.partial(jax.jit, static_argnames=("method", "is_squared", "is_adjoint"))
+@stage("method", "is_squared", "is_adjoint")
 def substituted_again(
     b: WordArray, kept: tuple[WordArray, Units], method: Method, is_squared: bool, is_adjoint: bool
 ) -> WordArray:

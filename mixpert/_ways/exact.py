@@ -91,12 +91,7 @@ class ExactWay(Way):
         """Three calls with next to nothing to compile. The engine takes words that overlap by a few bits."""
         left, right = Operand(a, "left"), Operand(b, "right")
         rows, columns = (span(backend, x, None) for x in (left, right))
-        lengths = rows.lengths, columns.lengths
-        size = Spanned(
-            lengths,
-            jnp.int32(-ZERO),
-            in_bands(self.problem, self.bands, [x.max() for x in lengths], None, jnp.bool_(False)),
-        )
+        size = Spanned((rows.lengths, columns.lengths), jnp.int32(-ZERO), None)
         return tuple(CpuEngine(backend).multiply(self.problem, rows.applied_to(left), columns.applied_to(right), size))
 
     def _multiply(self, allowed: Array, a: Words, b: Words) -> Product:

@@ -88,8 +88,10 @@ class WordArray:
         return each(lambda word: word.astype(dtype), self)
 
     def scaled(self, shift: Array) -> "WordArray":
-        """Times `2**shift`. A word that would be subnormal becomes zero."""
-        return each(lambda word: shifted(word, shift), self)
+        """Times `2**shift`. A single word that would be subnormal becomes zero."""
+        if self.count == 1:
+            return WordArray.of(shifted(self.first, shift))
+        return WordArray(functions.times_power_of_two(self.count, self.words, shift))
 
     def in_words(self, count: int) -> "WordArray":
         return WordArray(functions.rounded(count, self.words) if count < self.count else padded(self.words, count))

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._arithmetic.floats import real_type
 from .._arithmetic.settings import standard_rules
-from .._arithmetic.words import Words, by_part
+from .._arithmetic.words import Words
 from . import arcs, arithmetic, circular, error_function, exponential, gamma, logarithmic, rounding
 from . import complex as of_complex
 from .complex import Parts
@@ -60,7 +61,7 @@ def _selected_parts(condition: Parts, x: Parts, y: Parts, count: int) -> list[La
 
 rounded = _on_each_part("rounded", arithmetic.rounded)
 rounded_to_odd = _on_each_part("rounded_to_odd", arithmetic.rounded_to_odd)
-ldexp = Elementwise("ldexp", arithmetic.ldexp)
+ldexp = Elementwise("ldexp", arithmetic.ldexp, lambda z, k, count: [arithmetic.ldexp(x, k.real, count) for x in z])
 order = Elementwise("order", arithmetic.order, _order_of_complex, is_real=True)
 less, greater = _comparison("less", operator.lt), _comparison("greater", operator.gt)
 less_equal = _comparison("less_equal", lambda own, _: own < 1)
@@ -117,7 +118,7 @@ lgamma = Elementwise("lgamma", gamma.lgamma)
 @standard_rules()
 def times_power_of_two(count: int, x: Words, exponent: Any) -> Words:
     """It is exact, unless the result leaves the range."""
-    return by_part(lambda part: ldexp(count, part, (jnp.asarray(exponent, part[0].dtype),)), x)
+    return ldexp(count, x, (jnp.asarray(exponent, real_type(x[0].dtype)),))
 
 
 @functools.lru_cache(maxsize=256)

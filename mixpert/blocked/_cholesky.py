@@ -3,19 +3,22 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._words.array import adjoint, each, where
+from .._words.array import WordArray, adjoint, each, where
 from . import panels
-from .tiles import Matmul, Matrix, padded_with_identity, put, rows_from, take, tiling
+from ._substitution import solve_lower
+from .tiles import THIN, Matmul, Matrix, padded_with_identity, put, rows_from, take, tiling
 
 
 def cholesky(a: Matrix, matmul: Matmul[Matrix]) -> Matrix:
     """L, from the lower triangle of `a`. It is NaN if `a` is not positive definite."""
     tiles = tiling(len(a))
     n, block, tile = tiles.padded, tiles.block, tiles.tile
+    is_nested = isinstance(a, WordArray) and block > THIN  # products are quicker than a wide panel's columns
 
     def eliminate(index: Array, a: Matrix) -> Matrix:
         start, end = index * block, (index + 1) * block
-        corner = panels.cholesky(take(a, start, start, block, block))
+        corner = take(a, start, start, block, block)
+        corner = cholesky(corner, matmul) if is_nested else panels.cholesky(corner)
         a = put(a, corner, start, start)
 
         def update_rows(i: Array, a: Matrix) -> Matrix:
@@ -24,7 +27,8 @@ def cholesky(a: Matrix, matmul: Matmul[Matrix]) -> Matrix:
 
             part = take(a, i * tile, start, tile, block)
             # Transposed, the slice has the layout that BLAS wants. Otherwise XLA copies all of `a` to get it.
-            solved = panels.solve_lower(corner.conj(), part.T).T
+            sides = corner.conj(), part.T
+            solved = (solve_lower(*sides, matmul) if is_nested else panels.solve_lower(*sides)).T
             a = put(a, where(rows_from(end - i * tile, tile), solved, part), i * tile, start)
             left = below(i, a)
 

@@ -35,9 +35,12 @@ class Int8Engine:
                 return [sum_directly(self.backend, problem, size.configs[0], *inputs)]
             return [stages.multiply(self.backend, recipe_for(problem, size), *inputs)]
 
-        def in_bands() -> list[Array]:
-            return bands.multiply(self.backend, problem, size.schedule, *inputs)
+        schedule = size.schedule
+        assert schedule is not None
 
-        if (fitted := size.schedule.one_pass) is None:
+        def in_bands() -> list[Array]:
+            return bands.multiply(self.backend, problem, schedule, *inputs)
+
+        if (fitted := schedule.one_pass) is None:
             return in_bands()
-        return list(lax.cond(size.schedule.is_one_pass, lambda: self.multiply(problem, left, right, fitted), in_bands))
+        return list(lax.cond(schedule.is_one_pass, lambda: self.multiply(problem, left, right, fitted), in_bands))

@@ -1,18 +1,17 @@
 """`expm`'s answer and status: in the matrix's own words where those are enough, and else in more."""
 
-import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..._arithmetic.scaling import line_scales
 from ..._words.array import WordArray, native, where
-from ..matrices import U, may_hold
+from ..matrices import U
 from ..method import Method
 from ..result import Result, Status, finished, status_of
+from ..stages import may_hold, stage
 from .more_words import in_more_words
 from .own_words import in_own_words
 from .series import Approximation
@@ -37,7 +36,7 @@ def exponential(a: WordArray, method: Method) -> Result:
     return found
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def _first_attempt(a: WordArray, method: Method) -> _Attempt:
     are_finite = a.is_finite
     found, is_too_large = in_own_words(where(are_finite, a, 0), method)
@@ -46,7 +45,7 @@ def _first_attempt(a: WordArray, method: Method) -> _Attempt:
     return _Attempt(found, goal, are_finite, is_too_large, needs_more)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def _judged(attempt: _Attempt, method: Method) -> Result:
     found = attempt.found
     error, is_cut_short = found.error + _lost_to_underflow(found, method) + 2 * method.eps, found.squarings_left > 0

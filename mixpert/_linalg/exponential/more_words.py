@@ -9,7 +9,6 @@ import math
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,6 +18,7 @@ from ..._words.array import WordArray
 from ..matrices import U, chosen
 from ..method import Method
 from ..products import Products
+from ..stages import stage
 from .series import Approximation, degree_for, relative_norm, scaled_down, squarings_for
 
 _HALF = 4  # the most words in a wide number. A matrix here is a stack of twice as many
@@ -34,7 +34,7 @@ class _Run(NamedTuple):
     hump: Array
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def in_more_words(a: WordArray, earlier: Approximation, is_needed: Array, method: Method) -> Approximation:
     """The better of this and the `earlier` one. Nothing runs unless it `is_needed`."""
     count, squarings = a.count, squarings_for(a.first, _HALVINGS)

@@ -1,8 +1,5 @@
 """`eig`: balancing, and the form and the order of the answer."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,6 +9,7 @@ from ..._words.array import WordArray, adjoint, argsort, each, product, where
 from ..matrices import identity_like
 from ..method import Method
 from ..result import Result, Status
+from ..stages import stage
 from .hermitian import spectral_result
 from .refinement import Spectrum
 from .similarity import Enclosure, enclosed
@@ -19,7 +17,7 @@ from .similarity import Enclosure, enclosed
 _MOST_SWEEPS = 1000
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def general_eigenpairs(a: WordArray, method: Method) -> Result:
     given = where(a.is_finite, a, 0)
     offsets = _balancing(given.exponents)

@@ -1,9 +1,7 @@
 """`eigh` and `svd`: scaling, a start in floats, and the order of the answer."""
 
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +9,7 @@ from ..._words.array import WordArray, adjoint, argsort, each
 from ..matrices import U, hermitian_part, in_range, on_grid, ratio
 from ..method import Method
 from ..result import Result, Status, finished, status_of
+from ..stages import stage
 from .basis import reduced
 from .refinement import Spectrum, in_floats, refined, spectral_norm
 
@@ -34,7 +33,7 @@ def hermitian_spectrum(part: WordArray, skew: Array, method: Method, is_worth_it
     return Spectrum(last.values[order], (last.bases[0][:, order],), bound, is_done, last.steps)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def eigenpairs(a: WordArray, method: Method) -> Result:
     given, shift = in_range(a)
     part, skew = hermitian_part(given)
@@ -43,7 +42,7 @@ def eigenpairs(a: WordArray, method: Method) -> Result:
     return spectral_result(last, shift, method, (~a.is_finite, Status.NON_FINITE), (~is_fit, Status.ASYMMETRIC))
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def singular_triplets(a: WordArray, method: Method) -> Result:
     is_short = a.shape[0] < a.shape[1]
     given, shift = in_range(adjoint(a) if is_short else a)

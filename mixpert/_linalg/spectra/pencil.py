@@ -5,11 +5,9 @@ matrix is the identity but for `eps` times the condition number of b, and a seco
 products are worked out in twice the words, so they lose nothing to cancellation. docs/bounds.md proves the bound.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -20,6 +18,7 @@ from ..matrices import diagonal_shifts, hermitian_part, identity_like, in_range,
 from ..method import Method
 from ..products import Products
 from ..result import Result, Status
+from ..stages import stage
 from .hermitian import MOST_SKEW, hermitian_spectrum, is_hermitian, spectral_result
 
 
@@ -46,7 +45,7 @@ def _reduced(products: Products, last: _Pair) -> _Pair:
     return _Pair(matrices, last.errors * squared_norm + errors, products.exact(last.basis, x))
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@stage("method")
 def definite_eigenpairs(a: WordArray, b: WordArray, method: Method) -> Result:
     n, shifts, is_finite = len(a), diagonal_shifts(b), a.is_finite & b.is_finite
     top = top_exponents(a.exponents + shifts + shifts.T, None)[0, 0]

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._words.array import WordArray, adjoint, each, less_products, native
-from ..matrices import U, defect, largest_column, on_grid, random_column, rounded_to
+from ..matrices import U, defect, largest_column, on_grid, only_if, random_column, rounded_to
 from ..method import Method
 
 # Values are apart if their gap is this many times the coupling. Every step then gains about as much, in a cluster too.
@@ -105,25 +105,26 @@ def _step(a: WordArray, method: Method, last: Spectrum) -> Spectrum:
     least_turn = min(eps / U, math.sqrt(eps / n)) / math.sqrt(n) / 4
     are_slight = [jnp.abs(part) < least_turn * jnp.abs(gap) for part, gap in zip(*parts, strict=True)]
     rest = parts.rest(are_slight)
-    is_diagonal = spectral_norm(rest) <= _NOISE * eps * scale
+    size = largest_column(jnp.hstack([coupling, coupling.T][: len(bases)]))
+    clusters = _clusters(values, parts.gaps[0], _APART * size, has_zero=len(bases) == 2)
+    are_apart = [~clusters.are_together, ~(clusters.is_at_zero & clusters.is_at_zero[:, None])][: len(bases)]
+    of_rest, of_clusters = spectral_norm(jnp.stack([rest, parts.rest(are_apart)]))
+    is_diagonal = of_rest <= _NOISE * eps * scale
     neglected = _neglected(measured, parts.turns(are_slight), scale)
     worst_defect = jnp.stack([largest_column(x) for x in measured.defects]).max()
     is_done = is_diagonal & (neglected <= eps * scale) & (worst_defect <= min(eps / U, math.sqrt(eps)) / 2)
     rounding = _RESIDUAL_ROUNDOFFS * U**a.count * jnp.linalg.norm(values)
     bound = jnp.where(is_done, (jnp.linalg.norm(rest) + neglected + rounding) * (1 + 2.0**-10), jnp.inf)
 
-    size = jnp.maximum(largest_column(coupling), largest_column(coupling.T))
-    clusters = _clusters(values, parts.gaps[0], _APART * size, has_zero=len(bases) == 2)
-    are_apart = [~clusters.are_together, ~(clusters.is_at_zero & clusters.is_at_zero[:, None])][: len(bases)]
-    is_coupled = spectral_norm(parts.rest(are_apart)) > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
+    is_coupled = of_clusters > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
     turn, *skew = parts.turns([jnp.where(is_diagonal, *masks) for masks in zip(are_slight, are_apart, strict=True)])
     changes = [own / 2 + sign * sum(skew) for sign, own in zip((1, -1), measured.defects, strict=False)]
 
     rotates, identity = is_coupled & ~is_diagonal, jnp.eye(n, dtype=a.dtype)
-    centres, shifts, rotations = lax.cond(
+    centres, shifts, rotations = only_if(
         rotates,
         lambda: _rotations(clusters, last.values, coupling, hermitian, parts.gaps[0], len(bases)),
-        lambda: (last.values, shifts, [identity] * len(bases)),
+        (last.values, shifts, [identity] * len(bases)),
     )
     # The rounding of a change in floats would couple all values, however far apart.
     largest_change = jnp.stack([largest_column(x) for x in (turn, *changes)]).max()
@@ -150,17 +151,14 @@ def _neglected(measured: _Measured, turns: list[Array], scale: Array) -> Array:
 
 
 def spectral_norm(x: Array) -> Array:
-    """An estimate of the 2-norm from below, by the power method."""
+    """Of each matrix in a stack, an estimate from below by the power method. One under 1e-77 may count as zero."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        image = native(native(x, state[0]).conj().T, x).conj().T
-        length = jnp.linalg.norm(image)
-        return image / jnp.where(length > 0, length, 1), length
+        image = native(native(x, state[0] / jnp.where(state[1] > 0, state[1], 1)).conj().mT, x).conj().mT
+        return image, jnp.linalg.norm(image, axis=-2, keepdims=True)
 
-    size = jnp.abs(x).max()
-    x = x / jnp.where(size > 0, size, 1)
-    _, square = lax.fori_loop(0, _POWER_STEPS, step, (random_column(len(x), x.dtype), jnp.float64(0)))
-    return size * jnp.sqrt(square)
+    start = jnp.broadcast_to(random_column(x.shape[-1], x.dtype), (*x.shape[:-1], 1)), jnp.ones((*x.shape[:-2], 1, 1))
+    return jnp.sqrt(lax.fori_loop(0, _POWER_STEPS, step, start)[1][..., 0, 0])
 
 
 class _Clusters(NamedTuple):

@@ -70,7 +70,7 @@ def _inverse(products: Products, right: WordArray, guess: WordArray) -> tuple[Wo
 
     def step(state: tuple[WordArray, Array, Array]) -> tuple[WordArray, Array, Array]:
         left, defect, passes = state
-        left = only_if(passes > 0, lambda left: improved(left, defect), left)
+        left = only_if(passes > 0, lambda: improved(left, defect), left)
         return left, short_of_identity(products.exact(left, right)), passes + 1
 
     def goes_on(state: tuple[WordArray, Array, Array]) -> Array:
@@ -124,22 +124,22 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
     is_single = together.sum(1) == 1
     orthonormal, is_independent = only_if(
         ~is_single.all(),
-        lambda _: _orthonormalised(last.right.first, together),
+        lambda: _orthonormalised(last.right.first, together),
         (is_diagonal.astype(gaps.dtype), jnp.bool(True)),
     )
     bounds = jnp.where(together, jnp.abs(gaps) * (1 + 2.0**-10) + radii, 0).max(1)
     is_converged = is_at_noise & is_independent & (bounds.max() < jnp.inf)
 
-    def polished(right: WordArray) -> WordArray:
+    def polished() -> WordArray:
         """The vectors follow the values' last change, which leaves a far smaller residual."""
         is_slight = jnp.abs(others) < _SLIGHT * jnp.abs(gaps)
         turn = jnp.where(is_slight, others / jnp.where(is_slight, gaps, 1), 0)
-        return products.exact(right, on_grid(identity_like(right, n) + turn))
+        return products.exact(last.right, on_grid(identity_like(last.right, n) + turn))
 
     own = Enclosure(values, only_if(is_converged, polished, last.right), bounds, is_single, is_converged)
     best = chosen(own.is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
 
-    def moved(last: _Iterate) -> _Iterate:
+    def moved() -> _Iterate:
         turn = jnp.where(together, 0, coupling / jnp.where(together, 1, gaps))
         blocks = jnp.where(together, others, 0) + jnp.diag(gaps[labels, jnp.arange(n)])
         # A block that the turn or rounding may change by as much is left alone. A repeated value's always is.
@@ -149,7 +149,7 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
         rotates = norms > doubts
         centres, rotation = only_if(
             rotates.any(),
-            lambda _: _diagonalised(blocks, labels, jnp.where(rotates, norms, jnp.inf)),
+            lambda: _diagonalised(blocks, labels, jnp.where(rotates, norms, jnp.inf)),
             (gaps[0], orthonormal),
         )
         rotation = jnp.where(rotates, rotation, orthonormal)

@@ -1,9 +1,7 @@
 """The shortest least-squares solution, with the singular values up to `rcond` times the largest taken for zero."""
 
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 
 from ..._arithmetic.scaling import top_exponents
@@ -11,10 +9,11 @@ from ..._words.array import WordArray, adjoint, where
 from ..matrices import as_columns, in_range, ratio
 from ..method import Method
 from ..result import Result, Status, finished, status_of
+from ..stages import stage
 from .hermitian import singular_triplets
 
 
-@functools.partial(jax.jit, static_argnames=("method", "rcond", "tol"))
+@stage("method", "rcond", "tol")
 def truncated_solution(a: WordArray, b: WordArray, method: Method, rcond: float, tol: float | None) -> Result:
     """It works in one word more, if there is one, which a condition number of up to `1 / u` takes."""
     count = min(a.count + (method.eps <= a.eps), 4)

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from ..._arithmetic.scaling import exponents, shifted, top_exponents
 from ..._words.array import WordArray, each, where
-from ..matrices import ratio
+from ..matrices import only_if, ratio
 from .system import System
 
 # A step that is more than this share of both of the two before has stalled. With poor factors, one step may grow.
@@ -75,7 +75,7 @@ def correction(system: System, goal: Goal, residual: WordArray, z: Array) -> tup
         # A column stays stalled. Among many, rounding alone would always shrink some column's step.
         is_active = last.is_active & (size < _STALL * jnp.maximum(*last.sizes)) & system.needs_inner_steps
         is_active &= _matters(system, goal, change.first / _FINER, z + total.first)
-        rest = lax.cond(is_active.any(), lambda: system.cheap_residual(residual, total), lambda: last.rest)
+        rest = only_if(is_active.any(), lambda: system.cheap_residual(residual, total), last.rest)
         return _Steps(total, rest, (last.sizes[1], size), is_active, last.taken + 1)
 
     unknown, zeros = jnp.full_like(system.size(z), jnp.inf), each(jnp.zeros_like, residual)
@@ -128,7 +128,7 @@ def refine(system: System, f: WordArray, goal: Goal, is_worth_it: Array | bool =
         is_halved = system.size(d.first) < system.size(state.correction) / 2
         is_active = state.is_active & is_halved & _matters(system, goal, d.first, last.z.first)
         goes_on = is_active.any() | ((last.error > goal.tol).any() & last.is_gaining)
-        iterate = lax.cond(goes_on, corrected, lambda last, _: last, last, d)
+        iterate = only_if(goes_on, lambda: corrected(last, d), last)
         return _Round(iterate, d.first, is_active, goes_on, state.iterations + count)
 
     columns, own = f.shape[1], f.in_words(system.count)

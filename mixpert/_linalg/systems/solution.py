@@ -1,9 +1,7 @@
 """`solve` and `lstsq`: from the caller's units to a system, through its refinement, and back."""
 
-import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,16 +10,17 @@ from ..._words.array import Tree, WordArray, adjoint, each
 from ...blocked.tiles import tiling
 from ..ladder import Rung, climb, make_ladder, record_of, refinable_bound
 from ..lu import lu_work
-from ..matrices import as_columns, equilibrating_shifts, may_hold
+from ..matrices import as_columns, equilibrating_shifts
 from ..method import Method
-from ..preconditioner import Preconditioned
+from ..preconditioner import Preconditioned, needs_levels
 from ..qr import qr_work
 from ..regular import MOST_PROBE_STEPS
 from ..result import Result, Status, finished, status_of
+from ..stages import may_hold, stage
 from ..unbounded import Unbounded, right_side
 from .entrywise import doubtful_columns, refine_entrywise, share
 from .refinement import Goal, Refined, Solution, refine
-from .system import Factored, System, factors_of
+from .system import Factored, System, factors_of, factors_with_levels
 
 DEFAULT_ROUNDOFFS = 16
 
@@ -32,6 +31,14 @@ class Units(NamedTuple):
     rows: Array
     unknowns: Array
     excess: Array
+
+
+class _Equilibrated(NamedTuple):
+    matrix: WordArray  # square or tall
+    rows: Array  # the shifts that made it
+    columns: Array
+    factors: Preconditioned | None  # for words, whose ladder has one rung. Those of floats wait for each attempt
+    needs_levels: Array
 
 
 class _Progress(NamedTuple):
@@ -70,7 +77,10 @@ def solution(
     a: WordArray, b: WordArray, method: Method, tol: float | None = None
 ) -> tuple[Result, tuple[Factored, Units]]:
     """Its value is the whole of z, in columns. With no `tol`, that is refined to its last digit."""
-    progress = _refined(a, b, method, tol)
+    scaled = _equilibrated(a, method)
+    if scaled.factors is not None and may_hold(scaled.needs_levels):
+        scaled = scaled._replace(factors=_with_levels(scaled, method))
+    progress = _refined(a, b, scaled, method, tol)
     if may_hold(progress.is_doubtful):
         progress = progress._replace(last=_entrywise(progress, method, tol))
     return _result(progress, a.shape, method, tol), (progress.factored, progress.units)
@@ -87,31 +97,49 @@ def _ladder(shape: tuple[int, ...], method: Method) -> list[Rung]:
     return make_ladder(method, tiles, inners, refinable_bound(min(shape)))
 
 
-@functools.partial(jax.jit, static_argnames=("method", "tol"))
-def _refined(a: WordArray, b: WordArray, method: Method, tol: float | None) -> _Progress:
-    tall, is_finite = as_tall(a, a.shape), a.is_finite & b.is_finite
-    is_answer: Array | bool = True
+@stage("method")
+def _equilibrated(a: WordArray, method: Method) -> _Equilibrated:
+    tall = as_tall(a, a.shape)
     if len(tall) == tall.shape[1]:
         rows, columns = equilibrating_shifts(tall)
-        before, after = rows, columns.T
     else:
         rows, columns = jnp.zeros((len(tall), 1), jnp.int32), -top_exponents(tall.exponents, 0)
+    matrix = tall.scaled(rows + columns)
+    factors = factors_of(matrix.first, Rung(a.dtype)) if method.working_words > 1 else None
+    return _Equilibrated(matrix, rows, columns, factors, a.is_finite & (factors is not None and needs_levels(factors)))
+
+
+@stage("method")
+def _with_levels(scaled: _Equilibrated, method: Method) -> Preconditioned:
+    assert scaled.factors is not None
+    return factors_with_levels(scaled.matrix, scaled.factors, method, scaled.needs_levels)
+
+
+@stage("method", "tol")
+def _refined(a: WordArray, b: WordArray, scaled: _Equilibrated, method: Method, tol: float | None) -> _Progress:
+    tall, is_finite, (matrix, rows, columns, own_factors, _) = as_tall(a, a.shape), a.is_finite & b.is_finite, scaled
+    is_answer: Array | bool = True
+    if len(tall) == tall.shape[1]:
+        before, after = rows, columns.T
+    else:
         # The columns' shifts act on g where it is given, and on x where it is the answer.
         on_lower, is_short = jnp.concatenate([rows, columns.T]), len(a) < a.shape[1]
         before, after = (on_lower, 0 * on_lower) if is_short else (0 * on_lower, on_lower)
         is_answer = (jnp.arange(sum(a.shape))[:, None] < len(tall)) == is_short
     f, excess = right_side(stacked(b, a.shape), before)
-    goal, scaled = _goal(method, tol, after + excess, is_answer), tall.scaled(rows + columns)
+    goal = _goal(method, tol, after + excess, is_answer)
 
     def system_of(factors: Preconditioned) -> System:
-        return System(method, tall, rows, columns, scaled, factors, is_adjoint=False)
+        return System(method, tall, rows, columns, matrix, factors, is_adjoint=False)
 
     def attempt(factors: Preconditioned) -> tuple[tuple[Refined, Array], Array]:
         is_regular = system_of(factors).is_regular()
         last = refine(system_of(factors), f.over(0), goal, is_finite & is_regular)
         return (last, is_regular), (last.solution.error <= goal.tol).all() & is_regular & ~last.lacks_digits
 
-    factor = functools.partial(factors_of, scaled, method=method, is_worth_it=is_finite)
+    def factor(rung: Rung) -> Preconditioned:
+        return own_factors or factors_of(matrix.first, rung)
+
     factors, (last, is_regular), attempts = climb(_ladder(a.shape, method), factor, attempt, is_finite)
     is_doubtful = doubtful_columns(system_of(factors), f, goal, last) & is_finite & is_regular
     factored, units = Factored(tall, rows, columns, factors), Units(before, after, excess)
@@ -120,13 +148,13 @@ def _refined(a: WordArray, b: WordArray, method: Method, tol: float | None) -> _
     )
 
 
-@functools.partial(jax.jit, static_argnames=("method", "tol"))
+@stage("method", "tol")
 def _entrywise(progress: _Progress, method: Method, tol: float | None) -> Solution:
     goal = _goal(method, tol, progress.units.unknowns + progress.units.excess, progress.is_answer)
     return refine_entrywise(System.of(progress.factored, method), progress.f, goal, progress.last, progress.is_doubtful)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "method", "tol"))
+@stage("shape", "method", "tol")
 def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: float | None) -> Result:
     last, shifts = progress.last, progress.units.unknowns + progress.units.excess
     goal = _goal(method, tol, shifts, progress.is_answer)._replace(tol=tol or DEFAULT_ROUNDOFFS * method.eps)
@@ -161,7 +189,7 @@ def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: fl
     )
 
 
-@functools.partial(jax.jit, static_argnames=("method", "tol", "is_adjoint"))
+@stage("method", "tol", "is_adjoint")
 def solved_again(
     b: WordArray, kept: tuple[Factored, Units], method: Method, tol: float | None, is_adjoint: bool
 ) -> WordArray:

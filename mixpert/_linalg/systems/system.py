@@ -19,7 +19,7 @@ from ..ladder import Rung
 from ..lu import LU, factor_lu
 from ..matrices import random_column, ratio
 from ..method import Method
-from ..preconditioner import Preconditioned, preconditioned, without_levels
+from ..preconditioner import Preconditioned, with_levels, without_levels
 from ..qr import factor_qr
 from ..regular import has_no_null_vector, is_clear_of_rounding
 from ..unbounded import Rows, Unbounded, residual_by_rows
@@ -44,17 +44,18 @@ class _OfAdjoint(NamedTuple):
         return self.lu.invert(b)
 
 
-def factors_of(a: WordArray, rung: Rung, method: Method, is_worth_it: Array) -> Preconditioned:
+def _factor(rung: Rung, y: Array) -> Any:
+    return rung.factored(factor_qr, y) if len(y) > y.shape[1] else _OfAdjoint(rung.factored(factor_lu, adjoint(y)))
+
+
+def factors_of(a: Array, rung: Rung) -> Preconditioned:
     """`a` is equilibrated."""
-    is_fit = len(a) > a.shape[1]
+    return without_levels(a if len(a) > a.shape[1] else adjoint(a), functools.partial(_factor, rung))
 
-    def factor(y: Array) -> Any:
-        return rung.factored(factor_qr, y) if is_fit else _OfAdjoint(rung.factored(factor_lu, adjoint(y)))
 
-    t = a if is_fit else adjoint(a)
-    if method.working_words == 1:
-        return without_levels(t.first, factor(t.first))
-    return preconditioned(method.products, t, factor, is_worth_it, is_fit=is_fit)[0]
+def factors_with_levels(a: WordArray, first: Preconditioned, method: Method, is_worth_it: Array) -> Preconditioned:
+    is_fit, factor = len(a) > a.shape[1], functools.partial(_factor, Rung(a.dtype))
+    return with_levels(method.products, a if is_fit else adjoint(a), factor, first, is_worth_it, is_fit=is_fit)[0]
 
 
 def by_blocks(shape: tuple[int, ...], block: Callable[[list[Tree], bool, Tree], Any], f: Tree, z: Tree) -> Any:
@@ -155,7 +156,9 @@ class System:
     @property
     def needs_inner_steps(self) -> Array | bool:
         """Whether M alone is too poor a correction. Cheap factors are, and levels on the right magnify its rounding."""
-        return self.count == 1 or ((self.is_fit or self.is_adjoint) and self.factors.depth > 0)
+        return self.count == 1 or (
+            (self.is_fit or self.is_adjoint) and len(self.factors.levels) > 0 and self.factors.depth > 0
+        )
 
     def _times(self, z: Array) -> Array:
         return times_system(self.method.products.working, self.a.first, z)
