@@ -26,6 +26,11 @@ FIRST_CALLS = {  # the type, the count of words, and the options
     "double words": ("float64", 2, {}),
 }
 SPEED_SHAPES = [(4096, 4096, 4096), (1024, 1024, 1024), (64, 1024, 1024)]
+SOLVERS = [
+    *(("solve", 2048, 1, 1), ("solve", 1024, 256, 1), ("solve", 1024, 1, 2), ("solve", 256, 256, 2)),
+    *((name, 512, 8, words) for name in ("lstsq", "cholesky", "cho_solve") for words in (1, 2)),
+    *((name, 256, 1, 2) for name in ("eigh", "svd")),
+]
 WIDE_CASES = ["+", "*", "/", "sqrt", "sum", "prod", "cumulative_sum", "exp", "log", "sin", "cos", "step"]
 
 
@@ -80,14 +85,25 @@ def serve():
             times.append(call())
         return statistics.median(times)
 
-    def solve(shape):
+    @functools.cache
+    def problem(name, order, columns, words):
         rng = np.random.default_rng(0)
+        a, b = (rng.uniform(-0.5, 0.5, (order * (1 + (name == "lstsq")), x)) for x in (order, columns))
+        square = a @ a.T + np.eye(len(a))
+        given = {"eigh": [square], "cholesky": [square], "cho_solve": [np.linalg.cholesky(square), b], "svd": [a]}
+        given = given.get(name, [a, b])
+        return [mixpert.DoubleWord(x, x * 2.0**-60) if words == 2 else jnp.asarray(x) for x in given]
+
+    def solver(case, *, is_first=False):
         with jax.enable_x64(True):
-            a, b = (jnp.asarray(rng.uniform(-0.5, 0.5, x)) for x in ((shape[0], shape[0]), shape))
-            return min(seconds(lambda: linalg.solve(a, b).value) for _ in range(2))
+            call = functools.partial(seconds, getattr(linalg, case[0]), *problem(*case))
+            if is_first:
+                jax.clear_caches()
+            return call() if is_first else min(call(), call())
 
     tasks = {
-        "solve": solve,
+        "solver": solver,
+        "first solver": functools.partial(solver, is_first=True),
         "wide": seconds_of,
         "under jit": functools.partial(first_call, jax.jit),
         "outside jit": functools.partial(first_call, lambda function: function),
@@ -131,7 +147,7 @@ def main():
 
     def compare(label, task, argument):
         before, now = medians(argument, (other, task), (this, task))
-        print(f"{label}: {now:.2f} s against {before:.2f} s, or {now / before:.2f} times", flush=True)
+        print(f"{label}: {now:.3g} s against {before:.3g} s, or {now / before:.2f} times", flush=True)
 
     def compare_wide(has_engine):
         print("Nanoseconds a value or a step, the speed-up; seconds to compile, the speed-up")
@@ -153,8 +169,10 @@ def main():
     if args.only in (None, "transformer"):
         compare("Compiling 12 layers", "transformer", 12)
     if args.only in (None, "solve"):
-        for shape in ((2048, 1), (1024, 256)):
-            compare("solve at order {} with {} columns".format(*shape), "solve", shape)
+        for name in ("solve", "eigh"):
+            compare(f"The first {name} at order 40, in double words", "first solver", (name, 40, 1, 2))
+        for case in SOLVERS:
+            compare("{} at order {} with {} columns, in {} words".format(*case), "solver", case)
     if args.only in (None, "wide"):
         for count in (2, 4):
             before, now = (ask(worker, "wide", ["first", "exp", count, True]) for worker in (other, this))

@@ -1,6 +1,6 @@
-"""`eigh`, `svd` and `solve` on double words, beside a double-word product and the other libraries of that precision.
+"""The solvers on double words, beside a double-word product and the other libraries of that precision.
 
-    python benchmarks/wide_solvers.py [--size 1024] [--turns 5] [--alone]
+    python benchmarks/wide_solvers.py [--size 1024] [--turns 5] [--alone] [--only eig eigh ...]
 
 A peer runs once, if it is installed and the size is within its patience. Eigen needs Debian's libeigen3-dev and
 libqd-dev, or their like. Each error is over the largest value, against mixpert's answer in three words.
@@ -26,7 +26,12 @@ from mixpert._support.stopwatch import median_seconds, timed
 from mixpert._tools.bench.hardware import hardware
 from mixpert.apps import linalg
 
-VALUES = {"eigh": operator.itemgetter(0), "svd": operator.itemgetter(1), "solve": lambda x: x}
+VALUES = {
+    "eig": operator.itemgetter(0),
+    "eigh": operator.itemgetter(0),
+    "svd": operator.itemgetter(1),
+    "solve": lambda x: x,
+}
 
 
 def problems(n):
@@ -34,6 +39,7 @@ def problems(n):
     a, b = (wide.asarray(rng.standard_normal(shape)) / 3 for shape in ((n, n), n))
     u, _, vh = linalg.svd(a).value
     return {
+        "eig": ("eig", [a]),
         "eigh": ("eigh", [a + a.T]),
         "svd": ("svd", [a]),
         "solve": ("solve", [a, b]),
@@ -53,7 +59,7 @@ def eigens_library():
 
 
 def with_eigen(name, operands):
-    if eigens_library() is None:
+    if name == "eig" or eigens_library() is None:
         return None
     arrays = [*(np.stack(x.T.words, -1) for x in operands), np.empty((len(operands[0]), 2))]
     pointers = [ctypes.c_void_p(x.ctypes.data) for x in arrays]
@@ -70,22 +76,25 @@ def with_xprec(name, operands):
 
 
 def with_flint(name, operands):
-    if name == "svd" or (name == "eigh" and len(operands[0]) > 256):
+    if name == "svd" or (name != "solve" and len(operands[0]) > 512):
         return None
     flint.ctx.prec, flint.ctx.threads = 106, os.cpu_count()
     words = ([flint.arb_mat(np.reshape(word, (len(word), -1)).tolist()) for word in x.words] for x in operands)
     a, *b = ((high + low).mid() for high, low in words)
 
     def read(values):
-        return wide.asarray([x.real.mid().str(40, radius=False) for x in values])
+        found = np.array([[part.mid().str(40, radius=False) for part in (x.real, x.imag)] for x in values])
+        return (
+            wide.asarray(found[:, 0]) + 1j * wide.asarray(found[:, 1]) if name == "eig" else wide.asarray(found[:, 0])
+        )
 
     if name == "solve":
         return lambda: a.solve(*b, algorithm="approx").entries(), read
-    return lambda: flint.acb_mat(a).eig(right=True, algorithm="approx")[0], lambda values: wide.sort(read(values))
+    return lambda: flint.acb_mat(a).eig(right=True, algorithm="approx")[0], read
 
 
 def with_mpmath(name, operands):
-    if len(operands[0]) > 128:
+    if name == "eig" or len(operands[0]) > 128:
         return None
     mpmath.mp.prec = 106
     given = [mpmath.matrix(x.high.tolist()) + mpmath.matrix(x.low.tolist()) for x in operands]
@@ -105,11 +114,12 @@ def measure(label, name, operands, settings):
     true = VALUES[name](getattr(linalg, name)(*(wide.asarray(x, words=3) for x in operands)).value)
 
     def error(values):
-        return f"error {float(abs(values - true).max() / abs(true).max()):.1e}"
+        distances = abs(values - true[:, None]).min(1) if name.startswith("eig") else abs(values - true)
+        return f"error {float(distances.max() / abs(true).max()):.1e}"
 
     share = (memory.temp_size_in_bytes + memory.output_size_in_bytes) / memory.argument_size_in_bytes
     print(
-        f"{label}: {ours:.3f} s, {ours / product:.1f} products, {error(VALUES[name](result.value))}, "
+        f"{label}: {ours:.3g} s, {ours / product:.1f} products, {error(VALUES[name](result.value))}, "
         f"{int(result.iterations)} iterations, {share:.0f} times the input's memory, {compiling:.1f} s to compile",
         flush=True,
     )
@@ -117,7 +127,7 @@ def measure(label, name, operands, settings):
         if (method := prepared(name, operands)) is not None:
             found, seconds = timed(method[0])
             print(
-                f"    {peer}: {seconds:.2f} s, {seconds / ours:.1f} times ours, {error(method[1](found))}", flush=True
+                f"    {peer}: {seconds:.3g} s, {seconds / ours:.1f} times ours, {error(method[1](found))}", flush=True
             )
 
 
@@ -126,11 +136,13 @@ def main():
     parser.add_argument("--size", type=int, default=1024)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--only", nargs="+", choices=VALUES, default=VALUES)
     settings = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     print(f"n={settings.size}, jax {jax.__version__} on {hardware()}")
     for label, problem in problems(settings.size).items():
-        measure(label, *problem, settings)
+        if problem[0] in settings.only:
+            measure(label, *problem, settings)
 
 
 if __name__ == "__main__":

@@ -75,9 +75,8 @@ def working(x: Any, method: Method) -> WordArray:
     """With no derivative."""
     if isinstance(x, MultiWord):
         return method.working(lax.stop_gradient(x.words))
-    return method.working(
-        in_words(lax.stop_gradient(x) if isinstance(x, Array) else x, method.working_type, max(method.words, 2))
-    )
+    fixed = lax.stop_gradient(x) if isinstance(x, Array) else x
+    return method.working(in_words(fixed, method.working_type, max(method.words, 2)))
 
 
 def differentiable(x: Any, method: Method) -> Array:

@@ -38,9 +38,9 @@ def eigh(a: Any, b: Any = None, *, scheme: Scheme | None = None, backend: Backen
     With a positive definite `b`, they solve `a @ v = b @ v * w`, and `v^H @ b @ v` is the identity.
 
     They have the precision of the operands, which are plain or wide. `error` is a proven bound on each eigenvalue's
-    error over the largest magnitude, for the operands as given. Asymmetry of more than a few roundoffs is not converged.
-    Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises `numpy.linalg.LinAlgError`, or under
-    `jit` has `converged` false.
+    error over the largest magnitude, for the operands as given. Asymmetry of more than a few roundoffs is not
+    converged. Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises
+    `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     matrices, method = taken_in([a] if b is None else [a, b], scheme, backend)
     check_matrix(matrices[0], square=True)

@@ -37,7 +37,8 @@ def exponents(x: Array) -> Array:
     x = lax.stop_gradient(x)
     if jnp.iscomplexobj(x):
         return jnp.maximum(exponents(x.real), exponents(x.imag))
-    return _parted(x)[2]
+    found: Array = _parted(x)[2]
+    return found
 
 
 def top_exponents(exponents: Array, axis: int | None) -> Array:

@@ -58,7 +58,7 @@ def _error(a: WordArray, lower: WordArray, product: Callable[[WordArray, WordArr
             return rest - product(tile_of(lower, i, k), adjoint(tile_of(lower, j, k)))
 
         rest = lax.fori_loop(0, j + 1, subtract, tile_of(a, i, j).in_words(a.count + 1))
-        return (jnp.abs(rest.first) / (roots[i][:, None] * roots[j])).max()  # type: ignore[no-any-return]
+        return (jnp.abs(rest.first) / (roots[i][:, None] * roots[j])).max()
 
     seen = lax.map(tile_error, jnp.tril_indices(tiles.tiles)).max()
     # The squares of those norms are at most `1 + error` times the diagonal. The last factor covers the rounding here.

@@ -1,7 +1,7 @@
 """The derivatives of the exact answers, as formulas on plain arrays. Inside `widen` those stand for wide numbers.
 
-A tangent has a size of its own, unrelated to the operands'. So it stays in the caller's units, and is scaled only inside
-a linear solve, by its own size.
+A tangent has a size of its own, unrelated to the operands'. So it stays in the caller's units, and is scaled only
+inside a linear solve, by its own size.
 """
 
 import functools
@@ -102,7 +102,7 @@ def _over_upper(x: Array, upper: Array) -> Array:
 
 
 def of_lu(at: Point) -> tuple[Array, Array, Array]:
-    """With L and U made square, `inv(L) P^T da inv(U)` has `inv(L) dL` under its diagonal, and `dU inv(U)` elsewhere."""
+    """With L and U made square, `inv(L) P^T da inv(U)` is `inv(L) dL` under its diagonal, and else `dU inv(U)`."""
     permutation, lower, upper = at.value
     rows, (size, columns) = len(lower), upper.shape
     lower, upper = (

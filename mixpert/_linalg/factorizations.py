@@ -24,7 +24,7 @@ def packed_reflectors(a: WordArray, products: Products) -> tuple[WordArray, Word
     found, size = _reflectors(a, products), min(a.shape)
     vectors = each(lambda word: jnp.pad(jnp.hstack(word)[:, :size], ((0, 0), (0, a.shape[1] - size))), found.v)
     r = each(lambda word: jnp.pad(word, ((0, len(a) - size), (0, 0))), found.r)
-    return where(jnp.tri(*a.shape, -1, dtype=bool), vectors, r), each(
+    return where(jnp.tri(len(a), a.shape[1], -1, dtype=bool), vectors, r), each(
         lambda word: word.diagonal(0, 1, 2).ravel()[:size], found.t
     )
 

@@ -47,12 +47,10 @@ class Method(NamedTuple):
         """Rounding the answer to a narrower precision takes up to three of its roundoffs from `tol`."""
         return tol - 3 * self.eps * (self.eps > self.working_eps)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def working(self, words: Words) -> WordArray:
         """From words that may overlap. A plain operand keeps a second word that its one cannot hold."""
-        own = tuple(in_type(word, self.working_type) for word in words)
-        own = own if len(own) == 1 else functions.rounded(max(self.working_words, 2), own)
-        return WordArray(own).in_words(max(len(own), self.working_words))
+        found: WordArray = _working(words, self.working_type, self.working_words)
+        return found
 
     def narrowed(self, x: WordArray) -> WordArray:
         """In the answer's precision."""
@@ -68,3 +66,9 @@ class Method(NamedTuple):
         kept = each(lambda word: in_type(word, x.dtype), value).scaled(-shift)
         lost = jnp.abs((x - kept).first)
         return value, jnp.where(jnp.isfinite(lost), lost, 0)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _working(words: Words, dtype: np.dtype[Any], count: int) -> WordArray:
+    own = tuple(in_type(word, dtype) for word in words)
+    return WordArray(functions.rounded(max(count, 2), own)) if own[1:] else WordArray.of(own[0], count)

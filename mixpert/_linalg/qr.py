@@ -69,8 +69,9 @@ def householder(a: Matrix, tiles: Tiling, products: Sequence[Matmul[Matrix]]) ->
         return lax.fori_loop(*across.live_tiles(end), update_columns, a) if columns > block else a, (v, t)
 
     padded = each(lambda x: jnp.pad(x, ((0, 0), (0, across.padded - columns))), a)
-    a, (v, t) = lax.scan(reflect, padded, jnp.arange(tiles.panels) * block)
-    return QR(v, t, a[: tiles.size, :columns])
+    found: Any
+    a, found = lax.scan(reflect, padded, jnp.arange(tiles.panels) * block)
+    return QR(found[0], found[1], a[: tiles.size, :columns])
 
 
 def qr_work(rows: int, tiles: Tiling) -> tuple[float, float]:

@@ -27,7 +27,7 @@ def smallest_singular_value(
 
 
 def is_clear_of_rounding(smallest: Array, a: Array, eps: float) -> Array:
-    """Otherwise rounding the entries of `a` could take its `smallest` singular value to zero, and decides any answer."""
+    """Otherwise rounding `a` could take its `smallest` singular value to zero, and decides any answer."""
     return smallest > 2 * eps * largest_column(a)
 
 

@@ -10,15 +10,15 @@ from jax import Array
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
-_SMALL = 64 * 64  # values, on which a kernel gains nothing from vector instructions
+_SMALL = 48 * 48  # values. Optimizing would save a millisecond of each call, and add a second to the first
 
 
 def stage(*static: str) -> Callable[[_Stage], _Stage]:
-    """`jax.jit` with these static arguments. For small arrays on a CPU, LLVM leaves out its slowest passes."""
+    """`jax.jit` with these static arguments. For small arrays on a CPU, LLVM does not optimize."""
 
     def decorated(function: _Stage) -> _Stage:
         usual = jax.jit(function, static_argnames=static)
-        quick = jax.jit(function, static_argnames=static, compiler_options={"xla_backend_optimization_level": 1})
+        quick = jax.jit(function, static_argnames=static, compiler_options={"xla_backend_optimization_level": 0})
 
         @functools.wraps(function)
         def run(*args: Any, **options: Any) -> Any:

@@ -48,7 +48,7 @@ def has_known_constants() -> bool:
             traced = jax.make_jaxpr(expm)(jax.ShapeDtypeStruct((2, 2), dtype))
         equations = list(jaxprs.all_equations(traced))
         inner = (own for eqn in equations for own in jaxprs.inner_jaxprs(eqn.params).values())
-        literals = [x.val for eqn in equations for x in eqn.invars if jaxprs.is_literal(x)]
+        literals = [getattr(x, "val", 0) for eqn in equations for x in eqn.invars]
         return [*literals, *(x for own in (traced, *inner) for x in getattr(own, "consts", ()))]
 
     return all(

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -151,20 +151,26 @@ def each(move: Callable[..., Array], *arrays: Tree) -> Tree:
     return found
 
 
-def _alike(arrays: Sequence[Any]) -> list[Any]:
+def _alike(arrays: Sequence[Any]) -> Sequence[Any]:
     """With as many words each, if any has words."""
-    if not (counts := [x.count for x in arrays if isinstance(x, WordArray)]):
-        return list(arrays)
-    own = (x.words if isinstance(x, WordArray) else (x,) for x in arrays)
-    return [WordArray((*x, *[0 if np.isscalar(x[0]) else jnp.zeros_like(x[0])] * (max(counts) - len(x)))) for x in own]
+    if not (count := max((x.count for x in arrays if isinstance(x, WordArray)), default=0)):
+        return arrays
+    return [WordArray(padded(x.words if isinstance(x, WordArray) else [x], count)) for x in arrays]
 
 
+@overload
+def where(condition: Array, x: WordArray, y: Operand) -> WordArray: ...
+@overload
+def where(condition: Array, x: Operand, y: WordArray) -> WordArray: ...
+@overload
+def where(condition: Array, x: Array | float, y: Array | float) -> Array: ...
 def where(condition: Array, x: Any, y: Any) -> Any:
     return each(lambda x, y: jnp.where(condition, x, y), *_alike([x, y]))
 
 
-def concatenate(arrays: Sequence[Any], axis: int = 0) -> Any:
-    return each(lambda *words: jnp.concatenate(words, axis), *_alike(arrays))
+def concatenate(arrays: Sequence[WordArray | Array], axis: int = 0) -> WordArray:
+    found: WordArray = each(lambda *words: jnp.concatenate(words, axis), *_alike(arrays))
+    return found
 
 
 def adjoint(x: Tree) -> Tree:

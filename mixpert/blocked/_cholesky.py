@@ -41,6 +41,7 @@ def cholesky(a: Matrix, matmul: Matmul[Matrix]) -> Matrix:
 
         return lax.fori_loop(*tiles.live_tiles(end), update_rows, a) if tiles.panels > 1 else a
 
-    factor = lax.fori_loop(0, tiles.panels, eliminate, padded_with_identity(a, n))[: tiles.size, : tiles.size]
+    padded: Matrix = lax.fori_loop(0, tiles.panels, eliminate, padded_with_identity(a, n))
+    factor = padded[: tiles.size, : tiles.size]
     has_failed = jnp.isnan(panels.leading(factor).diagonal()).any()
     return each(lambda x: jnp.tril(jnp.where(has_failed, x * jnp.nan, x)), factor)

@@ -60,7 +60,8 @@ def cholesky(a: Matrix) -> Matrix:
         column = where(rows == k, root, _column(a, k) / root)
         return where(columns == k, column, where(columns > k, less_products(a, [(column, adjoint(column))]), a))
 
-    return each(jnp.tril, lax.fori_loop(0, len(a), eliminate, a))
+    lower: WordArray = lax.fori_loop(0, len(a), eliminate, a)
+    return each(jnp.tril, lower)
 
 
 def solve_lower(lower: Matrix, b: Matrix) -> Matrix:

@@ -33,7 +33,7 @@ def called_on_wide(function: Callable[[Sequence[Any], Any], Any], arrays: Sequen
 
     def on_words(*given: Any) -> list[Any]:
         operands = [of_words(x) if count > 1 else x[0] for x in given[: len(arrays)]]
-        own = structure.unflatten(x[0] if type(x) is tuple else x for x in given[len(arrays) :])
+        own = jax.tree.unflatten(structure, [x[0] if type(x) is tuple else x for x in given[len(arrays) :]])
         found, found_structure = jax.tree.flatten(function(operands, own), has_words)
         structures.append(found_structure)
         return [x.words if has_words(x) else (x,) if jnp.issubdtype(x.dtype, jnp.inexact) else x for x in found]

@@ -1,4 +1,4 @@
-"""The array API's linear algebra on wide numbers, for stacks of matrices too. Each is its namesake in `jax.numpy.linalg`.
+"""The array API's linear algebra on wide matrices, or stacks of them. Each is its namesake in `jax.numpy.linalg`.
 
 As there, a failure gives NaN or Inf. `mixpert.apps.linalg` has solvers that refine their answer and report its error.
 """

@@ -1,8 +1,8 @@
 """Refinement of all the eigenpairs of any square matrix, however far it is from normal.
 
-For a basis V, `inv(V) a V = diag(values) + F`, where the *coupling* F is `inv(V)` times the residual. Values that are far
-apart beside F are uncoupled to first order. The others form *clusters*, whose blocks are diagonalised in floats, each
-about its own centre. That gains digits even where floats get none: each new matrix is nearer to a normal one.
+For a basis V, `inv(V) a V = diag(values) + F`, where the *coupling* F is `inv(V)` times the residual. Values that are
+far apart beside F are uncoupled to first order. The others form *clusters*, whose blocks are diagonalised in floats,
+each about its own centre. That gains digits even where floats get none: each new matrix is nearer to a normal one.
 
 Gershgorin's discs bound the values, as docs/bounds.md proves.
 """

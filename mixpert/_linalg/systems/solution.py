@@ -41,6 +41,11 @@ class _Equilibrated(NamedTuple):
     needs_levels: Array
 
 
+class _Attempt(NamedTuple):
+    refined: Refined
+    is_regular: Array
+
+
 class _Progress(NamedTuple):
     factored: Factored
     f: Unbounded
@@ -132,15 +137,16 @@ def _refined(a: WordArray, b: WordArray, scaled: _Equilibrated, method: Method, 
     def system_of(factors: Preconditioned) -> System:
         return System(method, tall, rows, columns, matrix, factors, is_adjoint=False)
 
-    def attempt(factors: Preconditioned) -> tuple[tuple[Refined, Array], Array]:
+    def attempt(factors: Preconditioned) -> tuple[_Attempt, Array]:
         is_regular = system_of(factors).is_regular()
         last = refine(system_of(factors), f.over(0), goal, is_finite & is_regular)
-        return (last, is_regular), (last.solution.error <= goal.tol).all() & is_regular & ~last.lacks_digits
+        return _Attempt(last, is_regular), (last.solution.error <= goal.tol).all() & is_regular & ~last.lacks_digits
 
     def factor(rung: Rung) -> Preconditioned:
         return own_factors or factors_of(matrix.first, rung)
 
-    factors, (last, is_regular), attempts = climb(_ladder(a.shape, method), factor, attempt, is_finite)
+    factors, final, attempts = climb(_ladder(a.shape, method), factor, attempt, is_finite)
+    last, is_regular = final
     is_doubtful = doubtful_columns(system_of(factors), f, goal, last) & is_finite & is_regular
     factored, units = Factored(tall, rows, columns, factors), Units(before, after, excess)
     return _Progress(

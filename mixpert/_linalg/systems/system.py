@@ -1,7 +1,7 @@
 """A linear problem as one equilibrated system `K z = f`, with an approximate inverse M of K.
 
-For a square matrix, K is that matrix. For a tall one t, it is Björck's augmented system `r + t x = f`, `t^H r = g`. With
-g = 0, x is the least-squares solution of `t x = f`. With f = 0, r is the shortest solution of `t^H r = g`.
+For a square matrix, K is that matrix. For a tall one t, it is Björck's augmented system `r + t x = f`, `t^H r = g`.
+With g = 0, x is the least-squares solution of `t x = f`. With f = 0, r is the shortest solution of `t^H r = g`.
 """
 
 import functools
@@ -59,7 +59,7 @@ def factors_with_levels(a: WordArray, first: Preconditioned, method: Method, is_
 
 
 def by_blocks(shape: tuple[int, ...], block: Callable[[list[Tree], bool, Tree], Any], f: Tree, z: Tree) -> Any:
-    """Apply `block` to each row of blocks of K: to its part of f and any r, whether it has `a^H`, and what that meets."""
+    """For each row of blocks of K, `block` takes its part of f and any r, whether it has `a^H`, and its unknowns."""
     if shape[0] == shape[1]:
         return block([f], False, z)
     (upper, r), (lower, x) = (
@@ -114,7 +114,7 @@ class System:
 
     @property
     def weights(self) -> Array | float:
-        """They make the entries of z comparable. A change in r moves x by its size over the smallest singular value."""
+        """They make z's entries comparable: a change in r moves x by its size over the least singular value."""
         is_r = jnp.arange(sum(self.a.shape))[:, None] < len(self.a)
         return jnp.where(is_r, unit_scale(self.factors.smallest), 1) if self.is_fit else 1.0
 

@@ -50,4 +50,5 @@ def _vector_errors(gaps: NDArray[Any], error: float, words: int) -> NDArray[Any]
     Any basis serves a repeated value, but more words might still part it, and until then nothing is sure.
     """
     are_near = gaps <= _APART * error
-    return np.where((are_near.sum(0) > 1) & (words < MOST_WORDS), 1.0, error / gaps.min(0, where=~are_near, initial=1))
+    errors = error / gaps.min(0, where=~are_near, initial=1)
+    return np.asarray(np.where((are_near.sum(0) > 1) & (words < MOST_WORDS), 1.0, errors))

@@ -42,7 +42,7 @@ def _roots(powers: Any, order: int) -> _Parts:
 
 
 def _all_roots(order: int) -> _Parts:
-    """Each is the product of two from short tables, since a sine takes as long as a whole transform does for a value."""
+    """Each is the product of two from short tables, since a sine takes as long as a value's whole transform."""
     step = 1 << order.bit_length() // 2
     both = _roots(jnp.concatenate([jnp.arange(step), jnp.arange(0, order, step)]), order)
     return _Parts(*(x.ravel() for x in both.at(slice(step, None), None).times(both.at(slice(step)))))

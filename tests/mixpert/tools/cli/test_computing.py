@@ -1,4 +1,4 @@
-"""`mixpert solve`, `eigh` and `svd`."""
+"""`mixpert solve`, `eig`, `eigh` and `svd`."""
 
 import json
 from decimal import Decimal
@@ -136,6 +136,42 @@ def test_eigh_and_svd_print_and_save(capsys):
     np.testing.assert_allclose(np.load("u.npy") * values @ np.loadtxt("vh.tsv"), [[0.1, 0.2], [0.2, 0.3]], rtol=1e-14)
 
 
+@slow
+@mpmath.workdps(120)
+def test_eig_answers_for_the_decimal_digits(capsys):
+    Path("g.csv").write_text("0.1,-0.2\n0.3,0.4\n")
+    assert main(["eig", "g.csv", "--digits", "20", "--vectors", "v.txt"]) == 0
+    seen = capsys.readouterr()
+    assert seen.out.split() == [f"2.5{'0' * 18}e-01{sign}{mpmath.nstr(mpmath.sqrt(3.75), 20)}e-01j" for sign in "-+"]
+    assert "warning" not in seen.err
+    vectors = np.loadtxt("v.txt", complex)
+    np.testing.assert_allclose([[0.1, -0.2], [0.3, 0.4]] @ vectors, vectors * list(map(complex, seen.out.split())))
+
+
+@slow
+@pytest.mark.costly
+@mpmath.workdps(120)
+def test_a_defective_matrix_gets_only_its_sure_digits(capsys):
+    Path("j.csv").write_text("0.4,0.1\n-0.1,0.2\n")
+    assert main(["eig", "j.csv", "--digits", "50"]) == 0
+    seen = capsys.readouterr()
+    assert all(25 <= sure_digits(text[: text.index("e") + 4], "0.3") < 35 for text in seen.out.split())
+    assert "defective" in seen.err
+
+
+@slow
+@pytest.mark.costly
+@mpmath.workdps(120)
+def test_a_pair_answers_for_the_decimal_digits(capsys):
+    Path("i.csv").write_text("1,0\n0,1\n")
+    Path("near.csv").write_text(f"0.1,0.0{'9' * 20}\n0.0{'9' * 20},0.1\n")
+    assert main(["eigh", "i.csv", "near.csv", "--digits", "20"]) == 0
+    true = 1 / (mpmath.mpf("0.2") - mpmath.mpf("1e-21")), "1e21"
+    assert min(map(sure_digits, capsys.readouterr().out.split(), true)) == 20
+    assert main(["eigh", "i.csv", "a.csv", "--digits", "20"]) == 2
+    assert "not positive definite" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -144,6 +180,8 @@ def test_eigh_and_svd_print_and_save(capsys):
         ("eigh a.csv -o w.txt --vectors w.txt", "its own name"),
         ("svd a.csv -o a.csv", "it is the input"),
         ("svd a.csv --digits 20 --memory-limit 100", "--memory-limit"),
+        ("eig b.txt", "b.txt: Expected a square matrix"),
+        ("eigh a.csv b.txt", "a.csv and b.txt: b must have the shape of a"),
         ("eigh b.txt", "b.txt: Expected a square matrix"),
     ],
 )
