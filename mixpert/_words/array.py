@@ -205,3 +205,9 @@ def less_products(x: WordArray, pairs: Sequence[tuple[WordArray, WordArray]], co
 def argsort(*keys: WordArray) -> Array:
     """Of real vectors, by the first and then by the others. Only the nearest words to a value order it."""
     return jnp.lexsort([word for x in keys for word in functions.rounded(x.count, x.words)][::-1])
+
+
+def argmax(x: Array) -> Array:
+    """Of each column of floats. JAX's own cannot be compiled for float64 where the caller has x64 off."""
+    rows = lax.broadcasted_iota(np.int32, x.shape, 0)
+    return jnp.where(x == x.max(0), rows, len(x) - 1).min(0)

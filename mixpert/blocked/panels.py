@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.scaling import top_exponents
-from .._words.array import WordArray, adjoint, each, less_products, where
+from .._words.array import WordArray, adjoint, argmax, each, less_products, where
 from .tiles import Matrix, take
 
 
@@ -35,7 +35,7 @@ def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
     def eliminate(k: Array, state: tuple[WordArray, Array, Array]) -> tuple[WordArray, Array, Array]:
         a, pivots, order = state
         candidates = _column(a, k).first
-        best = jnp.where(rows >= k, abs(candidates.real) + abs(candidates.imag), -1).argmax().astype(jnp.int32)
+        best = argmax(jnp.where(rows >= k, abs(candidates.real) + abs(candidates.imag), -1))[0]
         swap = jnp.where(rows == k, best, jnp.where(rows == best, k, rows))[:, 0]
         a = a[swap]
         pivot = take(a, k, k, 1, 1)

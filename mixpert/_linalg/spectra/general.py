@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from ... import blocked
 from ..._arithmetic.scaling import ZERO, top_exponents
-from ..._words.array import WordArray, adjoint, argsort, each, product, where
+from ..._words.array import WordArray, adjoint, argmax, argsort, each, product, where
 from ..matrices import identity_like
 from ..method import Method
 from ..result import Result, Status
@@ -63,7 +63,7 @@ def _balancing(exponents: Array) -> Array:
 
 def _with_real_pivots(vectors: WordArray) -> WordArray:
     """Each vector's largest entry is real and positive."""
-    places, index = jnp.abs(vectors.first).argmax(0), jnp.arange(len(vectors))
+    places, index = argmax(jnp.abs(vectors.first)), jnp.arange(len(vectors))
     turned = vectors * vectors[places, index].conj()
     found: WordArray = where(index[:, None] == places, turned.real, turned)
     return found
@@ -72,7 +72,7 @@ def _with_real_pivots(vectors: WordArray) -> WordArray:
 def _in_conjugate_pairs(last: Enclosure) -> Enclosure:
     """For a real matrix, values are made real, or exact conjugates, where their bounds allow that."""
     distances, index = jnp.abs((last.values - last.values[:, None].conj()).first), jnp.arange(len(last.values))
-    partners, imaginary = distances.argmin(1), last.values.first.imag
+    partners, imaginary = argmax(-distances), last.values.first.imag
     is_real = last.is_converged & (jnp.abs(imaginary) <= last.bounds)
     is_near = distances[index, partners] <= last.bounds + last.bounds[partners]
     is_mirrored = (

@@ -74,7 +74,9 @@ def correction(system: System, goal: Goal, residual: WordArray, z: Array) -> tup
         total, size = last.total + change, system.size(change.first)
         # A column stays stalled. Among many, rounding alone would always shrink some column's step.
         is_active = last.is_active & (size < _STALL * jnp.maximum(*last.sizes)) & system.needs_inner_steps
-        is_active &= _matters(system, goal, change.first / _FINER, z + total.first)
+        # A step can be small only because its own error cancels it.
+        is_unsure = system.error_of_inverse(last.rest.first) > _FINER * system.eps * system.size(z + total.first)
+        is_active &= is_unsure | _matters(system, goal, change.first / _FINER, z + total.first)
         rest = only_if(is_active.any(), lambda: system.cheap_residual(residual, total), last.rest)
         return _Steps(total, rest, (last.sizes[1], size), is_active, last.taken + 1)
 

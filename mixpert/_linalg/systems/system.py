@@ -114,7 +114,7 @@ class System:
 
     @property
     def weights(self) -> Array | float:
-        """They make z's entries comparable: a change in r moves x by its size over the least singular value."""
+        """They make z's entries comparable: a change in r moves x by itself over the least singular value."""
         is_r = jnp.arange(sum(self.a.shape))[:, None] < len(self.a)
         return jnp.where(is_r, unit_scale(self.factors.smallest), 1) if self.is_fit else 1.0
 
@@ -123,10 +123,18 @@ class System:
 
     @property
     def noise(self) -> Array:
-        """The share of its size by which the best correction is off, from the floats of M and the words of its input."""
+        """The share of itself by which a correction is off, from the floats of M and the words of its input."""
         spread = jnp.linalg.norm(self.a.first) / self.factors.smallest
-        of_floats = unit_roundoff(self.a.dtype) * self.a.shape[1] ** 0.5 * self.factors.condition
-        return jnp.maximum(self.eps * spread, of_floats * (self.count > 1))
+        return jnp.maximum(self.eps * spread, self._rounding_of_factors)
+
+    @property
+    def _rounding_of_factors(self) -> Array:
+        """For plain floats, the inner steps of a correction take it out."""
+        return unit_roundoff(self.a.dtype) * self.a.shape[1] ** 0.5 * self.factors.condition * (self.count > 1)
+
+    def error_of_inverse(self, f: Array) -> Array:
+        """For each column, about the size of that of `M f`, where levels on the right magnify it."""
+        return self._rounding_of_factors * jnp.abs(f).max(0) / self.factors.smallest
 
     def is_regular(self) -> Array:
         is_clear = is_clear_of_rounding(self.factors.smallest, self.a.first, self.method.data_eps)
