@@ -53,7 +53,7 @@ def reduced(a: WordArray, method: Method, is_worth_it: Array) -> Reduced:
     outside, norm = (a - products.exact(basis, square)).first, jnp.linalg.norm(a.first)
     # The defect's diagonal and the last product are each known to a roundoff.
     bound = jnp.linalg.norm(outside) + (skew + 4 * eps) * jnp.linalg.norm(square.first, 2) + 2 * eps * norm
-    is_held = largest_column(outside) <= 4 * _NOISE * method.eps * size
+    is_held = largest_column(outside) <= (4 * _NOISE * method.eps + skew) * size
     return Reduced(basis, square, bound * (1 + 2.0**-10), is_orthonormal(last) & is_held)
 
 
