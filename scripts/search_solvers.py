@@ -301,7 +301,8 @@ def judged_eig(own: Precision, result: Any, a: Any) -> Verdict:
     conditions = np.array([mpmath.norm(list(row)) for row in _inverse(v)])
     allowed = 16 * math.sqrt(len(a)) * own.eps
     shares["values"] = max(map(_over, abs(w - true), allowed * size * conditions))
-    shares["residuals"] = _over(_longest_column(a @ v - v * w), allowed * size * conditions.max())
+    growth = 1 + conditions.max() * min(2**-53 + conditions.max() * own.eps, 1)
+    shares["residuals"] = _over(_longest_column(a @ v - v * w), allowed * size * growth)
     return Verdict(shares | {"lengths": max(abs(mpmath.norm(list(x)) - 1) for x in v.T) / allowed})
 
 
@@ -413,7 +414,7 @@ def _generator(draws: Draws, n: int, _: int) -> list[Any]:
 
 def _general(draws: Draws, n: int, _: int) -> list[Any]:
     """Also with repeated values, Jordan blocks, vectors of any condition, and rows and columns of unlike sizes."""
-    bits, kind, q = draws.precision.bits, draws.rng.integers(7), draws.unitary(n)
+    bits, kind, q = draws.precision.bits, draws.rng.integers(8), draws.unitary(n)
     integers = np.tril(draws.rng.integers(-1, 2, (n, n)), -1) + np.eye(n)
     if kind == 0:
         basis = (q * draws.spectrum(n, bits * draws.one_of(0.05, 0.3, 0.6))) @ draws.unitary(n)
@@ -430,6 +431,9 @@ def _general(draws: Draws, n: int, _: int) -> list[Any]:
         a = draws.rotated_triangle(n) if n < 6 else draws.hermitian(n, bits)
     elif kind == 4:
         a = np.vstack([draws.normal(n) * draws.power(0, 4) ** np.arange(n), np.eye(n - 1, n)]) + mpf(0)
+    elif kind == 5:  # which balancing can spoil
+        sizes = np.array([draws.one_of(0, 1, 1, draws.power(-1.3 * bits, 0)) for _ in range(n * n)])
+        a = draws.normal(n, n) * sizes.reshape(n, n)
     else:
         units = draws.units(n)
         a = draws.matrix(n, n, bits) * units / units[:, None]

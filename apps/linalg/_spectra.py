@@ -20,8 +20,8 @@ from ._operands import taken_in
 def eig(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The eigenvalues of any square matrix and its eigenvectors in columns, as `value = (w, v)`, both complex.
 
-    They have the precision of `a`, which is plain or wide. The values ascend by their real parts, and then by their
-    imaginary ones. Each vector has length 1, and a real largest entry. `error` is a proven bound on each value's
+    They have the precision of `a`, which is plain or wide. The values ascend by their real parts.
+    Each vector has length 1, and a real largest entry. `error` is a proven bound on each value's
     distance from its own true one, over the largest magnitude, for `a` as given. A defective matrix is not converged.
     Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """

@@ -184,7 +184,8 @@ def of_truncated_solution(at: Point, rcond: float) -> Array:
     finite at repeated values too."""
     (a, b), (of_a, of_b) = map(as_columns, at.operands), map(as_columns, at.changes)
     left, values, right = at.call(singular_triplets, of_singular_triplets, [a])
-    is_kept, right = values > rcond * values[0], adjoint(right)
+    unit = lax.stop_gradient(jnp.where(values[0] > 0, values[0], 1))  # or the squares of g could leave the range
+    is_kept, right, values, of_a = values > rcond * values[0], adjoint(right), values / unit, of_a / unit
     g, inner = _over(jnp.ones_like(values), values, is_kept), native(adjoint(left), native(of_a, right))
     differences = _over(g - g[:, None], values - values[:, None], is_kept != is_kept[:, None]) - g * g[:, None]
     sums = _over(g + g[:, None], values + values[:, None], is_kept | is_kept[:, None])
@@ -192,4 +193,4 @@ def of_truncated_solution(at: Point, rcond: float) -> Array:
     inside = native(differences * _hermitian(inner) - sums * (inner - adjoint(inner)) / 2, weights)
     inside += g * (native(adjoint(left), of_b) + g * native(adjoint(native(of_a, right)), b - native(left, weights)))
     outside = native(adjoint(of_a), native(left, g * (g * weights)))
-    return (outside + native(right, inside - native(adjoint(right), outside))).reshape(at.value.shape)
+    return (outside + native(right, inside - native(adjoint(right), outside))).reshape(at.value.shape) / unit

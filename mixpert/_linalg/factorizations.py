@@ -7,7 +7,7 @@ from .. import blocked
 from .._arithmetic.scaling import top_exponents
 from .._words.array import WordArray, each, where
 from ..blocked.tiles import tiling
-from .matrices import identity_like, in_range, ratio
+from .matrices import identity_like, ratio
 from .method import Method
 from .products import Products
 from .qr import QR, householder
@@ -53,7 +53,9 @@ def _finished(a: WordArray, value: tuple[WordArray, ...], error: Array, method: 
 
 @stage("method")
 def lu(a: WordArray, method: Method) -> Result:
-    (matrix, shift), size = in_range(a), min(a.shape)
+    # Scaling a matrix down could flush a small pivot.
+    shift, size = jnp.minimum(top_exponents(a.exponents, None)[0, 0], 0), min(a.shape)
+    matrix = a.scaled(-shift)
     packed, _, order = blocked.lu(matrix, method.products.exact)
     lower = where(jnp.eye(len(a), size, dtype=bool), 1, each(jnp.tril, packed[:, :size]))
     lower, upper, residual = _checked(matrix[order], lower, each(jnp.triu, packed[:size]), shift, method)

@@ -22,6 +22,7 @@ class Method(NamedTuple):
     data_type: np.dtype[Any]  # finer than `dtype` where plain operands have more digits than their answer can hold
     products: Products = Products()
     refines_floats: bool = False  # a plain problem is worked on in its data's type, and not in two words of float64
+    allows_underflow: bool = False  # as any other step of `widen` does
 
     @property
     def eps(self) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from .._arithmetic.floats import real_type, unit_roundoff
+from .._arithmetic.floats import real_type
 from .._arithmetic.words import Words, padded
 from .._jaxpr import jaxprs
 from .._jaxpr.jaxprs import Equation, Jaxpr
@@ -23,7 +23,6 @@ from .._jaxpr.walk import walk
 from .._words.conversion import converted, in_type
 from .._words.exact import nearest_words
 from .._words.primitive import Elementwise
-from . import pade
 from .constants import is_tableau, simplest
 from .tracing import traced_words
 from .values import Constant, Runs, Stored, Value, Waiting, settled, type_of_words, words_of
@@ -50,6 +49,7 @@ class Widening:
     rule_for: Callable[["Step"], Rule]
     reads_constants: bool = True  # as the simplest numbers that round to them
     widens: Callable[[Any], bool] = is_floating
+    is_inside_expm: bool = False  # where its approximant has been made right to all the words
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,6 @@ class Interpreter:
 
     def taken(self, x: Any, aval: Any, step: "Step | None") -> Any:
         if not isinstance(x, Value) and self.how.widens(aval):
-            if aval.size <= 4 and self.how.reads_constants and not isinstance(x, jax.core.Tracer):
-                replaced = pade.replacement(np.asarray(x, aval.dtype), unit_roundoff(self.how.real) ** self.how.count)
-                x = x if replaced is None else replaced
             if is_scalar_constant(x):
                 return self.constant(np.asarray(x, aval.dtype), step)
             own = x if isinstance(x, Array) else np.asarray(x)
@@ -106,7 +103,7 @@ class Interpreter:
                 return part
             if self.how.reads_constants and (found := simplest(part, real_type(given.dtype))) is not None:
                 return found
-            if self.how.reads_constants and part not in pade.COEFFICIENTS:
+            if self.how.reads_constants:
                 self.long_constants[step.line if step else "its result", part] = None
             return Fraction(part)
 

@@ -104,6 +104,25 @@ def test_repeated_values_converge_and_a_defective_matrix_does_not():
         linalg.eig(a * np.inf)
 
 
+@pytest.mark.parametrize("corner", [1e-10, 1e-20, 1e-40])
+def test_balancing_spoils_no_vector(corner):
+    a = np.array([[2, 1, 0, 0], [1, 3, 0, 0], [1, 1, corner, 0], [0, 0, 0, 5]])
+    w, v = map(exact, linalg.eig(wide.asarray(a)).value)
+    assert abs(a @ v - v * w).max() < 1e-30
+    with pytest.warns(RuntimeWarning, match="defective"):
+        linalg.eig(wide.asarray(np.diag([1, 2, corner, corner]) + np.diag([0, 0, 1], 1)))
+
+
+@slow
+@pytest.mark.costly
+def test_no_step_leaves_the_range_before_the_answer_does():
+    np.testing.assert_array_equal(linalg.lu(np.diag([1e200, 1e-200])).value[2], np.diag([1e200, 1e-200]))
+    slope = jax.jit(jax.grad(lambda a, b: linalg.lstsq(a, b, rcond=0.1).value.sum()))
+    a, b = np.array([[2.0, 1], [4, 2.01]]), np.array([1.0, 3])
+    for scale in (2.0**-600, 2.0**600):
+        np.testing.assert_allclose(slope(a * scale, b * scale) * scale, slope(a, b), rtol=1e-14)
+
+
 @slow
 @pytest.mark.costly
 @pytest.mark.parametrize("words", [2, 4])
@@ -249,7 +268,7 @@ def test_gradients_are_the_limits_of_differences(name, kind):
     def total(t):
         return sum(jnp.sin((x + 2j * x).real).sum() for x in jax.tree.leaves(function(a + t * direction)))
 
-    both, step = jax.jit(widen(jax.value_and_grad(total))), 2.0**-36
+    both, step = jax.jit(widen(jax.value_and_grad(total))), 2.0**-40
     slope = (exact(both(step)[0]) - exact(both(-step)[0])) / (2 * step)
     assert abs(exact(both(0.0)[1]) - slope) <= 1e-17 * abs(slope)
     if kind is float:

@@ -63,6 +63,7 @@ def _lost_to_underflow(found: Approximation, method: Method) -> Array:
     """Relative to the answer. What was lost on the way may have grown as much as the powers did."""
     n, sizes, tiny = len(found.value), jnp.abs(found.value.first), float(np.finfo(np.float64).tiny)
     of_answer = n * (float(np.finfo(method.dtype).tiny) + tiny * found.hump) / sizes.max()
+    of_answer = jnp.where(method.allows_underflow & (found.hump <= n), 0, of_answer)
     # An entry as small as 1 / hump can count. It may grow as the square of the time, and is lost while it underflows.
     of_products = n * jnp.sqrt(tiny * (found.hump / jnp.maximum(sizes.diagonal().max(), 1))) * (2 * U) ** 0.5
     lost: Array = n * found.flushed * found.hump + of_products + jnp.minimum(of_answer, 1)

@@ -1,36 +1,85 @@
 """`eig`: balancing, and the form and the order of the answer."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ... import blocked
-from ..._arithmetic.scaling import ZERO, top_exponents
-from ..._words.array import WordArray, adjoint, argmax, argsort, each, product, where
-from ..matrices import identity_like
+from ..._arithmetic.scaling import ZERO, shifted, top_exponents
+from ..._words.array import WordArray, adjoint, argmax, argsort, each, less_products, product, where
+from ..matrices import chosen, identity_like, in_range, only_if
 from ..method import Method
 from ..result import Result, Status
 from ..stages import stage
 from .hermitian import spectral_result
 from .refinement import Spectrum
-from .similarity import Enclosure, enclosed
+from .similarity import Enclosure, enclosed, nothing_known
 
 _MOST_SWEEPS = 1000
 
 
+class _Attempt(NamedTuple):
+    found: Enclosure  # with the vectors in the caller's basis
+    top: Array  # the exponent of the values' unit
+    steps: Array
+
+
 @stage("method")
 def general_eigenpairs(a: WordArray, method: Method) -> Result:
+    """Balancing often gains many digits. Where it spoils the vectors instead, the matrix is taken again as it is."""
     given = where(a.is_finite, a, 0)
-    offsets = _balancing(given.exponents)
-    top = top_exponents(given.exponents + offsets - offsets[:, None], None)[0, 0]
-    last, steps = enclosed(given.scaled(offsets - offsets[:, None] - top), method.products)
-    shifts = offsets[:, None] - top_exponents(last.vectors.exponents + offsets[:, None], 0)
-    last = last._replace(vectors=_with_real_pivots(last.vectors.scaled(shifts)))
+    balancing = _balancing(given.exponents)
+
+    def step(state: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
+        best, count = state
+        own = _attempt(given, balancing * (count == 0), method)
+        is_narrower = shifted(own.found.bounds.max(), own.top - best.top) < best.found.bounds.max()
+        return chosen((count == 0) | own.found.is_converged | is_narrower, own, best), count + 1
+
+    def goes_on(state: tuple[_Attempt, Array]) -> Array:
+        return (state[1] == 0) | ((state[1] == 1) & ~state[0].found.is_converged & balancing.any())
+
+    blank = _Attempt(nothing_known(given), jnp.int32(0), jnp.int32(0))
+    last, top, steps = lax.while_loop(goes_on, step, (blank, jnp.int32(0)))[0]
+    last = last._replace(vectors=_with_real_pivots(last.vectors))
     last = last if a.dtype.kind == "c" else _in_conjugate_pairs(last)
     order = argsort(last.values.real, last.values.imag)
-    found = Spectrum(
-        last.values[order], (_of_length_one(last.vectors)[:, order],), last.bounds.max(), last.is_converged, steps
-    )
+    vectors = _of_length_one(last.vectors)[:, order]
+    found = Spectrum(last.values[order], (vectors,), last.bounds.max(), last.is_converged, steps)
     return spectral_result(found, top, method, (~a.is_finite, Status.NON_FINITE))
+
+
+def _attempt(a: WordArray, offsets: Array, method: Method) -> _Attempt:
+    top = top_exponents(a.exponents + offsets - offsets[:, None], None)[0, 0]
+    last, steps = enclosed(a.scaled(offsets - offsets[:, None] - top), method.products)
+    vectors = last.vectors.scaled(offsets[:, None] - top_exponents(last.vectors.exponents + offsets[:, None], 0))
+
+    def has_small_residuals() -> Array:
+        """In the caller's basis."""
+        matrix, shift = in_range(a)
+        residual = less_products(method.products.exact(matrix, vectors), [(vectors, last.values.scaled(top - shift))])
+        rounding = 4 * len(a) ** 0.5 * method.eps * jnp.linalg.norm(matrix.first)
+        allowed = jnp.maximum(rounding, shifted(last.bounds, top - shift) / len(a))
+        return (jnp.linalg.norm(residual.first, axis=0) <= allowed * jnp.linalg.norm(vectors.first, axis=0)).all()
+
+    is_converged = only_if(last.is_converged & offsets.any(), has_small_residuals, last.is_converged)
+    return _Attempt(last._replace(vectors=vectors, is_converged=is_converged), top, steps)
+
+
+def without_isolated_zeros(a: WordArray) -> tuple[WordArray, Array]:
+    """A matrix of the same values, and the count of its zero columns, whose rows are zero too.
+
+    A zero column has the value 0, and its row has no effect on the others. Without that row, more columns may be zero.
+    """
+    is_present = a.exponents != ZERO
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        is_live = (is_present & state[0][:, None]).any(0)
+        return is_live, (is_live != state[0]).any()
+
+    is_live = lax.while_loop(lambda state: state[1], step, (jnp.ones(len(a), bool), jnp.bool(True)))[0]
+    return where((is_live & is_live[:, None]) | ~a.is_finite, a, 0), (~is_live).sum()
 
 
 def left_vectors(right: WordArray) -> WordArray:
@@ -73,7 +122,7 @@ def _in_conjugate_pairs(last: Enclosure) -> Enclosure:
     """For a real matrix, values are made real, or exact conjugates, where their bounds allow that."""
     distances, index = jnp.abs((last.values - last.values[:, None].conj()).first), jnp.arange(len(last.values))
     partners, imaginary = argmax(-distances), last.values.first.imag
-    is_real = last.is_converged & (jnp.abs(imaginary) <= last.bounds)
+    is_real = last.is_converged & (jnp.abs(imaginary) <= jnp.where(last.is_single, last.bounds, last.bounds / 8))
     is_near = distances[index, partners] <= last.bounds + last.bounds[partners]
     is_mirrored = (
         last.is_converged & last.is_single & is_near & (imaginary < 0) & (imaginary[partners] > last.bounds[partners])

@@ -67,7 +67,7 @@ def spectral_result(last: Spectrum, shift: Array, method: Method, *faults: tuple
     largest, loss = jnp.abs(last.values.first).max() * (1 - 4 * U), lost.max()
     # The values' last sum is rounded too.
     bound = last.bound + loss + 8 * last.values.eps * largest
-    underflows = loss > _MOST_LOSS * method.eps * largest
+    underflows = (loss > _MOST_LOSS * method.eps * largest) & (not method.allows_underflow)
     status = status_of(*faults, (underflows, Status.UNDERFLOW), (last.is_done, Status.CONVERGED))
     *left, right = map(method.narrowed, last.bases)
     return finished(method, (*left, values, right), status, ratio(bound, jnp.maximum(largest - bound, 0)), last.steps)

@@ -51,12 +51,17 @@ class _State(NamedTuple):
     steps: Array
 
 
+def nothing_known(a: WordArray) -> Enclosure:
+    values, n = a.diagonal().astype(jnp.complex128), len(a)
+    return Enclosure(values, identity_like(values, n), jnp.full(n, jnp.inf), jnp.zeros(n, bool), jnp.bool(False))
+
+
 def enclosed(a: WordArray, products: Products) -> tuple[Enclosure, Array]:
     """And the count of steps. The entries of `a` are up to about 1."""
-    values = a.diagonal().astype(jnp.complex128)
-    identity, no = identity_like(values, len(a)), jnp.bool(False)
-    nothing = Enclosure(values, identity, jnp.full(len(a), jnp.inf), jnp.zeros(len(a), bool), no)
-    start = _State(_Iterate(values, identity, identity), nothing, jnp.int32(0), ~no, jnp.int32(0))
+    first = nothing_known(a)
+    start = _State(
+        _Iterate(first.values, first.vectors, first.vectors), first, jnp.int32(0), jnp.bool(True), jnp.int32(0)
+    )
     last = lax.while_loop(lambda last: last.goes_on, lambda last: _step(a, products, last), start)
     return last.best, last.steps
 

@@ -12,13 +12,24 @@ from ...wide._number import MultiWord
 _TRIALS, _MARGIN = 3, 4  # a random disturbance can happen to cancel
 
 
-def effect_of_rounding(change: Callable[..., Any], operands: Sequence[Any], magnified: float = 1) -> float:
-    """An estimate. `change` takes disturbed operands, and gives how far they move the answer."""
-    if not (isinstance(operands[0], MultiWord) and any(reading_error(x).any() for x in operands)):
+def effect_of_rounding(
+    change: Callable[..., Any], operands: Sequence[Any], magnified: float = 1, *, of_all: bool = False
+) -> Any:
+    """An estimate. `change` takes disturbed operands, and gives how far they move each part of the answer.
+
+    Values that were read exactly stay as they are, unless the effect `of_all` is wanted.
+    """
+    if not isinstance(operands[0], MultiWord):
+        return 0.0
+    errors = [reading_error(x) + of_all * np.abs(x.words[0]) * 2.0 ** (1 - 53 * len(x.words)) for x in operands]
+    if not any(x.any() for x in errors):
         return 0.0
     rng = np.random.default_rng(0)
-    changes = [change(*(_disturbed(x, rng, magnified) for x in operands)) for _ in range(_TRIALS)]
-    return _MARGIN * float(np.max(changes, initial=0)) / magnified
+    changes = [
+        change(*(_disturbed(x, magnified * error, rng) for x, error in zip(operands, errors, strict=True)))
+        for _ in range(_TRIALS)
+    ]
+    return _MARGIN * np.max(changes, 0) / magnified
 
 
 def reading_error(x: MultiWord) -> NDArray[Any]:
@@ -27,8 +38,7 @@ def reading_error(x: MultiWord) -> NDArray[Any]:
     return np.asarray(abs(last) * 2.0**-52 + math.ulp(0) * ((first != 0) & (abs(first) < 2.0**-860)))
 
 
-def _disturbed(x: MultiWord, rng: np.random.Generator, magnified: float) -> MultiWord:
-    """As by a magnified rounding."""
+def _disturbed(x: MultiWord, sizes: NDArray[Any], rng: np.random.Generator) -> MultiWord:
     *others, last = x.words
-    moves = magnified * reading_error(x) * rng.uniform(-1, 1, x.shape)
-    return MultiWord(*others, np.asarray(last) + moves * (1 + 1j if x.dtype.kind == "c" else 1))
+    moves = sizes * rng.uniform(-1, 1, x.shape) * (1 + 1j if x.dtype.kind == "c" else 1)
+    return MultiWord(*others, np.asarray(last) + moves)

@@ -1,6 +1,7 @@
 """`mixpert eig`: the eigenvalues and eigenvectors of a file's square matrix."""
 
 import argparse
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return compute(args, [args.a], {"values": args.output, "vectors": args.vectors}, _eigenpairs)
+    find = functools.partial(_eigenpairs, wants_vectors=args.vectors is not None)
+    return compute(args, [args.a], {"values": args.output, "vectors": args.vectors}, find)
 
 
-def _eigenpairs(a: Any) -> Answer:
+def _eigenpairs(a: Any, wants_vectors: bool) -> Answer:
     result = linalg.eig(a)
     values, vectors = result.value
 
-    def change(moved: Any) -> float:
-        distances = np.abs((linalg.eig(moved).value[0] - values[:, None]).words[0])
-        return float(max(distances.min(axis).max() for axis in (0, 1)) / (np.abs(values.words[0]).max() or 1))
+    def change(moved: Any) -> Any:
+        """Of the values, and then of each vector but for its phase."""
+        others, other_vectors = linalg.eig(moved).value
+        distances = np.abs((others - values[:, None]).words[0]) / (np.abs(values.words[0]).max() or 1)
+        nearest = other_vectors[:, distances.argmin(1)]
+        across = nearest - vectors * (vectors.conj() * nearest).sum(0)
+        return [max(distances.min(axis).max() for axis in (0, 1)), *np.linalg.norm(across.words[0], axis=0)]
 
-    of_data = effect_of_rounding(change, [a])
+    # Rows of unlike size can magnify the rounding of a vector far more than the values' bound tells.
+    of_data, *seen = np.broadcast_to(effect_of_rounding(change, [a], of_all=wants_vectors), len(a) + 1)
     shown = [x if (x.imag != 0).any() else x.real for x in (values, vectors)]
-    answer = spectral_answer(a, result, shown[0], {"vectors": (shown[1], 0)}, of_data)
+    answer = spectral_answer(a, result, shown[0], {"vectors": (shown[1], 0)}, float(of_data), seen=seen)
     return answer._replace(stall=_DEFECTIVE) if not result.converged and answer.error < 1 else answer

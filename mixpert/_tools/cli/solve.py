@@ -34,7 +34,9 @@ def _solution(a: Any, b: Any) -> Answer:
     def change(*moved: Any) -> Any:
         return np.abs((solver(*moved).value - result.value).words[0]).max(0) / np.where(sizes > 0, sizes, 1)
 
-    error = float(np.asarray(result.forward_error)) + effect_of_rounding(change, [a, b], _MAGNIFIED)
+    error = float(np.asarray(result.forward_error)) + float(
+        np.max(effect_of_rounding(change, [a, b], _MAGNIFIED), initial=0)
+    )
     return Answer(
         result,
         {"x": Bounded.of(result.value, error, sizes)},

@@ -17,11 +17,18 @@ _REPEATED = "some values are equal within the error, so their vectors are just o
 
 
 def spectral_answer(
-    a: Any, result: Result, values: Any, bases: Mapping[str, tuple[Any, int]], of_data: float = 0, units: Any = 1
+    a: Any,
+    result: Result,
+    values: Any,
+    bases: Mapping[str, tuple[Any, int]],
+    of_data: float = 0,
+    units: Any = 1,
+    seen: Any = 0,
 ) -> Answer:
     """Each of the `bases` comes with the axis along which its vectors lie, and its entries have these `units`.
 
     The error `of_data` is from the rounding of decimal text, where the result's own bound has no room for that.
+    No vector's error is taken to be under the one that was `seen` for it.
     """
     error = float(result.error) + of_data
     meaning = "a proven bound over the largest magnitude" + ", with an estimate for rounding the data" * bool(of_data)
@@ -38,17 +45,17 @@ def spectral_answer(
     for name, (basis, axis) in bases.items():
         # A thin basis leaves out vectors, whose values are zero.
         own = np.vstack([gaps, sizes / (largest or 1)]) if basis.shape[axis] > len(sizes) else gaps
-        errors = _vector_errors(own, error, len(values.words))
+        errors = _vector_errors(own, error, len(values.words), seen)
         arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis), units)
     are_repeated = (gaps <= _APART * error).sum() > len(gaps)
     return Answer(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
-def _vector_errors(gaps: NDArray[Any], error: float, words: int) -> NDArray[Any]:
+def _vector_errors(gaps: NDArray[Any], error: float, words: int, seen: Any) -> NDArray[Any]:
     """A vector turns by its residual over the gap to the nearest other value. Its gaps are a column.
 
     Any basis serves a repeated value, but more words might still part it, and until then nothing is sure.
     """
     are_near = gaps <= _APART * error
     errors = error / gaps.min(0, where=~are_near, initial=1)
-    return np.asarray(np.where((are_near.sum(0) > 1) & (words < MOST_WORDS), 1.0, errors))
+    return np.asarray(np.where(are_near.sum(0) > 1, 1.0 if words < MOST_WORDS else errors, np.maximum(errors, seen)))

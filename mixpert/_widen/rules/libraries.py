@@ -14,11 +14,10 @@ import numpy as np
 from ..._jaxpr import jaxprs
 from ..._jaxpr.sources import JAX_FOLDER
 from ..._words import functions
-from .. import pade
 from ..interpreter import Rule, Step, expanding
 from ..plain import special
 from ..values import Constant, Stored, count_of
-from . import linalg
+from . import expm
 from .elementwise import RULES as _ARITHMETIC
 from .elementwise import of_nearest_float
 
@@ -27,7 +26,7 @@ _ZETA_SERIES = 12, -720, 30240  # the first of its 16 divisors
 # Their series and tables stop at the digits of a float.
 _APPROXIMATIONS = re.compile(
     r"_?(ndtri|erfcx|erfcinv|wofz|dawsn|expi(?!t)|expn|sici|spence|hyp[12]f1|owens_t|bessel_jn|algdiv|zeta_series"
-    r"|complex_loggamma|betaincinv|gammainc+inv|lgamma1p|cosm1|fresnel|log_ndtr_lower|log_p_over_q|split_square)"
+    r"|complex_loggamma|betaincinv|gammainc+inv|lgamma1p|cosm1|fresnel|pade|log_ndtr_lower|log_p_over_q|split_square)"
 )
 
 
@@ -86,27 +85,7 @@ def rule_by_name(step: Step) -> Rule | None:
         return _WITH_OWN_DERIVATIVES.get(name)
     if name == "signbit" and step.widens(step.avals[0]):
         return functools.partial(of_nearest_float, jnp.signbit)
-    if name == "expm" and step.count > 1 and _is_plain_exponential(step):
-        return linalg.expm
-    return _sinc if name == "sinc" else None
-
-
-def _is_plain_exponential(step: Step) -> bool:
-    """Its derivatives have the same name, and so does a stack along another axis."""
-    if not (len(step.operands) == len(step.results) == 1 and step.avals[0].size and step.widens(step.avals[0])):
-        return False
-    function, shape = jax.scipy.linalg.expm, step.avals[0].shape
-    if len(shape) < 2 or shape[-1] != shape[-2]:
-        return False
-    for _ in shape[:-2]:
-        function = jax.vmap(function)
-    return _outline(jax.make_jaxpr(function)(*step.avals).eqns[-1].params["jaxpr"]) == _outline(step.params["jaxpr"])
-
-
-def _outline(jaxpr: jaxprs.Jaxpr) -> list[Any]:
-    """Each step's primitive, and the axes along which it works."""
-    steps = jaxprs.all_equations(jaxprs.without_dead_code(jaxpr))
-    return [(x.primitive, *map(x.params.get, ("axes", "permutation", "dimension_numbers"))) for x in steps]
+    return {"sinc": _sinc, "expm": expm.rule}.get(name)
 
 
 def _sinc(step: Step) -> Sequence[Any]:
@@ -138,7 +117,6 @@ def _only_draws(step: Step) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _is_approximation(name: str, file: str) -> bool:
     is_listed = bool(_APPROXIMATIONS.match(name)) or (name == "bernoulli" and file.endswith("special.py"))
-    is_listed = is_listed or (name.startswith("_pade") and not pade.has_known_constants())
     return is_listed and file.startswith(JAX_FOLDER)
 
 
@@ -147,6 +125,8 @@ def approximation_in(step: Step) -> str | None:
 
     Inside a derivative rule, a step may have only the frames of the call that was differentiated.
     """
+    if step.interpreter.how.is_inside_expm:
+        return None
     called = list(map(jaxprs.function_of, jaxprs.inner_jaxprs(step.params).values()))
     callers = [(code.co_name, code.co_filename) for code in jaxprs.codes_of(step.eqn)]
     tables = (x.given for x in step.operands if isinstance(x, Stored) and np.shape(x.given) == (16,))

@@ -15,7 +15,7 @@ from ..._linalg.factorizations import packed_reflectors, q_and_r
 from ..._linalg.method import Method
 from ..._linalg.products import Products
 from ..._linalg.result import Result
-from ..._linalg.spectra.general import general_eigenpairs, left_vectors
+from ..._linalg.spectra.general import general_eigenpairs, left_vectors, without_isolated_zeros
 from ..._linalg.spectra.hermitian import eigenpairs, singular_triplets
 from ..._words.array import WordArray, adjoint, concatenate, each, product, where
 from ..interpreter import Rule, Step
@@ -35,7 +35,7 @@ def _on_matrices(function: Callable[..., Sequence[Any]], step: Step) -> Sequence
 
 
 def _value(solver: Callable[..., Result], a: WordArray) -> Any:
-    method = Method(a.dtype, a.count, a.dtype)
+    method = Method(a.dtype, a.count, a.dtype, allows_underflow=True)
     with unchecked(np.float64):
         result = solver(method.working(a.words), method)
         return each(lambda word: jnp.where(result.converged, word, jnp.nan), result.value)
@@ -91,6 +91,12 @@ def _svd(step: Step, a: WordArray) -> Sequence[Any]:
 
 
 def _eig(step: Step, a: WordArray) -> Sequence[Any]:
+    if len(step.results) == 1:
+        # `jnp.roots` counts on exact zeros, and makes a Jordan block of them.
+        a, zeros = without_isolated_zeros(a)
+        values = _value(general_eigenpairs, a)[0]
+        ranks = jnp.argsort(jnp.argsort(values.exponents))
+        return [where((ranks < zeros) & values.is_finite, 0, values)]
     values, vectors = _value(general_eigenpairs, a)
     left = [left_vectors(vectors)] if step.params["compute_left_eigenvectors"] else []
     return values, *left, *[vectors] * step.params["compute_right_eigenvectors"]

@@ -13,7 +13,7 @@ from checks import costly_but, costly_case, slow
 from digits import assert_right, each, exact
 from jax import lax
 
-from mixpert import wide, widen
+from mixpert import ConstantWarning, wide, widen
 
 la = jnp.linalg
 
@@ -167,6 +167,31 @@ def test_the_roots_of_wilkinsons_polynomial(words):
 
 
 @slow
+@pytest.mark.costly
+def test_zero_coefficients_at_either_end():
+    roots = jax.jit(widen(functools.partial(jnp.roots, strip_zeros=False)))
+    for coefficients, true in [([0, 1, -3, 2], [1, 2]), ([0, 0, 1, -2], [2]), ([1, -1, 0, 0], [0, 0, 1])]:
+        found = roots(np.array(coefficients, float))
+        assert_right(wide.sort(found[: len(true)].real), true)
+        assert wide.isnan(found[len(true) :]).all()
+
+
+@slow
+@pytest.mark.costly
+def test_an_answer_may_underflow():
+    a = np.array([[0, 1.0], [1, 0]])
+    for shift in (-690, -800):
+        found = widen(jsl.expm)(a + shift * np.eye(2))
+        assert abs(exact(found)[0, 0] - mpmath.exp(shift) * mpmath.cosh(1)) <= 2.0**-1070
+    assert abs(exact(wide.linalg.svdvals(np.triu(np.full((2, 2), 2.0**-1000))))[0] * 2**1000 - mpmath.phi) < 1e-20
+
+
+def test_only_expms_own_constants_are_changed():
+    with pytest.warns(ConstantWarning):
+        assert widen(lambda x: x / 5.371920351148152)(5.371920351148152) == 1
+
+
+@slow
 def test_an_answer_that_did_not_converge_is_nan():
     stack = np.array([[[1.0, 1], [0, 1]], [[1, np.nan], [0, 1]], [[1, 1], [0, 2]]])
     found = widen(la.eigvals)(stack)
@@ -203,6 +228,7 @@ def test_the_derivative_of_expm_has_every_word_at_any_norm(words, dtype):
     slope = jax.jit(widen(jax.grad(lambda t: jsl.expm(t * a)[0, 1]), words))
     for t in map(dtype, (2.0**-10, 0.125, 0.5, 7)):
         assert_right(slope(t), (exact(a) @ in_mpmath(lambda a, t=t: mpmath.expm(a * float(t)), a))[0, 1], 2**16)
+    assert wide.isnan(slope(dtype(1e5)))
 
 
 @slow

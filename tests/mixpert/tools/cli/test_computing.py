@@ -151,6 +151,21 @@ def test_eig_answers_for_the_decimal_digits(capsys):
 @slow
 @pytest.mark.costly
 @mpmath.workdps(120)
+def test_a_vector_that_unlike_rows_magnify_gets_only_its_sure_digits():
+    a = np.array([[2, 1, -1, 0], [1, 3, 1, 1], [2, 1, 3, 1], [1, 1, -1, 7]], object)
+    units = np.array([mpmath.mpf(10) ** 20, 1, 1, 1])
+    Path("u.txt").write_text(
+        "\n".join(" ".join(mpmath.nstr(x * 1, 5) for x in row) for row in a * mpmath.mpf(1) * units[:, None] / units)
+    )
+    assert main(["eig", "u.txt", "--digits", "20", "--vectors", "v.txt", "-o", "w.txt"]) == 0
+    column = np.loadtxt("v.txt", str)[:, abs(np.loadtxt("w.txt", complex) - 4).argmin()]
+    real_parts = [text[: text.index("e") + 4] for text in column]
+    assert list(map(sure_digits, real_parts, [0, mpmath.sqrt(0.5), mpmath.sqrt(0.5), 0])) == [0, 20, 20, 0]
+
+
+@slow
+@pytest.mark.costly
+@mpmath.workdps(120)
 def test_a_defective_matrix_gets_only_its_sure_digits(capsys):
     Path("j.csv").write_text("0.4,0.1\n-0.1,0.2\n")
     assert main(["eig", "j.csv", "--digits", "50"]) == 0
