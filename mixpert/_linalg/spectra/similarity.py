@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ..._arithmetic.scaling import top_exponents
-from ..._words.array import WordArray, adjoint, less_products, native
+from ..._words.array import WordArray, adjoint, less_products, native, where
 from ..matrices import U, chosen, identity_like, on_grid, only_if, positions, scattered, short_of_identity
 from ..products import Products
 
@@ -45,7 +45,7 @@ class _Iterate(NamedTuple):
 
 class _State(NamedTuple):
     iterate: _Iterate
-    best: Enclosure
+    best: Enclosure  # with one word of its vectors, to save memory. Converged ones are the iterate's
     ends: Array  # how often the coupling has come down to its noise
     goes_on: Array
     steps: Array
@@ -60,10 +60,15 @@ def enclosed(a: WordArray, products: Products) -> tuple[Enclosure, Array]:
     """And the count of steps. The entries of `a` are up to about 1."""
     first = nothing_known(a)
     start = _State(
-        _Iterate(first.values, first.vectors, first.vectors), first, jnp.int32(0), jnp.bool(True), jnp.int32(0)
+        _Iterate(first.values, first.vectors, first.vectors),
+        first._replace(vectors=WordArray.of(first.vectors.first)),
+        jnp.int32(0),
+        jnp.bool(True),
+        jnp.int32(0),
     )
     last = lax.while_loop(lambda last: last.goes_on, lambda last: _step(a, products, last), start)
-    return last.best, last.steps
+    vectors = where(last.best.is_converged, last.iterate.right, last.best.vectors)
+    return last.best._replace(vectors=vectors), last.steps
 
 
 def _inverse(products: Products, right: WordArray, guess: WordArray) -> tuple[WordArray, Array]:
@@ -130,34 +135,30 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
     orthonormal, is_independent = only_if(
         ~is_single.all(),
         lambda: _orthonormalised(last.right.first, together),
-        (is_diagonal.astype(gaps.dtype), jnp.bool(True)),
+        (gaps, jnp.bool(True)),
     )
     bounds = jnp.where(together, jnp.abs(gaps) * (1 + 2.0**-10) + radii, 0).max(1)
     is_converged = is_at_noise & is_independent & (bounds.max() < jnp.inf)
 
-    def polished() -> WordArray:
-        """The vectors follow the values' last change, which leaves a far smaller residual."""
-        is_slight = jnp.abs(others) < _SLIGHT * jnp.abs(gaps)
-        turn = jnp.where(is_slight, others / jnp.where(is_slight, gaps, 1), 0)
-        return products.exact(last.right, on_grid(identity_like(last.right, n) + turn))
-
-    own = Enclosure(values, only_if(is_converged, polished, last.right), bounds, is_single, is_converged)
+    own = Enclosure(values, WordArray.of(last.right.first), bounds, is_single, is_converged)
     best = chosen(own.is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
 
     def moved() -> _Iterate:
-        turn = jnp.where(together, 0, coupling / jnp.where(together, 1, gaps))
+        # At the end the vectors only follow the values' last change, which leaves a far smaller residual.
+        is_turned = jnp.where(is_converged, jnp.abs(others) < _SLIGHT * jnp.abs(gaps), ~together)
+        turn = jnp.where(is_turned, others / jnp.where(is_turned, gaps, 1), 0)
         blocks = jnp.where(together, others, 0) + jnp.diag(gaps[labels, jnp.arange(n)])
         # A block that the turn or rounding may change by as much is left alone. A repeated value's always is.
         second_order = native(jnp.where(together, 0, jnp.abs(coupling)), jnp.abs(turn).sum(1))
         doubt = 8 * second_order + n**0.5 * noise + n * U * jnp.abs(coupling).sum(1)
         norms, doubts = (jnp.where(together, x, 0).max(1) for x in (jnp.abs(blocks).sum(1), doubt))
-        rotates = norms > doubts
+        rotates = (norms > doubts) & ~is_converged
         centres, rotation = only_if(
             rotates.any(),
             lambda: _diagonalised(blocks, labels, jnp.where(rotates, norms, jnp.inf)),
             (gaps[0], orthonormal),
         )
-        rotation = jnp.where(rotates, rotation, orthonormal)
+        rotation = jnp.where(rotates, rotation, jnp.where(is_converged | is_single, is_diagonal, orthonormal))
         right = products.exact(last.right, on_grid(WordArray.of(rotation, a.count) + native(turn, rotation)))
         shifts = top_exponents(right.exponents, 0)
         new_values = chosen(rotates, values[labels] + centres, values)
@@ -166,7 +167,7 @@ def _step(a: WordArray, products: Products, state: _State) -> _State:
     # A defective matrix comes down to the noise with dependent vectors, also once those have been made orthonormal.
     ends = state.ends + is_at_noise
     goes_on = ~own.is_converged & (bounds.max() < jnp.inf) & (ends < 3) & (state.steps < _STEPS_PER_WORD * a.count)
-    return _State(only_if(goes_on, moved, last), best, ends, goes_on, state.steps + 1)
+    return _State(only_if(goes_on | is_converged, moved, last), best, ends, goes_on, state.steps + 1)
 
 
 def _orthonormalised(vectors: Array, together: Array) -> tuple[Array, Array]:
@@ -175,7 +176,7 @@ def _orthonormalised(vectors: Array, together: Array) -> tuple[Array, Array]:
     gram = jnp.where(together, native(adjoint(vectors / norms), vectors / norms), 0)
     upper = adjoint(lax.linalg.cholesky(gram + 16 * len(vectors) * U * identity, symmetrize_input=False))
     found = solve_triangular(upper, identity) * norms / norms[:, None]
-    return jnp.where(together.sum(1) == 1, identity, found), (upper.diagonal().real >= _LEAST_ANGLE).all()
+    return found, (upper.diagonal().real >= _LEAST_ANGLE).all()
 
 
 def _diagonalised(blocks: Array, labels: Array, norms: Array) -> tuple[Array, Array]:
@@ -184,7 +185,7 @@ def _diagonalised(blocks: Array, labels: Array, norms: Array) -> tuple[Array, Ar
     Noise at the level of the rounding keeps LAPACK from giving parallel vectors for a repeated value.
     """
     n, together, offsets = len(blocks), labels == labels[:, None], 3.0 * labels
-    noise = scattered(positions(n, n)) * 4 * U * (1 / n**0.5 + offsets)
+    noise = scattered(positions(n, n) + labels.astype(jnp.uint32)[:, None]) * 4 * U * (1 / n**0.5 + offsets)
     values, vectors = jnp.linalg.eig(jnp.where(together, blocks / norms + noise, 0) + jnp.diag(offsets))
     places = jnp.argsort(values.real)[jnp.argsort(jnp.argsort(labels))]
     return (values[places] - offsets) * norms, jnp.where(together, vectors[:, places], 0)

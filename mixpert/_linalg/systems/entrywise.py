@@ -21,7 +21,7 @@ from jax import Array, lax
 from ..._arithmetic.floats import precision, unit_roundoff
 from ..._arithmetic.scaling import ZERO, exponents, shifted, top_exponents
 from ..._words.array import WordArray, each, where
-from ..matrices import chosen, random_column, ratio
+from ..matrices import chosen, only_if, random_column, ratio
 from ..unbounded import Unbounded
 from .refinement import Goal, Refined, Solution, correction
 from .system import System, magnitudes
@@ -158,4 +158,9 @@ def refine_entrywise(system: System, f: Unbounded, goal: Goal, last: Solution, i
         found = found._replace(iterations=found.iterations + last.iterations[place])
         return each(lambda old, new: old.at[..., place].set(new[..., 0]), columns, found)
 
-    return lax.fori_loop(jnp.int32(0), is_doubtful.sum(dtype=jnp.int32), step, last) if shape[1] else last
+    def each_in_turn() -> Solution:
+        found: Solution = lax.fori_loop(jnp.int32(0), is_doubtful.sum(dtype=jnp.int32), step, last)
+        return found
+
+    # Without the branch, XLA would take the step for a single column out of its loop, and always run it.
+    return only_if(is_doubtful.any(), each_in_turn, last) if shape[1] else last

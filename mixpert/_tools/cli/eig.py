@@ -13,6 +13,7 @@ from .data_rounding import effect_of_rounding
 from .spectra import spectral_answer
 
 _DEFECTIVE = "the matrix is defective, or very near one that is, which limits the digits. Its vectors are no basis."
+_ONE_WORD = 2.0**-50  # all that the vectors have, unless they converged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,5 +41,12 @@ def _eigenpairs(a: Any, wants_vectors: bool) -> Answer:
     # Rows of unlike size can magnify the rounding of a vector far more than the values' bound tells.
     of_data, *seen = np.broadcast_to(effect_of_rounding(change, [a], of_all=wants_vectors), len(a) + 1)
     shown = [x if (x.imag != 0).any() else x.real for x in (values, vectors)]
-    answer = spectral_answer(a, result, shown[0], {"vectors": (shown[1], 0)}, float(of_data), seen=seen)
+    answer = spectral_answer(
+        a,
+        result,
+        shown[0],
+        {"vectors": (shown[1], 0)},
+        float(of_data),
+        seen=np.maximum(seen, _ONE_WORD * (not result.converged)),
+    )
     return answer._replace(stall=_DEFECTIVE) if not result.converged and answer.error < 1 else answer

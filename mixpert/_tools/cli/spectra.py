@@ -45,17 +45,21 @@ def spectral_answer(
     for name, (basis, axis) in bases.items():
         # A thin basis leaves out vectors, whose values are zero.
         own = np.vstack([gaps, sizes / (largest or 1)]) if basis.shape[axis] > len(sizes) else gaps
-        errors = _vector_errors(own, error, len(values.words), seen)
+        errors = _vector_errors(own, error, len(values.words), seen, bool(result.converged))
         arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis), units)
     are_repeated = (gaps <= _APART * error).sum() > len(gaps)
     return Answer(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
-def _vector_errors(gaps: NDArray[Any], error: float, words: int, seen: Any) -> NDArray[Any]:
+def _vector_errors(gaps: NDArray[Any], error: float, words: int, seen: Any, is_converged: bool) -> NDArray[Any]:
     """A vector turns by its residual over the gap to the nearest other value. Its gaps are a column.
 
     Any basis serves a repeated value, but more words might still part it, and until then nothing is sure.
     """
     are_near = gaps <= _APART * error
     errors = error / gaps.min(0, where=~are_near, initial=1)
-    return np.asarray(np.where(are_near.sum(0) > 1, 1.0 if words < MOST_WORDS else errors, np.maximum(errors, seen)))
+    return np.asarray(
+        np.where(
+            are_near.sum(0) > 1, 1.0 if words < MOST_WORDS or not is_converged else errors, np.maximum(errors, seen)
+        )
+    )
