@@ -50,6 +50,8 @@ class Method(NamedTuple):
 
     def working(self, words: Words) -> WordArray:
         """From words that may overlap. A plain operand keeps a second word that its one cannot hold."""
+        if len(words) == self.working_words == 1 and words[0].dtype == self.working_type:
+            return WordArray(words)
         found: WordArray = _working(words, self.working_type, self.working_words)
         return found
 

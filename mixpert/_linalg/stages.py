@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
 _SMALL = 48 * 48  # values. Optimizing would save a millisecond of each call, and add a second to the first
+_constant = jax.jit(lambda: jnp.zeros((), bool))
 
 
 def stage(*static: str) -> Callable[[_Stage], _Stage]:
@@ -23,7 +25,9 @@ def stage(*static: str) -> Callable[[_Stage], _Stage]:
         @functools.wraps(function)
         def run(*args: Any, **options: Any) -> Any:
             arrays = (x for x in jax.tree.leaves(args) if isinstance(x, Array))
-            return (quick if all(map(_is_small_on_a_cpu, arrays)) else usual)(*args, **options)
+            # Inside `jit`, which refuses such an option, even a constant is traced.
+            is_quick = all(map(_is_small_on_a_cpu, arrays)) and not isinstance(_constant(), jax.core.Tracer)
+            return (quick if is_quick else usual)(*args, **options)
 
         return cast(_Stage, run)
 
@@ -31,7 +35,6 @@ def stage(*static: str) -> Callable[[_Stage], _Stage]:
 
 
 def _is_small_on_a_cpu(x: Array) -> bool:
-    """Inside `jit`, which refuses such an option, a stage has traced operands."""
     return not isinstance(x, jax.core.Tracer) and x.size <= _SMALL and next(iter(x.devices())).platform == "cpu"
 
 

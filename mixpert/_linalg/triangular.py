@@ -71,12 +71,23 @@ def _invert(method: Method, given: WordArray, rows: Array, f: Unbounded, adjoint
     return only_if((may_flush & (x.exponent < growth + tiny).any()) | ~x.mantissa.is_finite, without_bounds, x)
 
 
-@stage("method", "is_squared")
 def substitution(
     lower: WordArray, b: WordArray, factor_status: Array, method: Method, is_squared: bool
 ) -> tuple[Result, tuple[WordArray, Units]]:
     """The x with `L x = b`, or `L L^H x = b`. Its error is estimated on one random combination of the columns."""
-    lower, adjoints = each(jnp.tril, lower.in_words(method.working_words)), (False, True)[: 1 + is_squared]
+    result, units = _substitution(lower, b, factor_status, method, is_squared)
+    return result, (lower, units)
+
+
+def _triangle(lower: WordArray, method: Method) -> WordArray:
+    return each(jnp.tril, lower.in_words(method.working_words))
+
+
+@stage("method", "is_squared")
+def _substitution(
+    lower: WordArray, b: WordArray, factor_status: Array, method: Method, is_squared: bool
+) -> tuple[Result, Units]:
+    lower, adjoints = _triangle(lower, method), (False, True)[: 1 + is_squared]
     rows = -top_exponents(lower.exponents, 1)
     f, excess = right_side(as_columns(b).in_words(lower.count), rows)
     found = _invert(method, lower, rows, f, adjoints)
@@ -100,7 +111,7 @@ def substitution(
     record = record_of(method, [Rung(x.dtype, (product,))], updates, tiles.size**2 / 2 - updates)
     error = ratio(residual, size ** len(adjoints) * of_x + of_b) + loss
     result = finished(method, value.reshape(*b.shape), jnp.maximum(factor_status, status), error, 1, **record)
-    return result, (lower, Units(rows, rows * is_squared, excess + growth))
+    return result, Units(rows, rows * is_squared, excess + growth)
 
 
 @stage("method", "is_squared", "is_adjoint")
@@ -111,5 +122,5 @@ def substituted_again(
     lower, (rows, unknowns, _) = kept
     before, after = (unknowns, rows) if is_adjoint else (rows, unknowns)
     f, excess = right_side(b, before)
-    x = _invert(method, lower, rows, f, (False, True) if is_squared else (is_adjoint,))
+    x = _invert(method, _triangle(lower, method), rows, f, (False, True) if is_squared else (is_adjoint,))
     return method.narrowed(x.over(-after - excess))

@@ -185,7 +185,7 @@ def _diagonalised(blocks: Array, labels: Array, norms: Array) -> tuple[Array, Ar
     Noise at the level of the rounding keeps LAPACK from giving parallel vectors for a repeated value.
     """
     n, together, offsets = len(blocks), labels == labels[:, None], 3.0 * labels
-    noise = scattered(positions(n, n) + labels.astype(jnp.uint32)[:, None]) * 4 * U * (1 / n**0.5 + offsets)
+    noise = scattered(positions(n, n)) * 4 * U * (1 / n**0.5 + offsets)
     values, vectors = jnp.linalg.eig(jnp.where(together, blocks / norms + noise, 0) + jnp.diag(offsets))
     places = jnp.argsort(values.real)[jnp.argsort(jnp.argsort(labels))]
     return (values[places] - offsets) * norms, jnp.where(together, vectors[:, places], 0)
