@@ -112,65 +112,92 @@ def _labels(are_linked: Array) -> Array:
     return lax.while_loop(lambda state: state[1], step, (jnp.arange(len(are_linked)), jnp.bool(True)))[0]
 
 
-def _step(a: WordArray, products: Products, state: _State) -> _State:
-    n, eps, is_diagonal = len(a), a.eps, jnp.eye(len(a), dtype=bool)
-    left, defect = _inverse(products, state.iterate.right, state.iterate.left)
-    last = state.iterate._replace(left=left)
+class _Measured(NamedTuple):
+    iterate: _Iterate  # with the values corrected by the diagonal of F
+    coupling: Array
+    radii: Array
+    noise: Array  # for each row of F, about what the rounding of V leaves of it
+
+
+def _measured(a: WordArray, products: Products, last: _Iterate) -> _Measured:
+    left, defect = _inverse(products, last.right, last.left)
     residual = less_products(products.exact(a, last.right), [(last.right, last.values)])
     coupling = products.exact(left, residual).first
-    radii = _radii(last, residual.first, coupling, defect, ~a.first.any())
+    radii = _radii(last._replace(left=left), residual.first, coupling, defect, ~a.first.any())
     coupling += native(defect, coupling)
     values = last.values + coupling.diagonal()
-    radii += 4 * eps * jnp.abs(values.first)  # for that sum
+    sizes, row_squares = (
+        jnp.abs(values.first),
+        (jnp.abs(last.right.first) ** 2).sum(1) + 1 / (16 * len(a)),
+    )  # with the grid
+    noise = _NOISE * a.eps * sizes.max() * jnp.sqrt(native(jnp.abs(left.first) ** 2, row_squares))
+    return _Measured(_Iterate(values, last.right, left), coupling, radii + 4 * a.eps * sizes, noise)
 
-    # Rounding V, to its words and to the grid, leaves about this much of each row.
-    row_squares = (jnp.abs(last.right.first) ** 2).sum(1) + 1 / (16 * n)
-    noise = _NOISE * eps * jnp.abs(values.first).max() * jnp.sqrt(native(jnp.abs(left.first) ** 2, row_squares))
-    is_at_noise = (jnp.linalg.norm(coupling, axis=1) <= noise).all()
-    gaps, others = (values - values[:, None]).first, jnp.where(is_diagonal, 0, coupling)
-    reach = jnp.maximum(_APART * jnp.abs(others).sum(1), radii * (1 + 2.0**-10))
+
+class _Clusters(NamedTuple):
+    labels: Array
+    gaps: Array  # `values[j] - values[i]`
+    is_single: Array
+    orthogonalising: Array  # what makes each one's vectors orthogonal, in the columns that are not single
+    are_independent: Array  # the vectors of every one
+
+    @property
+    def are_together(self) -> Array:
+        return self.labels == self.labels[:, None]
+
+
+def _clusters(last: _Measured) -> _Clusters:
+    """Discs that meet are in one."""
+    gaps = (last.iterate.values - last.iterate.values[:, None]).first
+    others = jnp.where(jnp.eye(len(gaps), dtype=bool), 0, jnp.abs(last.coupling)).sum(1)
+    reach = jnp.maximum(_APART * others, last.radii * (1 + 2.0**-10))
     labels = _labels(~(jnp.abs(gaps) > reach + reach[:, None]))
     together = labels == labels[:, None]
-    is_single = together.sum(1) == 1
-    orthonormal, is_independent = only_if(
-        ~is_single.all(),
-        lambda: _orthonormalised(last.right.first, together),
-        (gaps, jnp.bool(True)),
+    is_single, unused = together.sum(1) == 1, (gaps, jnp.bool(True))
+    found = only_if(~is_single.all(), lambda: _orthogonalising(last.iterate.right.first, together), unused)
+    return _Clusters(labels, gaps, is_single, *found)
+
+
+def _step(a: WordArray, products: Products, state: _State) -> _State:
+    last = _measured(a, products, state.iterate)
+    clusters, is_at_noise = _clusters(last), (jnp.linalg.norm(last.coupling, axis=1) <= last.noise).all()
+    bounds = jnp.where(clusters.are_together, jnp.abs(clusters.gaps) * (1 + 2.0**-10) + last.radii, 0).max(1)
+    is_converged = is_at_noise & clusters.are_independent & (bounds.max() < jnp.inf)
+    own = Enclosure(
+        last.iterate.values, WordArray.of(last.iterate.right.first), bounds, clusters.is_single, is_converged
     )
-    bounds = jnp.where(together, jnp.abs(gaps) * (1 + 2.0**-10) + radii, 0).max(1)
-    is_converged = is_at_noise & is_independent & (bounds.max() < jnp.inf)
-
-    own = Enclosure(values, WordArray.of(last.right.first), bounds, is_single, is_converged)
-    best = chosen(own.is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
-
-    def moved() -> _Iterate:
-        # At the end the vectors only follow the values' last change, which leaves a far smaller residual.
-        is_turned = jnp.where(is_converged, jnp.abs(others) < _SLIGHT * jnp.abs(gaps), ~together)
-        turn = jnp.where(is_turned, others / jnp.where(is_turned, gaps, 1), 0)
-        blocks = jnp.where(together, others, 0) + jnp.diag(gaps[labels, jnp.arange(n)])
-        # A block that the turn or rounding may change by as much is left alone. A repeated value's always is.
-        second_order = native(jnp.where(together, 0, jnp.abs(coupling)), jnp.abs(turn).sum(1))
-        doubt = 8 * second_order + n**0.5 * noise + n * U * jnp.abs(coupling).sum(1)
-        norms, doubts = (jnp.where(together, x, 0).max(1) for x in (jnp.abs(blocks).sum(1), doubt))
-        rotates = (norms > doubts) & ~is_converged
-        centres, rotation = only_if(
-            rotates.any(),
-            lambda: _diagonalised(blocks, labels, jnp.where(rotates, norms, jnp.inf)),
-            (gaps[0], orthonormal),
-        )
-        rotation = jnp.where(rotates, rotation, jnp.where(is_converged | is_single, is_diagonal, orthonormal))
-        right = products.exact(last.right, on_grid(WordArray.of(rotation, a.count) + native(turn, rotation)))
-        shifts = top_exponents(right.exponents, 0)
-        new_values = chosen(rotates, values[labels] + centres, values)
-        return _Iterate(new_values, on_grid(right.scaled(-shifts)), last.left.scaled(shifts.T))
-
-    # A defective matrix comes down to the noise with dependent vectors, also once those have been made orthonormal.
+    best = chosen(is_converged | (bounds.max() < state.best.bounds.max()), own, state.best)
+    # A defective matrix comes down to the noise with dependent vectors, also once those have been made orthogonal.
     ends = state.ends + is_at_noise
-    goes_on = ~own.is_converged & (bounds.max() < jnp.inf) & (ends < 3) & (state.steps < _STEPS_PER_WORD * a.count)
-    return _State(only_if(goes_on | is_converged, moved, last), best, ends, goes_on, state.steps + 1)
+    goes_on = ~is_converged & (bounds.max() < jnp.inf) & (ends < 3) & (state.steps < _STEPS_PER_WORD * a.count)
+    moved = only_if(goes_on | is_converged, lambda: _moved(products, last, clusters, is_converged), last.iterate)
+    return _State(moved, best, ends, goes_on, state.steps + 1)
 
 
-def _orthonormalised(vectors: Array, together: Array) -> tuple[Array, Array]:
+def _moved(products: Products, last: _Measured, clusters: _Clusters, is_final: Array) -> _Iterate:
+    """At the end the vectors only follow the values' last change, which leaves a far smaller residual."""
+    (values, right, left), gaps, together, n = last.iterate, clusters.gaps, clusters.are_together, len(last.radii)
+    is_diagonal, sizes = jnp.eye(n, dtype=bool), jnp.abs(last.coupling)
+    is_turned = jnp.where(is_final, sizes < _SLIGHT * jnp.abs(gaps), ~together)
+    turn = jnp.where(is_turned, last.coupling / jnp.where(is_turned, gaps, 1), 0)
+    blocks = jnp.where(together & ~is_diagonal, last.coupling, 0) + jnp.diag(gaps[clusters.labels, jnp.arange(n)])
+    # A block that the turn or rounding may change by as much is left alone. A repeated value's always is.
+    second_order = native(jnp.where(together, 0, sizes), jnp.abs(turn).sum(1))
+    doubt = 8 * second_order + n**0.5 * last.noise + n * U * sizes.sum(1)
+    norms, doubts = (jnp.where(together, x, 0).max(1) for x in (jnp.abs(blocks).sum(1), doubt))
+    rotates, unused = (norms > doubts) & ~is_final, (gaps[0], clusters.orthogonalising)
+    centres, rotation = only_if(
+        rotates.any(), lambda: _diagonalised(blocks, clusters.labels, jnp.where(rotates, norms, jnp.inf)), unused
+    )
+    rotation = jnp.where(
+        rotates, rotation, jnp.where(is_final | clusters.is_single, is_diagonal, clusters.orthogonalising)
+    )
+    right = products.exact(right, on_grid(WordArray.of(rotation, right.count) + native(turn, rotation)))
+    shifts, values = top_exponents(right.exponents, 0), chosen(rotates, values[clusters.labels] + centres, values)
+    return _Iterate(values, on_grid(right.scaled(-shifts)), left.scaled(shifts.T))
+
+
+def _orthogonalising(vectors: Array, together: Array) -> tuple[Array, Array]:
     """The matrix that makes each cluster's vectors orthogonal, and whether they are independent."""
     norms, identity = jnp.linalg.norm(vectors, axis=0), jnp.eye(len(vectors), dtype=vectors.dtype)
     gram = jnp.where(together, native(adjoint(vectors / norms), vectors / norms), 0)
