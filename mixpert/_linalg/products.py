@@ -123,7 +123,10 @@ class Products:
             )
 
         def of_group(group: tuple[Sequence[WordArray], WordArray]) -> WordArray:
-            added, unknowns = [piece for term in group[0] for piece in _pieces(term)], _pieces(-group[1])
+            added, unknowns = (
+                [piece for term in group[0] for piece in _pieces(term, a.count)],
+                _pieces(-group[1], a.count),
+            )
             ones = [jnp.eye(width, dtype=x.dtype)] * len(added)
             left = concatenate([*[a] * len(unknowns), *added], 1)
             return self.exact(left, concatenate([*unknowns, *ones]), max(count, 2)).in_words(count)
@@ -134,5 +137,7 @@ class Products:
         return each(lambda word: word.swapaxes(0, 1).reshape(len(a), -1)[:, :columns], found)
 
 
-def _pieces(x: WordArray) -> list[WordArray]:
-    return [WordArray(x.words[first : first + _MOST_WORDS]) for first in range(0, x.count, _MOST_WORDS)]
+def _pieces(x: WordArray, count: int) -> list[WordArray]:
+    """Of `count` words each, but at least two. Without the engine, a product of fewer words compiles far sooner."""
+    size = max(count, 2)
+    return [WordArray(x.words[first : first + size]) for first in range(0, x.count, size)]

@@ -88,7 +88,7 @@ class WordArray:
         return each(lambda word: word.astype(dtype), self)
 
     def scaled(self, shift: Array) -> "WordArray":
-        """Times `2**shift`. A single word that would be subnormal becomes zero."""
+        """Times `2**shift`. A plain float that would be subnormal becomes zero."""
         if self.count == 1:
             return WordArray.of(shifted(self.first, shift))
         return WordArray(functions.times_power_of_two(self.count, self.words, shift))
