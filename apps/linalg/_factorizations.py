@@ -12,7 +12,7 @@ from mixpert._linalg.result import Result
 from ._arguments import check_matrix, tolerance
 from ._calling import computed
 from ._failures import reported
-from ._operands import taken_in
+from ._operands import with_method
 
 
 @unchecked()
@@ -25,7 +25,7 @@ def cholesky(
     is for its symmetric part, and `error` also counts the rest. A matrix that is not finite, symmetric and positive
     definite raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If it is a wide number, so is L.
     """
-    [matrix], method = taken_in([a], scheme, backend, refines_floats=True)
+    [matrix], method = with_method([a], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
     solver = functools.partial(checked_cholesky, tol=tolerance(tol, method))
     return reported(computed(solver, derivatives.of_cholesky, method, [matrix]))
@@ -38,7 +38,7 @@ def lu(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) 
     They have the precision of `a`, which is plain or wide. `error` is the largest entry of the residual, over that of
     `a`. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)
     remedy = "The factors grew or underflowed. Use qr, or rescale the matrix."
     return reported(computed(factorizations.lu, derivatives.of_lu, method, [matrix]), remedy)
@@ -51,7 +51,7 @@ def qr(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) 
     They have the precision of `a`, which is plain or wide. `error` is the largest norm of a column of the residual,
     over that column's own. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)
     return reported(
         computed(factorizations.qr, derivatives.of_qr, method, [matrix]), "Near underflow, rescale the matrix."

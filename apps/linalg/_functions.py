@@ -12,7 +12,7 @@ from mixpert._linalg.result import Result
 from ._arguments import check_matrix
 from ._calling import computed
 from ._failures import reported
-from ._operands import taken_in
+from ._operands import with_method
 
 
 @unchecked()
@@ -22,7 +22,7 @@ def slogdet(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = N
     `error` estimates the absolute error of each. A singular or non-finite matrix raises `numpy.linalg.LinAlgError`, or
     under `jit` has `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=True)
     return reported(computed(log_determinant, derivatives.of_determinant, method, [matrix]))
 
@@ -35,7 +35,7 @@ def expm(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None
     in more words. Inf, NaN or an answer that overflows raises `numpy.linalg.LinAlgError`, or under `jit` has
     `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=True)
     remedy = "Near underflow, add a multiple of the identity to the matrix. Otherwise balance it."
     return reported(computed(exponential, derivatives.of_exponential, method, [matrix]), remedy)

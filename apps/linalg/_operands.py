@@ -32,7 +32,7 @@ def _has_more_digits(x: Any) -> bool:
     return not isinstance(x, Array) and not hasattr(x, "todense") and np.asarray(x).dtype.kind in "OU"
 
 
-def taken_in(
+def with_method(
     operands: Sequence[Any],
     scheme: Scheme | None = None,
     backend: Backend | None = None,

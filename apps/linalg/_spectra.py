@@ -13,7 +13,7 @@ from mixpert._linalg.spectra.pencil import definite_eigenpairs
 from ._arguments import check_matrix
 from ._calling import computed
 from ._failures import reported
-from ._operands import taken_in
+from ._operands import with_method
 
 
 @unchecked()
@@ -25,7 +25,7 @@ def eig(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None)
     distance from its own true one, over the largest magnitude, for `a` as given. A defective matrix is not converged.
     Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=True)
     remedy = "The matrix is defective, or too near one that is for these words. More words narrow the bound."
     return reported(computed(general_eigenpairs, derivatives.of_general_eigenpairs, method, [matrix]), remedy)
@@ -42,7 +42,7 @@ def eigh(a: Any, b: Any = None, *, scheme: Scheme | None = None, backend: Backen
     converged. Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises
     `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    matrices, method = taken_in([a] if b is None else [a, b], scheme, backend)
+    matrices, method = with_method([a] if b is None else [a, b], scheme, backend)
     check_matrix(matrices[0], square=True)
     if matrices[-1].shape != matrices[0].shape:
         raise ValueError(f"b must have the shape of a, {matrices[0].shape}, not {matrices[-1].shape}.")
@@ -58,6 +58,6 @@ def svd(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None)
     They have the precision of `a`, which is plain or wide. `error` is a proven bound on each singular value's error
     over the largest. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix], method = taken_in([a], scheme, backend)
+    [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)
     return reported(computed(singular_triplets, derivatives.of_singular_triplets, method, [matrix]))

@@ -19,7 +19,7 @@ from mixpert._linalg.triangular import substitution
 from ._arguments import check_matrix, check_right_side, cut, tolerance
 from ._calling import computed
 from ._failures import reported
-from ._operands import taken_in
+from ._operands import with_method
 
 
 @unchecked()
@@ -33,7 +33,7 @@ def solve(
     column's largest entry. A singular or non-finite system raises `numpy.linalg.LinAlgError`, or under `jit` has
     `converged` false. If an operand is a wide number, so is x.
     """
-    [matrix, sides], method = taken_in([a, b], scheme, backend, refines_floats=True)
+    [matrix, sides], method = with_method([a, b], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
     return reported(_solution(matrix, sides, method, tol))
 
@@ -41,7 +41,7 @@ def solve(
 @unchecked()
 def inv(a: Any, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """`solve` with the identity for `b`."""
-    [matrix], _ = taken_in([a], scheme, backend, refines_floats=True)
+    [matrix], _ = with_method([a], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
     return solve(matrix, np.eye(len(matrix), dtype=bool), tol, scheme=scheme, backend=backend)
 
@@ -66,7 +66,7 @@ def lstsq(
     With `rcond`, singular values up to that share of the largest count as zero, and x is the shortest solution at any
     rank. It is not converged if a value is too near the cut to tell its side.
     """
-    [matrix, sides], method = taken_in([a, b], scheme, backend, refines_floats=rcond is None)
+    [matrix, sides], method = with_method([a, b], scheme, backend, refines_floats=rcond is None)
     check_matrix(matrix, square=False)
     if rcond is None:
         return reported(_solution(matrix, sides, method, tol))
@@ -94,7 +94,7 @@ def solve_triangular(
     `error` is an estimate of the backward error, from one random combination of the columns. A zero on the diagonal
     raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
-    [matrix, sides], method = taken_in([a, b], scheme, backend, refines_floats=True)
+    [matrix, sides], method = with_method([a, b], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
     check_right_side(matrix, sides)
     if lower:
@@ -114,7 +114,7 @@ def cho_solve(factor: Any, b: Any, *, scheme: Scheme | None = None, backend: Bac
     if isinstance(factor, tuple) and len(factor) == 2 and np.ndim(factor[1]) == 0:
         raise TypeError("Pass the result of cholesky or a lower triangular matrix, not SciPy's pair (c, lower).")
     given, status = (factor.value, factor.status) if isinstance(factor, Result) else (factor, Status.CONVERGED)
-    [lower, sides], method = taken_in([given, b], scheme, backend, refines_floats=True)
+    [lower, sides], method = with_method([given, b], scheme, backend, refines_floats=True)
     check_matrix(lower, square=True)
     check_right_side(lower, sides)
     return reported(_substitution(lower, sides, method, status, is_squared=True))

@@ -14,12 +14,12 @@ from mixpert._arithmetic.settings import unchecked
 
 from .. import linalg
 from .._input import in_words
-from ..linalg._operands import taken_in
+from ..linalg._operands import with_method
 from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
 
 
 def _in_one_type(*arrays: Any) -> list[jax.Array]:
-    given, method = taken_in(arrays, refines_floats=True)
+    given, method = with_method(arrays, refines_floats=True)
     with unchecked(method.working_type):
         return [in_words(x, method.working_type)[0] for x in given]
 

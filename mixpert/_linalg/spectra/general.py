@@ -61,7 +61,7 @@ def _attempt(a: WordArray, offsets: Array, method: Method) -> _Attempt:
         residual = less_products(method.products.exact(matrix, vectors), [(vectors, last.values.scaled(top - shift))])
         rounding = 4 * len(a) ** 0.5 * method.eps * jnp.linalg.norm(matrix.first)
         allowed = jnp.maximum(rounding, shifted(last.bounds, top - shift) / len(a))
-        return (jnp.linalg.norm(residual.first, axis=0) <= allowed * jnp.linalg.norm(vectors.first, axis=0)).all()
+        return jnp.all(jnp.linalg.norm(residual.first, axis=0) <= allowed * jnp.linalg.norm(vectors.first, axis=0))
 
     is_converged = only_if(last.is_converged & offsets.any(), has_small_residuals, last.is_converged)
     return _Attempt(last._replace(vectors=vectors, is_converged=is_converged), top, steps)

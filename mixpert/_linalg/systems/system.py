@@ -124,7 +124,7 @@ class System:
     @property
     def noise(self) -> Array:
         """The share of itself by which a correction is off, from the floats of M and the words of its input."""
-        spread = jnp.linalg.norm(self.a.first) / self.factors.smallest
+        spread: Array = jnp.linalg.norm(self.a.first) / self.factors.smallest
         return jnp.maximum(self.eps * spread, self._rounding_of_factors)
 
     @property

@@ -80,7 +80,7 @@ def _with_more_squarings(step: Step) -> Sequence[Any]:
     def rule_for(inner: Step) -> Rule:
         for degree, norm, lower_norms in _SCHEMES:
             for index, x in enumerate(inner.operands):
-                given = x.given if isinstance(x, Constant | Stored) else None
+                given: Any = x.given if isinstance(x, Constant | Stored) else None
                 if tests and inner.name == "div" and isinstance(x, Constant) and given == norm:
                     changed.add("norm")
                     return over_smaller_norm(degree)

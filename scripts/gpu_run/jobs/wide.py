@@ -22,6 +22,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 _SOLVERS: dict[str, Callable[[Any, Any], Any]] = {
     "solve": lambda a, b: linalg.solve(a, b).value,
     "eigh": lambda a, _: linalg.eigh(a + a.T).value[0],
+    "eig": lambda a, _: linalg.eig(a).value[0].real,
     "svd": lambda _, b: linalg.svd(b).value[1],
     "lstsq": lambda a, b: linalg.lstsq(a[:, :24], b).value,
     "cholesky": lambda a, _: linalg.cholesky(a + a.T).value,

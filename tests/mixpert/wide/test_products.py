@@ -5,12 +5,13 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from checks import costly_case, slow, x64_for
+from checks import costly_case, needs_engine, slow, x64_for
 from reference import random
 
 import mixpert
 from mixpert import MultiWord, Residues, wide
 from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
+from mixpert._words.array import WordArray, product
 
 pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
 
@@ -151,3 +152,19 @@ def test_inf_and_nan_stay_in_their_entries():
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call(wide.ones((2, 2), words=3))
+
+
+@needs_engine
+@pytest.mark.engine
+@pytest.mark.parametrize("shape", [(3, 2, 1), (40, 50, 33)])
+def test_the_solvers_product_is_the_nearest_even_where_words_overlap(shape):
+    """Every first word is the largest under 2, so the second takes each sum past the power of two above its line."""
+    sizes = shape[:2], shape[1:]
+    a, b = (WordArray((np.full(x, 2 - 2.0**-52), abs(random(0, x, np.float64)) * 2.0**-48)) for x in sizes)
+    compiled = jax.jit(product).lower(a, b).compile()
+    assert "mixpert_multiply" in compiled.as_text()
+    assert "conditional" not in compiled.as_text()
+    true, fractions = np.matmul(*(MultiWord(*x.words).to_fractions() for x in (a, b))), np.vectorize(Fraction)
+    high, low = compiled(a, b).words
+    np.testing.assert_array_equal(high, true.astype(float))
+    np.testing.assert_array_equal(low, (true - fractions(high)).astype(float))
