@@ -32,7 +32,8 @@ def test_the_architecture_page_names_real_code():
     named = re.findall(r"`(\w+)` in `([\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text())
     assert len(named) > 10
     for name, path in named:
-        assert re.search(rf"^(def|class) {name}\b", (ROOT / "mixpert" / path).read_text(), re.MULTILINE), (name, path)
+        source = (ROOT if path.startswith("apps/") else ROOT / "mixpert") / path
+        assert re.search(rf"^(def|class) {name}\b", source.read_text(), re.MULTILINE), (name, path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
