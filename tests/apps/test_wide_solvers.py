@@ -313,7 +313,7 @@ def test_an_unknown_too_small_to_resolve_is_not_marked_converged(words):
 def test_a_fit_is_zero_only_where_it_is():
     a = wide.asarray([[1.0], [0]])
     assert linalg.lstsq(a, [0, Fraction(1, 3)]).value == 0
-    assert jax.jit(linalg.lstsq)(a, np.array([1e-200, 1e200])).status == Status.STALLED
+    assert linalg.lstsq(a, np.array([1e-200, 1e200])).value == 1e-200
     with pytest.raises(np.linalg.LinAlgError, match="underflows"):
         linalg.lstsq(wide.asarray([[1e150], [1e50]]), [0, 1e-150])
     assert linalg.lstsq(a, np.zeros((2, 0))).value.shape == (1, 0)

@@ -204,8 +204,9 @@ class System:
 
         def block(terms: list[Array], is_adjoint: bool, x: Array) -> Array:
             found = sum(terms, native(entries.T if is_adjoint else entries, x))
-            # With g = 0, a good fit makes the second equation small. Its errors are then small beside the first's too.
-            return jnp.where(terms[0].any(0), found, 0) if is_adjoint else found
+            # With g = 0, a good fit makes the second equation small. Its errors are then small beside the first's too,
+            # unless a zero unknown hides them from that.
+            return jnp.where(terms[0].any(0) | (z[len(self.a) :] == 0), found, 0) if is_adjoint else found
 
         found: Array = by_blocks(self.a.shape, block, f, z)
         return found

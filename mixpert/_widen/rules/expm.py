@@ -57,12 +57,8 @@ def _outline(jaxpr: jaxprs.Jaxpr) -> list[Any]:
 
 def _with_more_squarings(step: Step) -> Sequence[Any]:
     jaxpr, how, changed = step.params["jaxpr"], step.interpreter.how, set()
-    if any(
-        jaxprs.function_of(x)[0] == "expm"
-        for eqn in jaxprs.all_equations(jaxpr)
-        for x in jaxprs.inner_jaxprs(eqn.params).values()
-        if eqn.primitive.name == "jit"
-    ):
+    steps = list(jaxprs.all_equations(jaxpr))
+    if any(eqn.primitive.name == "jit" and jaxprs.function_of(eqn.params["jaxpr"])[0] == "expm" for eqn in steps):
         return step.inline(jaxpr)  # the call around a stack of calls
     tests: list[Any] = [eqn.invars[1] for eqn in jaxprs.opened(jaxpr).eqns if eqn.primitive.name == "gt"]
 
@@ -93,7 +89,7 @@ def _with_more_squarings(step: Step) -> Sequence[Any]:
 
     inside = dataclasses.replace(step.inside, how=dataclasses.replace(how, rule_for=rule_for, is_inside_expm=True))
     found = inside.evaluate(jaxpr, step.operands)
-    # The linear part of a derivative has no test.
-    if tests and len(changed) < 2:
+    # The linear part of a derivative is told its count of squarings.
+    if any(eqn.primitive.name == "floor" for eqn in steps) and len(changed) < 2:
         step.refuse("the derivative of this version of JAX's expm", "Call mixpert.apps.linalg.expm.")
     return found
