@@ -5,6 +5,7 @@ With g = 0, x is the least-squares solution of `t x = f`. With f = 0, r is the s
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -130,7 +131,7 @@ class System:
     @property
     def _rounding_of_factors(self) -> Array:
         """For plain floats, the inner steps of a correction take it out."""
-        return unit_roundoff(self.a.dtype) * self.a.shape[1] ** 0.5 * self.factors.condition * (self.count > 1)
+        return self.factors.condition * (unit_roundoff(self.a.dtype) * math.sqrt(self.a.shape[1]) * (self.count > 1))
 
     def error_of_inverse(self, f: Array) -> Array:
         """For each column, about the size of that of `M f`, where levels on the right magnify it."""
