@@ -40,7 +40,8 @@ def single(x):
 
 
 def solvers_input(x):
-    return linalg._arguments.floats(single(x), x)[0]
+    given, method = linalg._operands.with_method([single(x), x])
+    return linalg._operands.working(given[0], method).words[0]
 
 
 NARROWED = {
