@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         UnreachedError,
         UnreachedWarning,
     )
+    from ._programs.audit.api import Audit, audit
     from ._programs.emulate.api import emulate, sites
     from ._programs.emulate.plan import Plan
     from ._programs.emulate.sites import Site, Sites
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .wide._widening import widen
 
 __all__ = [
+    "Audit",
     "ConstantWarning",
     "DoubleWord",
     "Explanation",
@@ -46,6 +48,7 @@ __all__ = [
     "ToleranceError",
     "UnreachedError",
     "UnreachedWarning",
+    "audit",
     "dot_general",
     "einsum",
     "emulate",
@@ -76,6 +79,7 @@ _EXPORTS = {
         "UnreachedError",
         "UnreachedWarning",
     ),
+    "._programs.audit.api": ("Audit", "audit"),
     "._programs.emulate.api": ("emulate", "sites"),
     "._programs.emulate.plan": ("Plan",),
     "._programs.emulate.sites": ("Site", "Sites"),

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -68,9 +68,11 @@ def retraced(jaxpr: Jaxpr, fn: Function, avals: Sequence[Any] | None = None) -> 
     return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
 
 
-def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+def without_dead_code(jaxpr: Jaxpr, outputs: Collection[int] | None = None) -> Jaxpr:
+    """It keeps the outputs with these indices, by default all."""
     own = opened(jaxpr)
-    return core.ClosedJaxpr(partial_eval.dce_jaxpr(own, [True] * len(own.outvars), True)[0], jaxpr.consts)
+    is_kept = [outputs is None or index in outputs for index in range(len(own.outvars))]
+    return core.ClosedJaxpr(partial_eval.dce_jaxpr(own, is_kept, True)[0], jaxpr.consts)
 
 
 def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any]]:

@@ -69,6 +69,12 @@ class Program:
         """What the function returns, given the jaxpr's outputs."""
         return self._outputs.filled(outputs)[0]
 
+    def paths(self) -> list[str]:
+        """Where the jaxpr's first outputs stand in what the function returns, as in "['loss']"."""
+        result = self._outputs.structure.children()[0]
+        places = jax.tree.leaves_with_path(jax.tree.unflatten(result, [object()] * result.num_leaves))
+        return [jax.tree_util.keystr(path) for i, (path, _) in enumerate(places) if i not in self._outputs.others]
+
     def finish(self, outputs: Sequence[Any]) -> Any:
         """The same, with the function's updates to its models applied."""
         on_device = [x if isinstance(x, jax.Array) or not all_leaves([x]) else jnp.asarray(x) for x in outputs]

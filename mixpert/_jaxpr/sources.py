@@ -10,20 +10,20 @@ from .._folders import FOLDERS, PACKAGE
 from .jaxprs import Equation, frames_of
 
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
-_TRACER = os.path.join(os.path.dirname(__file__), "program.py")
+OWN_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE, *FOLDERS.values()))
+LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+TRACER = os.path.join(os.path.dirname(__file__), "program.py")
 
 
 def source_lines(eqn: Equation) -> list[str]:
     """Those of the user's own code, the innermost first, and then those of libraries other than JAX."""
     outside: list[Any] = []
     for frame in frames_of(eqn):
-        if frame.file_name == _TRACER and outside:
+        if frame.file_name == TRACER and outside:
             break  # the rest called the traced function
-        if not frame.file_name.startswith((JAX_FOLDER, *_OWN_FOLDERS, "<frozen")):
+        if not frame.file_name.startswith((JAX_FOLDER, *OWN_FOLDERS, "<frozen")):
             outside.append(frame)
-    outside.sort(key=lambda frame: frame.file_name.startswith(_LIBRARY_FOLDERS))
+    outside.sort(key=lambda frame: frame.file_name.startswith(LIBRARY_FOLDERS))
     return [f"{os.path.basename(frame.file_name)}:{frame.line_num}" for frame in outside]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -47,3 +48,29 @@ def shown_progress(*, is_in_background: bool = True) -> Iterator[Progress]:
 
     with contextlib.nullcontext() if bar.disable else bar:
         yield show
+
+
+@contextlib.contextmanager
+def shown_if_long(seconds: float = 3.0) -> Iterator[Progress]:
+    """Nothing shows unless the work takes that long."""
+    latest, show, lock = ("", 0.0), silent, threading.Lock()
+
+    def report(activity: str, fraction: float) -> None:
+        nonlocal latest
+        with lock:
+            latest = activity, fraction
+            show(*latest)
+
+    def begin() -> None:
+        nonlocal show
+        show = stack.enter_context(shown_progress())  # type: ignore[assignment]
+        report(*latest)
+
+    with contextlib.ExitStack() as stack:
+        timer = threading.Timer(seconds, begin)
+        timer.start()
+        try:
+            yield report
+        finally:
+            timer.cancel()
+            timer.join()

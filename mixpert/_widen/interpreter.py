@@ -49,6 +49,7 @@ class Widening:
     rule_for: Callable[["Step"], Rule]
     reads_constants: bool = True  # as the simplest numbers that round to them
     widens: Callable[[Any], bool] = is_floating
+    may_go_on: Callable[[], Any] = lambda: True  # asked on each turn of a `while` loop
     is_inside_expm: bool = False  # where its approximant has been made right to all the words
 
 
@@ -97,6 +98,10 @@ class Interpreter:
     def as_given(self, x: Array | NDArray[Any]) -> Stored:
         return Stored(converted(x, self.how.real, self.how.count).words)
 
+    def of_words(self, x: Any) -> Any:
+        """The value of a tuple of words of any floating type. Anything else stays."""
+        return Stored(tuple(word for own in x for word in self.as_given(own).words)) if type(x) is tuple else x
+
     def constant(self, given: NDArray[Any], step: "Step | None") -> Constant:
         def exact(part: float) -> Fraction | float:
             if not part or not math.isfinite(part):
@@ -123,8 +128,7 @@ class Interpreter:
         place = Step(self, eqn, [])  # without the operands, which a constant would keep from being let go
         step.operands.extend(self.taken(x, atom.aval, place) for atom, x in zip(eqn.invars, operands, strict=True))
         with jaxprs.in_place_of(eqn):
-            found = zip(self.how.rule_for(step)(step), eqn.outvars, strict=True)
-            return [x if isinstance(x, Value) or not self.how.widens(y.aval) else self.as_given(x) for x, y in found]
+            return step.run(self.how.rule_for(step))
 
 
 def expanding(function: Callable[..., Any]) -> Rule:
@@ -212,13 +216,21 @@ class Step:
 
     def expand(self, function: Callable[..., Any], operands: int | None = None) -> list[Any]:
         """Widen a function of plain arrays in this step's place. It takes so many of the operands, by default all."""
-        avals = [
-            x.update(dtype=type_of_words(self.real, x.dtype), weak_type=False) if self.widens(x) else x
-            for x in self.avals[:operands]
+        return self.apply(function, self.operands[:operands], self.avals[:operands])
+
+    def apply(self, function: Callable[..., Any], values: Sequence[Any], avals: Sequence[Any]) -> list[Any]:
+        """The same on any values."""
+        types = [
+            x.update(dtype=type_of_words(self.real, x.dtype), weak_type=False) if self.widens(x) else x for x in avals
         ]
         with traced_words(self.count):
-            jaxpr = jax.make_jaxpr(function)(*avals)
-        return self.inside.evaluate(jaxpr, self.operands[:operands])
+            jaxpr = jax.make_jaxpr(function)(*types)
+        return self.inside.evaluate(jaxpr, values)
+
+    def run(self, rule: Rule) -> list[Any]:
+        """With a `Value` for each floating result."""
+        found = zip(rule(self), self.results, strict=True)
+        return [x if isinstance(x, Value) or not self.widens(y) else self.interpreter.as_given(x) for x, y in found]
 
     def as_declared(self) -> list[Any]:
         """The results of the equation itself, on its operands rounded to the types with which it was traced."""

@@ -18,7 +18,6 @@ from .._words import functions
 from .interpreter import Interpreter, Widening
 from .table import rule_for
 from .tracing import traced_words
-from .values import Stored
 
 LongConstants = Sequence[tuple[str, float]]
 """Each with its line."""
@@ -37,15 +36,12 @@ def own_settings(how: Widening) -> Iterator[None]:
 def evaluate(interpreter: Interpreter, jaxpr: Jaxpr, count: int, operands: Sequence[Any]) -> list[Any]:
     """A floating operand is a tuple of words of any type, and a floating result a tuple of `count`."""
 
-    def taken_in(x: Any) -> Any:
-        return Stored(tuple(word for own in x for word in interpreter.as_given(own).words)) if type(x) is tuple else x
-
     def result(value: Any, aval: Any) -> Any:
         found = interpreter.packed(value, aval, pads=True)
         return functions.rounded(count, found) if type(found) is tuple and len(found) > count else found
 
     needed = jaxprs.without_dead_code(jaxpr)
-    return list(map(result, interpreter.evaluate(needed, list(map(taken_in, operands))), jaxpr.out_avals))
+    return list(map(result, interpreter.evaluate(needed, list(map(interpreter.of_words, operands))), jaxpr.out_avals))
 
 
 @dataclass(frozen=True)

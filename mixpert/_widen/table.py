@@ -23,7 +23,7 @@ RULES = moves.RULES | elementwise.RULES | reductions.RULES | products.RULES | li
 def known_rule(step: Step) -> Rule | None:
     takes_floats, gives_floats = (any(map(step.widens, avals)) for avals in (step.avals, step.results))
     if step.name in control.RULES:
-        return libraries.rule_by_name(step) or control.RULES[step.name]
+        return libraries.rule_by_name(step.eqn) or control.RULES[step.name]
     if not (takes_floats or gives_floats) or libraries.is_equinox_error(step):
         return Step.as_declared
     if step.name in _IN_ANY_WORDS:

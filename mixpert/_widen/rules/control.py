@@ -98,18 +98,20 @@ def _while(step: Step) -> Sequence[Any]:
     def body(carry: list[Any]) -> list[Any]:
         return step.interpreter.in_own_trace(step.params["body_jaxpr"], [*constants[split:], *carry], pads=len(carry))
 
-    def where_it_goes_on(carry: list[Any]) -> Any:
-        """`vmap` leaves a condition for each case."""
-        own = goes_on(carry)
-        return jax.tree.map(
-            lambda new, old: lax.select(lax.broadcast_in_dim(own, old.shape, range(own.ndim)), new, old),
-            body(carry),
-            carry,
-        )
+    def turn(state: tuple[Array, Any, list[Any]]) -> tuple[Array, Any, list[Any]]:
+        own, _, carry = state
+        found = body(carry)
+        if own.ndim:  # `vmap` leaves a condition for each case
+            found = jax.tree.map(
+                lambda new, old: lax.select(lax.broadcast_in_dim(own, old.shape, range(own.ndim)), new, old),
+                found,
+                carry,
+            )
+        return goes_on(found), step.interpreter.how.may_go_on(), found
 
-    is_mapped = bool(step.params["cond_jaxpr"].out_avals[0].shape)
+    # The condition is worked out in the body, where JAX lets its steps write to a reference.
     start = _packed(step, slice(end, None), pads=True)
-    last = lax.while_loop(lambda carry: goes_on(carry).any(), where_it_goes_on if is_mapped else body, start)
+    *_, last = lax.while_loop(lambda state: state[0].any() & state[1], turn, (goes_on(start), True, start))
     return list(map(unpacked, last))
 
 

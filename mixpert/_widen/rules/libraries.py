@@ -69,23 +69,29 @@ _WITH_OWN_DERIVATIVES: dict[str, Rule] = {
 }
 
 
-def rule_by_name(step: Step) -> Rule | None:
+def rule_by_name(eqn: jaxprs.Equation) -> Rule | None:
     """For a call of one of those functions."""
-    if step.name == "call_hi_primitive":
-        return _WITH_OWN_DERIVATIVES.get(type(step.params["_prim"]).__name__)
-    if step.name not in ("jit", "custom_jvp_call"):
+    kind = eqn.primitive.name
+    if kind == "call_hi_primitive":
+        return _WITH_OWN_DERIVATIVES.get(type(eqn.params["_prim"]).__name__)
+    if kind not in ("jit", "custom_jvp_call"):
         return None
-    jaxpr = step.params["jaxpr" if step.name == "jit" else "call_jaxpr"]
-    name, file = jaxprs.function_of(jaxpr)
+    name, file = jaxprs.function_of(eqn.params["jaxpr" if kind == "jit" else "call_jaxpr"])
     if not file.startswith(JAX_FOLDER):
         return None
     if file.startswith(_RANDOM):
-        return Step.as_declared if _only_draws(step) else None
-    if step.name == "custom_jvp_call":
+        return _random if kind == "jit" else None
+    if kind == "custom_jvp_call":
         return _WITH_OWN_DERIVATIVES.get(name)
-    if name == "signbit" and step.widens(step.avals[0]):
-        return functools.partial(of_nearest_float, jnp.signbit)
-    return {"sinc": _sinc, "expm": expm.rule}.get(name)
+    return {"signbit": _signbit, "sinc": _sinc, "expm": expm.rule}.get(name)
+
+
+def _random(step: Step) -> Sequence[Any]:
+    return step.as_declared() if _only_draws(step) else step.inline(step.params["jaxpr"])
+
+
+def _signbit(step: Step) -> Sequence[Any]:
+    return of_nearest_float(jnp.signbit, step) if step.widens(step.avals[0]) else step.inline(step.params["jaxpr"])
 
 
 def _sinc(step: Step) -> Sequence[Any]:

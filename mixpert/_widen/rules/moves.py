@@ -10,7 +10,7 @@ import numpy as np
 from ..._arithmetic.words import padded
 from ..._jaxpr import jaxprs
 from ..._words.window import Reach
-from ..interpreter import Rule, Step, unpacked
+from ..interpreter import Rule, Step
 from ..plain import scatters
 from ..tracing import traced_words
 from ..values import Constant, Seen, Stored, count_of, words_of
@@ -120,7 +120,7 @@ def _join(step: Step) -> Sequence[Any]:
 
 def _call_on_words(step: Step) -> Sequence[Any]:
     with traced_words(0):
-        return list(map(unpacked, step.params["function"](*step.packed(pads=True))))
+        return list(map(step.interpreter.of_words, step.params["function"](*step.packed(pads=True))))
 
 
 def _iota(step: Step) -> Sequence[Any]:

@@ -1,0 +1,145 @@
+"""`audit`, and the `Audit` that it returns."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._arithmetic.floats import unit_roundoff
+from ..._support.progress import Progress, shown_if_long, silent
+from . import report
+from .blame import Blame
+from .conditioning import inherent_error
+from .events import first_events
+from .findings import Cancellation, Event, Line, Output, Remedy, digits_of
+from .lines import SourceLine
+from .reference import find_reference
+from .remedies import tried_remedies
+from .subject import Subject
+
+_AMPLIFIED = 8  # roundoffs of the output, from which on an error has been amplified
+_NOTABLE = 1 / 100  # of the native error, from which on a cancellation is listed
+
+
+def audit(f: Callable[..., Any], /, *args: Any, progress: bool = True, **kwargs: Any) -> "Audit":
+    """How many digits of `f(*args, **kwargs)` are right, and which line loses the rest.
+
+    It runs `f` under `jit`, and again widened, with its constants as the floats that they are. It takes more words
+    until two such references agree. That is a measurement on this input and this device, and no proof.
+
+    Args:
+        f: Any function that `widen` can run, or a model. Updates to a Flax NNX model are dropped.
+        progress: Whether work that takes more than a few seconds shows its progress on standard error.
+    """
+    caller = sys._getframe(1)
+    return Audit(
+        functools.partial(Subject, f, args, kwargs, SourceLine(caller.f_code.co_filename, caller.f_lineno)), progress
+    )
+
+
+class Audit:
+    """Print it for a report. `error`, `digits` and `outputs` are known at once, and the rest when first asked for.
+
+    Attributes:
+        error: The worst output's largest error, over its largest right value. It is NaN if there is no reference.
+        digits: Minus its logarithm to the base 10.
+        outputs: Each floating output by its path, such as "['loss']". That of a lone array is "".
+    """
+
+    def __init__(self, make_subject: Callable[[], Subject], shows_progress: bool) -> None:
+        self._shows_progress, self._show = shows_progress, None
+        with self._working():
+            self._progress("Running the function", 0)
+            self._subject = subject = make_subject()
+            self._reference = find_reference(subject, self._progress)
+        paths = (subject.paths[index] for index in subject.floating)
+        self.outputs: dict[str, Output] = dict(zip(paths, self._reference.outputs, strict=True))
+        self.error: float = math.nan if self._reference.doubt else max(x.error for x in self.outputs.values())
+        self.digits: float = digits_of(self.error)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        if self._show or not self._shows_progress:
+            yield
+            return
+        with shown_if_long() as self._show:
+            try:
+                yield
+            finally:
+                self._show = None
+
+    def _progress(self, activity: str, fraction: float) -> None:
+        show: Progress = self._show or silent
+        show(activity, fraction)
+
+    @functools.cached_property
+    def _blame(self) -> Blame:
+        return Blame(self._subject, self._reference, self._progress)
+
+    @functools.cached_property
+    def attainable(self) -> float:
+        """The digits that are left once each argument is moved by a rounding, though `f` itself is exact."""
+        if self._reference.doubt:
+            return math.nan
+        with self._working():
+            return digits_of(inherent_error(self._subject, self._reference, self._progress))
+
+    @functools.cached_property
+    def lines(self) -> list[Line]:
+        """Each source line that rounds, the worst first, with the error when only it does."""
+        with self._working():
+            return [] if self._reference.doubt else self._blame.lines()
+
+    @functools.cached_property
+    def cancellations(self) -> list[Cancellation]:
+        """The lines whose sums amplify those errors, the worst first, with the bits that they lose."""
+        if self._reference.doubt:
+            return []
+        least = _AMPLIFIED * unit_roundoff(max(self.outputs.values(), key=lambda x: x.error).dtype)
+        with self._working():
+            return self._blame.cancellations(max(least, _NOTABLE * min(self.error, 1))) if self.error > least else []
+
+    @functools.cached_property
+    def events(self) -> list[Event]:
+        """The first overflow, underflow to zero, NaN and branch that the native run has and the reference has not."""
+        with self._working():
+            self._progress("Looking for overflow, underflow, NaN and other branches", 0)
+            is_out_of_range = self._reference.doubt in ("not finite", "underflow")
+            count = self._reference.most if self._reference.doubt else self._reference.count
+            return first_events(self._subject, count, includes_shared=is_out_of_range)
+
+    @functools.cached_property
+    def _remedies(self) -> list[Remedy]:
+        if self._reference.doubt:
+            return []
+        with self._working():
+            products = lambda: self._blame.error_with_exact_products()  # noqa: E731
+            return list(tried_remedies(self._subject, self._reference, self.attainable, products, self._progress))
+
+    @property
+    def remedy(self) -> Remedy | None:
+        """The cheapest call that restores the digits, or else the last that was tried."""
+        return self._remedies[-1] if self._remedies else None
+
+    def _contents(self) -> report.Contents:
+        with self._working():
+            return report.Contents(
+                *(self.error, self.outputs, self.attainable, self.lines, self.cancellations, self.events),
+                *(self._remedies, self._reference.doubt, self._reference.most, self._subject.platform),
+                *(self._subject.has_x64, self._subject.has_narrowed),
+            )
+
+    def to_json(self) -> str:
+        """All the fields. What is not known is null, and an infinite error or count of digits is the largest float."""
+        return report.as_json(self._contents())
+
+    def __str__(self) -> str:
+        return report.as_text(self._contents())
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self._contents())
+
+    def __repr__(self) -> str:
+        return f"<Audit: error={self.error:.1e}, digits={self.digits:.1f}. Print it for the report>"

@@ -1,0 +1,57 @@
+"""What an audit finds. An *error* is an output's largest deviation, over the largest of its right values."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+EventKind: TypeAlias = Literal["overflow", "underflow", "nan", "branch"]
+
+
+def digits_of(error: float) -> float:
+    return -math.log10(error) if error else math.inf
+
+
+@dataclass(frozen=True)
+class Output:
+    """A floating array that the function returns. `error` is NaN if it has no reference."""
+
+    dtype: str
+    error: float
+    index: tuple[int, ...]  # of the worst entry
+    value: float | complex  # of that entry, as the function gave it
+    right_value: float | complex
+    is_zero: bool = False  # in the reference. Its error is then over the largest right value of all the outputs
+
+    @property
+    def digits(self) -> float:
+        return digits_of(self.error)
+
+
+@dataclass(frozen=True)
+class Line:
+    source: str  # as in "stats.py:12"
+    text: str
+    error: float  # of the worst output, when only this line rounds
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    source: str
+    text: str
+    bits: float  # that the sum loses, in the entries that matter to the output
+    error: float  # of the worst output, when only the terms of this sum are rounded
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: EventKind
+    source: str
+    text: str
+    is_in_reference: bool = False  # too. Such events are listed only where they leave the audit with no digits
+
+
+@dataclass(frozen=True)
+class Remedy:
+    call: str
+    digits: float
+    shift: float = 0.0  # of the right result, once `widen` has read constants such as 0.1 as exact numbers

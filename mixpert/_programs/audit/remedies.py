@@ -1,0 +1,60 @@
+"""What to call in the function's place. Each remedy is run, and its digits are measured."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._arithmetic.floats import unit_roundoff
+from ..._errors import UnreachedWarning
+from ..._support.progress import Progress
+from ..emulate.api import emulate
+from .deviation import worst_error
+from .findings import Remedy, digits_of
+from .reference import MOST_WORDS, Reference
+from .subject import Subject
+
+_LEAST_GAIN = 0.5  # digits
+_ALLOWED_LOSS = 1.0  # digits under those of the output's type, or of its arguments
+
+
+def tried_remedies(
+    subject: Subject,
+    reference: Reference,
+    attainable: float,
+    error_with_exact_products: Callable[[], float],
+    progress: Progress,
+) -> Iterator[Remedy]:
+    """From the cheapest, up to the first that serves."""
+    worst = max(reference.outputs, key=lambda x: x.error)
+    enough = digits_of(unit_roundoff(worst.dtype)) - _ALLOWED_LOSS
+    needed = max(worst.digits + _LEAST_GAIN, min(enough, attainable), 1)
+    if worst.digits < enough and digits_of(error_with_exact_products()) >= needed:
+        for tol, call in ((None, "mixpert.emulate(f)"), (0, "mixpert.emulate(f, tol=0)")):
+            progress(f"Trying {call}", 0)
+            yield (remedy := Remedy(call, _digits_emulated(subject, reference, tol)))
+            if remedy.digits >= needed:
+                return
+
+    @functools.cache
+    def widened(count: int) -> Any:
+        runner = subject.runner(count, reads_constants=True)
+        return runner.compiled(lambda operands: runner(operands).outputs)(subject.operands(count))
+
+    for count in range(reference.count, MOST_WORDS):
+        call = f"mixpert.widen(f, words={count})"
+        progress(f"Trying {call}", 0)
+        right = widened(max(count + 1, reference.most))
+        shift = worst_error(right, reference.results, reference.scales)
+        yield (remedy := Remedy(call, digits_of(worst_error(widened(count), right, reference.scales)), shift))
+        if remedy.digits >= enough:
+            return
+
+
+def _digits_emulated(subject: Subject, reference: Reference, tol: float | None) -> float:
+    with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
+        found = subject.run_natively(functools.partial(emulate, tol=tol))
+    results = [[np.asarray(found[index])] for index in subject.floating]
+    return digits_of(worst_error(results, reference.results, reference.scales))

@@ -1,0 +1,124 @@
+"""The function under audit: its trace, its arguments and its native results."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._arithmetic.settings import standard_rules
+from ..._folders import FOLDERS, PACKAGE
+from ..._jax.lowering import platform_of
+from ..._jaxpr import jaxprs
+from ..._jaxpr.program import Program, is_array, trace
+from ..._ways.platforms import require_ieee
+from ..._widen.interpreter import is_floating, is_scalar_constant
+from ..._widen.tracing import most_words_named, traced_words
+from ...wide._number import MultiWord
+from .lines import LineFinder, SourceLine
+from .steps import Runner, Steps, in_words, natively
+
+# Under `widen` these are traced another way.
+_KNOWS_WORDS = tuple(
+    f"{folder}{os.sep}" for folder in (PACKAGE / "_words", PACKAGE / "wide", FOLDERS["apps"] / "linalg")
+)
+_LARGEST_KEPT = 256  # values of a constant that stays in the jaxpr, where `widen` may know it by its values
+# A loop that converges linearly takes 27 times the turns for four words as for bfloat16.
+_TURNS_FACTOR, _SPARE_TURNS = 32, 1 << 16
+
+
+def _stand_in(x: Any) -> Any:
+    """As under `jit`, but Python's integers reach the function as they are."""
+    return x if is_array(x) or isinstance(x, float | complex | np.inexact) else None
+
+
+def _refuse_wide(tree: Any, role: str) -> None:
+    if any(isinstance(x, MultiWord) for x in jax.tree.leaves(tree, lambda x: isinstance(x, MultiWord))):
+        raise TypeError(
+            f"audit measures a program of plain floats, but {role} is a wide number. Convert it with "
+            ".astype(float), or compare widen's results in two counts of words."
+        )
+
+
+def _stays(constant: Any) -> bool:
+    return is_scalar_constant(constant) or (isinstance(constant, np.ndarray) and constant.size <= _LARGEST_KEPT)
+
+
+def _on_device(x: Any) -> Any:
+    """A NumPy array is copied, since its owner may change it before the last field is worked out."""
+    return x if isinstance(x, jax.Array) else jnp.array(x)
+
+
+class Subject:
+    def __init__(self, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], caller: SourceLine) -> None:
+        _refuse_wide((args, kwargs), "an argument")
+        self.has_x64 = jax.enable_x64.value
+        self._trace = functools.partial(trace, f, args, kwargs, stand_in=_stand_in)
+        self._program: Program = self._trace()
+        self._program.check_concrete("audit")
+        self._finder = LineFinder(f, caller)
+        self.platform = platform_of(*self._program.inputs)
+        require_ieee(self.platform, np.float64)
+        with standard_rules():
+            self.arguments = list(map(_on_device, self._program.inputs))
+        given = (np.result_type(x) for x in self._program.inputs if isinstance(x, np.ndarray | np.inexact))
+        self.has_narrowed = any(jnp.issubdtype(x, np.inexact) and jax.dtypes.canonicalize_dtype(x) != x for x in given)
+
+        self.paths = self._program.paths()
+        self.avals = self._program.jaxpr.out_avals[: len(self.paths)]
+        self.floating = [index for index, x in enumerate(self.avals) if is_floating(x) and x.size]
+        found = self.run_natively(lambda function: function)
+        _refuse_wide(self._program.result(found), "a result")
+        self.results = [np.asarray(found[index]) for index in self.floating]
+
+        self._by_count = self._traces_by_count()
+        has_float64 = any(jnp.finfo(x.dtype).bits == 64 for x in self.results)
+        self.fewest_words = max(1 + has_float64, *(most_words_named(x.jaxpr) for x, _ in self._by_count.values()))
+
+    def run_natively(self, transform: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Any]:
+        with jax.enable_x64(self.has_x64), jax.debug_nans(False), jax.debug_infs(False):
+            return list(jax.jit(transform(jaxprs.as_function(self._program.jaxpr)))(*self.arguments))
+
+    def _traces_by_count(self) -> dict[int, tuple[Steps, list[Any]]]:
+        """Each with the constants that have become its first operands. One trace serves all, if it can."""
+
+        def prepared(program: Program) -> tuple[Steps, list[Any]]:
+            jaxpr, held = jaxprs.hoisted(program.jaxpr, _stays)
+            jaxpr = jaxprs.without_dead_code(jaxpr, self.floating or range(len(self.paths)))
+            with standard_rules():
+                return Steps(jaxpr, self._finder), list(map(_on_device, held))
+
+        files = {code.co_filename for x in jaxprs.all_equations(self._program.jaxpr) for code in jaxprs.codes_of(x)}
+        if not any(file.startswith(_KNOWS_WORDS) for file in files):
+            return dict.fromkeys(range(1, 5), prepared(self._program))
+        return {x: prepared(self._trace(context=functools.partial(traced_words, x))) for x in range(1, 5)}
+
+    def steps(self, count: int) -> Steps:
+        return self._by_count[count][0]
+
+    def native_operands(self, count: int) -> list[Any]:
+        return [*self._by_count[count][1], *self.arguments]
+
+    def operands(self, count: int) -> list[Any]:
+        """Each floating one as its only word."""
+        return [(x,) if is_floating(jax.typeof(x)) else x for x in self.native_operands(count)]
+
+    def native_runner(self, count: int) -> Runner:
+        return Runner(self.steps(count), natively(count))
+
+    def runner(self, count: int, *, reads_constants: bool = False) -> Runner:
+        most_turns = _TURNS_FACTOR * self.while_turns + _SPARE_TURNS
+        return Runner(self.steps(count), in_words(count, reads_constants=reads_constants), most_turns)
+
+    @functools.cached_property
+    def while_turns(self) -> int:
+        """In the native run."""
+        runner = self.native_runner(self.fewest_words)
+        if not any(x.is_in_while for x in runner.steps):
+            return 0
+        count = runner.compiled(lambda operands: runner(operands).while_turns)
+        return math.ceil(count(self.native_operands(self.fewest_words)))
