@@ -30,6 +30,7 @@ def measure(job: str, name: str, batch: int, length: int) -> dict[str, float]:
     else:
         report = mixpert.audit(model, ids, progress=False)
         note("digits")
+        report.to_json()  # which needs every field
         print(report, file=sys.stderr)
         note("report")
     return found

@@ -49,6 +49,7 @@ class Widening:
     rule_for: Callable[["Step"], Rule]
     reads_constants: bool = True  # as the simplest numbers that round to them
     widens: Callable[[Any], bool] = is_floating
+    has_bare_products: bool = False  # which compile far sooner, but give NaN where they meet Inf
     may_go_on: Callable[[], Any] = lambda: True  # asked on each turn of a `while` loop
     is_inside_expm: bool = False  # where its approximant has been made right to all the words
 

@@ -49,7 +49,8 @@ class Audit:
     """
 
     def __init__(self, make_subject: Callable[[], Subject], shows_progress: bool) -> None:
-        self._shows_progress, self._show = shows_progress, None
+        self._shows_progress = shows_progress
+        self._show: Progress | None = None
         with self._working():
             self._progress("Running the function", 0)
             self._subject = subject = make_subject()
@@ -71,8 +72,11 @@ class Audit:
                 self._show = None
 
     def _progress(self, activity: str, fraction: float) -> None:
-        show: Progress = self._show or silent
-        show(activity, fraction)
+        (self._show or silent)(activity, fraction)
+
+    @property
+    def _worst(self) -> Output:
+        return max(self.outputs.values(), key=lambda x: x.error)
 
     @functools.cached_property
     def _blame(self) -> Blame:
@@ -97,7 +101,7 @@ class Audit:
         """The lines whose sums amplify those errors, the worst first, with the bits that they lose."""
         if self._reference.doubt:
             return []
-        least = _AMPLIFIED * unit_roundoff(max(self.outputs.values(), key=lambda x: x.error).dtype)
+        least = _AMPLIFIED * unit_roundoff(self._worst.dtype)
         with self._working():
             return self._blame.cancellations(max(least, _NOTABLE * min(self.error, 1))) if self.error > least else []
 
@@ -115,31 +119,42 @@ class Audit:
         if self._reference.doubt:
             return []
         with self._working():
-            products = lambda: self._blame.error_with_exact_products()  # noqa: E731
-            return list(tried_remedies(self._subject, self._reference, self.attainable, products, self._progress))
+            tried = tried_remedies(self._subject, self._reference, self.attainable, lambda: self._blame, self._progress)
+            return list(tried)
 
     @property
     def remedy(self) -> Remedy | None:
         """The cheapest call that restores the digits, or else the last that was tried."""
         return self._remedies[-1] if self._remedies else None
 
-    def _contents(self) -> report.Contents:
+    def _contents(self, *, is_whole: bool) -> report.Contents:
+        """A report blames no line for a result that is accurate, and need not wait for that."""
+        blames = is_whole or not (self._reference.doubt or self._worst.is_accurate)
         with self._working():
             return report.Contents(
-                *(self.error, self.outputs, self.attainable, self.lines, self.cancellations, self.events),
-                *(self._remedies, self._reference.doubt, self._reference.most, self._subject.platform),
-                *(self._subject.has_x64, self._subject.has_narrowed),
+                error=self.error,
+                outputs=self.outputs,
+                attainable=self.attainable,
+                lines=self.lines if blames else [],
+                cancellations=self.cancellations if blames else [],
+                events=self.events,
+                remedies=self._remedies,
+                doubt=self._reference.doubt,
+                words=self._reference.most,
+                platform=self._subject.platform,
+                has_x64=self._subject.has_x64,
+                has_narrowed=self._subject.has_narrowed,
             )
 
     def to_json(self) -> str:
         """All the fields. What is not known is null, and an infinite error or count of digits is the largest float."""
-        return report.as_json(self._contents())
+        return report.as_json(self._contents(is_whole=True))
 
     def __str__(self) -> str:
-        return report.as_text(self._contents())
+        return report.as_text(self._contents(is_whole=False))
 
     def _repr_html_(self) -> str:
-        return report.as_html(self._contents())
+        return report.as_html(self._contents(is_whole=False))
 
     def __repr__(self) -> str:
         return f"<Audit: error={self.error:.1e}, digits={self.digits:.1f}. Print it for the report>"

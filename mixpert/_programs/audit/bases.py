@@ -4,17 +4,15 @@ So a reference makes the choices that the native routine makes, or they would co
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._widen.interpreter import Rule, Step
 from ..._widen.values import Stored
 
-ALIGNED = ("eigh", "svd", "eig")
 _POLAR_STEPS = 4  # each doubles the digits, from a float32's
 
 
@@ -27,8 +25,7 @@ def aligned(rule: Rule, step: Step) -> Sequence[Any]:
         words = [step.interpreter.packed(*pair) for pair in zip(found, step.results, strict=True)]
         order = jnp.vectorize(_nearest_in_turn, signature="(n),(n)->(n)")(native[0], words[0][0])
         found = [Stored(tuple(_columns(word, order) for word in own)) for own in words]
-    function = {"eigh": _of_eigh, "svd": _of_svd, "eig": _of_eig}[step.name]
-    return step.apply(function, [*found, *native], step.results * 2)
+    return step.apply(ALIGNED[step.name], [*found, *native], step.results * 2)
 
 
 def _nearest_in_turn(native: Array, values: Array) -> Array:
@@ -74,7 +71,10 @@ def _of_svd(values: Array, u: Array, vh: Array, _: Array, native_u: Array, nativ
 
 def _nearest_basis(basis: Array, native: Array) -> Array:
     """Of the same space, by Newton and Schulz's iteration for a polar factor."""
-    multiply = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+    multiply = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     start = multiply(basis.mT.conj(), native)
     turn = lax.fori_loop(0, _POLAR_STEPS, lambda _, x: 1.5 * x - multiply(x, multiply(x.mT.conj(), x)) / 2, start)
     return multiply(basis, turn)
+
+
+ALIGNED: dict[str, Callable[..., Sequence[Array]]] = {"eigh": _of_eigh, "svd": _of_svd, "eig": _of_eig}

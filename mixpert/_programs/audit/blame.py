@@ -13,7 +13,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -55,7 +55,8 @@ _SHARE = 1 / 4  # of a sum's effect on the output, for which the entries that lo
 
 
 def _rounds(eqn: jaxprs.Equation) -> bool:
-    name, avals = eqn.primitive.name, [x.aval for x in eqn.invars]
+    name = eqn.primitive.name
+    avals: list[Any] = [x.aval for x in eqn.invars]
     results: list[Any] = [x.aval for x in eqn.outvars if is_floating(x.aval)]
     if name in _EXACT or not any(x.size for x in results) or (name == "abs" and not jnp.iscomplexobj(avals[0])):
         return False
@@ -144,7 +145,7 @@ class Blame:
         switch_of = {x.number: (x.line, x.eqn.primitive.name in _PRODUCTS) for x in rounding}
         self._switches = list(dict.fromkeys(switch_of.values()))
         self._sum_bits: dict[SourceLine, int] = {
-            x.line: precision(x.eqn.outvars[0].aval.dtype) for x in rounding if x.eqn.primitive.name in _SUMS
+            x.line: precision(cast(Any, x.eqn.outvars[0].aval).dtype) for x in rounding if x.eqn.primitive.name in _SUMS
         }
         places = {switch: place for place, switch in enumerate(self._switches)}
 
@@ -155,9 +156,10 @@ class Blame:
                 return rule(step)
             exact = _words(step, rule)
             step = Step(step.interpreter, step.eqn, list(map(settled, step.operands)))
-            branches = [lambda: exact, functools.partial(_with_own_rounding, step, rule, exact)]
-            is_sum = step.name in _SUMS
-            branches.append(functools.partial(_with_rounded_terms, step, rule, exact, bits) if is_sum else branches[0])
+            branches: list[Callable[[], list[Any]]] = [lambda: exact] * 3
+            branches[_ROUNDS] = functools.partial(_with_own_rounding, step, rule, exact)
+            if step.name in _SUMS:
+                branches[_CANCELS] = functools.partial(_with_rounded_terms, step, rule, exact, bits)
             return list(map(unpacked, lax.switch(settings[places[switch_of[position.number]]], branches)))
 
         self._run = runner.compiled(

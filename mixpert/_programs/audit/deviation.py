@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 HostWords: TypeAlias = Sequence[NDArray[Any]]
 """Arrays whose sum is the result. A native result is one."""
 
-_PIECE = 1 << 16  # values at a time, so that comparing takes next to no memory
+PIECE = 1 << 16  # values at a time, so that comparing takes next to no memory
 
 
 class Deviation(NamedTuple):
@@ -27,8 +27,8 @@ class Deviation(NamedTuple):
 def deviation(found: HostWords, right: HostWords) -> Deviation:
     largest, place, size, lacks = 0.0, 0, math.nan, False
     found, right = ([x.reshape(-1) for x in words] for words in (found, right))
-    for start in range(0, right[0].size, _PIECE):
-        x, y = ([_in_float64(word[start : start + _PIECE]) for word in words] for words in (found, right))
+    for start in range(0, right[0].size, PIECE):
+        x, y = ([_in_float64(word[start : start + PIECE]) for word in words] for words in (found, right))
         distance = abs(np.asarray(sum(a - b for a, b in itertools.zip_longest(x, y, fillvalue=0))))
         is_finite, is_matched = np.isfinite(y[0]), (x[0] == y[0]) | (np.isnan(x[0]) & np.isnan(y[0]))
         distance = np.where(~is_finite & is_matched, 0, np.where(np.isnan(distance), np.inf, distance))
@@ -41,6 +41,10 @@ def deviation(found: HostWords, right: HostWords) -> Deviation:
 
 def _in_float64(x: NDArray[Any]) -> NDArray[Any]:
     return x.astype(np.complex128 if np.iscomplexobj(x) else np.float64, copy=False)
+
+
+def size_of(x: HostWords) -> float:
+    return deviation(x[:1], x[:1]).size
 
 
 def relative(distance: float, scale: float) -> float:

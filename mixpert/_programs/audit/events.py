@@ -90,7 +90,8 @@ def _tally(step: Step, found: Sequence[Any]) -> Array:
     else:
         operands = [array(*x) for x in zip(step.operands, step.avals, strict=True) if is_floating(x[1])]
         tallies = [_counts(step.name, operands, array(*x)) for x in results if is_floating(x[1])]
-    return functools.reduce(jnp.add, tallies)
+    total: Array = sum(tallies[1:], tallies[0])
+    return total
 
 
 class _Tallies(NamedTuple):

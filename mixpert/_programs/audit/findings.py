@@ -4,11 +4,22 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ..._arithmetic.floats import unit_roundoff
+
 EventKind: TypeAlias = Literal["overflow", "underflow", "nan", "branch"]
 
 
 def digits_of(error: float) -> float:
     return -math.log10(error) if error else math.inf
+
+
+def digits_in(dtype: str) -> float:
+    return digits_of(unit_roundoff(dtype))
+
+
+def usual_loss(dtype: str) -> float:
+    """The digits that a stable program of many steps may lose."""
+    return min(1.5, digits_in(dtype) / 3)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,11 @@ class Output:
     @property
     def digits(self) -> float:
         return digits_of(self.error)
+
+    @property
+    def is_accurate(self) -> bool:
+        """Whether it has about all the digits of its type."""
+        return self.digits >= digits_in(self.dtype) - usual_loss(self.dtype)
 
 
 @dataclass(frozen=True)

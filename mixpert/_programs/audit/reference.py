@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..._arithmetic.floats import precision, unit_roundoff
 from ..._support.progress import Progress
 from ..._widen.interpreter import Step, is_floating
-from .deviation import HostWords, deviation, relative
+from .deviation import HostWords, deviation, relative, size_of
 from .events import reference_underflows
 from .findings import Output
 from .steps import Position, noting
@@ -34,7 +34,7 @@ Doubt: TypeAlias = Literal["no floats", "unsettled", "unsettled on the way", "en
 class Reference:
     count: int  # the fewest words that agree with it
     most: int  # the words in which it ran
-    results: list[HostWords]
+    results: list[HostWords]  # with `count` of their words
     outputs: list[Output]
     scales: list[float]  # that divide the deviations of the outputs in the runs that follow
     doubt: Doubt | None = None  # why no digits can be claimed
@@ -85,10 +85,6 @@ def _agree_on_the_way(low: _Run, high: _Run) -> bool:
     return not ((ratios > _AGREEMENT) & (ratios < math.log(_NOISE))).any()
 
 
-def _size(x: HostWords) -> float:
-    return deviation(x[:1], x[:1]).size
-
-
 def _judged(native: NDArray[Any], low: _Run, high: _Run, index: int) -> Literal["settled", "zero", "unsettled"]:
     own, between = (deviation(x, high.results[index]) for x in ([native], low.results[index]))
     least = unit_roundoff(native.dtype) * own.size
@@ -96,7 +92,7 @@ def _judged(native: NDArray[Any], low: _Run, high: _Run, index: int) -> Literal[
         return "settled" if own.size else "zero"
     bits = precision(np.float64)
     noise = np.fmax(
-        _size(low.results[index]) * 2.0 ** (low.count * bits), _size([native]) / unit_roundoff(native.dtype)
+        size_of(low.results[index]) * 2.0 ** (low.count * bits), size_of([native]) / unit_roundoff(native.dtype)
     )
     is_noise = high.count == MOST_WORDS and own.size <= _NOISE * noise * 2.0 ** (-MOST_WORDS * bits)
     return "zero" if is_noise and math.isfinite(between.largest) else "unsettled"
@@ -132,17 +128,17 @@ def find_reference(subject: Subject, progress: Progress) -> Reference:
     pairs_of_results = zip(high.results, verdicts, strict=True)
     right = [_zeros_for(x) if verdict == "zero" else x for x, verdict in pairs_of_results]
     largest = float(
-        np.fmax.reduce([0, *(_size(x) for x, own in zip(right, verdicts, strict=True) if own == "settled")])
+        np.fmax.reduce([0, *(size_of(x) for x, own in zip(right, verdicts, strict=True) if own == "settled")])
     )
     outputs = [_output(*each, largest) for each in zip(subject.results, right, verdicts, strict=True)]
     errors = [x.error for x in outputs]
-    if not doubt and (any(map(math.isnan, errors)) or all(math.isnan(_size(x)) for x in right)):
+    if not doubt and (any(map(math.isnan, errors)) or all(math.isnan(size_of(x)) for x in right)):
         doubt = "not finite"
     if not doubt and not largest and not any(errors) and reference_underflows(subject, high.count):
         doubt = "underflow"  # words have only the range of a float64, so both runs may have lost all
     # Where all should be zero, what follows is measured against the native error.
-    scales = [_size(x) or largest or _size([native]) for x, native in zip(right, subject.results, strict=True)]
-    return Reference(low.count, high.count, right, outputs, scales, doubt)
+    scales = [size_of(x) or largest or size_of([native]) for x, native in zip(right, subject.results, strict=True)]
+    return Reference(low.count, high.count, [x[: low.count] for x in right], outputs, scales, doubt)
 
 
 def _zeros_for(x: HostWords) -> HostWords:

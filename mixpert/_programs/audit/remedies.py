@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._arithmetic.floats import unit_roundoff
 from ..._errors import UnreachedWarning
 from ..._support.progress import Progress
 from ..emulate.api import emulate
-from .deviation import worst_error
-from .findings import Remedy, digits_of
+from .blame import Blame
+from .deviation import size_of, worst_error
+from .findings import Remedy, digits_in, digits_of
 from .reference import MOST_WORDS, Reference
 from .subject import Subject
 
@@ -24,14 +24,14 @@ def tried_remedies(
     subject: Subject,
     reference: Reference,
     attainable: float,
-    error_with_exact_products: Callable[[], float],
+    blame: Callable[[], Blame],
     progress: Progress,
 ) -> Iterator[Remedy]:
     """From the cheapest, up to the first that serves."""
     worst = max(reference.outputs, key=lambda x: x.error)
-    enough = digits_of(unit_roundoff(worst.dtype)) - _ALLOWED_LOSS
+    enough = digits_in(worst.dtype) - _ALLOWED_LOSS
     needed = max(worst.digits + _LEAST_GAIN, min(enough, attainable), 1)
-    if worst.digits < enough and digits_of(error_with_exact_products()) >= needed:
+    if worst.digits < enough and digits_of(blame().error_with_exact_products()) >= needed:
         for tol, call in ((None, "mixpert.emulate(f)"), (0, "mixpert.emulate(f, tol=0)")):
             progress(f"Trying {call}", 0)
             yield (remedy := Remedy(call, _digits_emulated(subject, reference, tol)))
@@ -48,7 +48,9 @@ def tried_remedies(
         progress(f"Trying {call}", 0)
         right = widened(max(count + 1, reference.most))
         shift = worst_error(right, reference.results, reference.scales)
-        yield (remedy := Remedy(call, digits_of(worst_error(widened(count), right, reference.scales)), shift))
+        every = zip(right, reference.outputs, reference.scales, strict=True)
+        scales = [scale if output.is_zero else size_of(x) for x, output, scale in every]
+        yield (remedy := Remedy(call, digits_of(worst_error(widened(count), right, scales)), shift))
         if remedy.digits >= enough:
             return
 

@@ -6,17 +6,16 @@ import json
 import math
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..._arithmetic.floats import precision, unit_roundoff
-from .findings import Cancellation, Event, Line, Output, Remedy, digits_of
+from .findings import Cancellation, Event, Line, Output, Remedy, digits_in, digits_of, usual_loss
 from .reference import Doubt
 
 _WIDTH = 100
 _MOST_OUTPUTS, _MOST_LINES, _MOST_CANCELLATIONS = 3, 4, 2
-_USUAL_LOSS = 1.5  # digits, that a stable program of many steps may lose
 
 _DOUBTS: dict[Doubt, str] = {
     "no floats": "the function returns no floating-point value. Return the floats from which its result is made.",
@@ -50,18 +49,13 @@ class Contents:
         return sorted(self.outputs.items(), key=lambda x: -math.inf if math.isnan(x[1].error) else -x[1].error)
 
     @property
-    def held(self) -> float:
-        """The digits of the worst output's type."""
-        return digits_of(unit_roundoff(self.worst_first[0][1].dtype))
-
-    @property
-    def is_accurate(self) -> bool:
-        return digits_of(self.error) >= self.held - min(_USUAL_LOSS, self.held / 3)
+    def worst(self) -> Output:
+        return self.worst_first[0][1]
 
 
 class _Table(NamedTuple):
     heads: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def _digits(digits: float) -> str:
@@ -79,22 +73,22 @@ def _entry(path: str, output: Output) -> str:
 def verdict(contents: Contents) -> str:
     if contents.doubt:
         return f"No digits are claimed: {_DOUBTS[contents.doubt]}"
-    digits, dtype = digits_of(contents.error), contents.worst_first[0][1].dtype
-    if not contents.error:
+    if not (worst := contents.worst).error:
         return "The result is exact."
-    count = f"{digits:.1f} digits are right" if digits >= 0.05 else "No digit is right"
-    return f"{count}, of the {contents.held:.1f} that {dtype} holds (error {contents.error:.1e})."
+    count = f"{worst.digits:.1f} digits are right" if worst.digits >= 0.05 else "No digit is right"
+    return f"{count}, of the {digits_in(worst.dtype):.1f} that {worst.dtype} holds (error {worst.error:.1e})."
 
 
 def _diagnosis(contents: Contents) -> Iterator[str]:
-    digits, attainable = digits_of(contents.error), contents.attainable
-    left = f"rounding the arguments leaves {_digits(min(attainable, contents.held))}"
-    is_ill_conditioned = attainable < contents.held - _USUAL_LOSS
-    if contents.is_accurate and is_ill_conditioned:
+    worst = contents.worst
+    attainable = min(contents.attainable, digits_in(worst.dtype))
+    left = f"rounding the arguments leaves {_digits(attainable)}"
+    is_ill_conditioned = attainable < digits_in(worst.dtype) - usual_loss(worst.dtype)
+    if worst.is_accurate and is_ill_conditioned:
         yield f"The formula is stable, but the problem is ill-conditioned: {left}."
-    elif contents.is_accurate:
+    elif worst.is_accurate:
         yield "That is about all that can be had in this type."
-    elif digits < min(attainable, contents.held) - min(1, contents.held / 3) and attainable >= 1:
+    elif attainable >= 1 and worst.digits < attainable - min(1, usual_loss(worst.dtype)):
         yield f"The formula is unstable, and can be rewritten: {left}."
     elif is_ill_conditioned:
         yield f"The problem is ill-conditioned, and needs wider input: {left}."
@@ -104,7 +98,7 @@ def _diagnosis(contents: Contents) -> Iterator[str]:
         yield "Since x64 is off, JAX has rounded the float64 arguments to 32 bits, and the reference starts from those."
     if zeros := [path for path, x in contents.worst_first if x.is_zero and x.error]:
         yield f"result{zeros[0]} should be zero, and is off by {abs(contents.outputs[zeros[0]].value):.1e}."
-    if not contents.is_accurate and contents.lines and contents.error < contents.lines[0].error / 100:
+    if contents.lines and contents.error < min(contents.lines[0].error, 1) / 100:
         yield "The compiled program does better than its lines would alone."
 
 
@@ -116,11 +110,10 @@ def _tables(contents: Contents) -> Iterator[_Table]:
     ]
     more = f" (of {len(contents.outputs)})" * (len(contents.outputs) > _MOST_OUTPUTS)
     yield _Table((f"Worst entry{more}", "Digits", "Is", "Should be"), outputs)
-    if contents.doubt or not contents.is_accurate:
-        lines = [(f"{x.error:.1e}", x.source, x.text) for x in contents.lines[:_MOST_LINES] if x.error]
-        yield _Table(("Error alone", "Line", ""), lines)
-        sums = [(f"{x.bits:.0f} bits", x.source, x.text) for x in contents.cancellations[:_MOST_CANCELLATIONS]]
-        yield _Table(("Cancellation", "Line", ""), sums)
+    lines = [(f"{x.error:.1e}", x.source, x.text) for x in contents.lines[:_MOST_LINES] if x.error]
+    yield _Table(("Error alone", "Line", ""), lines)
+    sums = [(f"{x.bits:.0f} bits", x.source, x.text) for x in contents.cancellations[:_MOST_CANCELLATIONS]]
+    yield _Table(("Cancellation", "Line", ""), sums)
     events = [(_EVENTS[x.kind] + " (reference too)" * x.is_in_reference, x.source, x.text) for x in contents.events]
     yield _Table(("First", "Line", ""), events)
 
@@ -130,11 +123,11 @@ def _ending(contents: Contents) -> Iterator[str]:
         return
     yield f"Measured on one input, on this {contents.platform.upper()}, against {contents.words} words. It is no proof."
     *failed, last = contents.remedies
-    if last.shift > 100 * 10**-contents.held:
+    if last.shift > 100 * unit_roundoff(contents.worst.dtype):
         yield f"widen reads constants such as 0.1 as exact numbers, which moves the result by {last.shift:.1e}."
     needs = ", with x64 on," * (not contents.has_x64 and "widen" in last.call and "words=1" not in last.call)
     before = f" {failed[-1].call} gave {_digits(failed[-1].digits)}." if failed else ""
-    opening = "For more digits" if contents.is_accurate else "Remedy"
+    opening = "For more digits" if contents.worst.is_accurate else "Remedy"
     yield f"{opening}: {last.call}{needs} gave {_digits(last.digits)}.{before}"
 
 
@@ -155,7 +148,7 @@ def as_text(contents: Contents) -> str:
         # The tables of lines share their columns.
         alike = [row for x in tables if len(x.heads) == len(table.heads) for row in (x.heads, *x.rows)]
         widths = [min(max(map(len, column)), _WIDTH // 2) for column in zip(*alike, strict=True)]
-        found += [""] * (table is tables[0] or (len(tables[0].heads) != len(table.heads) and table is tables[1]))
+        found += [""] * (table.heads is alike[0])
         for row in (table.heads, *table.rows):
             cells = (_clipped(x, width).ljust(width) for x, width in zip(row[:-1], widths, strict=False))
             found.append(_clipped("  ".join([*cells, row[-1]]).rstrip(), _WIDTH))

@@ -30,6 +30,8 @@ from .lines import LineFinder, SourceLine
 Path: TypeAlias = tuple[int, ...]
 """The ids of the equations around a step, and its own. One jaxpr may be called from several places."""
 
+_PRINTS = ("debug_print", "debug_callback")  # which the function's own run has done
+_ON_WORDS_ONLY = ("mixpert_join", "mixpert_call_on_words")  # as the solvers are traced for `widen`
 _OWN_TRACES = ("scan", "while", "cond", "shard_map")
 _LARGEST_KEPT = 256  # values of a result that may wait for the end of its block
 _PRODUCT_SPEEDUP = 16  # of a product's multiplications, over elementwise ones
@@ -143,20 +145,18 @@ def noting(
 
 
 def _in_words(step: Step) -> Rule:
-    if step.name in ("debug_print", "debug_callback"):
-        return lambda _: []  # the native run has printed already
-    if step.name == "convert_element_type" and isinstance(step.operands[0], Constant):
+    if step.name in _PRINTS:
+        return lambda _: []
+    is_rounded_constant = step.name == "convert_element_type" and isinstance(step.operands[0], Constant)
+    if is_rounded_constant and not step.interpreter.how.reads_constants:
         return Step.as_declared  # with x64 on, the 0.1 of a float32 program starts as a float64
     return functools.partial(aligned, rule_for(step)) if step.name in ALIGNED else rule_for(step)
 
 
 def _natively(step: Step) -> Rule:
-    if step.name in ("debug_print", "debug_callback"):
+    if step.name in _PRINTS:
         return lambda _: []
-    return _on_words_and_rounded if step.name in ON_WORDS_ONLY else Step.as_declared
-
-
-ON_WORDS_ONLY = ("mixpert_join", "mixpert_call_on_words")  # as the solvers are traced for `widen`
+    return _on_words_and_rounded if step.name in _ON_WORDS_ONLY else Step.as_declared
 
 
 def _on_words_and_rounded(step: Step) -> Sequence[Any]:
@@ -167,7 +167,7 @@ def _on_words_and_rounded(step: Step) -> Sequence[Any]:
 
 
 def in_words(count: int, *, reads_constants: bool = False) -> Widening:
-    return Widening(np.dtype(np.float64), count, _in_words, reads_constants)
+    return Widening(np.dtype(np.float64), count, _in_words, reads_constants, has_bare_products=True)
 
 
 def natively(count: int) -> Widening:

@@ -1,7 +1,6 @@
 """The function under audit: its trace, its arguments and its native results."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,9 +22,7 @@ from .lines import LineFinder, SourceLine
 from .steps import Runner, Steps, in_words, natively
 
 # Under `widen` these are traced another way.
-_KNOWS_WORDS = tuple(
-    f"{folder}{os.sep}" for folder in (PACKAGE / "_words", PACKAGE / "wide", FOLDERS["apps"] / "linalg")
-)
+_KNOWS_WORDS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE / "wide", FOLDERS["apps"] / "linalg"))
 _LARGEST_KEPT = 256  # values of a constant that stays in the jaxpr, where `widen` may know it by its values
 # A loop that converges linearly takes 27 times the turns for four words as for bfloat16.
 _TURNS_FACTOR, _SPARE_TURNS = 32, 1 << 16
@@ -121,4 +118,4 @@ class Subject:
         if not any(x.is_in_while for x in runner.steps):
             return 0
         count = runner.compiled(lambda operands: runner(operands).while_turns)
-        return math.ceil(count(self.native_operands(self.fewest_words)))
+        return int(count(self.native_operands(self.fewest_words)))

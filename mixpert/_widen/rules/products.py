@@ -27,7 +27,8 @@ def _dot(step: Step) -> Sequence[Any]:
     if not is_exact and (inner == 1 or inner * result.size <= _FEW_TERMS) and not result.sharding.mesh.explicit_axes:
         return step.expand(functools.partial(_by_sums, numbers, dtype, result.shape), 2)
     native = functools.partial(lax.dot_general, dimension_numbers=numbers, out_sharding=step.params.get("out_sharding"))
-    options = WordOptions(tol=0 if is_exact else None, words=step.count)
+    is_bare = step.interpreter.how.has_bare_products
+    options = WordOptions(tol=0 if is_exact or is_bare else None, words=step.count, is_internal=is_bare)
     found = emulated_on_words(native, options, step.words(0), step.words(1))
     return [Stored(tuple(_in_kind(word, dtype) for word in found))]
 
