@@ -7,8 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
+
 from ..._arithmetic.floats import unit_roundoff
 from ..._support.progress import Progress, shown_if_long, silent
+from ..._widen.interpreter import is_floating
 from . import report
 from .blame import Blame
 from .conditioning import inherent_error
@@ -74,10 +77,6 @@ class Audit:
     def _progress(self, activity: str, fraction: float) -> None:
         (self._show or silent)(activity, fraction)
 
-    @property
-    def _worst(self) -> Output:
-        return max(self.outputs.values(), key=lambda x: x.error)
-
     @functools.cached_property
     def _blame(self) -> Blame:
         return Blame(self._subject, self._reference, self._progress)
@@ -101,16 +100,16 @@ class Audit:
         """The lines whose sums amplify those errors, the worst first, with the bits that they lose."""
         if self._reference.doubt:
             return []
-        least = _AMPLIFIED * unit_roundoff(self._worst.dtype)
+        error, least = self._reference.weakest.error, _AMPLIFIED * unit_roundoff(self._reference.weakest.dtype)
         with self._working():
-            return self._blame.cancellations(max(least, _NOTABLE * min(self.error, 1))) if self.error > least else []
+            return self._blame.cancellations(max(least, _NOTABLE * min(error, 1))) if error > least else []
 
     @functools.cached_property
     def events(self) -> list[Event]:
         """The first overflow, underflow to zero, NaN and branch that the native run has and the reference has not."""
         with self._working():
             self._progress("Looking for overflow, underflow, NaN and other branches", 0)
-            is_out_of_range = self._reference.doubt in ("not finite", "underflow")
+            is_out_of_range = self._reference.doubt in ("not finite", "out of range")
             count = self._reference.most if self._reference.doubt else self._reference.count
             return first_events(self._subject, count, includes_shared=is_out_of_range)
 
@@ -129,7 +128,7 @@ class Audit:
 
     def _contents(self, *, is_whole: bool) -> report.Contents:
         """A report blames no line for a result that is accurate, and need not wait for that."""
-        blames = is_whole or not (self._reference.doubt or self._worst.is_accurate)
+        blames = is_whole or not (self._reference.doubt or self._reference.weakest.is_accurate)
         with self._working():
             return report.Contents(
                 error=self.error,
@@ -144,6 +143,9 @@ class Audit:
                 platform=self._subject.platform,
                 has_x64=self._subject.has_x64,
                 has_narrowed=self._subject.has_narrowed,
+                holds_floats=self._subject.holds_floats,
+                has_other_outputs=self._subject.has_other_outputs,
+                argument_types=[x.dtype.name for x in self._subject.arguments if is_floating(jax.typeof(x))],
             )
 
     def to_json(self) -> str:

@@ -51,7 +51,7 @@ def _scrambled(x: Array) -> Array:
     return ((x ^ (x >> np.uint64(29))) * _GOLDEN) | np.uint64(1)
 
 
-def _has_underflowed(name: str, operands: list[Array], result: Array) -> Array:
+def has_underflowed(name: str, operands: list[Array], result: Array) -> Array:
     if name in _NEVER_ZERO:
         return functools.reduce(jnp.logical_and, [jnp.isfinite(x) & (x != 0) for x in operands], result == 0)
     if name in ("reduce_prod", "cumprod"):
@@ -64,7 +64,7 @@ def _has_underflowed(name: str, operands: list[Array], result: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _counts(name: str, operands: list[Array], x: Array) -> Array:
-    flags = [own.astype(np.uint64) for own in (jnp.isinf(x), _has_underflowed(name, operands, x), jnp.isnan(x))]
+    flags = [own.astype(np.uint64) for own in (jnp.isinf(x), has_underflowed(name, operands, x), jnp.isnan(x))]
     sums = (
         lax.reduce(flags, [np.uint64(0)] * 3, lambda a, b: list(map(lax.add, a, b)), range(x.ndim)) if x.ndim else flags
     )
@@ -131,9 +131,14 @@ def _tallying(
     return functools.cache(lambda until: _Tallies(*compiled(operands, np.int64(until))))
 
 
-def reference_underflows(subject: Subject, count: int) -> bool:
-    tallies = _tallying(subject.runner(count), subject.operands(count), lambda x: _computes(x.eqn))(_NEVER)
-    return bool(tallies.totals[:, _KINDS.index("underflow")].any())
+def with_decisions(runner: Runner, operands: Sequence[Any]) -> tuple[list[Any], Array]:
+    """To be traced: the outputs, and a hash of all that the run has decided."""
+    total = jax.new_ref(jnp.zeros((), np.uint64))
+
+    def record(_: list[Position], own: Array) -> None:
+        total[...] += own[:, _BRANCH].sum()
+
+    return runner(operands, noting(lambda x: _decides(x.eqn), _tally, record)).outputs, total[...]
 
 
 def first_events(subject: Subject, count: int, *, includes_shared: bool) -> list[Event]:

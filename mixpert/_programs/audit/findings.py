@@ -1,8 +1,11 @@
 """What an audit finds. An *error* is an output's largest deviation, over the largest of its right values."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+import jax.numpy as jnp
 
 from ..._arithmetic.floats import unit_roundoff
 
@@ -41,6 +44,16 @@ class Output:
     def is_accurate(self) -> bool:
         """Whether it has about all the digits of its type."""
         return self.digits >= digits_in(self.dtype) - usual_loss(self.dtype)
+
+    @property
+    def fits_its_type(self) -> bool:
+        info = jnp.finfo(self.dtype)
+        return self.right_value == 0 or float(info.tiny) <= abs(self.right_value) <= float(info.max)
+
+
+def weakest_of(outputs: Sequence[Output]) -> int:
+    """The index of the one that loses the most digits of its own type. In a single type, that is the worst."""
+    return max(range(len(outputs)), key=lambda index: outputs[index].error / unit_roundoff(outputs[index].dtype))
 
 
 @dataclass(frozen=True)

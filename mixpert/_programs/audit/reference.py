@@ -16,8 +16,8 @@ from ..._arithmetic.floats import precision, unit_roundoff
 from ..._support.progress import Progress
 from ..._widen.interpreter import Step, is_floating
 from .deviation import HostWords, deviation, relative, size_of
-from .events import reference_underflows
-from .findings import Output
+from .findings import Output, weakest_of
+from .range_limits import are_out_of_range
 from .steps import Position, noting
 from .subject import Subject
 
@@ -27,7 +27,7 @@ _NOISE = 2.0**20  # roundoffs, up to which a result that shrinks with the roundo
 # Two references can agree by losing the same digits. So a program up to this size always runs in the most words too.
 _SMALL_WORK, _SMALL_STEPS = 1 << 22, 2000
 
-Doubt: TypeAlias = Literal["no floats", "unsettled", "unsettled on the way", "endless", "not finite", "underflow"]
+Doubt: TypeAlias = Literal["no floats", "unsettled", "unsettled on the way", "endless", "not finite", "out of range"]
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,12 @@ class Reference:
     most: int  # the words in which it ran
     results: list[HostWords]  # with `count` of their words
     outputs: list[Output]
-    scales: list[float]  # that divide the deviations of the outputs in the runs that follow
+    scales: list[float]  # that turn a deviation of each output into an error in the weakest one's type
     doubt: Doubt | None = None  # why no digits can be claimed
+
+    @property
+    def weakest(self) -> Output:
+        return self.outputs[weakest_of(self.outputs)]
 
 
 class _Run(NamedTuple):
@@ -122,8 +126,12 @@ def find_reference(subject: Subject, progress: Progress) -> Reference:
         doubt = "unsettled" if "unsettled" in verdicts else None
         if not doubt and not _agree_on_the_way(low, high):
             doubt, verdicts = "unsettled on the way", ["unsettled"] * len(verdicts)
-        if not doubt:
+        if not doubt and (more == MOST_WORDS or "settled" in verdicts):  # or else both may have lost everything
             break
+    if not doubt and (is_small or subject.has_float64 or "settled" not in verdicts):
+        progress("Looking for values beyond float64's range", 0)
+        verdicts = ["unsettled" if x else own for x, own in zip(are_out_of_range(subject), verdicts, strict=True)]
+        doubt = "out of range" if "unsettled" in verdicts else None
 
     pairs_of_results = zip(high.results, verdicts, strict=True)
     right = [_zeros_for(x) if verdict == "zero" else x for x, verdict in pairs_of_results]
@@ -134,10 +142,10 @@ def find_reference(subject: Subject, progress: Progress) -> Reference:
     errors = [x.error for x in outputs]
     if not doubt and (any(map(math.isnan, errors)) or all(math.isnan(size_of(x)) for x in right)):
         doubt = "not finite"
-    if not doubt and not largest and not any(errors) and reference_underflows(subject, high.count):
-        doubt = "underflow"  # words have only the range of a float64, so both runs may have lost all
     # Where all should be zero, what follows is measured against the native error.
     scales = [size_of(x) or largest or size_of([native]) for x, native in zip(right, subject.results, strict=True)]
+    unit = unit_roundoff(outputs[weakest_of(outputs)].dtype)
+    scales = [scale * (unit_roundoff(x.dtype) / unit) for scale, x in zip(scales, outputs, strict=True)]
     return Reference(low.count, high.count, [x[: low.count] for x in right], outputs, scales, doubt)
 
 

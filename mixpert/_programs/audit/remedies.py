@@ -28,10 +28,10 @@ def tried_remedies(
     progress: Progress,
 ) -> Iterator[Remedy]:
     """From the cheapest, up to the first that serves."""
-    worst = max(reference.outputs, key=lambda x: x.error)
-    enough = digits_in(worst.dtype) - _ALLOWED_LOSS
-    needed = max(worst.digits + _LEAST_GAIN, min(enough, attainable), 1)
-    if worst.digits < enough and digits_of(blame().error_with_exact_products()) >= needed:
+    weakest = reference.weakest
+    enough = digits_in(weakest.dtype) - _ALLOWED_LOSS
+    needed = max(weakest.digits + _LEAST_GAIN, min(enough, attainable), 1)
+    if weakest.digits < enough and digits_of(blame().error_with_exact_products()) >= needed:
         for tol, call in ((None, "mixpert.emulate(f)"), (0, "mixpert.emulate(f, tol=0)")):
             progress(f"Trying {call}", 0)
             yield (remedy := Remedy(call, _digits_emulated(subject, reference, tol)))

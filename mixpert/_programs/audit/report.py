@@ -11,20 +11,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..._arithmetic.floats import precision, unit_roundoff
-from .findings import Cancellation, Event, Line, Output, Remedy, digits_in, digits_of, usual_loss
+from .findings import Cancellation, Event, Line, Output, Remedy, digits_in, digits_of, usual_loss, weakest_of
 from .reference import Doubt
 
 _WIDTH = 100
 _MOST_OUTPUTS, _MOST_LINES, _MOST_CANCELLATIONS = 3, 4, 2
 
 _DOUBTS: dict[Doubt, str] = {
-    "no floats": "the function returns no floating-point value. Return the floats from which its result is made.",
-    "unsettled": "the reference does not settle in 4 words (64 digits). The function may be chaotic: try fewer steps.",
+    "no floats": "the function returns no floating-point value, or only empty arrays. "
+    "Return the floats from which its result is made.",
+    "unsettled": "the reference does not settle in 4 words (64 digits). The function may be chaotic, or have "
+    "an output that is not unique, such as the vectors of a repeated eigenvalue.",
     "unsettled on the way": "the reference does not settle in 4 words (64 digits). Two runs end alike, but differ on "
     "the way, so both may have reached a wrong limit. Try fewer steps.",
     "endless": "with more digits, a while loop runs on far longer. It may end only by rounding: give it a tolerance.",
     "not finite": "the reference has NaN, or no finite value. Check the input. Words have only float64's range.",
-    "underflow": "the result is zero, but the reference underflows too. Words have only float64's range: rescale.",
+    "out of range": "the result depends on values that overflow or underflow in the reference too. Words have only "
+    "float64's range: rescale.",
 }
 _EVENTS = {"overflow": "Inf", "underflow": "underflow to 0", "nan": "NaN", "branch": "another branch"}
 
@@ -43,6 +46,9 @@ class Contents:
     platform: str
     has_x64: bool
     has_narrowed: bool  # float64 arguments, since x64 is off
+    holds_floats: bool  # in arrays that are not arguments
+    has_other_outputs: bool  # than floating ones
+    argument_types: list[str]
 
     @property
     def worst_first(self) -> list[tuple[str, Output]]:
@@ -51,6 +57,10 @@ class Contents:
     @property
     def worst(self) -> Output:
         return self.worst_first[0][1]
+
+    @property
+    def weakest(self) -> tuple[str, Output]:
+        return list(self.outputs.items())[weakest_of(list(self.outputs.values()))]
 
 
 class _Table(NamedTuple):
@@ -74,37 +84,59 @@ def verdict(contents: Contents) -> str:
     if contents.doubt:
         return f"No digits are claimed: {_DOUBTS[contents.doubt]}"
     if not (worst := contents.worst).error:
-        return "The result is exact."
+        return f"The result is exact, as far as {contents.words} words show."
+    if worst.digits > digits_in(worst.dtype):
+        return f"All {digits_in(worst.dtype):.1f} digits that {worst.dtype} holds are right (error {worst.error:.1e})."
     count = f"{worst.digits:.1f} digits are right" if worst.digits >= 0.05 else "No digit is right"
     return f"{count}, of the {digits_in(worst.dtype):.1f} that {worst.dtype} holds (error {worst.error:.1e})."
 
 
-def _diagnosis(contents: Contents) -> Iterator[str]:
-    worst = contents.worst
-    attainable = min(contents.attainable, digits_in(worst.dtype))
+def _cause(contents: Contents, output: Output) -> str | None:
+    attainable = min(contents.attainable, digits_in(output.dtype))
     left = f"rounding the arguments leaves {_digits(attainable)}"
-    is_ill_conditioned = attainable < digits_in(worst.dtype) - usual_loss(worst.dtype)
-    if worst.is_accurate and is_ill_conditioned:
-        yield f"The formula is stable, but the problem is ill-conditioned: {left}."
-    elif worst.is_accurate:
-        yield "That is about all that can be had in this type."
-    elif attainable >= 1 and worst.digits < attainable - min(1, usual_loss(worst.dtype)):
-        yield f"The formula is unstable, and can be rewritten: {left}."
-    elif is_ill_conditioned:
-        yield f"The problem is ill-conditioned, and needs wider input: {left}."
-    else:
-        yield f"The formula loses little more than it must: {left}."
+    coarsest = min([output.dtype, *contents.argument_types], key=digits_in)
+    is_ill_conditioned = attainable < digits_in(coarsest) - usual_loss(coarsest)
+    if output.is_accurate and is_ill_conditioned:
+        return f"The formula is stable, but the problem is ill-conditioned: {left}."
+    if output.is_accurate:
+        return "That is about all that can be had in this type." if output.error else None
+    if output.is_zero and output.error == math.inf:
+        return None  # there is no size to count digits from
+    if not output.fits_its_type:
+        return f"The right value lies outside the normal range of {output.dtype}."
+    if attainable < 1 or output.digits >= attainable - min(1, usual_loss(output.dtype)):
+        if is_ill_conditioned:
+            return f"The problem is ill-conditioned, and needs wider input: {left}."
+        return f"The formula loses little more than it must: {left}."
+    if contents.holds_floats:
+        return "The formula is unstable, or else ill-conditioned in arrays that it holds. Make those arguments to tell."
+    return f"The formula is unstable, and can be rewritten: {left}."
+
+
+def _diagnosis(contents: Contents) -> Iterator[str]:
+    path, weakest = contents.weakest
+    if weakest.error < contents.error:
+        yield f"result{path} loses the most for its type, {weakest.dtype}: it has {_digits(weakest.digits)}."
+    if cause := _cause(contents, weakest):
+        yield cause
+    if contents.has_other_outputs and any(x.kind == "branch" for x in contents.events):
+        yield "A branch differs, so the outputs that are not floats may be wrong."
     if contents.has_narrowed:
-        yield "Since x64 is off, JAX has rounded the float64 arguments to 32 bits, and the reference starts from those."
+        yield "Since x64 is off, JAX has rounded the float64 arguments to 32 bits. All that follows starts from those."
     if zeros := [path for path, x in contents.worst_first if x.is_zero and x.error]:
         yield f"result{zeros[0]} should be zero, and is off by {abs(contents.outputs[zeros[0]].value):.1e}."
-    if contents.lines and contents.error < min(contents.lines[0].error, 1) / 100:
+    if contents.lines and weakest.error < min(contents.lines[0].error, 1) / 100:
         yield "The compiled program does better than its lines would alone."
 
 
 def _tables(contents: Contents) -> Iterator[_Table]:
     outputs = [
-        (_entry(path, x), f"{max(x.digits, 0):.1f}", _number(x.value, x.dtype), _number(x.right_value, x.dtype))
+        (
+            _entry(path, x),
+            f"{min(max(0, x.digits), digits_in(x.dtype)):.1f}",
+            _number(x.value, x.dtype),
+            _number(x.right_value, x.dtype),
+        )
         for path, x in contents.worst_first[:_MOST_OUTPUTS]
         if x.error > 0
     ]
@@ -123,12 +155,14 @@ def _ending(contents: Contents) -> Iterator[str]:
         return
     yield f"Measured on one input, on this {contents.platform.upper()}, against {contents.words} words. It is no proof."
     *failed, last = contents.remedies
-    if last.shift > 100 * unit_roundoff(contents.worst.dtype):
+    _, weakest = contents.weakest
+    if last.shift > 100 * unit_roundoff(weakest.dtype):
         yield f"widen reads constants such as 0.1 as exact numbers, which moves the result by {last.shift:.1e}."
     needs = ", with x64 on," * (not contents.has_x64 and "widen" in last.call and "words=1" not in last.call)
     before = f" {failed[-1].call} gave {_digits(failed[-1].digits)}." if failed else ""
-    opening = "For more digits" if contents.worst.is_accurate else "Remedy"
-    yield f"{opening}: {last.call}{needs} gave {_digits(last.digits)}.{before}"
+    opening = "For more digits" if weakest.is_accurate else "Remedy"
+    if weakest.error:
+        yield f"{opening}: {last.call}{needs} gave {_digits(last.digits)}.{before}"
 
 
 def _opening(contents: Contents) -> list[str]:

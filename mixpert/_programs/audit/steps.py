@@ -66,10 +66,10 @@ def _jaxprs_run_by(eqn: Equation) -> Iterable[Jaxpr]:
 
 
 class Steps:
-    """A jaxpr, and where each of its steps stands."""
+    """A jaxpr, and where each of its steps stands. `floating` picks the outputs whose digits count."""
 
-    def __init__(self, jaxpr: Jaxpr, finder: LineFinder) -> None:
-        self.jaxpr = jaxpr
+    def __init__(self, jaxpr: Jaxpr, floating: Sequence[int], finder: LineFinder) -> None:
+        self.jaxpr, self.floating = jaxpr, floating
         self.at: dict[Path, Position] = {}
 
         def end_block() -> None:
@@ -176,7 +176,7 @@ def natively(count: int) -> Widening:
 
 
 class Outcome(NamedTuple):
-    outputs: list[Any]  # each floating one as a tuple of words, unless the run is native
+    outputs: list[Any]  # the floating ones, each a tuple of words unless the run is native
     while_turns: Array  # of all its `while` loops
 
 
@@ -212,7 +212,7 @@ class Runner:
         interpreter, jaxpr = Interpreter(within((), may_go_on)), self.steps.jaxpr
         found = interpreter.evaluate(jaxpr, list(map(interpreter.of_words, operands)))
         outputs = [interpreter.packed(x, aval) for x, aval in zip(found, jaxpr.out_avals, strict=True)]
-        return Outcome(outputs, turns[...])
+        return Outcome([outputs[index] for index in self.steps.floating], turns[...])
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that calls this runner, with its results on the host."""

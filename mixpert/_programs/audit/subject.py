@@ -46,8 +46,17 @@ def _stays(constant: Any) -> bool:
 
 
 def _on_device(x: Any) -> Any:
-    """A NumPy array is copied, since its owner may change it before the last field is worked out."""
-    return x if isinstance(x, jax.Array) else jnp.array(x)
+    """A copy, since its owner may change or donate it before the last field is worked out."""
+    return jnp.array(x)
+
+
+@np.errstate(over="ignore")
+def _is_narrowed(x: Any) -> bool:
+    """Whether `jit` changes its value."""
+    if isinstance(x, jax.Array) or not jnp.issubdtype((given := np.asarray(x)).dtype, np.inexact):
+        return False
+    dtype = jax.dtypes.canonicalize_dtype(given.dtype)
+    return dtype != given.dtype and not np.array_equal(given.astype(dtype), given, equal_nan=True)
 
 
 class Subject:
@@ -55,26 +64,33 @@ class Subject:
         _refuse_wide((args, kwargs), "an argument")
         self.has_x64 = jax.enable_x64.value
         self._trace = functools.partial(trace, f, args, kwargs, stand_in=_stand_in)
-        self._program: Program = self._trace()
+        try:
+            self._program: Program = self._trace()
+        except jax.errors.ConcretizationTypeError as error:
+            error.add_note("audit traces arrays and floats, as jit does. Bind a fixed one with functools.partial.")
+            raise
         self._program.check_concrete("audit")
         self._finder = LineFinder(f, caller)
         self.platform = platform_of(*self._program.inputs)
         require_ieee(self.platform, np.float64)
         with standard_rules():
             self.arguments = list(map(_on_device, self._program.inputs))
-        given = (np.result_type(x) for x in self._program.inputs if isinstance(x, np.ndarray | np.inexact))
-        self.has_narrowed = any(jnp.issubdtype(x, np.inexact) and jax.dtypes.canonicalize_dtype(x) != x for x in given)
+        self.has_narrowed = any(map(_is_narrowed, self._program.inputs))
+        held = jaxprs.hoisted(self._program.jaxpr, is_scalar_constant)[1]
+        self.holds_floats = any(is_floating(jax.typeof(x)) for x in held)
 
         self.paths = self._program.paths()
         self.avals = self._program.jaxpr.out_avals[: len(self.paths)]
         self.floating = [index for index, x in enumerate(self.avals) if is_floating(x) and x.size]
+        self.has_other_outputs = not all(map(is_floating, self.avals))
         found = self.run_natively(lambda function: function)
         _refuse_wide(self._program.result(found), "a result")
         self.results = [np.asarray(found[index]) for index in self.floating]
 
         self._by_count = self._traces_by_count()
-        has_float64 = any(jnp.finfo(x.dtype).bits == 64 for x in self.results)
-        self.fewest_words = max(1 + has_float64, *(most_words_named(x.jaxpr) for x, _ in self._by_count.values()))
+        self.has_float64 = any(jnp.finfo(x.dtype).bits == 64 for x in self.results)
+        self.words_named = max(1, *(most_words_named(x.jaxpr) for x, _ in self._by_count.values()))
+        self.fewest_words = max(1 + self.has_float64, self.words_named)
 
     def run_natively(self, transform: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Any]:
         with jax.enable_x64(self.has_x64), jax.debug_nans(False), jax.debug_infs(False):
@@ -85,9 +101,9 @@ class Subject:
 
         def prepared(program: Program) -> tuple[Steps, list[Any]]:
             jaxpr, held = jaxprs.hoisted(program.jaxpr, _stays)
-            jaxpr = jaxprs.without_dead_code(jaxpr, self.floating or range(len(self.paths)))
+            jaxpr = jaxprs.without_dead_code(jaxpr, range(len(self.paths)))
             with standard_rules():
-                return Steps(jaxpr, self._finder), list(map(_on_device, held))
+                return Steps(jaxpr, self.floating, self._finder), list(map(_on_device, held))
 
         files = {code.co_filename for x in jaxprs.all_equations(self._program.jaxpr) for code in jaxprs.codes_of(x)}
         if not any(file.startswith(_KNOWS_WORDS) for file in files):

@@ -63,7 +63,8 @@ def test_an_exact_subtraction_is_not_blamed_but_named_for_its_bits():
         difference = y - 1
         return difference * 4
 
-    report = mixpert.audit(f, 2.0**-12)
+    report = mixpert.audit(f, x := jnp.float32(2.0**-12))
+    x.delete()  # as a donation does
     first = inspect.getsourcelines(f)[1]
     assert [(x.source, x.text, x.error) for x in report.lines] == [
         (f"{os.path.basename(__file__)}:{first + 1}", "y = jnp.exp(x)", pytest.approx(report.error)),
@@ -150,7 +151,7 @@ def harmonic_until_it_stalls(x):
         pytest.param(muller, (2.0, -4.0, 300), "differ on the way", marks=slow),
         pytest.param(harmonic_until_it_stalls, (jnp.bfloat16(1),), "a while loop runs on", marks=slow),
         pytest.param(jnp.sqrt, (-1.0,), "has NaN", marks=slow),
-        pytest.param(jnp.prod, (np.full(20, 1e-20, np.float32),), "underflows too", marks=slow),
+        pytest.param(jnp.prod, (np.full(20, 1e-20, np.float32),), "underflow in the reference too", marks=slow),
     ],
 )
 def test_no_digits_are_claimed_without_a_reference(f, args, reason):
@@ -166,6 +167,66 @@ def test_an_overflow_of_float64_is_shown_though_the_reference_shares_it(x64):
     report = mixpert.audit(lambda x: jnp.exp(x) / jnp.exp(x).sum(), np.array([1000.0, 1001.0]))
     assert math.isnan(report.digits)
     assert [(x.kind, x.is_in_reference) for x in report.events] == [("overflow", True), ("nan", True)]
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "kind"),
+    [
+        (lambda x: x / jnp.linalg.norm(x), [3e200, 4e200], "overflow"),
+        pytest.param(lambda x: jnp.exp(x - 10) / (1 + jnp.exp(x)), [712.0], "overflow", marks=slow),
+        pytest.param(lambda x: (jnp.sqrt(x @ x), x.max()), [3e-200, 4e-200], "underflow", marks=slow),
+    ],
+)
+def test_a_result_that_the_reference_loses_to_its_range_too_is_not_called_exact(f, x, kind, x64):
+    report = mixpert.audit(f, np.array(x))
+    assert math.isnan(report.digits)
+    assert [(x.kind, x.is_in_reference) for x in report.events] == [(kind, True)]
+
+
+@slow
+def test_an_overflow_and_an_underflow_that_do_no_harm_leave_the_digits(x64):
+    assert mixpert.audit(lambda x: 1 / (1 + jnp.exp(x)), np.array([-900.0, 0.3, 900.0])).digits > 15
+
+
+def cross_entropy(z, labels):
+    p = 1 / (1 + jnp.exp(-z))
+    return jnp.where(labels == 1, -jnp.log(p), -jnp.log(1 - p)).mean()
+
+
+HILBERT = np.float32(1 / (np.arange(6)[:, None] + np.arange(6) + 1))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("f", "args", "sentence"),
+    [
+        (cross_entropy, ([2, 15, -1], [1, 0, 0]), "The formula is unstable, and"),
+        (lambda x, n: x**n, ([-1.3, 2.1], 3), "about all that can be had"),
+        (lambda x, y: (jnp.log(1 + x), y[0] - y[1]), (1e-6, [1.0000001, 1]), "The formula is unstable, and"),
+        (
+            lambda x: (jnp.tanh(x / 300).astype(jnp.bfloat16), jnp.mean(x * x) - jnp.mean(x) ** 2),
+            (100 + normal(100),),
+            "result[1] loses the most for its type, float32",
+        ),
+        (lambda s: s * jnp.linalg.solve(HILBERT, HILBERT.sum(1)), (1.1,), "ill-conditioned in arrays that it holds"),
+        (jnp.exp, ([100, 1],), "outside the normal range of float32"),
+        (lambda x: (jnp.argmax(x + 1e8), 2 * x), ([1, 2, 3],), "the outputs that are not floats may be wrong"),
+    ],
+    ids=["labels", "exponent", "two outputs", "two types", "closure", "range", "integers"],
+)
+def test_the_diagnosis(f, args, sentence):
+    assert sentence in " ".join(str(mixpert.audit(f, *map(np.float32, args))).split())
+
+
+@slow
+def test_a_python_float_that_jit_rounds_is_named():
+    assert "JAX has rounded" in str(mixpert.audit(lambda a, b: b - a, 1.7e9, 1.7e9 + 10))
+
+
+@slow
+def test_a_large_program_whose_references_are_zero_takes_four_words():
+    report = mixpert.audit(lambda x: (1 - jnp.tanh(x)).mean(), np.full(1_500_000, 42, np.float32))
+    assert report.outputs[""].right_value == pytest.approx(2 * math.exp(-84), abs=0)
 
 
 @slow

@@ -18,7 +18,8 @@ sqrt, log, exp = (np.vectorize(x, otypes=[object]) for x in (mp.sqrt, mp.log, mp
 
 
 def exact(x):
-    return np.vectorize(mp.mpf, otypes=[object])(np.asarray(x, np.float64))[()]
+    with np.errstate(invalid="ignore"):
+        return np.vectorize(mp.mpf, otypes=[object])(np.asarray(x, np.float64))[()]
 
 
 def normal(*shape):

@@ -1,5 +1,6 @@
 import json
 import math
+import sys
 import time
 from html.parser import HTMLParser
 
@@ -19,7 +20,7 @@ def many_faults(x):
 
 @pytest.fixture(scope="module")
 def report():
-    return mixpert.audit(many_faults, np.array([1.0, 100.0]), progress=False)
+    return mixpert.audit(many_faults, np.array([1 + 1e-9, 100.0]), progress=False)
 
 
 def test_the_text_fits_a_screen_with_the_verdict_first_and_the_remedy_last(report):
@@ -46,7 +47,7 @@ def test_source_text_stays_text_in_a_notebook(report):
 def test_the_json_is_strict_and_has_each_field(report):
     found = json.loads(report.to_json(), parse_constant=pytest.fail)
     assert found["digits"] < -1e300
-    assert found["attainable"] == report.attainable
+    assert found["attainable"] == min(report.attainable, sys.float_info.max)
     assert [x["kind"] for x in found["events"]] == ["overflow", "underflow", "branch", "nan"]
     assert [x["source"] for x in found["lines"]] == [x.source for x in report.lines]
     assert found["remedy"]["digits"] == report.remedy.digits

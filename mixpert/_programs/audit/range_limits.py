@@ -1,0 +1,61 @@
+"""Whether a reference depends on the ends of float64's range, which words share.
+
+A value that overflows or underflows to zero is put at that end of the range instead. The true one lies between the
+two, so an output that does not move has lost nothing.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..._arithmetic.floats import unit_roundoff
+from ..._widen.interpreter import Rule, Step, is_floating, unpacked
+from .deviation import deviation
+from .events import has_underflowed
+from .steps import Position
+from .subject import Subject
+
+_RANGE = np.finfo(np.float64)
+# From finite operands that are not zero, only an overflow makes these Inf.
+_ELEMENTWISE = (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "square",
+    "integer_pow",
+    "pow",
+    "exp",
+    "exp2",
+    "expm1",
+    "sinh",
+    "cosh",
+    "erfc",
+)
+_REDUCTIONS = ("reduce_sum", "reduce_prod", "cumsum", "cumprod", "dot_general")
+
+
+def _kept_in_range(is_on: Array, position: Position, step: Step, rule: Rule) -> Sequence[Any]:
+    if position.is_sharded or step.name not in (*_ELEMENTWISE, *_REDUCTIONS) or not step.widens(step.results[0]):
+        return rule(step)
+    first, *others = step.interpreter.packed(step.run(rule)[0], step.results[0])
+    operands = [
+        step.interpreter.packed(*x)[0] for x in zip(step.operands, step.avals, strict=True) if is_floating(x[1])
+    ]
+    are_ordinary = (jnp.isfinite(x).all() if step.name in _REDUCTIONS else jnp.isfinite(x) & (x != 0) for x in operands)
+    has_overflowed = functools.reduce(jnp.logical_and, are_ordinary, jnp.isinf(first))
+    first = jnp.where(is_on & has_underflowed(step.name, operands, first), _RANGE.tiny, first)
+    return [unpacked((jnp.where(is_on & has_overflowed, jnp.copysign(_RANGE.max, first.real), first), *others))]
+
+
+def are_out_of_range(subject: Subject) -> list[bool]:
+    """For each floating output."""
+    runner = subject.runner(subject.words_named)
+    run = runner.compiled(lambda operands, is_on: runner(operands, functools.partial(_kept_in_range, is_on)).outputs)
+    plain, kept = (run(subject.operands(subject.words_named), np.bool_(is_on)) for is_on in (False, True))
+    moves = zip(map(deviation, kept, plain), subject.results, strict=True)
+    return [x.largest > unit_roundoff(native.dtype) * x.size for x, native in moves]
