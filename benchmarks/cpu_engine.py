@@ -58,10 +58,13 @@ def product(shape, dtype, words, options, backend="cpu"):
 def beside_native(size, turns):
     shape = 1, size, size, size
     natives = [functools.partial(jax.jit(jnp.matmul), *operands(shape, x)) for x in ("float64", "float32")]
-    unit, *others = median_seconds([*natives, *(product(shape, *x) for x in KINDS.values())], turns, TURN_SECONDS)
+    gram = functools.partial(jax.jit(lambda a: mixpert.matmul(a, a.T, backend="cpu")), operands(shape, "float64", 2)[0])
+    calls = [*natives, *(product(shape, *x) for x in KINDS.values()), gram]
+    unit, *others, of_gram = median_seconds(calls, turns, TURN_SECONDS)
     print(f"\nn={size}: D is {unit * 1e3:.2f} ms")
     for name, seconds in zip(["native float32", *KINDS], others, strict=True):
-        print(f"{seconds / unit:6.2f} D  {name}", flush=True)
+        print(f"{seconds / unit:6.2f} D  {name}")
+    print(f"A double-word Gram matrix takes {of_gram / others[-1]:.2f} of a product", flush=True)
 
 
 def beside_xla(turns):

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._support.tracers import before_transposing
+
 Side: TypeAlias = Literal["left", "right"]
 SIDES: tuple[Side, Side] = ("left", "right")
 
@@ -69,11 +71,25 @@ class Inputs:
 class Operand:
     """A batch of matrices whose values are the sums of their `words`, times `2**offsets`."""
 
-    words: tuple[Array, ...]  # real or complex, the heaviest first
+    held: tuple[Array, ...]  # the words as they lie in memory: real or complex, the heaviest first
     side: Side = dataclasses.field(metadata={"static": True})
     offsets: Array | None = None  # INT32 (batch, inner)
     scales: Any = None  # INT32 (batch, lines), once a way has chosen them
     planes: Planes | None = None  # if it was prepared
+    is_transposed: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @classmethod
+    def of(cls, words: tuple[Array, ...], side: Side, offsets: Array | None = None) -> Self:
+        """A transposition that has just made the words is put off, since the CPU engine reads them either way."""
+        held, permutation = before_transposing(words)
+        return cls(held, side, offsets, is_transposed=True) if permutation == (0, 2, 1) else cls(words, side, offsets)
+
+    @property
+    def words(self) -> tuple[Array, ...]:
+        return tuple(x.mT for x in self.held) if self.is_transposed else self.held
+
+    def with_words(self, words: tuple[Array, ...]) -> Self:
+        return dataclasses.replace(self, held=words, is_transposed=False)
 
     def scaled_by(self, scales: Array) -> Self:
         return dataclasses.replace(self, scales=scales)

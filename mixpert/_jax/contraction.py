@@ -12,8 +12,10 @@ from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .._arithmetic.floats import widen
+from .._arithmetic.words import Words
 from .._engines.backends.sharded import Placement
 from .._engines.problem import Problem
+from .._support.tracers import before_transposing
 from .._ways.way import Values
 
 Axes: TypeAlias = Sequence[int]
@@ -45,6 +47,8 @@ class Contraction:
     def matrices(self, lhs: Values, rhs: Values) -> tuple[Values, Values]:
         def merged(x: Array, groups: Sequence[Axes]) -> Array:
             shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+            if [*groups[0], *groups[2], *groups[1]] == list(range(x.ndim)) and min(shape[1:]) > 1:
+                return x.reshape(shape[0], shape[2], shape[1]).mT  # as the last step, an operand can put it off
             return x.transpose([axis for group in groups for axis in group]).reshape(shape)
 
         if self.problem.words > 1:  # which are of one precision already
@@ -75,6 +79,20 @@ def _in_two_terms(integers: Array, other: Array) -> tuple[Array, Array]:
 
 def free_axes(rank: int, *used: Axes) -> tuple[int, ...]:
     return tuple(axis for axis in range(rank) if not any(axis in axes for axes in used))
+
+
+def without_transposes(lhs: Words, rhs: Words, dot_params: dict[str, Any]) -> tuple[Words, Words, dict[str, Any]]:
+    """The same product, of what a traced program has just transposed, where the dimension numbers can say so."""
+    operands, (inner, batch) = [lhs, rhs], map(list, dot_params["dimension_numbers"])
+    for side, words in enumerate(operands):
+        held, permutation = before_transposing(words)
+        if permutation is None:
+            continue
+        free = [permutation[axis] for axis in free_axes(len(permutation), inner[side], batch[side])]
+        if free == sorted(free):
+            operands[side] = held
+            inner[side], batch[side] = (tuple(permutation[axis] for axis in axes[side]) for axes in (inner, batch))
+    return operands[0], operands[1], dot_params | {"dimension_numbers": (tuple(inner), tuple(batch))}
 
 
 def contraction(lhs: Any, rhs: Any, dimension_numbers: DimensionNumbers, result_type: np.dtype[Any]) -> Contraction:

@@ -21,7 +21,7 @@ from .._jaxpr.walk import walk
 from .._options import Options, WordOptions
 from .._ways.choice import check_options
 from .._ways.packing import Packing
-from .contraction import Contraction, contraction
+from .contraction import Contraction, contraction, without_transposes
 from .integers import integer_product
 from .lowering import Call, device_of_rule, own_settings, plan_call, plan_eager_call, target_of
 from .nominal import for_dot, nominal
@@ -41,6 +41,8 @@ def bind(lhs: Array, rhs: Array, options: Options, packing: Packing | None, dot_
     if is_complex and preferred is not None and not jnp.issubdtype(preferred, jnp.complexfloating):
         whole = dot_params | {"preferred_element_type": np.promote_types(preferred, np.complex64)}
         return bind(lhs, rhs, options, packing, whole).real.astype(preferred)  # as `dot_general` gives
+    if packing is None:
+        (lhs,), (rhs,), dot_params = without_transposes((lhs,), (rhs,), dot_params)
     leaves, structure = jax.tree.flatten(packing)
     result: Array = product_p.bind(lhs, rhs, *leaves, options=options, packing=structure, **dot_params)
     return result

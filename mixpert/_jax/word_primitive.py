@@ -15,6 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from .._arithmetic.words import Words
 from .._options import WordOptions
+from .contraction import without_transposes
 from .lowering import plan_eager_call
 from .primitive import abstract_eval, contraction_of, evaluate, lowered, plan_lowering
 
@@ -29,6 +30,7 @@ def bind_words(lhs: Words, rhs: Words, options: WordOptions, dot_params: dict[st
             f"A product of these wide numbers has {dtype} words, not {preferred}. "
             "Leave preferred_element_type out, and round the result with astype."
         )
+    lhs, rhs, dot_params = without_transposes(lhs, rhs, dot_params)
     operands = lhs[0], rhs[0], *lhs[1:], *rhs[1:]
     return tuple(words_p.bind(*operands, options=options, left_words=len(lhs), **dot_params))
 

@@ -100,11 +100,6 @@ def all_equations(jaxpr: Jaxpr) -> Iterator[Equation]:
             seen.update(inner)
 
 
-def maker_of(tracer: Any) -> Any:
-    """The equation that has made a tracer of `jit`, with its operands as `in_tracers`. None for any other value."""
-    return getattr(tracer, "parent", None)
-
-
 def is_differentiated(x: Any) -> bool:
     """Whether a derivative is the innermost transformation of this value."""
     return isinstance(x, jax.core.Tracer) and type(x).__name__ in ("JVPTracer", "LinearizeTracer")

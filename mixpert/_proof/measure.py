@@ -46,7 +46,9 @@ def clip_unit(clip_depth: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def measure(backend: Backend, operand: Operand, clipped: bool) -> Measured:
     types = [jnp.int32 if name in ("top", "clip_depth") else jnp.int64 for name in Measured._fields]
-    if found := backend.compiled_pass("measure", operand, types):
+    if found := backend.compiled_pass(
+        "measure_and_clip" if clipped else "measure", operand, types if clipped else types[:4]
+    ):
         return Measured(*found)
 
     [values] = operand.words

@@ -19,6 +19,7 @@ class Span(NamedTuple):
 
     top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
     scale: Array  # the least that makes every value an integer
+    may_overlap: Array | None = None  # zero only where `normalized` would change no word. A compiled pass finds it
 
     @property
     def has_digits(self) -> Array:
@@ -39,7 +40,7 @@ class Span(NamedTuple):
 
 def span(backend: Backend, operand: Operand, kept_bits: int | None) -> Span:
     """With `kept_bits`, a value's bits that far under its own top do not count."""
-    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 2, kept_bits=kept_bits or 0):
+    if fields := backend.compiled_pass("span", operand, [jnp.int32] * 3, kept_bits=kept_bits or 0):
         return Span(*fields)
 
     def terms(*arguments: Array) -> Terms:

@@ -3,21 +3,19 @@
 Where a tolerance allows, the lines are instead scaled and rounded as on the usual way. Nothing ever falls back.
 """
 
-import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import holds_tiny, precision
+from .._arithmetic.floats import precision
 from .._arithmetic.levels import BINADE, ZERO, level_above, value_at
-from .._arithmetic.words import Words, by_part, normalized, parts_of
-from .._engines.backends.interface import Backend, Terms, fusion_barrier
+from .._arithmetic.words import Words, by_part, normalized
+from .._engines.backends.interface import fusion_barrier
 from .._engines.cpu.backend import CpuBackend
 from .._engines.cpu.engine import CpuEngine
 from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
@@ -71,33 +69,39 @@ class ExactWay(Way):
 
     def run(self, a: Values, b: Values, packing: Packing | None, allowed: Array) -> Product:
         if self.problem.words == 1:
-            [result], outcome = self._multiply(allowed, (a,), (b,))
+            operands = Operand.of((a,), "left"), Operand.of((b,), "right")
+            [result], outcome = self._multiply(allowed, *operands, self._spans(operands))
             return result, outcome
+        operands = Operand.of(a, "left"), Operand.of(b, "right")
         if self.is_internal and self.rounding is None and isinstance(self.backend, CpuBackend):
-            return self._in_engine(self.backend, a, b), self._outcome()
+            return self._in_engine(self.backend, *operands), self._outcome()
         multiply: Callable[..., Product] = jax.jit(self._multiply, inline=True)  # traced once for both branches
 
         def on_copies() -> Product:
-            return multiply(allowed, by_part(normalized, a), by_part(normalized, b))
+            copies = [replace(x, held=by_part(normalized, x.held)) for x in operands]
+            return multiply(allowed, *copies, self._spans(copies))
 
         if self.backend.name != "cpu" or self.is_direct:
             return on_copies()
+        rows, columns = spans = self._spans(operands)
+        if rows.may_overlap is None or columns.may_overlap is None:
+            return on_copies()
         # The engine reads the words where they lie, and copies would take a tenth of its time.
-        need_no_copy = _is_normalized(self.backend, a) & _is_normalized(self.backend, b)
-        product: Product = lax.cond(need_no_copy, lambda: multiply(allowed, a, b), on_copies)
+        need_copies = rows.may_overlap.any() | columns.may_overlap.any()
+        product: Product = lax.cond(need_copies, on_copies, lambda: multiply(allowed, *operands, spans))
         return product
 
-    def _in_engine(self, backend: CpuBackend, a: Words, b: Words) -> Words:
+    def _spans(self, operands: Sequence[Operand]) -> list[Span]:
+        return [span(self.backend, x, self.kept_bits) for x in operands]
+
+    def _in_engine(self, backend: CpuBackend, left: Operand, right: Operand) -> Words:
         """Three calls with next to nothing to compile. The engine takes words that overlap by a few bits."""
-        left, right = Operand(a, "left"), Operand(b, "right")
         rows, columns = (span(backend, x, None) for x in (left, right))
         size = Spanned((rows.lengths, columns.lengths), jnp.int32(-ZERO), None)
         return tuple(CpuEngine(backend).multiply(self.problem, rows.applied_to(left), columns.applied_to(right), size))
 
-    def _multiply(self, allowed: Array, a: Words, b: Words) -> Product:
-        problem, backend, left, right = self.problem, self.backend, Operand(a, "left"), Operand(b, "right")
-        spans = [span(backend, x, self.kept_bits) for x in (left, right)]
-
+    def _multiply(self, allowed: Array, left: Operand, right: Operand, spans: list[Span]) -> Product:
+        problem, backend = self.problem, self.backend
         rounds, error, norm = jnp.bool_(False), jnp.int32(ZERO), jnp.int32(-ZERO)
         if self.rounding is not None:
             spans, rounds, error, norm = self._rounded(self.rounding, (left, right), spans, allowed)
@@ -111,7 +115,9 @@ class ExactWay(Way):
         operands = spans[0].applied_to(left), spans[1].applied_to(right)
         (high, *low), is_compiled = exact_product(backend, problem, *operands, size)
         has_non_finite = jnp.maximum(spans[0].top.max(), spans[1].top.max()) == NON_FINITE
-        high = lax.cond(has_non_finite, functools.partial(with_non_finite, backend, a[0], b[0]), lambda x: x, high)
+        high = lax.cond(
+            has_non_finite, lambda x: with_non_finite(backend, left.words[0], right.words[0], x), lambda x: x, high
+        )
         products = jnp.int32(0) if self.is_direct else schedule.products
         return (high, *low), self._outcome(
             is_usual=rounds, is_compiled=is_compiled, chosen_products=products, error=error
@@ -179,16 +185,3 @@ class ExactWay(Way):
             error_bound=bound,
             reason=reason,
         )
-
-
-def _is_normalized(backend: Backend, words: Words) -> Array:
-    """True only if `normalized` would change no value. A CPU cannot compare subnormal words, so it may have none."""
-
-    def terms(*words: Array) -> Terms:
-        changes: list[Array] = []
-        for part in parts_of(words):
-            changes.append(holds_tiny(part))
-            changes += [(y != 0) & ((x + y != x) | ~lax.is_finite(x)) for x, y in itertools.pairwise(part)]
-        return Terms({"is_changed": functools.reduce(lax.bitwise_or, changes).astype(jnp.int32)})
-
-    return backend.reduce(terms, words, 2)["is_changed"].max() == 0

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from .._arithmetic.levels import value_at
 from .._engines.interface import Fitted
-from .._engines.operand import Side
+from .._engines.operand import Operand, Side
 from .._engines.product import engine_for, exact_product
 from .._engines.schemes import Config
 from .._options import Options
@@ -66,12 +66,13 @@ class UsualWay(_FittedWay):
         right = self._scaled(size, b, "right", packing, needs_proof=True)
         error = proven_error(self.config, self.problem, left, right)
         serves = error <= allowed if packing is None else packing.is_current(self.backend, a, b) & (error <= allowed)
+        given = Operand.of((a,), "left"), Operand.of((b,), "right")  # so that only the branch transposes
 
         def otherwise() -> Product:
             if not self.hands_over:
                 return self._blank(), self._outcome()
             tops = (left.tops, right.tops) if packing is None else ()  # a packing's were measured with its offsets
-            return self.careful.run(a, b, None, allowed, *tops)
+            return self.careful.run(given[0].words[0], given[1].words[0], None, allowed, *tops)
 
         ran: Product = lax.cond(serves, lambda: self._product(size, left, right, error=error), otherwise)
         return ran

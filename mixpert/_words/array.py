@@ -174,7 +174,7 @@ def concatenate(arrays: Sequence[WordArray | Array], axis: int = 0) -> WordArray
 
 
 def adjoint(x: Tree) -> Tree:
-    return each(lambda word: jnp.conj(word.T), x)
+    return each(lambda word: jnp.conj(word).T, x)
 
 
 def native(a: Array, b: Array) -> Array:

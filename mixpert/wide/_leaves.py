@@ -24,6 +24,7 @@ from .._arithmetic.floats import precision
 from .._jax.word_primitive import refuse_derivative
 from .._jaxpr import jaxprs
 from .._jaxpr.sources import JAX_FOLDER
+from .._support.tracers import maker_of
 from .._widen.interpreter import is_floating
 from .._widen.rules.moves import MARKS, MOVES
 from .._widen.table import ARITHMETIC
@@ -70,8 +71,8 @@ def _were_rounded(first: Any, last: Any) -> bool:
     """Besides arithmetic, that is one constant written to both words, or a choice by the last word's own value."""
     if (sources := _moved_from(last)) is None:
         return True
-    masks = (x for own in sources if (maker := jaxprs.maker_of(own)) for x in maker.in_tracers if x.dtype == bool)
-    orders = [maker for maker in map(jaxprs.maker_of, masks) if maker and maker.primitive.name in _ORDERS]
+    masks = (x for own in sources if (maker := maker_of(own)) for x in maker.in_tracers if x.dtype == bool)
+    orders = [maker for maker in map(maker_of, masks) if maker and maker.primitive.name in _ORDERS]
     if any(x is own for maker in orders for x in maker.in_tracers for own in sources):
         return True
     return bool((constants := _constants(sources)) and constants & _constants(_moved_from(first) or []))
@@ -87,7 +88,7 @@ def _moved_from(word: Any) -> list[Any] | None:
     """The word, and all that its values were moved from. None if a step may have rounded them."""
     found = [word]
     for own in itertools.islice(found, _MOST_STEPS):
-        if (maker := jaxprs.maker_of(own)) is None:
+        if (maker := maker_of(own)) is None:
             continue
         if (operands := _moved_operands(maker)) is None:
             return None
@@ -108,12 +109,12 @@ def _moved_operands(maker: Any) -> list[Any] | None:
         return None if precision(maker.params["new_dtype"]) < precision(operands[0].dtype) else operands
     if name in ("mul", "div") and (factors := list(filter(_changes_no_digit, operands[name == "div" :]))):
         return [x for x in operands if x is not factors[-1]]
-    is_interleaving = name == "add" and all((x := jaxprs.maker_of(y)) and x.primitive.name == "pad" for y in operands)
+    is_interleaving = name == "add" and all((x := maker_of(y)) and x.primitive.name == "pad" for y in operands)
     return operands if name in _EXACT or is_interleaving else None if name in ARITHMETIC else []
 
 
 def _changes_no_digit(factor: Any) -> bool:
-    if (maker := jaxprs.maker_of(factor)) is None:
+    if (maker := maker_of(factor)) is None:
         return jaxprs.is_literal(factor.val) and abs(math.frexp(abs(factor.val.val))[0]) in (0, 0.5)
     is_mask = maker.primitive.name == "convert_element_type" and maker.in_tracers[0].dtype == bool
     return is_mask or (maker.primitive.name in _EXACT and all(map(_changes_no_digit, maker.in_tracers)))

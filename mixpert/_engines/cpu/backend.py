@@ -16,9 +16,9 @@ from ..backends.xla import XlaBackend
 from ..operand import Operand, Side, line_axis
 from .library import loaded
 
-# The workspace holds residues. It takes part of the memory limit's 64 MB, and under one of its three times the arrays.
-_LEAST_WORKSPACE = 44 << 20
-_MOST_WORKSPACE = 80 << 20  # more gains no speed, and it is kept from call to call
+# The workspace holds residues. It takes part of the memory limit's 64 MB, and what is spare of its 3 times the arrays.
+_LEAST_WORKSPACE = 47 << 20
+_MOST_WORKSPACE = 120 << 20  # more gains little, and it is kept from call to call
 
 # A compiled pass follows 16 lines of one matrix at once, so on smaller matrices than these XLA's is quicker.
 _SHORTEST_SIDE = 8
@@ -39,7 +39,7 @@ class CpuBackend(XlaBackend):
         return "cpu"
 
     def load(self, values: Array, side: Side, offsets: Array | None = None) -> Operand:
-        return Operand((values,), side, offsets)
+        return Operand.of((values,), side, offsets)
 
     def count_under(self, levels: Array, limits: Array) -> Array:
         counts = jax.ShapeDtypeStruct((len(levels), levels.shape[2]), jnp.int32)
@@ -53,14 +53,13 @@ class CpuBackend(XlaBackend):
             return []
         arrays, described = arguments_of(operand)
         results = [jax.ShapeDtypeStruct((shape[0], shape[line_axis(operand.side)]), dtype) for dtype in fields]
-        settings = {"is_left": operand.side == "left", **described, **settings}
-        return self.call(name, arrays, results, **settings)
+        return self.call(name, arrays, results, **described, **settings)
 
     def call(
-        self, handler: str, arrays: Sequence[Array], results: Sequence[Any], array_bytes: int = 0, **settings: int
+        self, handler: str, arrays: Sequence[Array], results: Sequence[Any], spare_bytes: int = 0, **settings: int
     ) -> list[Array]:
-        """The workspace grows with the `array_bytes` that the memory limit has room beside."""
-        workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + array_bytes * 3 // 4, _MOST_WORKSPACE)
+        """The workspace grows by the `spare_bytes` that the memory limit has room for."""
+        workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + spare_bytes, _MOST_WORKSPACE)
         settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes}
         attributes: dict[str, Any] = {name: np.int64(value) for name, value in settings.items()}
         return list(jax.ffi.ffi_call(loaded().target(handler), results)(*arrays, kernel=self.kernel, **attributes))
@@ -69,5 +68,6 @@ class CpuBackend(XlaBackend):
 def arguments_of(operand: Operand, prefix: str = "") -> tuple[list[Array], dict[str, int]]:
     """An operand's words and any offsets, and the settings that tell a handler so."""
     offsets = [] if operand.offsets is None else [operand.offsets]
-    settings = {f"{prefix}words": len(operand.words), f"{prefix}has_offsets": len(offsets)}
-    return [*map(to_holder, operand.words), *offsets], settings
+    lines_are_rows = (operand.side == "left") != operand.is_transposed
+    settings = {"words": len(operand.held), "has_offsets": len(offsets), "lines_are_rows": lines_are_rows}
+    return [*map(to_holder, operand.held), *offsets], {prefix + name: value for name, value in settings.items()}

@@ -25,7 +25,7 @@ class CpuEngine:
     def prepare(self, problem: Problem, operand: Operand, config: Config) -> Planes:
         largest = (scheme_of(config).largest_norm([config], problem.real_inner, side) for side in SIDES)
         level, lines = sum(level_above(x).item() for x in largest), operand.words[0].shape[line_axis(operand.side)]
-        size = problem.parts * loaded().planes_size(lines, problem.inner, level)
+        size = loaded().planes_size(lines, problem.inner, problem.parts, level)
         arrays, settings = arguments_of(operand)
         arrays += [operand.scales, _norms(problem, operand, Fitted([config]))]
         planes = jax.ShapeDtypeStruct((problem.batch, size), jnp.int32)
@@ -50,7 +50,8 @@ class CpuEngine:
         results, is_narrow = [word] * problem.words, any(x.words[0].dtype.itemsize < 4 for x in (left, right))
         # The holders of narrow types are copies, which take that room themselves.
         array_bytes = sum(x.size * x.dtype.itemsize for x in (*arrays, *results)) * (not is_narrow)
-        return self.backend.call("multiply", arrays, results, array_bytes, **settings)
+        spare_share = 1.5 if isinstance(size, Spanned) else 0.75  # the careful way holds more beside it
+        return self.backend.call("multiply", arrays, results, int(spare_share * array_bytes), **settings)
 
 
 def _norms(problem: Problem, operand: Operand, size: Fitted | Spanned) -> Array:

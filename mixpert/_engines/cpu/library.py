@@ -18,6 +18,7 @@ PATH = Path(__file__).with_name("libengine.abi3.so")
 _HANDLERS = (
     "span",
     "measure",
+    "measure_and_clip",
     "profile",
     "count_under",
     "prepare",
@@ -61,9 +62,9 @@ class Library:
             )
         return name
 
-    def planes_size(self, lines: int, inner: int, level: int) -> int:
-        """The INT32 values that hold a prepared real operand, for products up to this level."""
-        return int(self.functions.mixpert_planes_size(*map(ctypes.c_int64, (lines, inner, level))))
+    def planes_size(self, lines: int, inner: int, parts: int, level: int) -> int:
+        """The INT32 values that hold a prepared operand, for products up to this level."""
+        return int(self.functions.mixpert_planes_size(*map(ctypes.c_int64, (lines, inner, parts, level))))
 
 
 @functools.cache

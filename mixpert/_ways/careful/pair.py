@@ -84,8 +84,8 @@ class BalancedPair:
         """The rounded product where `rows` and `columns` cross."""
         left, right = self.operands
         operands = (
-            replace(left, words=(left.words[0][:, rows],)),
-            replace(right, words=(right.words[0][:, :, columns],)),
+            left.with_words((left.words[0][:, rows],)),
+            right.with_words((right.words[0][:, :, columns],)),
         )
         lines = Lines(*(x[:, rows] for x in self.lines[0])), Lines(*(x[:, columns] for x in self.lines[1]))
         [result], _ = replace(self, operands=operands, lines=lines).multiply(configs, rung)

@@ -47,7 +47,7 @@ def test_the_environment_picks_the_kernel(kernel, expected, monkeypatch):
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads the processor's flags from /proc")
 def test_every_kernel_that_the_processor_has_passed_its_trial():
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "vnni": {"avx512_vnni", "avx512bw"}}
+    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "vnni": {"avx512_vnni", "avx512bw"}, "neon": {"asimd"}}
     needs["vnni-amd"] = needs["vnni"] | {"AuthenticAMD"}
     assert {name for name, own in needs.items() if own <= flags} <= set(library.loaded().kernels)
     has_only_short_vnni = "avx_vnni" in flags and "avx512_vnni" not in flags
@@ -198,7 +198,7 @@ def call_with(change):
     arrays, results = [WORD, COUNTS, COUNTS + 3 * 4096] * 2, [WORD]
     settings = {"words": 1, "precision": 24, "min_exponent": -126, "max_exponent": 128, "saturates": 0}
     settings |= {f"{side}_{name}": 0 for side in ("left", "right") for name in ("has_offsets", "has_planes")}
-    settings |= {"left_words": 1, "right_words": 1}
+    settings |= {"left_words": 1, "right_words": 1, "left_lines_are_rows": 1, "right_lines_are_rows": 0}
     for key, value in change.items():
         if key == "result":
             results = [value]
@@ -243,8 +243,8 @@ def test_a_handler_refuses_what_does_not_fit(change, message):
 @pytest.mark.parametrize(
     ("handler", "arrays", "results", "message"),
     [
-        ("measure", [WORD], [COUNTS] * 6, "an array is missing"),
-        ("measure", [WORD], [COUNTS] * 6 + [COUNTS[:, 1:]], "a field has the wrong shape"),
+        ("measure_and_clip", [WORD], [COUNTS] * 6, "an array is missing"),
+        ("measure_and_clip", [WORD], [COUNTS] * 6 + [COUNTS[:, 1:]], "a field has the wrong shape"),
         ("profile", [WORD], [np.float32(COUNTS)] * 3, "a field has the wrong shape or type"),
         ("profile", [WORD, WORD], [COUNTS] * 3, "takes one word"),
         ("count_under", [WORD, COUNTS], [COUNTS], "the levels have the wrong shape or type"),
@@ -252,7 +252,7 @@ def test_a_handler_refuses_what_does_not_fit(change, message):
     ],
 )
 def test_a_pass_refuses_what_does_not_fit(handler, arrays, results, message):
-    settings = {"is_left": 1, "has_offsets": 0, "words": len(arrays)}
+    settings = {"lines_are_rows": 1, "has_offsets": 0, "words": len(arrays)}
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
         np.asarray(CpuBackend(kernel="portable").call(handler, arrays, list(map(jax.typeof, results)), **settings)[0])
 

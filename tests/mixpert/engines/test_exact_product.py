@@ -199,8 +199,8 @@ def test_a_cut_line_decides_a_tie_by_the_bits_that_were_cut():
 @slow
 @pytest.mark.parametrize("shape", [(17, 1300, 16), (1, 20_000, 2), pytest.param((300, 9, 70), marks=slow)], ids=str)
 def test_long_sums_of_the_largest_residues_and_terms(shape):
-    """3966 is the largest residue of the first modulus, and the other value has the longest significand."""
-    for value in (3966.0, -3966.0, 2.0**53 - 1):
+    """4089 is the largest residue of the first modulus, and the other value has the longest significand."""
+    for value in (4089.0, -4089.0, 2.0**53 - 1):
         a, b = np.full(shape[:2], value), np.full(shape[:0:-1], abs(value))
         check(compiled(), Lines([a], [0] * len(a)), Lines([b], [0] * len(b)), np.float64, 2)
 

@@ -48,12 +48,10 @@ bool any(Vector mask) {
 #pragma GCC pop_options
 #endif
 
-const Kernel kAvx2{"avx2",
-                   [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
-                   run_pass,
-                   pack,
-                   multiply<true>,
-                   rebuild,
+const Kernel kAvx2{"avx2",  [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); },
+                   400,     run_pass,
+                   pack,    multiply<true>,
+                   combine, rebuild,
                    play};
 
 }  // namespace mixpert

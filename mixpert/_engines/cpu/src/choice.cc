@@ -14,7 +14,7 @@ namespace {
 // Every stage's results on ragged operands whose sums are long enough to be folded.
 std::vector<double> trial(const Kernel& kernel) {
   constexpr Index kLines = 35;
-  constexpr Index kInner = 141;
+  constexpr Index kInner = 285;
   std::mt19937_64 random;  // NOLINT: the same values each time
   std::vector<double> values(kLines * kInner);
   for (double& x : values)
@@ -23,16 +23,18 @@ std::vector<double> trial(const Kernel& kernel) {
   const std::vector<std::int32_t> norms(kLines, 64 * kBinade);
   const auto operand = [&](Index rows, Index columns) {
     const Matrices matrices{{reinterpret_cast<char*>(values.data())}, 1, 1, true, rows, columns};
-    return Operand{matrices, rows == kLines, nullptr, scales.data(), norms.data(), nullptr, 0};
+    return Operand{matrices, rows == kLines, rows == kLines, nullptr, scales.data(), norms.data(), nullptr, 0};
   };
   const Operand left = operand(kLines, kInner);
   const Operand right = operand(kInner, kLines);
 
   std::vector<double> product(kLines * kLines);
-  const Engine engine{kernel, {}, kLeastWorkspace};
+  Kernel halving = kernel;
+  halving.least_halved = 2 * kTile;
+  const Engine engine{halving, {}, 8 * kLeastWorkspace};
   engine.multiply(left, right, 1,
                   {{{reinterpret_cast<char*>(product.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}});
-  for (const Pass pass : {Pass::kSpan, Pass::kMeasure, Pass::kProfile}) {
+  for (const Pass pass : {Pass::kSpan, Pass::kMeasureAndClip, Pass::kProfile}) {
     Fields fields{};
     std::vector<Index> found(fields.fields.size() * kLines);
     for (std::size_t field = 0; field < fields.fields.size(); ++field)
@@ -67,6 +69,8 @@ const std::vector<const Kernel*>& usable_kernels() {
     for (const Kernel* kernel : {&kAvx2, &kVnni, &kVnniAmd}) {
       if (kernel->is_supported() && trial(*kernel) == expected) found.push_back(kernel);
     }
+#elif defined(__aarch64__)
+    if (trial(kNeon) == trial(kPortable)) found.push_back(&kNeon);
 #endif
     return found;
   }());

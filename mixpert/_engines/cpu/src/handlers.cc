@@ -107,8 +107,8 @@ class Call {
 
   // Its words, and any offsets.
   Operand operand(const std::string& prefix, bool is_left) {
-    Operand found{
-        matrices(integer(prefix + "words", 1, kMostWords), false), is_left, nullptr, nullptr, nullptr, nullptr, 0};
+    const Matrices words = matrices(integer(prefix + "words", 1, kMostWords), false);
+    Operand found{words, is_left, flag(prefix + "lines_are_rows"), nullptr, nullptr, nullptr, nullptr, 0};
     require(found.inner() <= Index{1} << 30, "the inner size is above 2**30");
     if (flag(prefix + "has_offsets")) found.offsets = integers(found.inner());
     return found;
@@ -139,9 +139,10 @@ class Call {
   std::vector<std::vector<std::int32_t>> shared_norms_;
 };
 
+// A pass needs to know how the lines lie in memory, and not their side.
 template <Pass kPass>
 void run_pass(Call& call) {
-  const Operand operand = call.operand("", call.flag("is_left"));
+  const Operand operand = call.operand("", true);
   require(kPass == Pass::kSpan || operand.word_count == 1, "this pass takes one word");
   Fields fields{};
   for (int field = 0; field < Fields::kCounts[static_cast<int>(kPass)]; ++field)
@@ -174,7 +175,7 @@ void multiply(Call& call) {
   const Format format{call.integer("precision", 1, words.is_double ? 53 : 24),
                       call.integer("min_exponent", 2 - most, 0), call.integer("max_exponent", 1, most),
                       call.flag("saturates")};
-  require(left.inner() == right.inner() && words.rows == left.rows && words.columns == right.columns,
+  require(left.inner() == right.inner() && words.rows == left.lines() && words.columns == right.lines(),
           "the shapes do not make a product");
   require(words.parts >= std::max(left.parts, right.parts), "a complex product needs a complex result");
   require(left.planes == nullptr || right.planes == nullptr, "only one operand can be prepared");
@@ -219,6 +220,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_span, mixpert::handle<mixpert::run_pass<mi
                               mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_measure, mixpert::handle<mixpert::run_pass<mixpert::Pass::kMeasure>>,
                               mixpert::binding());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_measure_and_clip,
+                              mixpert::handle<mixpert::run_pass<mixpert::Pass::kMeasureAndClip>>, mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_profile, mixpert::handle<mixpert::run_pass<mixpert::Pass::kProfile>>,
                               mixpert::binding());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(mixpert_count_under, mixpert::handle<mixpert::count_under>, mixpert::binding());
@@ -243,8 +246,8 @@ const char* mixpert_kernel(int index) {
 
 bool mixpert_has_quicker_int8_units() { return mixpert::has_quicker_int8_units(); }
 
-std::int64_t mixpert_planes_size(std::int64_t lines, std::int64_t inner, std::int64_t level) {
-  return mixpert::moduli_for(level) * mixpert::prepared_plane_size(lines, inner);
+std::int64_t mixpert_planes_size(std::int64_t lines, std::int64_t inner, std::int64_t parts, std::int64_t level) {
+  return parts * mixpert::moduli_for(level, static_cast<int>(parts)) * mixpert::prepared_plane_size(lines, inner);
 }
 }
 

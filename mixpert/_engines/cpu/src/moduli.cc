@@ -8,16 +8,28 @@
 namespace mixpert {
 namespace {
 
-constexpr std::array<int, kMostModuli> kPrimes = [] {
-  std::array<int, kMostModuli> primes{};
-  for (int found = 0, candidate = kLargestModulus; found < kMostModuli; candidate -= 4) {
+using Primes = std::array<int, kMostModuli>;
+
+// Just under 2^13 a fold is small, which leaves the products more room.
+constexpr bool fits_a_run(int modulus) {
+  const Index residue = (modulus / 2) + 3;  // packing may round a quotient the wrong way
+  const Index fold = std::max(fold_of(modulus), -fold_of(modulus));
+  return (kRun * residue * residue) + ((fold + 2) << 15) < Index{1} << 31;
+}
+
+constexpr Primes largest_primes(int parts) {
+  Primes primes{};
+  for (int found = 0, candidate = kLargestModulus; found < kMostModuli; candidate -= 2) {
     int divisor = 3;
     while (divisor * divisor <= candidate && candidate % divisor != 0) divisor += 2;
-    if (divisor * divisor > candidate) primes[found++] = candidate;
+    if (divisor * divisor > candidate && fits_a_run(candidate) && (parts == 1 || candidate % 4 == 1))
+      primes[found++] = candidate;
   }
   return primes;
-}();
-static_assert(kLargestModulus % 4 == 1 && kLargestModulus < 1 << 13);
+}
+
+constexpr std::array kPrimes{largest_primes(1), largest_primes(2)};
+static_assert(kPrimes[0][0] == kLargestModulus && kLargestModulus < 1 << 13);
 
 int power(int base, int exponent, int prime) {
   int result = 1;
@@ -35,13 +47,13 @@ int root_of_minus_one(int prime) {
 }
 
 // The places of `factor` times the first `count` primes, less the one at `left_out`.
-std::vector<std::uint64_t> long_product(int factor, int count, int left_out, int places) {
+std::vector<std::uint64_t> long_product(const Primes& primes, int factor, int count, int left_out, int places) {
   std::vector<std::uint64_t> product(places);
   product[0] = factor;
   for (int index = 0; index < count; ++index) {
     std::uint64_t carry = 0;
     for (auto& place : product) {
-      carry += place * (index == left_out ? 1 : kPrimes[index]);
+      carry += place * (index == left_out ? 1 : primes[index]);
       place = carry & ((1ULL << kPlaceBits) - 1);
       carry >>= kPlaceBits;
     }
@@ -53,20 +65,22 @@ std::vector<std::uint64_t> long_product(int factor, int count, int left_out, int
 Moduli make_moduli(int count, int parts) {
   // The last place may hold 2 bits more: 96 weights of 34 bits, times residues under 2^12.3, add up to under 2^53.
   const int places = ((13 * count) - 2 + kPlaceBits - 1) / kPlaceBits;
+  const Primes& primes = kPrimes[parts - 1];
   const Index planes = Index{count} * parts;
-  const auto whole = long_product(1, count, -1, places);
+  const auto whole = long_product(primes, 1, count, -1, places);
   Moduli made{parts, places, {}, {}, std::vector<double>(planes * parts * (places + 1)), {whole.begin(), whole.end()}};
   for (int plane = 0; plane < planes; ++plane) {
     const int own = plane / parts;
-    const int prime = kPrimes[own];
-    const int unit = plane % parts == 0 ? root_of_minus_one(prime) : prime - root_of_minus_one(prime);
+    const int prime = primes[own];
+    const int root = parts == 2 ? root_of_minus_one(prime) : 0;
+    const int unit = plane % parts == 0 ? root : prime - root;
     made.of_plane.push_back(prime);
     made.imaginary_unit.push_back(unit);
     int others = parts;  // the two planes of a complex value count each part twice
-    for (int index = 0; index < count; ++index) others = index == own ? others : others * kPrimes[index] % prime;
+    for (int index = 0; index < count; ++index) others = index == own ? others : others * primes[index] % prime;
     for (int part = 0; part < parts; ++part) {
       const int factor = inverse(part == 0 ? others : others * unit % prime, prime);
-      const auto weight = long_product(factor, count, own, places);
+      const auto weight = long_product(primes, factor, count, own, places);
       double* column = &made.weights[(planes * part * (places + 1)) + plane];
       for (int place = 0; place < places; ++place) column[place * planes] = static_cast<double>(weight[place]);
       column[places * planes] = static_cast<double>(factor) / prime;
@@ -77,22 +91,24 @@ Moduli make_moduli(int count, int parts) {
 
 }  // namespace
 
-int capacity(int count) {
+int capacity(int count, int parts) {
   static const auto levels = [] {
-    std::array<int, kMostModuli + 1> found{};
-    double bits = -1;  // for the sign
-    for (int index = 0; index < kMostModuli; ++index) {
-      bits += std::log2(kPrimes[index]);
-      found[index + 1] = static_cast<int>(bits * kBinade) - 1;  // which keeps the quotient far from a tie
+    std::array<std::array<int, kMostModuli + 1>, 2> found{};
+    for (int kind = 0; kind < 2; ++kind) {
+      double bits = -1;  // for the sign
+      for (int index = 0; index < kMostModuli; ++index) {
+        bits += std::log2(kPrimes[kind][index]);
+        found[kind][index + 1] = static_cast<int>(bits * kBinade) - 1;  // which keeps the quotient far from a tie
+      }
     }
     return found;
   }();
-  return levels[count];
+  return levels[parts - 1][count];
 }
 
-int moduli_for(Index level) {
+int moduli_for(Index level, int parts) {
   int count = 1;
-  while (count <= kMostModuli && capacity(count) < level) ++count;
+  while (count <= kMostModuli && capacity(count, parts) < level) ++count;
   return count;
 }
 

@@ -1,7 +1,7 @@
 // The moduli, and the constants that turn integers into residues and residues back into integers.
 //
-// Each modulus p is a prime at which -1 has a square root j. So x + iy becomes the two residues x + jy and x - jy, each
-// of which multiplies on its own, and a complex product takes two real ones. A plane holds one residue of every value.
+// Each modulus is a prime. A complex product takes those at which -1 has a square root j. So x + iy becomes the two
+// residues x + jy and x - jy, each of which multiplies on its own. A plane holds one residue of every value.
 #pragma once
 
 #include <vector>
@@ -11,17 +11,20 @@
 namespace mixpert {
 
 constexpr int kMostModuli = 48;
-constexpr int kLargestModulus = 7933;
-constexpr int kLargestResidue = (kLargestModulus / 2) + 3;  // packing may round a quotient the wrong way
-constexpr int kPlaceBits = 32;                              // a place is a part of the product's integer
+constexpr int kLargestModulus = 8179;
+constexpr Index kRun = 128;     // terms that an int32 can add up between folds
+constexpr int kPlaceBits = 32;  // a place is a part of the product's integer
 constexpr int kMostPlaces = ((13 * kMostModuli) + kPlaceBits - 1) / kPlaceBits;
 constexpr int kMostDigits = kMostPlaces;  // a digit is a part of an operand's integer, and no shorter than a place
 
 // The level under which a product's magnitude must stay for `count` moduli to hold it.
-int capacity(int count);
+int capacity(int count, int parts);
 
 // The fewest moduli whose capacity is at least `level`. It is over kMostModuli if there are none.
-int moduli_for(Index level);
+int moduli_for(Index level, int parts);
+
+// What 2^16 leaves, by which a sum's upper half is folded onto its lower one.
+constexpr int fold_of(int modulus) { return (((1 << 16) + (modulus / 2)) % modulus) - (modulus / 2); }
 
 struct Moduli {
   int parts;  // of the product, and so the planes for each modulus

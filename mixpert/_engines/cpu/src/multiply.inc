@@ -4,9 +4,8 @@ using SignedInts = std::int32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = std::uint16_t __attribute__((vector_size(kVectorBytes)));
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 
-constexpr Index kDepth = 512;  // terms of a panel of columns, which then fills half of the first cache
-constexpr Index kRun = 128;    // terms between folds
-static_assert((kRun * kLargestResidue * kLargestResidue) + ((Index{kLargestModulus / 2} + 2) << 15) < Index{1} << 31);
+constexpr Index kHeight = 256;  // rows, whose panels then stay in the second cache
+constexpr Index kDepth = 512;   // terms of a panel of columns, which then fills half of the first cache
 
 struct Modulus {
   std::uint32_t value;
@@ -14,13 +13,12 @@ struct Modulus {
   float reciprocal;
 
   static Modulus of(int modulus) {
-    const int residue = (((1 << 16) + (modulus / 2)) % modulus) - (modulus / 2);
-    return {static_cast<std::uint32_t>(modulus), (static_cast<std::uint32_t>(residue) << 16) + 1,
+    return {static_cast<std::uint32_t>(modulus), (static_cast<std::uint32_t>(fold_of(modulus)) << 16) + 1,
             1 / static_cast<float>(modulus)};
   }
 
   // A sum with the same residue and a sixteenth of the size, from the two signed halves of one that was raised by 2^15.
-  [[nodiscard]] Ints folded(Ints raised) const { return add_products(Ints{}, raised ^ 0x8000, Ints{} + fold); }
+  [[nodiscard]] Ints folded(Ints raised) const { return add_products(Ints{}, Ints{} + fold, raised ^ 0x8000); }
 
   // Its low 16 bits are a residue within 0.6 of the modulus.
   [[nodiscard]] Ints reduced(Ints sum) const {
@@ -57,14 +55,14 @@ void find_excess(const std::int32_t* panel, Index terms, Excess<kWidth>& excess)
 
 // What one call of the innermost loop reads: up to kDepth terms of some panels of rows or of columns.
 template <Index kWidth>
-struct Panels {
+struct Strip {
   const std::int32_t* data;
   Index stride;                  // from one panel to the next
   const Excess<kWidth>* excess;  // of each panel of rows, or of the first panel of columns
 };
 
-using RowPanels = Panels<kRowsSideBySide>;
-using ColumnPanels = Panels<kTile>;
+using RowStrip = Strip<kRowsSideBySide>;
+using ColumnStrip = Strip<kTile>;
 
 // The sums that stay in the registers: kRowsAtOnce rows, each with a vector for every kIntLanes columns.
 template <Index kPanels, bool kWinograd>
@@ -103,7 +101,7 @@ struct Tile {
   }
 
   // Meanwhile it fetches a little of the next panels of columns, from `ahead` values into each.
-  [[gnu::noinline]] static void multiply(const RowPanels& left, const ColumnPanels& right, Index terms, Modulus modulus,
+  [[gnu::noinline]] static void multiply(const RowStrip& left, const ColumnStrip& right, Index terms, Modulus modulus,
                                          bool is_first, std::int32_t* stored, Index stride, Index ahead) {
     Vectors sums;
 #pragma GCC unroll 16
@@ -156,35 +154,59 @@ struct Tile {
 };
 
 template <bool kWinograd>
-void multiply(const Planes& left, const Planes& right, int plane, int modulus, Range rows, Range columns, Range terms,
-              const Sums& sums) {
+void multiply_block(const PlaneProduct& product, Range rows, Range terms) {
   static_assert(!kWinograd || kRowsAtOnce % kRowsSideBySide == 0);
-  const Modulus own = Modulus::of(modulus);
-  const Index height = round_up(rows.size(), kRowsAtOnce);
-  const Index next_sums = sums.panel_size();
-  std::array<Excess<kRowsSideBySide>, kMostMultipliedRows / kRowsSideBySide> row_excess;
+  const Modulus modulus = Modulus::of(product.modulus);
+  const Panels xs = product.left.from(rows.first, terms.first);
+  const bool is_first = product.is_first && terms.first == 0;
+  std::array<Excess<kRowsSideBySide>, kHeight / kRowsSideBySide> row_excess;
   Excess<kTile> column_excess;
-  for (Index piece = 0; piece < terms.pieces(kDepth); ++piece) {
-    const Range deep = terms.piece(piece, kDepth);
-    const Index depth = round_up(deep.size(), kStep);
-    const std::int32_t* xs = left.at(plane, rows.first, deep.first);
-    for (Index panel = 0; kWinograd && panel < height / kRowsSideBySide; ++panel)
-      find_excess<kRowsSideBySide>(xs + (panel * left.panel_size()), depth, row_excess[panel]);
-    const auto multiply_columns = [&](auto tile, Index column) {
-      const ColumnPanels ys{right.at(plane, column, deep.first), right.panel_size(), &column_excess};
-      if (kWinograd) find_excess<kTile>(ys.data, depth, column_excess);
-      std::int32_t* stored = sums.at(plane, rows.first, column);
-      for (Index row = 0; row < height; row += kRowsAtOnce) {
-        const Index panel = row / kRowsSideBySide;
-        tile.multiply(
-            {xs + (panel * left.panel_size()) + (row % kRowsSideBySide), left.panel_size(), &row_excess[panel]}, ys,
-            depth, own, deep.first == 0, stored + (row / 2 * kTile), next_sums,
-            row * depth * kTile / 2 / kMostMultipliedRows);
-      }
-    };
-    Index column = columns.first;
-    for (; column + ((kPanelsAtOnce - 1) * kTile) < columns.stop; column += kPanelsAtOnce * kTile)
-      multiply_columns(Tile<kPanelsAtOnce, kWinograd>{}, column);
-    for (; kPanelsAtOnce > 1 && column < columns.stop; column += kTile) multiply_columns(Tile<1, kWinograd>{}, column);
+  for (Index panel = 0; kWinograd && panel < rows.size() / kRowsSideBySide; ++panel)
+    find_excess<kRowsSideBySide>(xs.data + (panel * xs.stride), terms.size(), row_excess[panel]);
+  const auto multiply_columns = [&](auto tile, Index column) {
+    const ColumnStrip ys{product.right.from(column, terms.first).data, product.right.stride, &column_excess};
+    if (kWinograd) find_excess<kTile>(ys.data, terms.size(), column_excess);
+    const Panels sums = product.sums.from(column, rows.first);
+    const Index first = product.is_triangle ? std::max<Index>(column - rows.first, 0) : 0;
+    const Index ahead_per_row = terms.size() * kTile / 2 / rows.size();
+    for (Index row = first; row < rows.size(); row += kRowsAtOnce) {
+      const Index panel = row / kRowsSideBySide;
+      tile.multiply({xs.data + (panel * xs.stride) + (row % kRowsSideBySide), xs.stride, &row_excess[panel]}, ys,
+                    terms.size(), modulus, is_first, sums.data + (row / 2 * kTile), sums.stride, row * ahead_per_row);
+    }
+  };
+  const Index columns = product.is_triangle ? rows.stop : product.columns;
+  Index column = 0;
+  for (; column + (kPanelsAtOnce * kTile) <= columns; column += kPanelsAtOnce * kTile)
+    multiply_columns(Tile<kPanelsAtOnce, kWinograd>{}, column);
+  for (; kPanelsAtOnce > 1 && column < columns; column += kTile) multiply_columns(Tile<1, kWinograd>{}, column);
+}
+
+template <bool kWinograd>
+void multiply(const PlaneProduct& product) {
+  const Range rows{0, round_up(product.rows, kRowsAtOnce)};
+  const Range terms{0, product.terms};
+  for (Index down = 0; down < rows.pieces(kHeight); ++down) {
+    for (Index deep = 0; deep < terms.pieces(kDepth); ++deep)
+      multiply_block<kWinograd>(product, rows.piece(down, kHeight), terms.piece(deep, kDepth));
+  }
+}
+
+// Residues within 0.75 of the modulus give one within half of it.
+inline void combine(Panels to, Panels x, Panels y, bool subtracts, Index lines, Index length, int modulus) {
+  using Signed = std::int16_t __attribute__((vector_size(kVectorBytes)));
+  const Signed whole = Signed{} + static_cast<std::int16_t>(modulus);
+  const Signed half = whole >> 1;
+  const Index vectors = length / 2 * to.width / kIntLanes;
+  for (Index panel = 0; panel < lines / to.width; ++panel) {
+    const auto* xs = reinterpret_cast<const Signed*>(x.data + (panel * x.stride));
+    const auto* ys = reinterpret_cast<const Signed*>(y.data + (panel * y.stride));
+    auto* sums = reinterpret_cast<Signed*>(to.data + (panel * to.stride));
+    for (Index index = 0; index < vectors; ++index) {
+      Block::prefetch(xs + index, x.stride / kIntLanes);
+      Block::prefetch(ys + index, y.stride / kIntLanes);
+      const Signed sum = subtracts ? xs[index] - ys[index] : xs[index] + ys[index];
+      sums[index] = sum - ((sum > half) & whole) + ((sum < -half) & whole);
+    }
   }
 }

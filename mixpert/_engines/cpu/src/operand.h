@@ -64,16 +64,17 @@ struct Matrices {
 // It stands for integers: the sum over each value's words of rint(word * 2^(scale + offset)).
 struct Operand : Matrices {
   bool is_left;
+  bool lines_are_rows;          // in memory: on the left, or else on the right as a transpose
   const std::int32_t* offsets;  // for each k, or null for zeros
   const std::int32_t* scales;   // for each line
   const std::int32_t* norms;    // for each line, a level at or above that of its integers' 2-norm
   std::int32_t* planes;         // the residues of a prepared operand, or null
   Index planes_size;            // for each matrix
 
-  [[nodiscard]] Index lines() const { return is_left ? rows : columns; }
-  [[nodiscard]] Index inner() const { return is_left ? columns : rows; }
-  [[nodiscard]] Index line_stride() const { return parts * (is_left ? columns : 1); }
-  [[nodiscard]] Index inner_stride() const { return parts * (is_left ? 1 : columns); }
+  [[nodiscard]] Index lines() const { return lines_are_rows ? rows : columns; }
+  [[nodiscard]] Index inner() const { return lines_are_rows ? columns : rows; }
+  [[nodiscard]] Index line_stride() const { return parts * (lines_are_rows ? columns : 1); }
+  [[nodiscard]] Index inner_stride() const { return parts * (lines_are_rows ? 1 : columns); }
   [[nodiscard]] Index offset(Index k) const { return offsets != nullptr ? offsets[k] : 0; }
 
   [[nodiscard]] Operand matrix(Index index) const {

@@ -9,15 +9,16 @@ inline void split(const Factor& factor, const Block& block, Index first, const s
   const auto digit_unit = same_bits<double>(Index{1023 + factor.digit_bits} << 52);
   const auto top_unit = same_bits<double>(Index{1023 + (factor.digit_bits * (factor.digits - 1))} << 52);
   for (Index vector = 0; vector < kVectors; ++vector) {
-    std::array<Power, kStep> powers;
-    powers.fill(Power::of(scales[vector]));
-    for (Index k = 0; k < std::min(kStep, block.terms.size() - first) && operand.offsets != nullptr; ++k) {
-      powers[k] = Power::of(scales[vector] + operand.offset(block.terms.first + first + k));
-    }
+    const Power power = Power::of(scales[vector]);
     for (int array = 0; array < operand.word_count * operand.parts; ++array) {
       std::array<Doubles, kStep> rest;
-      for (Index k = 0; k < kStep; ++k)
-        rest[k] = powers[k].times(block.arrays[array][first + k][vector]) * (1 / top_unit);
+#pragma GCC unroll 8
+      for (Index k = 0; k < kStep; ++k) {
+        const bool has_offset = operand.offsets != nullptr && first + k < block.terms.size();
+        const Power own =
+            has_offset ? Power::of(scales[vector] + operand.offsets[block.terms.first + first + k]) : power;
+        rest[k] = own.times(block.arrays[array][first + k][vector]) * (1 / top_unit);
+      }
       for (int digit = factor.digits - 1; digit >= 0; --digit) {
         auto& own = digits[((array % operand.parts) * factor.digits) + digit];
         for (Index k = 0; k < kStep; ++k) {
@@ -32,12 +33,20 @@ inline void split(const Factor& factor, const Block& block, Index first, const s
 
 constexpr Index lane_of_low_half(Index lane) { return (2 * lane) + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 1 : 0); }
 
-// Each digit times its own residue adds up to under 2^53, and the nearest multiple of the modulus is taken from that.
+// Stores kIntLanes lines of one pair of terms.
 template <Index kWidth>
-void reduce(const Digits& digits, int count, const double* residues, double modulus, Index panel_size,
-            std::int32_t* to) {
-  const double reciprocal = 1 / modulus;
+void store_pair(Ints both, Index line, Index pair, Panels to) {
   constexpr Index kRun = std::min(kWidth, kIntLanes);  // of lanes that lie side by side in a plane
+  for (Index lane = 0; lane < kIntLanes; lane += kRun) {
+    std::memcpy(to.data + ((line + lane) / kWidth * to.stride) + (pair * kWidth) + ((line + lane) % kWidth),
+                reinterpret_cast<const std::int32_t*>(&both) + lane, 4 * kRun);
+  }
+}
+
+// Each digit times its own residue adds up to under 2^53, and the nearest multiple of the modulus is taken from that.
+template <class Store>
+void reduce(const Digits& digits, int count, const double* residues, double modulus, const Store& store) {
+  const double reciprocal = 1 / modulus;
   for (Index line = 0; line < kTile; line += kIntLanes) {
     std::array<std::array<Doubles, kStep / 2>, 2> pairs;
 #pragma GCC unroll 2
@@ -57,18 +66,22 @@ void reduce(const Digits& digits, int count, const double* residues, double modu
       const Ints both = shuffled<lane_of_low_half>((Ints)pairs[0][pair], (Ints)pairs[1][pair],
                                                    std::make_index_sequence<kIntLanes>{}) ^
                         0x8000;
-      for (Index lane = 0; lane < kIntLanes; lane += kRun) {
-        std::memcpy(to + ((line + lane) / kWidth * panel_size) + (pair * kWidth) + ((line + lane) % kWidth),
-                    reinterpret_cast<const std::int32_t*>(&both) + lane, 4 * kRun);
-      }
+      store(both, line, pair);
     }
   }
 }
 
-inline void pack(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes) {
+// There are too many planes for the processor to foresee where the next step writes.
+template <Index kWidth>
+void prefetch_next_step(Panels to) {
+  for (Index line = 0; line < 4; ++line)
+    Block::prefetch(to.data, (kWidth * kStep / 2) + (line * (kWidth == kTile ? kTile : to.stride)));
+}
+
+template <Index kWidth, bool kHasTwin>
+void pack_panels(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes,
+                 Twin twin) {
   const int count = factor.operand.parts * factor.digits;
-  const bool is_left = factor.operand.is_left;
-  const Index panel_size = planes.panel_size();
   const Index plane_size = Planes::plane_size(planes.lines, planes.terms);
   Digits digits;
   for_each_block(factor.operand, lines, terms, [&](const Block& block) {
@@ -78,16 +91,27 @@ inline void pack(const Factor& factor, const Moduli& moduli, Range lines, Range 
     }
     for (Index first = 0; first < block.terms.size(); first += kStep) {
       split(factor, block, first, scales, digits);
-      std::int32_t* to = planes.at(0, block.first_line, block.terms.first + first);
+      const Panels start = planes.at(0, block.first_line, block.terms.first + first);
+      const Panels twins_start = kHasTwin ? twin.planes->at(0, block.first_line, block.terms.first + first) : start;
       for (Index plane = 0; plane < moduli.planes(); ++plane) {
-        std::int32_t* own = to + (plane * plane_size);
-        // There are too many planes for the processor to foresee where the next step writes.
-        for (Index line = 0; line < 4; ++line)
-          Block::prefetch(own, (planes.width * kStep / 2) + (line * (is_left ? panel_size : kTile)));
-        const double* residues = &factor.digit_residues[plane * count];
-        is_left ? reduce<kRowsSideBySide>(digits, count, residues, moduli.of_plane[plane], panel_size, own)
-                : reduce<kTile>(digits, count, residues, moduli.of_plane[plane], panel_size, own);
+        const Panels own{start.data + (plane * plane_size), kWidth, start.stride};
+        const Panels twins{twins_start.data + ((twin.is_conjugate ? plane ^ 1 : plane) * plane_size), kTile,
+                           twins_start.stride};
+        prefetch_next_step<kWidth>(own);
+        if (kHasTwin) prefetch_next_step<kTile>(twins);
+        reduce(digits, count, &factor.digit_residues[plane * count], moduli.of_plane[plane],
+               [&](Ints both, Index line, Index pair) {
+                 store_pair<kWidth>(both, line, pair, own);
+                 if (kHasTwin) store_pair<kTile>(both, line, pair, twins);
+               });
       }
     }
   });
+}
+
+inline void pack(const Factor& factor, const Moduli& moduli, Range lines, Range terms, const Planes& planes,
+                 Twin twin) {
+  const auto for_rows =
+      twin.planes != nullptr ? pack_panels<kRowsSideBySide, true> : pack_panels<kRowsSideBySide, false>;
+  (factor.operand.is_left ? for_rows : pack_panels<kTile, false>)(factor, moduli, lines, terms, planes, twin);
 }

@@ -15,12 +15,8 @@ struct LineStates {
   template <class Add>
   void add_terms(const Operand& operand, const Add& add) {
     for_each_block(operand, lines, {0, operand.inner()}, [&](const Block& block) {
-      for (Index vector = 0; vector < kVectors; ++vector) {
-        State& kept = states[((block.first_line - lines.first) / kLanes) + vector];
-        State own = kept;  // which can stay in registers
-        add(own, block, vector);
-        kept = own;
-      }
+      for (Index vector = 0; vector < kVectors; ++vector)
+        add(states[((block.first_line - lines.first) / kLanes) + vector], block, vector);
     });
   }
 
@@ -49,31 +45,48 @@ inline double least_normal(const Operand& operand) {
   return operand.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
 }
 
-// With `kept_bits`, a value's bits that far under its own top do not count.
+// With `kept_bits`, a value's bits that far under its own top do not count. A line *may overlap* unless each word is
+// the nearest float to itself plus the next, and none is subnormal.
 inline void span(const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
   struct State {
     Doubles top;
     Doubles lowest = Doubles{} + kInfinity;
+    Longs may_overlap;
   };
   const double kept_share = kept_bits > 0 ? std::ldexp(2.0, -kept_bits) : 0;
+  const double least = least_normal(operand);
+  const int precision = operand.is_double ? 53 : 24;
+  const int parts = operand.parts;
+  const int arrays = operand.word_count * parts;
   LineStates<State> found{lines};
-  found.add_terms(operand, [&](State& own, const Block& block, Index vector) {
+  found.add_terms(operand, [&](State& kept, const Block& block, Index vector) {
+    State own{kept.top, kept.lowest, kept.may_overlap};  // which can stay in registers
     for (Index k = 0; k < block.terms.size(); ++k) {
-      State value{Doubles{} + least_normal(operand)};
-      for (int array = 0; array < operand.word_count * operand.parts; ++array) {
-        const Doubles x = magnitude(block.arrays[array][k][vector]);
-        value.top = larger(value.top, highest_bit(x));
-        value.lowest = smaller(value.lowest, x > 0 ? lowest_bit(x) : Doubles{} + kInfinity);
+      Doubles largest = Doubles{} + least;
+      Doubles lowest = Doubles{} + kInfinity;
+      for (int array = 0; array < arrays; ++array) {
+        const Doubles word = block.arrays[array][k][vector];
+        const Doubles x = magnitude(word);
+        const Longs is_nonzero = x != 0;
+        largest = larger(largest, highest_bit(x));
+        lowest = smaller(lowest, x > 0 ? lowest_bit(x) : Doubles{} + kInfinity);
+        own.may_overlap |= is_nonzero & (x < least);
+        if (array < parts) continue;
+        const Doubles above = block.arrays[array - parts][k][vector];
+        own.may_overlap |= is_nonzero & (shortened(above + word, precision) - above != 0);
       }
-      own.top = larger(own.top, value.top);
-      own.lowest = smaller(own.lowest, larger(value.top * kept_share, value.lowest));
+      own.top = larger(own.top, largest);
+      own.lowest = smaller(own.lowest, larger(largest * kept_share, lowest));
     }
+    kept.top = own.top;
+    kept.lowest = own.lowest;
+    kept.may_overlap = own.may_overlap;
   });
   found.for_each_line([&](const State& own, Index lane, Index line) {
     const bool has_digits = own.top[lane] < kInfinity && own.lowest[lane] < kInfinity;
     const Index blank = own.top[lane] < kInfinity ? kAbsent : kNonFinite;
     fields.store(line, {has_digits ? std::ilogb(own.top[lane]) + 1 : blank,
-                        has_digits ? -std::ilogb(own.lowest[lane]) : kAbsent});
+                        has_digits ? -std::ilogb(own.lowest[lane]) : kAbsent, -own.may_overlap[lane]});
   });
 }
 
@@ -95,6 +108,10 @@ struct Measured {
 template <int kParts, bool kHasOffsets>
 struct Measuring {
   static void add_exponents(const Operand& operand, Measured& own, const Block& block, Index vector) {
+    Longs largest = own.largest;
+    Longs top = own.top;
+    Longs nonzeros = own.nonzeros;
+    Longs exponents = own.exponents;
     const auto least = (Longs)(Doubles{} + least_normal(operand));
     const auto half_least = (Doubles)(least - (Index{1} << 52));  // which has a subnormal value's field
     for (int part = 0; part < kParts; ++part) {
@@ -102,15 +119,19 @@ struct Measuring {
         const Doubles x = magnitude(block.arrays[part][k][vector]);
         const Longs counts = x > (kHasOffsets ? uncounted(operand, block.terms.first + k) : 0);
         const Index offset = kHasOffsets ? operand.offsets[block.terms.first + k] : 0;
-        own.largest = larger(own.largest, (Longs)x);
+        largest = larger(largest, (Longs)x);
         if (kHasOffsets) {
           const auto leading = (Longs)((Bits)larger(x, (Doubles)least) >> (52 - kLeadingBits));
-          own.top = counts ? larger(own.top, leading + (offset * (1 << kLeadingBits))) : own.top;
+          top = counts ? larger(top, leading + (offset * (1 << kLeadingBits))) : top;
         }
-        own.nonzeros -= counts;
-        own.exponents += ((Longs)((Bits)larger(x, half_least) >> 52) + offset) & counts;
+        nonzeros -= counts;
+        exponents += ((Longs)((Bits)larger(x, half_least) >> 52) + offset) & counts;
       }
     }
+    own.largest = largest;
+    own.top = top;
+    own.nonzeros = nonzeros;
+    own.exponents = exponents;
   }
 
   // What the first pass found of a line becomes what the second one needs.
@@ -134,6 +155,7 @@ struct Measuring {
     own.clip[lane] = static_cast<double>((32 - (own.clip_depth[lane] & 15)) << (kClipBits - 5));
   }
 
+  template <bool kClips>
   static void add_sizes(const Operand& operand, Measured& own, const Block& block, Index vector) {
     const Longs size_scale = kNormBits - own.top;
     const Longs clip_scale = kClipBits + (own.clip_depth >> 4);
@@ -154,6 +176,7 @@ struct Measuring {
         sums[1] += size * size;
         larger_part = part == 0 ? x : larger(larger_part, x);
       }
+      if (!kClips) continue;
       const Doubles negated = rounded_up(-smaller(powers[1].times(larger_part), own.clip));
       sums[2] -= negated;
       sums[3] += negated * negated;
@@ -166,17 +189,19 @@ struct Measuring {
 };
 
 template <class Loops>
-void measure(const Operand& operand, Range lines, const Fields& fields) {
+void measure(const Operand& operand, Range lines, bool clips, const Fields& fields) {
   LineStates<Measured> found{lines};
   found.add_terms(operand, [&](Measured& own, const Block& block, Index vector) {
     Loops::add_exponents(operand, own, block, vector);
   });
   found.for_each_line([&](Measured& own, Index lane, Index) { Loops::settle(operand, own, lane); });
-  found.add_terms(
-      operand, [&](Measured& own, const Block& block, Index vector) { Loops::add_sizes(operand, own, block, vector); });
+  found.add_terms(operand, [&](Measured& own, const Block& block, Index vector) {
+    clips ? Loops::template add_sizes<true>(operand, own, block, vector)
+          : Loops::template add_sizes<false>(operand, own, block, vector);
+  });
   found.for_each_line([&](const Measured& own, Index lane, Index line) {
-    fields.store(line, {own.top[lane], own.nonzeros[lane], own.total[lane], own.squares[lane], own.clip_depth[lane],
-                        own.clipped_total[lane], own.clipped_squares[lane]});
+    fields.store(line, {own.top[lane], own.nonzeros[lane], own.total[lane], own.squares[lane]});
+    if (clips) fields.store(line, {own.clip_depth[lane], own.clipped_total[lane], own.clipped_squares[lane]}, 4);
   });
 }
 
@@ -219,8 +244,9 @@ inline void profile(const Operand& operand, Range lines, const Fields& fields) {
 inline void run_pass(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
   if (pass == Pass::kSpan) span(operand, lines, kept_bits, fields);
   if (pass == Pass::kProfile) profile(operand, lines, fields);
-  if (pass != Pass::kMeasure) return;
+  if (pass != Pass::kMeasure && pass != Pass::kMeasureAndClip) return;
   const std::array kinds{measure<Measuring<1, false>>, measure<Measuring<1, true>>, measure<Measuring<2, false>>,
                          measure<Measuring<2, true>>};
-  kinds[(2 * (operand.parts - 1)) + (operand.offsets != nullptr ? 1 : 0)](operand, lines, fields);
+  kinds[(2 * (operand.parts - 1)) + (operand.offsets != nullptr ? 1 : 0)](operand, lines, pass == Pass::kMeasureAndClip,
+                                                                          fields);
 }

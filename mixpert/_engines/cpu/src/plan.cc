@@ -14,8 +14,11 @@ constexpr Index kLinesPerCut = 64;
 // A cut that keeps this many bits more than the result and the sum's length need settles nearly every dense entry.
 constexpr int kSpareBits = 15;
 
-constexpr Index kShortestStretch = 256;  // of terms. With fewer, loading and storing the sums starts to tell
-constexpr Index kCacheBytes = 4 << 20;   // a longer stretch than the kernels' own gains nothing past this
+constexpr Index kShortestStretch =
+    512;  // of terms. With fewer, the sums take long to load, and Strassen's method gains little
+constexpr Index kCacheBytes = 4 << 20;  // a stretch past the next size gains nothing, unless it stays under this
+constexpr Index kLongStretch = 1024;
+constexpr Index kScratchShare = 16;  // one part of the workspace in so many is left to Strassen's method
 
 // Rounding at the lower scale moves each word by half a unit, and rounding at the full one by less.
 double cut_error_of(const Operand& operand) {
@@ -64,7 +67,7 @@ Plan plan_product(const Operand& left, const Operand& right, const Result& resul
   if (left.planes != nullptr || right.planes != nullptr) {
     const Operand& prepared = left.planes != nullptr ? left : right;
     const int count = prepared_moduli(prepared);
-    if (prepared.parts != result.parts || count < moduli_for(rows.largest + columns.largest)) {
+    if (prepared.parts != result.parts || count < moduli_for(rows.largest + columns.largest, result.parts)) {
       throw std::invalid_argument("the prepared planes cannot hold this product. Prepare the operand again");
     }
     return {count, rows.largest, columns.largest};
@@ -73,7 +76,7 @@ Plan plan_product(const Operand& left, const Operand& right, const Result& resul
   // Lines are held whole while that takes up to twice the bits with which a cut would settle dense entries.
   const int inner_bits = std::ilogb(static_cast<double>(left.inner() * result.parts));
   const Index enough = Index{(result.format.precision * result.word_count) + inner_bits + kSpareBits} * kBinade;
-  const Index longest = std::min<Index>(2 * enough, (capacity(kMostModuli) / 2) - (2 * kBinade));
+  const Index longest = std::min<Index>(2 * enough, (capacity(kMostModuli, result.parts) / 2) - (2 * kBinade));
   const auto wanted = [&](const Norms& x) { return x.nearly_all <= longest ? x.nearly_all : enough; };
   // A cut line's norm may pass the limit by the cut's error, so that takes room too.
   const auto room = [](const Operand& operand, const Norms& norms, Index limit) {
@@ -82,11 +85,11 @@ Plan plan_product(const Operand& left, const Operand& right, const Result& resul
   };
   Plan plan{0, wanted(rows), wanted(columns)};
   const Index needed = room(left, rows, plan.left_limit) + room(right, columns, plan.right_limit);
-  plan.moduli = moduli_for(needed);
+  plan.moduli = moduli_for(needed, result.parts);
   if (plan.moduli > kMostModuli || is_quicker_termwise(left, right, result, plan.moduli)) return {};
 
   // What the moduli hold beyond that spares more lines their cut. Raising a limit raises its room by no more.
-  const Index spare = capacity(plan.moduli) - needed;
+  const Index spare = capacity(plan.moduli, result.parts) - needed;
   const Index for_rows =
       std::min(rows.largest - plan.left_limit, std::max(spare / 2, spare - (columns.largest - plan.right_limit)));
   plan.left_limit += for_rows;
@@ -95,7 +98,7 @@ Plan plan_product(const Operand& left, const Operand& right, const Result& resul
 }
 
 Factor make_factor(const Operand& operand, const Moduli& moduli, Index limit) {
-  if (limit > capacity(kMostModuli)) throw std::invalid_argument("a norm is too large for any planes");
+  if (limit > capacity(kMostModuli, moduli.parts)) throw std::invalid_argument("a norm is too large for any planes");
   // The digits of all words and parts, times residues within 2^12, must add up to under 2^53.
   const int bits = static_cast<int>(limit / kBinade) + 2;
   const auto digits_of = [bits](int digit_bits) { return (bits + digit_bits - 1) / digit_bits; };
@@ -108,7 +111,8 @@ Factor make_factor(const Operand& operand, const Moduli& moduli, Index limit) {
           digits,  digit_bits, moduli.digit_residues(operand.parts, digits, digit_bits)};
 }
 
-Slab plan_slab(const Operand& left, const Operand& right, int planes, Index bytes) {
+Slab plan_slab(const Operand& left, const Operand& right, int planes, Index bytes, bool is_square) {
+  bytes -= bytes / kScratchShare;
   const auto bytes_of = [&](const Slab& slab) {
     const Index rows = left.planes != nullptr ? 0 : Planes::plane_size(slab.rows, slab.terms);
     const Index columns = right.planes != nullptr ? 0 : Planes::plane_size(slab.columns, slab.terms);
@@ -124,6 +128,7 @@ Slab plan_slab(const Operand& left, const Operand& right, int planes, Index byte
   while (bytes_of(slab) > bytes) {
     if (slab.rows >= slab.columns && slab.rows > kTile) {
       slab.rows = shorter(left.lines(), std::min(slab.rows, bytes), kTile);
+      if (is_square) slab.columns = slab.rows;
     } else if (slab.columns > kTile) {
       slab.columns = shorter(right.lines(), std::min(slab.columns, bytes), kTile);
     } else {
@@ -132,7 +137,7 @@ Slab plan_slab(const Operand& left, const Operand& right, int planes, Index byte
   }
   while (slab.terms < left.inner()) {
     const Slab longer{slab.rows, slab.columns, std::min(2 * slab.terms, round_up(left.inner(), kStep))};
-    if (bytes_of(longer) > (slab.terms > kShortestStretch ? std::min(bytes, kCacheBytes) : bytes)) break;
+    if (bytes_of(longer) > (slab.terms >= kLongStretch ? std::min(bytes, kCacheBytes) : bytes)) break;
     slab = longer;
   }
   return slab;

@@ -25,6 +25,6 @@ struct Slab {
   Index terms;
 };
 
-Slab plan_slab(const Operand& left, const Operand& right, int planes, Index bytes);
+Slab plan_slab(const Operand& left, const Operand& right, int planes, Index bytes, bool is_square);
 
 }  // namespace mixpert

@@ -34,6 +34,6 @@ bool any(Vector mask) {
 
 }  // namespace
 
-const Kernel kPortable{"portable", [] { return true; }, run_pass, pack, multiply<false>, rebuild, play};
+const Kernel kPortable{"portable", [] { return true; }, 200, run_pass, pack, multiply<false>, combine, rebuild, play};
 
 }  // namespace mixpert

@@ -28,15 +28,18 @@ inline void read_residues(const std::int32_t* pairs, int planes, const Sums& sum
 inline void find_places(const Moduli& moduli, int part, const Residues& residues, Places& places) {
   const double* weight = &moduli.weights[Index{part} * (moduli.places + 1) * moduli.planes()];
   for (int place = 0; place <= moduli.places; ++place) {
-    PerEntry<Doubles> sums{};
+    PerEntry<Doubles> sums;
+    fill(sums, Doubles{});
     for (int plane = 0; plane < moduli.planes(); ++plane, ++weight) {
       for (Index entry = 0; entry < kEntries; ++entry) sums[entry] += residues[plane][entry] * *weight;
     }
-    places[place] = sums;
+#pragma GCC unroll 16
+    for (Index entry = 0; entry < kEntries; ++entry) places[place][entry] = sums[entry];
   }
   PerEntry<Doubles>& quotients = places[moduli.places];
   for (Doubles& quotient : quotients) quotient = nearest_integer(quotient);
-  PerEntry<Doubles> carries{};
+  PerEntry<Doubles> carries;
+  fill(carries, Doubles{});
   double unit = 1;
   for (int place = 0; place < moduli.places; ++place, unit *= 0x1p32) {
     for (Index entry = 0; entry < kEntries; ++entry) {
@@ -45,14 +48,6 @@ inline void find_places(const Moduli& moduli, int part, const Residues& residues
       places[place][entry] = (total - (carries[entry] * 0x1p32)) * unit;
     }
   }
-}
-
-// To `precision` bits, with ties to even.
-inline Doubles shortened(Doubles x, int precision) {
-  if (precision == 53) return x;
-  const int dropped = 53 - precision;
-  return (Doubles)(((Bits)x + ((std::uint64_t{1} << (dropped - 1)) - 1) + (((Bits)x >> dropped) & 1)) >>
-                   dropped << dropped);
 }
 
 // Entries on their way to floats.
@@ -66,11 +61,13 @@ struct Rounding {
 inline void round_places(const Places& places, int count, const Result& result, Rounding& own) {
   const Format format = result.format;
   Places rest;
-  PerEntry<Doubles> heads{};
+  PerEntry<Doubles> heads;
+  fill(heads, Doubles{});
   for (Index entry = 0; entry < kEntries; ++entry) own.doubts[entry] = own.exponents[entry] > -kPoisoned;
   for (int word = 0; word < result.word_count; ++word) {
     // Each place is under the head's last bit that is set, so two subtractions give what an addition lost.
-    PerEntry<Doubles> tails{};
+    PerEntry<Doubles> tails;
+    fill(tails, Doubles{});
     for (int place = count - 1; place >= 0; --place) {
       const PerEntry<Doubles>& terms = word == 0 ? places[place] : rest[place];
       for (Index entry = 0; entry < kEntries; ++entry) {
@@ -103,12 +100,13 @@ struct PatchLines {
   std::array<Doubles, kPatch / kLanes> norms{};  // with room for the cut's error, and for the roundings of the error
 
   PatchLines(const Factor& factor, Range lines) {
-    const double norm = (std::exp2(static_cast<double>(factor.limit) / kBinade) + factor.cut_error) * 1.001;
+    const double limit = std::exp2(static_cast<double>(factor.limit) / kBinade);
     for (Index index = 0; index < lines.size(); ++index) {
-      const bool is_zero = factor.operand.norms[lines.first + index] < 0;
+      const Index level = factor.operand.norms[lines.first + index];
+      const auto own = same_bits<double>((1024 + std::clamp<Index>(level / kBinade, 0, 1000)) << 52);
       scales[index / kLanes][index % kLanes] = factor.scale(lines.first + index);
       cut_errors[index / kLanes][index % kLanes] = factor.cut(lines.first + index) > 0 ? factor.cut_error : 0;
-      norms[index / kLanes][index % kLanes] = is_zero ? 0 : norm;
+      norms[index / kLanes][index % kLanes] = level < 0 ? 0 : (std::min(own, limit) + factor.cut_error) * 1.001;
     }
   }
 };
@@ -119,7 +117,12 @@ void store_row(const Result& result, int word, Index row, Range columns, int par
       reinterpret_cast<Float*>(result.words[word]) + (((row * result.columns) + columns.first) * result.parts) + part;
   const auto* from = reinterpret_cast<const double*>(vectors);
   if (result.parts == 1 && columns.size() == kTile) {
-    for (Index column = 0; column < kTile; ++column) to[column] = static_cast<Float>(from[column]);
+    typedef Float Floats
+        __attribute__((vector_size(kLanes * sizeof(Float)), aligned(sizeof(Float))));  // NOLINT(modernize-use-using)
+    for (Index line = 0; line < kTile; line += 64 / sizeof(Float)) Block::prefetch(to, kTile + line);
+#pragma GCC unroll 8
+    for (Index vector = 0; vector < kVectors; ++vector)
+      reinterpret_cast<Floats*>(to)[vector] = __builtin_convertvector(vectors[vector], Floats);
   } else {
     for (Index column = 0; column < columns.size(); ++column)
       to[column * result.parts] = static_cast<Float>(from[column]);
@@ -182,10 +185,11 @@ inline void rebuild(const Factor& left, const Factor& right, const Moduli& modul
 
   for (Index panel = 0; panel < patch.columns.pieces(kTile); ++panel) {
     const Range own = patch.columns.piece(panel, kTile);
-    const std::int32_t* pairs = sums.at(0, patch.rows.first, own.first);
-    for (Index piece = 0; piece < patch.rows.pieces(kRebuiltRows); ++piece, pairs += kRebuiltRows / 2 * kTile) {
+    const Range wanted{patch.is_triangle ? own.first : patch.rows.first, patch.rows.stop};
+    const std::int32_t* pairs = sums.at(0, wanted.first, own.first).data;
+    for (Index piece = 0; piece < wanted.pieces(kRebuiltRows); ++piece, pairs += kRebuiltRows / 2 * kTile) {
       read_residues(pairs, moduli.planes(), sums, residues);
-      finish(patch.rows.piece(piece, kRebuiltRows), own);
+      finish(wanted.piece(piece, kRebuiltRows), own);
     }
   }
 }

@@ -3,7 +3,8 @@
 //   kVectorBytes, and Ints, a vector of that many bytes of uint32
 //   kRowsAtOnce and kPanelsAtOnce, how many rows and panels of columns have their sums in its registers
 //   kHasFusedMultiplyAdd, whether std::fma is one instruction
-//   add_products(sums, x, y), which reads each lane of x and y as two int16 and adds both products to that of the sums
+//   add_products(sums, x, y), which reads each lane of x and y as two int16 and adds both products to that of the sums.
+//     Without Winograd's inner product, all lanes of x are the same
 //   rounded_up(x), the ceiling of a vector of doubles
 //   any(mask), for a vector of int64
 

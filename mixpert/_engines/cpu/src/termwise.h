@@ -13,6 +13,7 @@ constexpr Index kPatch = 128;
 struct Patch {
   Range rows;
   Range columns;
+  bool is_triangle;  // only the tiles on and under its diagonal are wanted
   std::bitset<kPatch * kPatch> marks;
 
   [[nodiscard]] Index place(Index row, Index column) const {

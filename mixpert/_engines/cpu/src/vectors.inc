@@ -18,6 +18,14 @@ inline Doubles nearest_integer(Doubles x) { return (x + kShifter) - kShifter; }
 inline Doubles magnitude(Doubles x) { return (Doubles)((Bits)x << 1 >> 1); }
 inline Longs exponent_field(Doubles x) { return (Longs)((Bits)x << 1 >> 53); }
 
+// To `precision` bits, with ties to even.
+inline Doubles shortened(Doubles x, int precision) {
+  if (precision == 53) return x;
+  const int dropped = 53 - precision;
+  return (Doubles)(((Bits)x + ((std::uint64_t{1} << (dropped - 1)) - 1) + (((Bits)x >> dropped) & 1)) >>
+                   dropped << dropped);
+}
+
 template <class Vector>
 Vector larger(Vector x, Vector y) {
   return x > y ? x : y;
@@ -64,6 +72,13 @@ Doubles load(const Float* from) {
   return x;
 }
 
+// g++ fills and copies a whole array in pieces narrower than a vector, and the loads that follow then stall.
+template <class Value, std::size_t kCount>
+void fill(std::array<Value, kCount>& values, const Value& value) {
+#pragma GCC unroll 16
+  for (Value& each : values) each = value;
+}
+
 // A power of two as two factors. A product with it is exact unless it leaves the normal range.
 struct Power {
   Doubles first;
@@ -97,7 +112,7 @@ struct Block {
     const Index count = terms.size();
     if (lines < kTile || count % kStep != 0) std::fill_n(to, round_up(count, kStep) * kTile, 0.0);
     constexpr Index kAhead = 512 / sizeof(Float);
-    if (operand.is_left && lines == kTile && count == kTerms && along == 1) {
+    if (operand.lines_are_rows && lines == kTile && count == kTerms && along == 1) {
       for (Index vector = 0; vector < kVectors; ++vector) {
         for (Index k = 0; k < kTerms; k += kLanes) {
           std::array<Longs, kLanes> square;
@@ -112,7 +127,7 @@ struct Block {
           for (Index lane = 0; lane < kLanes; ++lane) arrays[array][k + lane][vector] = (Doubles)square[lane];
         }
       }
-    } else if (operand.is_left) {
+    } else if (operand.lines_are_rows) {
       for (Index line = 0; line < lines; ++line, from += across) {
         for (Index k = 0; k < count * along; k += 64 / sizeof(Float)) prefetch(from, k + kAhead);
         for (Index k = 0; k < count; ++k) to[(k * kTile) + line] = from[k * along];
@@ -120,9 +135,11 @@ struct Block {
     } else {
       for (Index k = 0; k < count; ++k, to += kTile) {
         for (Index line = 0; line < kTile * across; line += 64 / sizeof(Float))
-          prefetch(from, ((k + kTerms) * along) + line);
+          prefetch(from, (k * along) + line + (kTile * across));
         if (lines == kTile && across == 1) {
-          std::copy_n(from + (k * along), kTile, to);
+#pragma GCC unroll 8
+          for (Index vector = 0; vector < kVectors; ++vector)
+            arrays[array][k][vector] = load(from + (k * along) + (vector * kLanes));
         } else {
           for (Index line = 0; line < lines; ++line) to[line] = from[(k * along) + (line * across)];
         }
@@ -145,8 +162,8 @@ void for_each_block(const Operand& operand, Range lines, Range terms, const Use&
   const Index across = lines.pieces(kTile);
   const Index along = terms.pieces(Block::kTerms);
   for (Index index = 0; index < across * along; ++index) {
-    block.first_line = lines.first + (kTile * (operand.is_left ? index / along : index % across));
-    block.terms = terms.piece(operand.is_left ? index % along : index / across, Block::kTerms);
+    block.first_line = lines.first + (kTile * (operand.lines_are_rows ? index / along : index % across));
+    block.terms = terms.piece(operand.lines_are_rows ? index % along : index / across, Block::kTerms);
     for (int array = 0; array < operand.word_count * operand.parts; ++array) {
       operand.is_double ? block.read<double>(operand, array) : block.read<float>(operand, array);
     }

@@ -57,8 +57,8 @@ bool has_amds_vnni() { return has_vnni() && __builtin_cpu_is("amd"); }
 
 }  // namespace
 
-const Kernel kVnni{"vnni", has_vnni, run_pass, pack, multiply<false>, rebuild, play};
-const Kernel kVnniAmd{"vnni-amd", has_amds_vnni, run_pass, pack, multiply<true>, rebuild, play};
+const Kernel kVnni{"vnni", has_vnni, 800, run_pass, pack, multiply<false>, combine, rebuild, play};
+const Kernel kVnniAmd{"vnni-amd", has_amds_vnni, 800, run_pass, pack, multiply<true>, combine, rebuild, play};
 
 }  // namespace mixpert
 #endif
