@@ -2,8 +2,9 @@
 
 python scripts/compare_backends.py [--programs 125] [--examples 400] [--seed 0]
 
-A program is a type, a count of words, a ragged shape, options, a kernel, a count of threads and a workspace. Each is
-compiled once for both back ends, and run on examples of many ranges. The exit status is 1 if any differs.
+A program is a type, a count of words, a ragged shape, options, a form such as `a @ a.T`, and the engine's settings.
+Each is compiled once for both back ends, and run on examples of many ranges.
+The exit status is 1 if any differs.
 """
 
 import argparse
@@ -26,6 +27,19 @@ from mixpert._engines.cpu.library import loaded
 TYPES = ["float32", "float64"] * 3 + ["complex64", "complex128", "bfloat16", "float16"]
 WHOLE_RANGE = 0.04  # the share of operands that may span it, on which `xla` takes thousands of products
 EXPLAINED = 10  # one example in this many also has its explanations compared
+
+
+def transposed(x: Any, *, conjugates: bool = False) -> Any:
+    return jax.tree.map(lambda word: (word.conj() if conjugates else word).mT, x)
+
+
+FORMS = {
+    "a @ b": lambda a, b: (a, b),
+    "b.T @ a.T": lambda a, b: (transposed(b), transposed(a)),
+    "a @ a.T": lambda a, _: (a, transposed(a)),
+    "a @ a.H": lambda a, _: (a, transposed(a, conjugates=True)),
+    "b.H @ b": lambda _, b: (transposed(b, conjugates=True), b),
+}
 
 
 class Found(NamedTuple):
@@ -69,11 +83,14 @@ def compare(seed: int, examples: int) -> Found:
     rng = np.random.default_rng(seed)
     dtype = np.dtype(rng.choice(TYPES))
     words = 1 + int(dtype.name in ("float32", "float64") and rng.random() < 0.35)
-    rows, columns = (int(rng.integers(1, 6) if rng.random() < 0.12 else rng.integers(6, 50)) for _ in "rc")
+    most = int(rng.choice([50, 50, 50, 140]))
+    rows, columns = (int(rng.integers(1, 6) if rng.random() < 0.12 else rng.integers(6, most)) for _ in "rc")
     inner, batch = int(rng.integers(1, rng.choice([40, 40, 150, 400]))), [(), (), (2,)][rng.integers(3)]
     options = draw_options(rng, words)
-    is_prepared = words == 1 and rng.random() < 0.25
+    form = str(rng.choice(list(FORMS))) if rng.random() < 0.5 else "a @ b"
+    is_prepared = words == 1 and form == "a @ b" and rng.random() < 0.4
     settings = {"threads": int(rng.choice([0, 1, 2, 3, 7])), "workspace_bytes": int(rng.choice([0, 128 << 10]))}
+    settings["least_halved"] = int(rng.choice([0, 32, 32, 64]))
     backend = CpuBackend(kernel=str(rng.choice(loaded().kernels)), **settings)
 
     def operand(shape: tuple[int, ...], kind: int) -> Any:
@@ -86,9 +103,12 @@ def compare(seed: int, examples: int) -> Found:
     def answer(name: Any, a: Any, b: Any, explains: bool) -> tuple[list[bytes], mixpert.Explanation | None]:
         b = mixpert.prepare(b, backend=name, **options) if is_prepared else b
         bits = [np.asarray(x).tobytes() for x in jax.tree.leaves(products[name](a, b))]
-        return bits, mixpert.explain(a, b, backend=name, **options) if explains else None
+        return bits, mixpert.explain(*FORMS[form](a, b), backend=name, **options) if explains else None
 
-    products = {x: jax.jit(functools.partial(mixpert.matmul, backend=x, **options)) for x in ("cpu", "xla")}
+    def product(name: Any, a: Any, b: Any) -> Any:
+        return mixpert.matmul(*FORMS[form](a, b), backend=name, **options)
+
+    products = {x: jax.jit(functools.partial(product, x)) for x in ("cpu", "xla")}
     compiled, differences = 0, []
     with jax.enable_x64(True), np.errstate(all="ignore"), mock.patch.object(choice, "CpuBackend", return_value=backend):
         for index in range(examples):
@@ -100,7 +120,9 @@ def compare(seed: int, examples: int) -> Found:
             if bits != expected or (ours and dataclasses.replace(ours, backend="xla", kernel=None)) != theirs:
                 differences.append(index)
     shape = " x ".join(map(str, (*batch, rows, inner, columns)))
-    described = f"{words} x {dtype}, {shape}, {options}{', prepared' * is_prepared}, {backend.kernel}, {settings}"
+    described = (
+        f"{words} x {dtype}, {shape}, {form}, {options}{', prepared' * is_prepared}, {backend.kernel}, {settings}"
+    )
     return Found(described, compiled, differences)
 
 

@@ -45,20 +45,24 @@ class Contraction:
         return jax.tree.map(lambda x: x.reshape(self.result_shape), result)
 
     def matrices(self, lhs: Values, rhs: Values) -> tuple[Values, Values]:
-        def merged(x: Array, groups: Sequence[Axes]) -> Array:
-            shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
-            if [*groups[0], *groups[2], *groups[1]] == list(range(x.ndim)) and min(shape[1:]) > 1:
-                return x.reshape(shape[0], shape[2], shape[1]).mT  # as the last step, an operand can put it off
-            return x.transpose([axis for group in groups for axis in group]).reshape(shape)
+        def merged(x: Array, groups: Sequence[Axes], dtype: np.dtype[Any] | None = None) -> Array:
+            batch, rows, columns = (math.prod(x.shape[axis] for axis in group) for group in groups)
+            if [*groups[0], *groups[2], *groups[1]] == list(range(x.ndim)) and min(rows, columns) > 1:
+                return merged(x, (groups[0], groups[2], groups[1]), dtype).mT  # last, so that an operand can put it off
+            x = x.transpose([axis for group in groups for axis in group]).reshape(batch, rows, columns)
+            return x if dtype is None else widen(x, dtype)
 
         if self.problem.words > 1:  # which are of one precision already
             return tuple(merged(x, self.lhs_axes) for x in lhs), tuple(merged(x, self.rhs_axes) for x in rhs)
+        dtype = self.problem.operand_type
+        if not (_is_long_integer(lhs.dtype) or _is_long_integer(rhs.dtype)):
+            return merged(lhs, self.lhs_axes, dtype), merged(rhs, self.rhs_axes, dtype)
         a, b = merged(lhs, self.lhs_axes), merged(rhs, self.rhs_axes)
         if _is_long_integer(a.dtype):
             a, b = _in_two_terms(a, b)
         if _is_long_integer(b.dtype):
             b, a = (x.mT for x in _in_two_terms(b.mT, a.mT))
-        return widen(a, self.problem.operand_type), widen(b, self.problem.operand_type)
+        return widen(a, dtype), widen(b, dtype)
 
 
 def _is_long_integer(dtype: np.dtype[Any]) -> bool:

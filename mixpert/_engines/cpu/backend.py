@@ -33,6 +33,7 @@ class CpuBackend(XlaBackend):
     kernel: str
     threads: int = 0  # or else all of XLA's
     workspace_bytes: int = 0  # or else as much as the memory limit leaves room for
+    least_halved: int = 0  # the size from which Strassen's method runs, or else the kernel's own
 
     @property
     def name(self) -> str:
@@ -60,7 +61,7 @@ class CpuBackend(XlaBackend):
     ) -> list[Array]:
         """The workspace grows by the `spare_bytes` that the memory limit has room for."""
         workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + spare_bytes, _MOST_WORKSPACE)
-        settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes}
+        settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes, "least_halved": self.least_halved}
         attributes: dict[str, Any] = {name: np.int64(value) for name, value in settings.items()}
         return list(jax.ffi.ffi_call(loaded().target(handler), results)(*arrays, kernel=self.kernel, **attributes))
 

@@ -190,6 +190,23 @@ def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
     assert_same_bits(mapped(np.tile(B, 2)), np.tile(expected, 2))
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "options", [{"tol": 0}, pytest.param({}, marks=slow), pytest.param({"words": 2}, marks=slow)], ids=str
+)
+def test_the_engine_reads_a_transposed_operand_where_it_lies(options):
+    def multiply(a, b):
+        return mixpert.matmul(a, b, backend="cpu", tol=options.get("tol"))
+
+    a = mixpert.DoubleWord(A, A * np.float32(2**-30)) if "words" in options else A
+    transposed = jax.tree.map(lambda x: x.T, a)
+    for f, operands in ((lambda a: multiply(a, a.T)), (a, transposed)), ((lambda a: multiply(a.T, a)), (transposed, a)):
+        program = jax.jit(f).lower(a).compile()
+        main = program.as_text().partition("\nENTRY")[2]
+        assert not re.search(r"f32\[(1,)?(150,40|40,150)\]\S* (fusion|copy|transpose)\(", main)
+        jax.tree.map(assert_same_bits, program(a), multiply(*operands))
+
+
 WORD, COUNTS = np.ones((1, 20, 20), np.float32), np.zeros((1, 20), np.int32)
 
 
@@ -224,7 +241,7 @@ def call_with(change):
         ({2: np.zeros((1, 19), np.int32)}, "the norms have the wrong shape"),
         ({5: None}, "an array is missing"),
         ({6: np.zeros(1, np.int32)}, "too many arrays"),
-        ({6: np.ones((1, 7), np.int32), "right_has_planes": 1}, "Prepare it again"),
+        ({6: np.full((1, 7), 2, np.int32), "right_has_planes": 1}, "Prepare it again"),
         ({"result": np.ones((1, 20, 21), np.float32)}, "do not make a product"),
         ({"left_words": 2}, "differ in shape or type"),
         ({"words": 5}, "words is missing or out of range"),

@@ -220,6 +220,46 @@ def test_kernels_threads_and_slabs_change_no_bit(shape):
         assert_same_bits(found, (a @ b).astype(np.float64))
 
 
+def integer_product(backend, a, b, length):
+    """The words of `a @ b.T`, with b in memory as it is given."""
+    scales = [np.zeros((1, len(x)), np.int32) for x in (a, b)]
+    left = Operand((a[None],), "left", None, scales[0])
+    right = Operand((b[None],), "right", None, scales[1], is_transposed=True)
+    return multiply(CpuEngine(backend), left, right, tuple(x + length for x in scales), a.dtype, 1)[0][0]
+
+
+@pytest.mark.parametrize("shape", [(128, 128, 128), (151, 1100, 203)], ids=str)
+def test_strassens_method_changes_no_bit_at_any_depth(shape):
+    rng, (rows, inner, columns) = np.random.default_rng(0), shape
+    a, b = (rng.integers(-(2**26), 2**26, (count, inner)) for count in (rows, columns))
+    a[:40], b[:40] = 4089, -4089  # the largest residues of the first modulus
+    for kernel in loaded().kernels:
+        for least_halved in (32, 100):
+            found = integer_product(CpuBackend(kernel=kernel, least_halved=least_halved), a * 1.0, b * 1.0, 26)
+            assert_same_bits(found, (a @ b.T).astype(np.float64))
+
+
+@pytest.mark.parametrize(("lines", "kind"), [(37, "hermitian"), (150, "complex"), (531, "real"), (150, "nearly")])
+def test_a_product_with_the_own_transpose(lines, kind):
+    x, y = np.random.default_rng(0).integers(-(2**20), 2**20, (2, lines, 40)) * 1.0
+    y[:9] = 0  # for entries whose imaginary part is a zero with no sign
+    a = x + 1j * y if kind in ("hermitian", "complex") else x
+    b = a.conj().copy() if kind == "hermitian" else a.copy()
+    b[-1, -1] += kind == "nearly"
+    settings = [{"kernel": x} for x in loaded().kernels]
+    settings += [
+        settings[-1] | {"threads": 5, "least_halved": 32},
+        settings[-1] | {"workspace_bytes": 4 * LEAST_WORKSPACE},
+    ]
+    for own in settings:
+        assert_same_bits(integer_product(CpuBackend(**own), a, b, 21), a @ b.T + 0)  # float64 holds these sums
+
+
+def test_a_hermitian_product_that_underflows_keeps_the_signs_of_its_zeros():
+    words = drawn(0, (SHAPE[0], SHAPE[1]), np.complex128, 1, -600, -598)
+    check(compiled(), whole(words), whole([words[0].conj()]), np.complex128, 1)
+
+
 def test_residues_run_at_these_shapes():
     """They hold only what the lengths say, while a termwise sum would not read those."""
     a, b = (whole(drawn(0, (count, SHAPE[1]), np.float64, 1, 0, 0)) for count in SHAPE[::2])
@@ -257,3 +297,15 @@ def test_the_compiled_span_is_that_of_xla(dtype, count, kept_bits):
             assert "mixpert_span" in measure.lower(engine.backend, **arguments).as_text()
             found = measure(engine.backend, **arguments)
             np.testing.assert_array_equal([found.top, found.lengths], [expected.top, expected.lengths])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_span_finds_the_lines_whose_words_may_overlap(dtype):
+    info = np.finfo(dtype)
+    half, tiny = info.eps / 2, info.smallest_subnormal
+    apart = [(1, half), (1, -half / 2), (0, 0), (np.inf, 0), (1, info.tiny)]
+    overlapping = [(1, -half), (1 + info.eps, half), (0, 1), (np.inf, 1), (np.nan, 1), (1, tiny), (tiny, 0)]
+    words = tuple(np.array([*apart, *overlapping], dtype).T[:, None, :, None])
+    for engine in compiled():
+        found = jax.jit(span, static_argnums=(0, 2))(engine.backend, Operand(words, "left"), None)
+        assert found.may_overlap.tolist() == [[0] * len(apart) + [1] * len(overlapping)]

@@ -36,6 +36,7 @@ bool any(Vector mask) {
 }  // namespace
 
 const Kernel kVnni{"vnni", [] { return true; }, 2 * kTile, run_pass, pack, multiply<false>, combine, rebuild, play};
-const Kernel kVnniAmd{"vnni-amd", [] { return true; }, 2 * kTile, run_pass, pack, multiply<true>, combine, rebuild, play};
+const Kernel kVnniAmd{"vnni-amd", [] { return true; }, 2 * kTile, run_pass, pack, multiply<true>, combine, rebuild,
+                      play};
 
 }  // namespace mixpert

@@ -9,7 +9,7 @@ namespace mixpert {
 constexpr Index kLeastWorkspace = 128 << 10;  // holds one tile with the most planes
 
 struct Engine {
-  const Kernel& kernel;
+  Kernel kernel;
   Team team;
   Index workspace_bytes;  // for residues. A larger product is found in slabs
 

@@ -34,7 +34,9 @@ class Call {
   Engine engine() {
     require(taken_ == arguments_.size() && given_ == results_.size(), "there are too many arrays");
     const auto name = attributes_.get<std::string_view>("kernel");
-    return {kernel_named(name.has_value() ? *name : ""), team_of(pool_, integer("threads", 0, 1 << 10)),
+    Kernel kernel = kernel_named(name.has_value() ? *name : "");
+    if (const Index given = integer("least_halved", 0, 1 << 30); given > 0) kernel.least_halved = given;
+    return {kernel, team_of(pool_, integer("threads", 0, 1 << 10)),
             integer("workspace_bytes", kLeastWorkspace, 1 << 30)};
   }
 

@@ -175,7 +175,7 @@ void multiply_block(const PlaneProduct& product, Range rows, Range terms) {
                     terms.size(), modulus, is_first, sums.data + (row / 2 * kTile), sums.stride, row * ahead_per_row);
     }
   };
-  const Index columns = product.is_triangle ? rows.stop : product.columns;
+  const Index columns = product.is_triangle ? round_up(rows.stop, kTile) : product.columns;
   Index column = 0;
   for (; column + (kPanelsAtOnce * kTile) <= columns; column += kPanelsAtOnce * kTile)
     multiply_columns(Tile<kPanelsAtOnce, kWinograd>{}, column);
