@@ -19,7 +19,7 @@ class Span(NamedTuple):
 
     top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
     scale: Array  # the least that makes every value an integer
-    may_overlap: Array | None = None  # zero only where `normalized` would change no word. A compiled pass finds it
+    may_overlap: Array | None = None  # from a compiled pass on several words: 0 if `normalized` changes none
 
     @property
     def has_digits(self) -> Array:

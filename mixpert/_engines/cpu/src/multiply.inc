@@ -18,7 +18,7 @@ struct Modulus {
   }
 
   // A sum with the same residue and a sixteenth of the size, from the two signed halves of one that was raised by 2^15.
-  [[nodiscard]] Ints folded(Ints raised) const { return add_products(Ints{}, Ints{} + fold, raised ^ 0x8000); }
+  [[nodiscard]] Ints folded(Ints raised) const { return add_products(Ints{}, raised ^ 0x8000, Ints{} + fold); }
 
   // Its low 16 bits are a residue within 0.6 of the modulus.
   [[nodiscard]] Ints reduced(Ints sum) const {
@@ -82,6 +82,13 @@ struct Tile {
   }
 
   static void add_step(Vectors& sums, const Rows& rows, const Columns& columns) {
+#ifdef MIXPERT_HAS_ADD_PAIR
+#pragma GCC unroll 4
+    for (Index pair = 0; pair < kStep / 2; ++pair) {
+      add_pair(sums.data(), rows[0] + (pair * kRowsSideBySide), columns[0] + (pair * kIntVectors),
+               std::make_integer_sequence<int, kRowsAtOnce>{});
+    }
+#else
 #pragma GCC unroll 2
     for (Index pair = 0; pair < kStep / 2; pair += 2) {
 #pragma GCC unroll 16
@@ -98,6 +105,7 @@ struct Tile {
                                            : add_products(add_products(sums[index], x0, y0), x1, y1);
       }
     }
+#endif
   }
 
   // Meanwhile it fetches a little of the next panels of columns, from `ahead` values into each.

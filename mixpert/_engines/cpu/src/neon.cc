@@ -13,11 +13,30 @@ constexpr Index kPanelsAtOnce = 1;
 constexpr bool kHasFusedMultiplyAdd = true;
 using Ints = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
-// The rows of a tile share the two halves of y, so nearly every instruction multiplies.
 inline Ints add_products(Ints sums, Ints x, Ints y) {
-  const int32x4_t with_first = vmlal_laneq_s16((int32x4_t)sums, vmovn_s32((int32x4_t)y), (int16x8_t)x, 0);
-  return (Ints)vmlal_laneq_s16(with_first, vshrn_n_s32((int32x4_t)y, 16), (int16x8_t)x, 1);
+  const int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)x), vget_low_s16((int16x8_t)y));
+  return sums + (Ints)vpaddq_s32(low, vmull_high_s16((int16x8_t)x, (int16x8_t)y));
 }
+
+// Adds one term to a row of a tile. `kLane` of xs is that row's residue, and ys are those of the 16 columns.
+template <int kLane>
+void add_term(Ints* sums, int16x8_t xs, const std::array<int16x8_t, 2>& ys) {
+  for (int half = 0; half < 2; ++half, sums += 2) {
+    sums[0] = (Ints)vmlal_laneq_s16((int32x4_t)sums[0], vget_low_s16(ys[half]), xs, kLane);
+    sums[1] = (Ints)vmlal_high_laneq_s16((int32x4_t)sums[1], ys[half], xs, kLane);
+  }
+}
+
+// The loads take a pair's two terms apart, so every other instruction multiplies.
+template <int... kRow>
+void add_pair(Ints* sums, const std::int32_t* rows, const Ints* columns, std::integer_sequence<int, kRow...> /*all*/) {
+  const int16x8_t xs = vld1q_s16(reinterpret_cast<const std::int16_t*>(rows));
+  const int16x8x2_t low = vld2q_s16(reinterpret_cast<const std::int16_t*>(columns));
+  const int16x8x2_t high = vld2q_s16(reinterpret_cast<const std::int16_t*>(columns + 2));
+  (add_term<2 * kRow>(sums + (4 * kRow), xs, {low.val[0], high.val[0]}), ...);
+  (add_term<(2 * kRow) + 1>(sums + (4 * kRow), xs, {low.val[1], high.val[1]}), ...);
+}
+#define MIXPERT_HAS_ADD_PAIR
 
 template <class Vector>
 Vector rounded_up(Vector x) {

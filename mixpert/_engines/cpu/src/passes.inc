@@ -45,9 +45,10 @@ inline double least_normal(const Operand& operand) {
   return operand.is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
 }
 
-// With `kept_bits`, a value's bits that far under its own top do not count. A line *may overlap* unless each word is
-// the nearest float to itself plus the next, and none is subnormal.
-inline void span(const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
+// With `kept_bits`, a value's bits that far under its own top do not count. A line of several words *may overlap*
+// unless each is the nearest float to itself plus the next, and none is subnormal.
+template <bool kHasManyWords>
+void span(const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
   struct State {
     Doubles top;
     Doubles lowest = Doubles{} + kInfinity;
@@ -70,8 +71,8 @@ inline void span(const Operand& operand, Range lines, int kept_bits, const Field
         const Longs is_nonzero = x != 0;
         largest = larger(largest, highest_bit(x));
         lowest = smaller(lowest, x > 0 ? lowest_bit(x) : Doubles{} + kInfinity);
-        own.may_overlap |= is_nonzero & (x < least);
-        if (array < parts) continue;
+        if (kHasManyWords) own.may_overlap |= is_nonzero & (x < least);
+        if (!kHasManyWords || array < parts) continue;
         const Doubles above = block.arrays[array - parts][k][vector];
         own.may_overlap |= is_nonzero & (shortened(above + word, precision) - above != 0);
       }
@@ -242,7 +243,7 @@ inline void profile(const Operand& operand, Range lines, const Fields& fields) {
 }
 
 inline void run_pass(Pass pass, const Operand& operand, Range lines, int kept_bits, const Fields& fields) {
-  if (pass == Pass::kSpan) span(operand, lines, kept_bits, fields);
+  if (pass == Pass::kSpan) (operand.word_count > 1 ? span<true> : span<false>)(operand, lines, kept_bits, fields);
   if (pass == Pass::kProfile) profile(operand, lines, fields);
   if (pass != Pass::kMeasure && pass != Pass::kMeasureAndClip) return;
   const std::array kinds{measure<Measuring<1, false>>, measure<Measuring<1, true>>, measure<Measuring<2, false>>,
