@@ -85,6 +85,7 @@ void report(const char* name, int words, bool is_double, int norm_bits) {
 }  // namespace
 
 void Team::run(Index count, double /*cycles*/, const std::function<void(Index, Index)>& task) const {
+  if (size == 1) return task(0, 0);  // the batch, of one matrix
   const double start = now();
   if (stage >= stages.size()) stages.resize(stage + 1);
   std::vector<double>& least = stages[stage++];
