@@ -108,7 +108,8 @@ PEERS = {"Eigen on QD": with_eigen, "xprec": with_xprec, "python-flint": with_fl
 def measure(label, name, operands, settings):
     jax.clear_caches()
     compiled, compiling = timed(lambda: jax.jit(getattr(linalg, name)).lower(*operands).compile())
-    calls = [functools.partial(compiled, *operands), functools.partial(jax.jit(operator.matmul), *operands[:1] * 2)]
+    factors = operands[0], operands[0][::-1]  # a symmetric matrix times itself would take half the work
+    calls = [functools.partial(compiled, *operands), functools.partial(jax.jit(operator.matmul), *factors)]
     ours, product = median_seconds(calls, settings.turns, 0.01)
     result, memory = calls[0](), compiled.memory_analysis()
     true = VALUES[name](getattr(linalg, name)(*(wide.asarray(x, words=3) for x in operands)).value)
