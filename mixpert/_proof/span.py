@@ -19,7 +19,7 @@ class Span(NamedTuple):
 
     top: Array  # magnitudes are under 2**top. It is ABSENT for zeros, or NON_FINITE
     scale: Array  # the least that makes every value an integer
-    may_overlap: Array | None = None  # from a compiled pass on several words: 0 if `normalized` changes none
+    may_overlap: Array | None = None  # from a compiled pass alone. It is 0 where `normalized` changes no word
 
     @property
     def has_digits(self) -> Array:

@@ -271,10 +271,12 @@ def test_residues_run_at_these_shapes():
 
 
 def test_a_poisoned_line_gives_nan_and_spoils_no_other():
-    a, b = (whole(drawn(0, (count, SHAPE[1]), np.float64, 1, 0, 0)) for count in SHAPE[::2])
+    """Strassen's method adds it to other lines, and subtracts it again."""
+    a, b = (whole(drawn(seed, (40, SHAPE[1]), np.float64, 1, 0, 0)) for seed in (0, 1))
     expected = expected_words(a, b, np.float64, 1)
-    a.words[0][2, 2], a.scales[2], expected[:, 2] = math.inf, POISONED, np.nan
-    for engine in compiled():
+    a.words[0][2], a.scales[2], expected[:, 2] = math.inf, POISONED, np.nan
+    b.words[0][20, 3], b.scales[20], expected[:, :, 20] = -math.nan, POISONED, np.nan
+    for engine in (*compiled(), *(CpuEngine(CpuBackend(kernel=x, least_halved=32)) for x in loaded().kernels)):
         found = multiply(engine, a.operand("left"), b.operand("right"), (a.lengths, b.lengths), np.float64, 1)
         assert_same_bits(np.asarray(found)[:, 0], expected)
 

@@ -28,21 +28,30 @@ std::vector<double> trial(const Kernel& kernel) {
   const Operand left = operand(kLines, kInner);
   const Operand right = operand(kInner, kLines);
 
-  std::vector<double> product(kLines * kLines);
+  Operand transposed = left;
+  transposed.is_left = false;
+  Operand of_two_words = left;
+  of_two_words.words[1] = left.words[0] + (kInner * sizeof(double));
+  of_two_words.word_count = 2;
+  --of_two_words.rows;
+
   Kernel halving = kernel;
   halving.least_halved = 2 * kTile;
   const Engine engine{halving, {}, 8 * kLeastWorkspace};
-  engine.multiply(left, right, 1,
-                  {{{reinterpret_cast<char*>(product.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}});
-  for (const Pass pass : {Pass::kSpan, Pass::kMeasureAndClip, Pass::kProfile}) {
+  std::vector<double> results(2 * kLines * kLines);
+  Result product{{{reinterpret_cast<char*>(results.data())}, 1, 1, true, kLines, kLines}, {53, -1022, 1024, false}};
+  engine.multiply(left, right, 1, product);
+  product.advance(1);
+  engine.multiply(left, transposed, 1, product);
+  for (const Pass pass : {Pass::kSpan, Pass::kMeasure, Pass::kMeasureAndClip, Pass::kProfile}) {
     Fields fields{};
     std::vector<Index> found(fields.fields.size() * kLines);
     for (std::size_t field = 0; field < fields.fields.size(); ++field)
       fields.fields[field] = {&found[field * kLines], true};
-    engine.run_pass(pass, left, 1, 0, fields);
-    product.insert(product.end(), found.begin(), found.end());
+    engine.run_pass(pass, pass == Pass::kSpan ? of_two_words : left, 1, 0, fields);
+    results.insert(results.end(), found.begin(), found.end());
   }
-  return product;
+  return results;
 }
 
 }  // namespace

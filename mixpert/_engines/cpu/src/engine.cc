@@ -138,7 +138,10 @@ void multiply_termwise(const Engine& engine, const Operand& left, const Operand&
 void multiply_matrices(const Engine& engine, const Operand& left, const Operand& right, const Result& result,
                        std::int32_t* workspace) {
   Plan plan = plan_product(left, right, result);
-  if (plan.moduli == 0) return multiply_termwise(engine, left, right, result);
+  if (plan.moduli == 0) {
+    multiply_termwise(engine, left, right, result);
+    return;
+  }
   const Symmetry symmetry = symmetry_of(left, right, result);
   if (symmetry != Symmetry::kNone) plan.left_limit = plan.right_limit = std::min(plan.left_limit, plan.right_limit);
   const Moduli& moduli = Moduli::of(plan.moduli, result.parts);

@@ -18,6 +18,8 @@ inline void split(const Factor& factor, const Block& block, Index first, const s
         const Power own =
             has_offset ? Power::of(scales[vector] + operand.offsets[block.terms.first + first + k]) : power;
         rest[k] = own.times(block.arrays[array][first + k][vector]) * (1 / top_unit);
+        // Inf and NaN must leave true residues too, since Strassen's method adds their lines to others.
+        rest[k] = magnitude(rest[k]) <= digit_unit ? rest[k] : Doubles{};
       }
       for (int digit = factor.digits - 1; digit >= 0; --digit) {
         auto& own = digits[((array % operand.parts) * factor.digits) + digit];
@@ -36,10 +38,10 @@ constexpr Index lane_of_low_half(Index lane) { return (2 * lane) + (__BYTE_ORDER
 // Stores kIntLanes lines of one pair of terms.
 template <Index kWidth>
 void store_pair(Ints both, Index line, Index pair, Panels to) {
-  constexpr Index kRun = std::min(kWidth, kIntLanes);  // of lanes that lie side by side in a plane
-  for (Index lane = 0; lane < kIntLanes; lane += kRun) {
+  constexpr Index kSideBySide = std::min(kWidth, kIntLanes);  // lanes, in a plane
+  for (Index lane = 0; lane < kIntLanes; lane += kSideBySide) {
     std::memcpy(to.data + ((line + lane) / kWidth * to.stride) + (pair * kWidth) + ((line + lane) % kWidth),
-                reinterpret_cast<const std::int32_t*>(&both) + lane, 4 * kRun);
+                reinterpret_cast<const std::int32_t*>(&both) + lane, 4 * kSideBySide);
   }
 }
 

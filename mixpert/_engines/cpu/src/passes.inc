@@ -197,8 +197,8 @@ void measure(const Operand& operand, Range lines, bool clips, const Fields& fiel
   });
   found.for_each_line([&](Measured& own, Index lane, Index) { Loops::settle(operand, own, lane); });
   found.add_terms(operand, [&](Measured& own, const Block& block, Index vector) {
-    clips ? Loops::template add_sizes<true>(operand, own, block, vector)
-          : Loops::template add_sizes<false>(operand, own, block, vector);
+    if (clips) Loops::template add_sizes<true>(operand, own, block, vector);
+    if (!clips) Loops::template add_sizes<false>(operand, own, block, vector);
   });
   found.for_each_line([&](const Measured& own, Index lane, Index line) {
     fields.store(line, {own.top[lane], own.nonzeros[lane], own.total[lane], own.squares[lane]});

@@ -14,10 +14,12 @@ constexpr Index kLinesPerCut = 64;
 // A cut that keeps this many bits more than the result and the sum's length need settles nearly every dense entry.
 constexpr int kSpareBits = 15;
 
-constexpr Index kShortestStretch =
-    512;  // of terms. With fewer, the sums take long to load, and Strassen's method gains little
-constexpr Index kCacheBytes = 4 << 20;  // a stretch past the next size gains nothing, unless it stays under this
+// Stretches of terms. With fewer than the shortest, the sums take long to load and Strassen's method gains little.
+// One that is already long grows only while it stays in the cache.
+constexpr Index kShortestStretch = 512;
 constexpr Index kLongStretch = 1024;
+constexpr Index kCacheBytes = 4 << 20;
+
 constexpr Index kScratchShare = 16;  // one part of the workspace in so many is left to Strassen's method
 
 // Rounding at the lower scale moves each word by half a unit, and rounding at the full one by less.

@@ -117,8 +117,8 @@ void store_row(const Result& result, int word, Index row, Range columns, int par
       reinterpret_cast<Float*>(result.words[word]) + (((row * result.columns) + columns.first) * result.parts) + part;
   const auto* from = reinterpret_cast<const double*>(vectors);
   if (result.parts == 1 && columns.size() == kTile) {
-    typedef Float Floats
-        __attribute__((vector_size(kLanes * sizeof(Float)), aligned(sizeof(Float))));  // NOLINT(modernize-use-using)
+    // NOLINTNEXTLINE(modernize-use-using)
+    typedef Float Floats __attribute__((vector_size(kLanes * sizeof(Float)), aligned(sizeof(Float))));
     for (Index line = 0; line < kTile; line += 64 / sizeof(Float)) Block::prefetch(to, kTile + line);
 #pragma GCC unroll 8
     for (Index vector = 0; vector < kVectors; ++vector)

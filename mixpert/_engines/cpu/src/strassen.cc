@@ -1,5 +1,6 @@
 #include "strassen.h"
 
+// NOLINTBEGIN(misc-no-recursion)
 namespace mixpert {
 namespace {
 
@@ -27,7 +28,6 @@ PlaneProduct part_of(const PlaneProduct& whole, Range rows, Range columns, Range
 Index size_of(Index lines, Index length) { return lines * length / 2; }
 
 // Winograd's form of the method, with m rows, n columns and k terms in a half.
-// NOLINTNEXTLINE(misc-no-recursion)
 void seven_products(const Kernel& kernel, const PlaneProduct& whole, Index m, Index n, Index k, Scratch scratch) {
   const auto taken = [&](Index width, Index lines, Index length) {
     return Panels{scratch.take(size_of(lines, length)), width, size_of(width, length)};
@@ -46,7 +46,7 @@ void seven_products(const Kernel& kernel, const PlaneProduct& whole, Index m, In
   constexpr bool kMinus = true;
   const auto set_x = [&](Panels p, bool sign, Panels q) { kernel.combine(x, p, q, sign, m, k, whole.modulus); };
   const auto set_y = [&](Panels p, bool sign, Panels q) { kernel.combine(y, p, q, sign, n, k, whole.modulus); };
-  const auto add_product = [&](Panels to, Panels p, Panels q, bool is_first) {  // NOLINT(misc-no-recursion)
+  const auto add_product = [&](Panels to, Panels p, Panels q, bool is_first) {
     multiply_in_halves(kernel, {p, q, to, m, n, k, whole.modulus, is_first, false}, scratch);
   };
   const auto add_z = [&](Panels to, Panels to_what) { kernel.combine(to, to_what, z, kPlus, n, m, whole.modulus); };
@@ -82,13 +82,12 @@ void seven_products(const Kernel& kernel, const PlaneProduct& whole, Index m, In
 
 }  // namespace
 
-void multiply_in_halves(const Kernel& kernel, const PlaneProduct& product,
-                        Scratch scratch) {  // NOLINT(misc-no-recursion)
+void multiply_in_halves(const Kernel& kernel, const PlaneProduct& product, Scratch scratch) {
   const Index m = product.rows / kTile * kTile / 2;
   const Index n = product.columns / (2 * kTile) * kTile;
   const Index k = product.terms / (2 * kStep) * kStep;
   const Range terms{0, product.terms};
-  const auto multiply = [&](Range rows, Range columns, Range own) {  // NOLINT(misc-no-recursion)
+  const auto multiply = [&](Range rows, Range columns, Range own) {
     if (std::min({rows.size(), columns.size(), own.size()}) > 0)
       multiply_in_halves(kernel, part_of(product, rows, columns, own), scratch);
   };
@@ -109,3 +108,4 @@ void multiply_in_halves(const Kernel& kernel, const PlaneProduct& product,
 }
 
 }  // namespace mixpert
+// NOLINTEND(misc-no-recursion)

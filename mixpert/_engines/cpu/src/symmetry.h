@@ -8,7 +8,7 @@ namespace mixpert {
 
 enum class Symmetry : std::uint8_t { kNone, kSymmetric, kHermitian };
 
-// By the operands' values, wherever they lie in memory. Most others differ in their first.
+// By the operands' values, wherever they lie in memory. Other operands mostly differ in their first few values.
 Symmetry symmetry_of(const Operand& left, const Operand& right, const Result& result);
 
 // Copies the patch's entries that lie under the diagonal to their places above it.
