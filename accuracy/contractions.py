@@ -27,43 +27,47 @@ Values: TypeAlias = NDArray[Any]
 _Exact: TypeAlias = tuple[Fraction, Fraction]  # the real and the imaginary part
 
 
-class Form(NamedTuple):
+class EinsumShapes(NamedTuple):
     subscripts: str
     left: tuple[int, ...]
     right: tuple[int, ...]
 
 
-class Call(NamedTuple):
+class EinsumCall(NamedTuple):
     """Each is compiled once. With `is_emulated` it is `jnp.einsum` under `emulate`."""
 
-    form: Form
+    form: EinsumShapes
     dtype: str = "float32"
     tol: float | None = None
     is_emulated: bool = False
 
 
 FORMS = (
-    Form("ij,i->", (2, 31), (2,)),
-    Form("ij,jk->", (5, 2), (2, 7)),
-    Form("bij,bjkl->kb", (2, 6, 2), (2, 2, 2, 3)),
-    Form("ij,jk->ik", (2, 33), (1, 2)),  # a size of 1, broadcast against a summed axis
-    Form("iij,kk->i", (2, 2, 9), (3, 3)),
-    Form("i,j->j", (40,), (2,)),
+    EinsumShapes("ij,i->", (2, 31), (2,)),
+    EinsumShapes("ij,jk->", (5, 2), (2, 7)),
+    EinsumShapes("bij,bjkl->kb", (2, 6, 2), (2, 2, 2, 3)),
+    EinsumShapes("ij,jk->ik", (2, 33), (1, 2)),  # a size of 1, broadcast against a summed axis
+    EinsumShapes("iij,kk->i", (2, 2, 9), (3, 3)),
+    EinsumShapes("i,j->j", (40,), (2,)),
 )
 
 CALLS = (
-    *(Call(form, is_emulated=index % 2 == 1) for index, form in enumerate(FORMS)),
-    *(Call(form, tol=0, is_emulated=index % 2 == 0) for index, form in enumerate(FORMS)),
-    *(Call(FORMS[1], dtype, tol) for dtype in ("float64", "complex64", "bfloat16", "float16") for tol in (None, 0)),
-    *(Call(FORMS[1], dtype, 0.01) for dtype in ("bfloat16", "float16")),
-    Call(FORMS[1], tol=2.0**-22),  # which leaves no room for a product of two rounded sums
-    Call(FORMS[1], tol=1.01 * 2.0**-22),  # which just does
+    *(EinsumCall(form, is_emulated=index % 2 == 1) for index, form in enumerate(FORMS)),
+    *(EinsumCall(form, tol=0, is_emulated=index % 2 == 0) for index, form in enumerate(FORMS)),
+    *(
+        EinsumCall(FORMS[1], dtype, tol)
+        for dtype in ("float64", "complex64", "bfloat16", "float16")
+        for tol in (None, 0)
+    ),
+    *(EinsumCall(FORMS[1], dtype, 0.01) for dtype in ("bfloat16", "float16")),
+    EinsumCall(FORMS[1], tol=2.0**-22),  # which leaves no room for a product of two rounded sums
+    EinsumCall(FORMS[1], tol=1.01 * 2.0**-22),  # which just does
 )
 
 
 @dataclass(frozen=True)
 class Example:
-    call: Call
+    call: EinsumCall
     a: Values
     b: Values
 
@@ -81,7 +85,7 @@ class Tally:
 
 
 @st.composite
-def contractions(draw: st.DrawFn, calls: Sequence[Call] = CALLS) -> Example:
+def contractions(draw: st.DrawFn, calls: Sequence[EinsumCall] = CALLS) -> Example:
     """Hypothesis chooses the call, a kind for each operand and a seed, and NumPy fills in the values."""
     call, rng = draw(st.sampled_from(calls)), np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     dtype = jnp.dtype(call.dtype)
@@ -131,7 +135,7 @@ def _range_ends(rng: np.random.Generator, shape: tuple[int, ...], info: Any) -> 
 _KINDS = _ordinary, _absorbed, _whole_range, _cancelling, _range_ends
 
 
-def terms_by_entry(form: Form) -> dict[tuple[int, ...], list[tuple[tuple[int, ...], ...]]]:
+def terms_by_entry(form: EinsumShapes) -> dict[tuple[int, ...], list[tuple[tuple[int, ...], ...]]]:
     """For each entry of the result, the places in the two operands of each of its terms."""
     *inputs, output = form.subscripts.replace("->", ",").split(",")
     sides = [list(zip(labels, shape, strict=True)) for labels, shape in zip(inputs, form[1:], strict=True)]
@@ -157,7 +161,7 @@ def is_kept(example: Example) -> bool:
 
 
 @functools.cache
-def _compiled(call: Call) -> Callable[..., jax.Array]:
+def _compiled(call: EinsumCall) -> Callable[..., jax.Array]:
     if call.is_emulated:
         return jax.jit(emulate(functools.partial(jnp.einsum, call.form.subscripts), tol=call.tol))
     return jax.jit(functools.partial(einsum, call.form.subscripts, tol=call.tol))
@@ -193,7 +197,7 @@ def _nearest(x: Fraction, info: Any) -> float:
     return float(rounded) if abs(rounded) <= float(info.max) else math.inf if x > 0 else -math.inf
 
 
-def attack_einsum(examples: int, calls: Sequence[Call] = CALLS, *, seed: int = 0) -> Tally:
+def attack_einsum(examples: int, calls: Sequence[EinsumCall] = CALLS, *, seed: int = 0) -> Tally:
     """Check at least `examples` distinct examples, shared evenly among the calls."""
     tally = Tally()
     for index, call in enumerate(calls):
@@ -205,7 +209,7 @@ def attack_einsum(examples: int, calls: Sequence[Call] = CALLS, *, seed: int = 0
     return tally
 
 
-def _distinct(call: Call, count: int, seed: int) -> Iterator[Example]:
+def _distinct(call: EinsumCall, count: int, seed: int) -> Iterator[Example]:
     found: dict[bytes, Example] = {}
 
     @hypothesis.seed(seed)

@@ -21,7 +21,7 @@ from .._proof.overlap import PROOF_PRODUCTS
 from .progress import Progress, in_threads, silent
 from .reference import Errors, Floats, Reference, is_violation
 from .subjects import call_text, keeping, native_subjects, problem_of, refuse_exact_way
-from .survey import Survey, Trial
+from .survey import Judged, Survey
 
 _LINES_EXPLAINED = 10
 
@@ -214,7 +214,7 @@ def _dynamic_range(lines: Floats, shape: tuple[int, ...]) -> DynamicRange:
     )
 
 
-def _result(config: Config, trial: Trial, reference: Reference, tol: float) -> ConfigResult:
+def _result(config: Config, trial: Judged, reference: Reference, tol: float) -> ConfigResult:
     comparison = reference.compare_checked(trial.result).ignoring_non_finite()
     within_tol = np.outer(~trial.lost_rows[reference.rows], ~trial.lost_columns[reference.columns])
     over_bounds = comparison.over_bound(tol)[0][within_tol].max(initial=0)
@@ -230,11 +230,11 @@ def _result(config: Config, trial: Trial, reference: Reference, tol: float) -> C
     )
 
 
-def _share(trial: Trial) -> float:
+def _share(trial: Judged) -> float:
     return float((~trial.lost_rows).mean() * (~trial.lost_columns).mean())
 
 
-def _lost(explanation: Explanation, trials: Sequence[Trial]) -> list[Floats]:
+def _lost(explanation: Explanation, trials: Sequence[Judged]) -> list[Floats]:
     """When the whole product falls back its record blames every row, so the best trial names the culprits."""
     if explanation.fallback and explanation.int8_share == 0 and trials and _share(best := max(trials, key=_share)) < 1:
         return [np.flatnonzero(best.lost_rows), np.flatnonzero(best.lost_columns)]

@@ -29,14 +29,14 @@ _overlaps = jax.jit(lambda pair, product, error: pair.raised(pair.overlaps(), pr
 _judge = jax.jit(BalancedPair.judge, static_argnames="gives_up")
 
 
-class Trial(NamedTuple):
+class Judged(NamedTuple):
     bound: float  # entrywise, over all finite entries
     lost_rows: Floats  # masks of the lines that would fall back at `tol`
     lost_columns: Floats
     result: Floats  # on the chosen lines
 
 
-class Run(NamedTuple):
+class Unjudged(NamedTuple):
     """A trial before it is judged."""
 
     errors: Array
@@ -56,11 +56,11 @@ class Survey:
     def configs(self) -> list[Config]:
         return configs_near(self._problem, self._tol)
 
-    def run(self, configs: Sequence[Config]) -> list[Run]:
+    def run(self, configs: Sequence[Config]) -> list[Unjudged]:
         """For configurations of one scheme."""
         with own_settings():
             return [
-                Run(errors, np.asarray(_sample(self._pair, tuple(configs), np.int32(rung), *self._picks))[0])
+                Unjudged(errors, np.asarray(_sample(self._pair, tuple(configs), np.int32(rung), *self._picks))[0])
                 for rung, errors in enumerate(jax.device_get(_errors(self._pair, tuple(configs))))
             ]
 
@@ -73,7 +73,7 @@ class Survey:
             )
         return entries
 
-    def trial(self, run: Run, overlaps: Array) -> Trial:
+    def trial(self, run: Unjudged, overlaps: Array) -> Judged:
         with own_settings():
             at_tol, at_all = (
                 jax.device_get(_judge(self._pair, overlaps, run.errors, level_below(allowed), gives_up=False))
@@ -81,4 +81,4 @@ class Survey:
             )
         bound = self._problem.with_rounding(value_at(int(at_all.error))) if at_all.is_complete else math.inf
         rows, columns = (~lines.finite[0] for lines in jax.device_get(self._pair.lines))
-        return Trial(bound, at_tol.rows[0] | rows, at_tol.columns[0] | columns, run.result)
+        return Judged(bound, at_tol.rows[0] | rows, at_tol.columns[0] | columns, run.result)

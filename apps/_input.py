@@ -65,10 +65,10 @@ def holds(dtype: DTypeLike, x: Given) -> bool:
 def in_words(x: Given, dtype: DTypeLike, count: int = 2) -> Words:
     """One word if that holds it, and else up to `count`. `dtype` must hold `x`, or else have 64 bits and be enabled."""
     if holds(dtype, x):
-        return (widened(x, dtype),)
+        return (in_holding_type(x, dtype),)
     return tuple(word.astype(dtype) for word in converted(x, real_type(dtype), count, refuses=False).words)
 
 
-def widened(x: Given, dtype: DTypeLike) -> Array:
+def in_holding_type(x: Given, dtype: DTypeLike) -> Array:
     """In a type that holds its values, subnormal ones included."""
     return in_type(x, np.dtype(dtype)) if isinstance(x, Array) else jnp.asarray(np.asarray(x, dtype))

@@ -20,7 +20,7 @@ from .cards import Card
 from .machine_code import Kernel, assemble, find_tool
 
 
-class Program(NamedTuple):
+class GpuProgram(NamedTuple):
     compiled: jax.stages.Compiled
     modules: list[str]  # all of its PTX
 
@@ -41,7 +41,7 @@ def missing_tool() -> str | None:
     return None
 
 
-def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> Program:
+def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> GpuProgram:
     """Compile `function` for arguments with the shapes and types of `arguments`."""
     [device] = topologies.get_topology_desc("offline", "cuda", target_config=_target(card), topology="1x1x1").devices
     sharding = jax.sharding.SingleDeviceSharding(device)
@@ -57,7 +57,7 @@ def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> Pr
         compiled = lowered.compile(options)
         dumped = [path.read_text() for path in sorted(Path(folder).glob("*.ptx"))]
     modules = dict.fromkeys([*dumped, *_jax_triton_ptx(lowered.as_text())])
-    return Program(compiled, [ptx for ptx in modules if ".entry" in ptx])
+    return GpuProgram(compiled, [ptx for ptx in modules if ".entry" in ptx])
 
 
 def _jax_triton_ptx(module: str) -> Iterator[str]:

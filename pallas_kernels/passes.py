@@ -22,7 +22,7 @@ class Passes(NamedTuple):
     product_kernels: int = 0
 
 
-class Step(NamedTuple):
+class Launch(NamedTuple):
     """A launch, or a conditional."""
 
     operation: str
@@ -37,7 +37,7 @@ class Step(NamedTuple):
         return re.search(r"= s32\S+ dot\(", self.text) is not None
 
 
-_Path = tuple[Step, ...]
+_Path = tuple[Launch, ...]
 
 
 def count_passes(hlo: str, product_kernels: int) -> Passes:
@@ -62,7 +62,7 @@ def cheapest_path(hlo: str, product_kernels: int) -> _Path:
             attributes = rest.partition("metadata=")[0].partition("backend_config=")[0]
             called = [x for x in re.findall(r"%([\w.-]+)", attributes) if x in bodies]
             if operation in ("conditional", "call"):
-                opening = (Step(operation, instruction[0]),) if operation == "conditional" else ()
+                opening = (Launch(operation, instruction[0]),) if operation == "conditional" else ()
                 choices = [opening + path for branch in called for path in paths(branch)]
             elif operation == "while":
                 [body] = re.findall(r"body=%([\w.-]+)", rest)
@@ -70,7 +70,7 @@ def cheapest_path(hlo: str, product_kernels: int) -> _Path:
                 choices = [int(trips) * path for path in paths(body)]
             else:
                 moved = sizes[name] + sum(sizes[operand] for operand in set(re.findall(r"%([\w.-]+)", operands)))
-                choices = [(Step(operation, "\n".join([instruction[0], *(bodies[x] for x in called)]), moved),)]
+                choices = [(Launch(operation, "\n".join([instruction[0], *(bodies[x] for x in called)]), moved),)]
             so_far = _cheapest(x + y for x in so_far for y in choices)
         return so_far
 

@@ -31,7 +31,7 @@ CASES: list[tuple[str, dict[str, Any], int]] = [
 ]
 
 
-def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.Program:
+def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.GpuProgram:
     """A square product compiled without the careful way, as an eager call first is."""
 
     def dot(lhs: Array, rhs: Array, dot_params: dict[str, Any]) -> Array:
@@ -44,7 +44,7 @@ def usual_way(card: Card, operand: ShapeDtypeStruct, **options: Any) -> offline.
         return offline.compile_for(card, functools.partial(with_dots_replaced, jnp.matmul, dot), operand, operand)
 
 
-def instructions_per_entry(program: offline.Program, operand: ShapeDtypeStruct, products: int) -> dict[str, float]:
+def instructions_per_entry(program: offline.GpuProgram, operand: ShapeDtypeStruct, products: int) -> dict[str, float]:
     """By stage, over both operands, for the usual way alone."""
     counts: dict[str, float] = collections.defaultdict(float)
     for kernel in program.kernels:

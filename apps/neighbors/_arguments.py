@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from mixpert._arithmetic.settings import unchecked
 from mixpert._arithmetic.words import padded, two_sum
 
-from .._input import Given, dense, float_type, holds, in_words, widened
+from .._input import Given, dense, float_type, holds, in_holding_type, in_words
 
 
 def vectors(name: str, x: ArrayLike, features: int | None = None) -> Given:
@@ -49,7 +49,10 @@ def coordinates(*given: Given) -> Coordinates:
     dtype = float_type(*given)
     with unchecked(np.float64):
         if all(holds(np.float64, x) for x in given):
-            own = (x if isinstance(x, Array) else widened(x, dtype if holds(dtype, x) else np.float64) for x in given)
+            own = (
+                x if isinstance(x, Array) else in_holding_type(x, dtype if holds(dtype, x) else np.float64)
+                for x in given
+            )
             return Coordinates(list(own), None, dtype)
         words = [padded(in_words(x, np.float64), 2) for x in given]
         is_long = jnp.stack([(low != 0).any(0) for _, low in words]).any(0)

@@ -13,7 +13,7 @@ from mixpert._arithmetic.scaling import shifted
 from mixpert._arithmetic.settings import unchecked
 from mixpert._linalg.products import Backend, Config, Products, Scheme
 
-from .._input import widened
+from .._input import in_holding_type
 from ._arguments import coordinates, count, vectors
 from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
 
@@ -86,7 +86,7 @@ def _knn(points: Array, queries: Array, k: int, screens: tuple[Screen, ...], dty
 def _change(primals: Any, tangents: Any, distances: Array, indices: Array) -> Array:
     def offsets(points: Array, queries: Array) -> Array:
         # Widened last, since JAX cannot transpose a float64 gather where the caller has x64 off.
-        return widened(queries[:, None], np.float64) - widened(points[indices], np.float64)
+        return in_holding_type(queries[:, None], np.float64) - in_holding_type(points[indices], np.float64)
 
     offset, moved = jax.jvp(offsets, primals, tangents)
     lengths = distances_between(jnp.where((offset == 0).all(-1, keepdims=True), 1, offset), jnp.zeros(()))

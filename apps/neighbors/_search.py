@@ -15,9 +15,9 @@ from jax import Array, lax
 
 from mixpert._arithmetic.floats import unit_roundoff
 from mixpert._arithmetic.scaling import exponents, line_scales, shifted, top_exponents, unit_scale
-from mixpert._linalg.products import Config, Product, Products, full_precision
+from mixpert._linalg.products import BoundedProduct, Config, Products, full_precision
 
-from .._input import widened
+from .._input import in_holding_type
 
 # The fine screen separates points whose distance is a millionth of the data's spread.
 _FINE_BOUND = 2.0**-44
@@ -33,7 +33,7 @@ _TOP = 980
 
 class Screen(NamedTuple):
     dtype: type[np.floating[Any]]
-    product: Product
+    product: BoundedProduct
 
 
 class Found(NamedTuple):
@@ -63,7 +63,7 @@ def in_range(*arrays: Array) -> tuple[list[Array], Array]:
             f"The search needs IEEE float64 arithmetic, which the platform {platform!r} is not known to have. "
             "Run it on a GPU, or with JAX_PLATFORMS=cpu."
         )
-    wide = [widened(jnp.where(jnp.isfinite(x), x, 0), jnp.float64) for x in arrays]
+    wide = [in_holding_type(jnp.where(jnp.isfinite(x), x, 0), jnp.float64) for x in arrays]
     shift = _TOP - top_exponents(jnp.stack([exponents(x).max() for x in wide]), 0)[0]
     return [shifted(x, shift) for x in wide], shift
 

@@ -14,9 +14,9 @@ from jax.typing import ArrayLike
 import mixpert
 from mixpert._arithmetic.scaling import ZERO, exponents
 from mixpert._arithmetic.settings import unchecked
-from mixpert._linalg.products import Backend, Config, Product, Products, Scheme
+from mixpert._linalg.products import Backend, BoundedProduct, Config, Products, Scheme
 
-from .._input import dense, widened
+from .._input import dense, in_holding_type
 from ._arguments import vectors
 
 _LONGEST_BYTE_SUM = (2**31 - 1) // 128**2
@@ -103,7 +103,7 @@ def _range(x: Array, bounds: tuple[int, int] | None) -> tuple[int, int]:
 @dataclass(frozen=True)
 class _Plan:
     offsets: tuple[int, ...]  # subtracted from each operand
-    product: Product
+    product: BoundedProduct
     dtype: Any  # of the product's operands
 
     def cost(self) -> tuple[int, int]:
@@ -116,13 +116,13 @@ def _plan(products: Products, ranges: list[tuple[int, int]], inner: int, centred
     left, right = (max(-low, high) for low, high in shifted)
     floats = np.float32 if max(inner * left * right, left, right) <= 2**24 else np.float64
     if products.scheme == "native":
-        return _Plan(offsets, Product(None, 0.0, None), floats)
+        return _Plan(offsets, BoundedProduct(None, 0.0, None), floats)
     config = mixpert.exact_config(left, right, inner, products.scheme)
     # A limb stops at 126 to leave room for rounding. Bytes need none, and are their own limb on XLA's integer product.
     are_bytes = all(low >= -128 and high <= 127 for low, high in shifted) and inner <= _LONGEST_BYTE_SUM
     if config.products > 1 and are_bytes and products.scheme != "residues" and products.backend in (None, "xla", "cpu"):
-        return _Plan(offsets, Product(mixpert.Limbs(1), 0.0, None), np.int8)
-    return _Plan(offsets, Product(config, 0.0, products.backend), floats)
+        return _Plan(offsets, BoundedProduct(mixpert.Limbs(1), 0.0, None), np.int8)
+    return _Plan(offsets, BoundedProduct(config, 0.0, products.backend), floats)
 
 
 @functools.partial(jax.jit, static_argnames=("plan", "ranges", "dtype"))
@@ -131,10 +131,10 @@ def _multiply(a: Array, b: Array, plan: _Plan, ranges: tuple[tuple[int, int], ..
     with jax.enable_x64(True):
         exact = jnp.bool(True)
         for x, (low, high) in zip((a, b), ranges, strict=True):
-            wide = widened(x, jnp.float64)
+            wide = in_holding_type(x, jnp.float64)
             exact &= ((wide >= low) & (wide <= high) & (wide == jnp.round(wide))).all()
             if jnp.issubdtype(x.dtype, jnp.floating):  # a subnormal number would pass for zero
-                sizes = exponents(widened(x, jnp.float32) if x.dtype.itemsize < 4 else x)
+                sizes = exponents(in_holding_type(x, jnp.float32) if x.dtype.itemsize < 4 else x)
                 exact &= ((sizes == ZERO) | (sizes >= 0)).all()
         p, q = plan.offsets
         a, b = a.astype(jnp.int64) - p, b.astype(jnp.int64) - q

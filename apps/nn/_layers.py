@@ -18,7 +18,7 @@ from mixpert._arithmetic.settings import standard_rules
 from mixpert._linalg.products import native
 
 
-class Site(nnx.Module):
+class NamedProduct(nnx.Module):
     """One product of a layer, with its options and the name that `tune` and `explain` show for it."""
 
     def __init__(self, name: str, **options: Any) -> None:
@@ -45,11 +45,11 @@ class Site(nnx.Module):
             return native(a, b) if self.is_native else mixpert.matmul(a, b, **self.options)
 
 
-class Packing(nnx.Variable[Any]):
+class PackedKernel(nnx.Variable[Any]):
     """A prepared kernel without its floats. It is not a `Param`, so optimizers leave it alone."""
 
 
-class Linear(Site):
+class Linear(NamedProduct):
     """`x @ kernel + bias`, with the parameters and initial values of `nnx.Linear`.
 
     With `bound="normwise"`, the bits of an output row depend on no other row of the batch.
@@ -72,7 +72,7 @@ class Linear(Site):
 
     def configure(self, **options: Any) -> None:
         super().configure(**options)
-        self.packing: Packing | None = nnx.data(None)
+        self.packing: PackedKernel | None = nnx.data(None)
 
     @standard_rules()
     def prepare(self) -> None:
@@ -85,7 +85,7 @@ class Linear(Site):
                 return jax.vmap(pack)(kernel)
             return dataclasses.replace(mixpert.prepare(kernel, **options), values=None)  # type: ignore[arg-type]
 
-        self.packing = Packing(pack(self.kernel[...]))
+        self.packing = PackedKernel(pack(self.kernel[...]))
 
     @standard_rules()
     def __call__(self, x: Array) -> Array:
@@ -132,7 +132,7 @@ class Attention(nnx.Module):
             raise ValueError(f"{features} features cannot be split among {heads} heads. Use a divisor.")
         self.heads = heads
         self.qkv = Linear(features, 3 * features, rngs=rngs, param_dtype=param_dtype, name="qkv", **options)
-        self.scores, self.mix = Site("scores", **options), Site("mix", **options)
+        self.scores, self.mix = NamedProduct("scores", **options), NamedProduct("mix", **options)
         self.out = Linear(features, features, rngs=rngs, param_dtype=param_dtype, name="out", **options)
 
     @standard_rules()
@@ -146,8 +146,8 @@ class Attention(nnx.Module):
         return self.out(self.mix.multiply(weights, v).swapaxes(-3, -2).reshape(x.shape))
 
 
-def sites_in(model: nnx.Module) -> Iterator[Site]:
-    return (module for _, module in nnx.iter_modules(model) if isinstance(module, Site))
+def sites_in(model: nnx.Module) -> Iterator[NamedProduct]:
+    return (module for _, module in nnx.iter_modules(model) if isinstance(module, NamedProduct))
 
 
 def prepare(model: nnx.Module) -> None:

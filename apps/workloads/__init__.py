@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from mixpert._linalg.products import Backend, Scheme
 
 from . import _linalg, _neighbors, _networks
-from ._measure import Measurement, Request, Run, Workload, measure
+from ._measure import Measurement, Request, Timed, Workload, measure
 
-__all__ = ["WORKLOADS", "Measurement", "Run", "Workload", "geometric_mean", "run", "run_with_answer"]
+__all__ = ["WORKLOADS", "Measurement", "Timed", "Workload", "geometric_mean", "run", "run_with_answer"]
 
 # The sizes are for a CPU, and to fill an H100.
 WORKLOADS = {

@@ -15,7 +15,7 @@ from mixpert._arithmetic.settings import unchecked
 from .. import linalg
 from .._input import in_words
 from ..linalg._operands import with_method
-from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, in_64_bits, listed, sample_rows
 
 
 def _in_one_type(*arrays: Any) -> list[jax.Array]:
@@ -42,7 +42,7 @@ def solve(request: Request, tol: float | None = None) -> Case:
 
     def scaled_residual(x: Any) -> float:
         unit = np.abs(a).sum(1).max() * np.abs(x).max() + np.abs(b).max()
-        return float(np.abs(widened(a) @ x - b).max() / (unit_roundoff(x.dtype) * len(a) * unit or 1))
+        return float(np.abs(in_64_bits(a) @ x - b).max() / (unit_roundoff(x.dtype) * len(a) * unit or 1))
 
     return Case(
         described(a),
@@ -66,7 +66,11 @@ def cholesky(request: Request, tol: float | None = None) -> Case:
     (a,) = request.inputs or [covariance()]
 
     def error(factor: Any) -> float:
-        rows, factor, roots = sample_rows(request, len(a)), widened(factor), np.sqrt(np.abs(widened(a.diagonal())))
+        rows, factor, roots = (
+            sample_rows(request, len(a)),
+            in_64_bits(factor),
+            np.sqrt(np.abs(in_64_bits(a.diagonal()))),
+        )
         return float((np.abs(a[rows] - factor[rows] @ factor.conj().T) / roots / roots[rows, None]).max())
 
     return Case(
@@ -88,7 +92,7 @@ def lstsq(request: Request, tol: float | None = None) -> Case:
         a, b = both[:, 1:].copy(), both[:, 0].copy()
 
     def error(x: Any) -> float:
-        residual, size = b - widened(a) @ x, np.linalg.norm(a)
+        residual, size = b - in_64_bits(a) @ x, np.linalg.norm(a)
         unit = size * (size * np.linalg.norm(x) + np.linalg.norm(b))
         return float(np.linalg.norm(a.conj().T @ residual) / (unit or 1))
 

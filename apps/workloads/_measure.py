@@ -58,7 +58,7 @@ class Workload(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class Timed:
     seconds: float  # the best of a few, after the first
     first_seconds: float  # with compilation
     error: float
@@ -70,9 +70,9 @@ class Measurement:
     input: str
     picked: str
     error_name: str
-    mixpert: Run
-    native: Run
-    library: Run | None  # None if it is not installed, or has no such model
+    mixpert: Timed
+    native: Timed
+    library: Timed | None  # None if it is not installed, or has no such model
     library_name: str
     speedup: float  # over the same algorithm on native products
     library_speedup: float | None
@@ -93,12 +93,12 @@ def measure(
 ) -> tuple[Measurement, dict[str, NDArray[Any]]]:
     """With the answer of mixpert's version."""
 
-    def run(compute: Compute, read: Callable[[Any], Reading]) -> tuple[Run, Reading]:
+    def run(compute: Compute, read: Callable[[Any], Reading]) -> tuple[Timed, Reading]:
         result, first_seconds = timed(compute)
         seconds = least_seconds(compute, _TIMING_SECONDS, most=_TIMED_RUNS)
         reading = read(result)
         answer, *_ = reading.arrays.values()
-        return Run(seconds, first_seconds, float(case.error(np.asarray(answer)))), reading
+        return Timed(seconds, first_seconds, float(case.error(np.asarray(answer)))), reading
 
     ours, reading = run(case.set_up(scheme=scheme, backend=backend), case.read)
     # A rival's warning that it stalled would pass for mixpert's.
@@ -131,7 +131,7 @@ def sample_rows(request: Request, count: int, most: int = 256) -> Any:
     return np.sort(request.rng.permutation(count)[:most])
 
 
-def widened(x: Any) -> Any:
+def in_64_bits(x: Any) -> Any:
     return np.asarray(x, np.result_type(x, np.float64))
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from .. import neighbors
 from ..neighbors._arguments import count, vectors
-from ._measure import Case, Compute, Reading, Request, described, listed, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, in_64_bits, listed, sample_rows
 
 _FEATURES = 256
 _LLOYD_STEPS = 10
@@ -31,7 +31,7 @@ def knn(request: Request, k: int = 10) -> Case:
 
     def wrong_share(indices: Any) -> float:
         rows = sample_rows(request, len(queries), 64)
-        distances = cdist(widened(queries[rows]), widened(points))
+        distances = cdist(in_64_bits(queries[rows]), in_64_bits(points))
         kth = np.partition(distances, k - 1)[:, k - 1 : k]
         # Distances that differ by float64's own rounding are a tie.
         return float((np.take_along_axis(distances, indices[rows], 1) > kth * (1 + 1e-14)).mean())
@@ -62,7 +62,7 @@ def kmeans(request: Request, k: int | None = None) -> Case:
         return lambda: KMeans(k, init=init, max_iter=steps).fit(points).labels_
 
     def unexplained_share(labels: Any) -> float:
-        centred, sums = widened(points) - widened(points).mean(0), np.zeros(init.shape)
+        centred, sums = in_64_bits(points) - in_64_bits(points).mean(0), np.zeros(init.shape)
         np.add.at(sums, labels, centred)
         means = sums / np.maximum(np.bincount(labels, minlength=k), 1)[:, None]
         return float(np.square(centred - means[labels]).sum() / (np.square(centred).sum() or 1))
@@ -89,14 +89,14 @@ def similarity(request: Request) -> Case:
 
     def library() -> Compute:
         """Integers multiply in their own type, so a user must name one that holds the sums."""
-        largest = a.shape[1] * np.abs(widened(a)).max() * np.abs(widened(b)).max()
+        largest = a.shape[1] * np.abs(in_64_bits(a)).max() * np.abs(in_64_bits(b)).max()
         dtype = np.int32 if largest < 2**31 else np.int64
         operands = (jnp.asarray(x, None if x.dtype.kind == "i" and x.itemsize < 4 else dtype) for x in (a, b))
         return functools.partial(jax.jit(lambda a, b: jnp.matmul(a, b.T, preferred_element_type=dtype)), *operands)
 
     def error(value: Any) -> float:
         rows = sample_rows(request, len(a), 64)
-        return float(np.abs(value[rows] - widened(a[rows]) @ widened(b).T).max())
+        return float(np.abs(value[rows] - in_64_bits(a[rows]) @ in_64_bits(b).T).max())
 
     return Case(
         described(a),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ._measure import Case, Compute, Reading, Request, described, relative_error, sample_rows, widened
+from ._measure import Case, Compute, Reading, Request, described, in_64_bits, relative_error, sample_rows
 
 _TRAINING_STEPS = 20
 _LEARNING_RATE = 0.2
@@ -60,7 +60,7 @@ def mlp(request: Request, tol: float | None = None) -> Case:
 
     def error(y: Any) -> float:
         rows = sample_rows(request, len(x))
-        reference = functools.reduce(lambda y, w: np.maximum(y, 0) @ w, kernels[1:], widened(x[rows]) @ kernels[0])
+        reference = functools.reduce(lambda y, w: np.maximum(y, 0) @ w, kernels[1:], in_64_bits(x[rows]) @ kernels[0])
         return relative_error(y[rows], reference)
 
     return Case(

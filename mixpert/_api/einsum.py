@@ -73,7 +73,7 @@ def einsum(
         words, own = product_operands(options, *given)
         with standard_rules():
             traced = jax.make_jaxpr(native)(*(x[0] for x in words))
-        return of_words(on_words.evaluate_einsum(traced, own, words))
+        return of_words(on_words.einsum_on_words(traced, own, words))
     arrays = taken_in(*given)
     return evaluate_einsum(jax.make_jaxpr(native)(*map(nominal, arrays)), options, arrays)
 

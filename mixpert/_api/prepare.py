@@ -15,8 +15,8 @@ from .._arithmetic.words import as_rounded
 from .._engines import choice
 from .._engines.backends.interface import Backend
 from .._engines.backends.xla import XlaBackend
+from .._engines.fitted import Fitted
 from .._engines.int8.engine import recipe_for
-from .._engines.interface import Fitted
 from .._engines.operand import Side
 from .._engines.problem import Problem
 from .._engines.schemes import Config

@@ -238,7 +238,7 @@ def narrow(values: Array, dtype: DTypeLike) -> Array:
     return jnp.where(jnp.abs(values) <= next_power, jnp.clip(values, -largest, largest), values).astype(dtype)
 
 
-def widen(values: Array, dtype: DTypeLike) -> Array:
+def promoted(values: Array, dtype: DTypeLike) -> Array:
     """Convert an operand to a type that holds it."""
     # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with a widening one that follows it.
     return converted(lax.optimization_barrier(values), dtype)

@@ -10,28 +10,15 @@ exact, so there is one right answer, and every engine gives the same bits. A lin
 A *way* chooses the scales and proves the error. An engine computes the product and nothing else.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from jax import Array
 
+from .fitted import Fitted
 from .operand import Operand, Planes
 from .problem import Problem
+from .schedule import Schedule
 from .schemes import Config
-
-if TYPE_CHECKING:
-    from .int8.schedule import Schedule
-
-
-class Fitted(NamedTuple):
-    """The lines have the scales of `configs[rung]`, which are of one scheme.
-
-    The lines were rounded, so the result saturates.
-    """
-
-    configs: Sequence[Config]
-    rung: int | Array = 0
-    is_direct: bool = False  # the shape is too thin for INT8 units
 
 
 class Spanned(NamedTuple):
@@ -39,7 +26,7 @@ class Spanned(NamedTuple):
 
     lengths: tuple[Array, Array]  # of each row's and each column's integers, in bits, or under zero if all are zero
     norm: Array  # a level at or above that of every line's 2-norm
-    schedule: "Schedule | None"  # for INT8 units. The compiled engine makes its own
+    schedule: Schedule | None  # for INT8 units. The compiled engine makes its own
 
 
 class Engine(Protocol):

@@ -13,8 +13,9 @@ from jax import Array, lax
 from .backends.interface import Backend
 from .cpu.backend import CpuBackend
 from .cpu.engine import CpuEngine
+from .fitted import Fitted
 from .int8.engine import Int8Engine
-from .interface import Engine, Fitted, Spanned
+from .interface import Engine, Spanned
 from .operand import Operand
 from .problem import Problem
 from .schemes import Limbs, scheme_of
@@ -46,8 +47,8 @@ def exact_product(
             return on(Int8Engine(backend))
         if size.schedule is None or size.schedule.bands.counts or problem.words > 2 or not _suits_xlas_lanes(problem):
             return on(CpuEngine(backend))
-        is_wide = size.schedule.products > _FEW_PAIRS_OF_BANDS
-        return Multiplied(*lax.cond(is_wide, lambda: on(CpuEngine(backend)), lambda: on(Int8Engine(backend))))
+        has_many_bands = size.schedule.products > _FEW_PAIRS_OF_BANDS
+        return Multiplied(*lax.cond(has_many_bands, lambda: on(CpuEngine(backend)), lambda: on(Int8Engine(backend))))
     if len(size.configs) == 1:
         size = size._replace(rung=0)
     elif not scheme_of(size.configs[0]).shares_code:

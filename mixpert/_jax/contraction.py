@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._arithmetic.floats import widen
+from .._arithmetic.floats import promoted
 from .._arithmetic.words import Words
 from .._engines.backends.sharded import Placement
 from .._engines.problem import Problem
@@ -50,7 +50,7 @@ class Contraction:
             if [*groups[0], *groups[2], *groups[1]] == list(range(x.ndim)) and min(rows, columns) > 1:
                 return merged(x, (groups[0], groups[2], groups[1]), dtype).mT  # last, so that an operand can put it off
             x = x.transpose([axis for group in groups for axis in group]).reshape(batch, rows, columns)
-            return x if dtype is None else widen(x, dtype)
+            return x if dtype is None else promoted(x, dtype)
 
         if self.problem.words > 1:  # which are of one precision already
             return tuple(merged(x, self.lhs_axes) for x in lhs), tuple(merged(x, self.rhs_axes) for x in rhs)
@@ -62,7 +62,7 @@ class Contraction:
             a, b = _in_two_terms(a, b)
         if _is_long_integer(b.dtype):
             b, a = (x.mT for x in _in_two_terms(b.mT, a.mT))
-        return widen(a, dtype), widen(b, dtype)
+        return promoted(a, dtype), promoted(b, dtype)
 
 
 def _is_long_integer(dtype: np.dtype[Any]) -> bool:

@@ -28,7 +28,7 @@ Makers = Mapping[Any, core.JaxprEqn]
 _STEPS = "reduce_sum", "squeeze", "transpose", "convert_element_type", "select_n", "reduce_precision", "pvary"
 
 
-class Terms(NamedTuple):
+class IndexSum(NamedTuple):
     """A value as a sum over the variable `source`, in `einsum`'s notation with numbers for letters."""
 
     source: Any
@@ -42,21 +42,21 @@ def makers_of(eqns: Sequence[core.JaxprEqn]) -> Makers:
     return {var: eqn for eqn in eqns for var in eqn.outvars}
 
 
-def terms_of(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]) -> Terms:
+def terms_of(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]) -> IndexSum:
     """Follow a value back through the equations that are the einsum's own."""
     found = _followed(atom, makers, is_own)
     return found if found.is_sum and len(set(found.kept)) == len(found.kept) else _itself(atom)
 
 
-def _itself(atom: Any) -> Terms:
-    return Terms(atom, axes := tuple(range(atom.aval.ndim)), axes)
+def _itself(atom: Any) -> IndexSum:
+    return IndexSum(atom, axes := tuple(range(atom.aval.ndim)), axes)
 
 
 def _maker(atom: Any, makers: Makers) -> Any:
     return None if isinstance(atom, core.Literal) else makers.get(atom)
 
 
-def _followed(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]) -> Terms:
+def _followed(atom: Any, makers: Makers, is_own: Callable[[core.JaxprEqn], bool]) -> IndexSum:
     eqn = _maker(atom, makers)
     name = eqn and eqn.primitive.name
     if name not in _STEPS or not is_own(eqn):
@@ -85,7 +85,7 @@ def _axes_of_mask(mask: Any, makers: Makers) -> list[int]:
     return [eqn.params["broadcast_dimensions"][axis] for axis in _axes_of_mask(eqn.invars[0], makers)]
 
 
-def grouped(values: Array, terms: Terms, *groups: Sequence[int]) -> Array:
+def grouped(values: Array, terms: IndexSum, *groups: Sequence[int]) -> Array:
     """With an axis for each group of the sum's axes, and a last one for the terms."""
     for eqn in terms.varied:
         values = eqn.primitive.bind(values, **eqn.params)
@@ -100,7 +100,7 @@ def grouped(values: Array, terms: Terms, *groups: Sequence[int]) -> Array:
 
 
 def over_all_terms(
-    eqn: core.JaxprEqn, terms: Sequence[Terms], sources: Sequence[Array], options: Options, dtype: Any = None
+    eqn: core.JaxprEqn, terms: Sequence[IndexSum], sources: Sequence[Array], options: Options, dtype: Any = None
 ) -> Array:
     """The result of a `dot_general` of two such values, or of the last equation of one."""
     result: Any = eqn.outvars[0].aval
@@ -115,8 +115,8 @@ def over_all_terms(
         x, y = (grouped(z, own, batch, free_axes(len(own.kept), inner, batch), inner) for z, own, inner, batch in sides)
         return summed_product(x, y, dtype, options).reshape(result.shape)
 
-    is_wide = any(nominal(x) is not x for x in sources) or dtype != jax.dtypes.canonicalize_dtype(dtype)
-    with jax.enable_x64(is_wide or jax.enable_x64.value), standard_rules():
+    needs_x64 = any(nominal(x) is not x for x in sources) or dtype != jax.dtypes.canonicalize_dtype(dtype)
+    with jax.enable_x64(needs_x64 or jax.enable_x64.value), standard_rules():
         return placed_by_xla(run, result, *sources)
 
 

@@ -60,7 +60,7 @@ _shared_result = jax.jit(lambda *arguments: _run(*arguments)[0], static_argnums=
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class PlannedCall:
     contraction: Contraction
     way: Way
     options: Options
@@ -120,13 +120,15 @@ class Call:
 
 def plan_call(
     contraction: Contraction, options: Options, platform: str, packing: Packing | None, devices: int, device: Any = None
-) -> Call:
+) -> PlannedCall:
     placement = contraction.layout.placement if contraction.layout else None
     way = choose_way(contraction.problem, options, platform, packing, devices, placement, device)
-    return Call(contraction, way, options)
+    return PlannedCall(contraction, way, options)
 
 
-def plan_eager_call(contraction: Contraction, options: Options, packing: Packing | None, *operands: Array) -> Call:
+def plan_eager_call(
+    contraction: Contraction, options: Options, packing: Packing | None, *operands: Array
+) -> PlannedCall:
     return plan_call(contraction, options, platform_of(*operands), packing, devices_of(*operands), device_of(*operands))
 
 

@@ -85,8 +85,8 @@ def _widest_type(given: Array | NDArray[Any]) -> np.dtype[Any]:
     """Of JAX's types, the one for such values with x64 on."""
     if given.dtype != object:
         widest: Any = {"f": np.float64, "c": np.complex128}.get(given.dtype.kind)
-        is_too_wide = widest is not None and given.dtype.itemsize > np.dtype(widest).itemsize
-        return np.dtype(widest) if is_too_wide else np.dtype(given.dtype.type)
+        has_too_many_bits = widest is not None and given.dtype.itemsize > np.dtype(widest).itemsize
+        return np.dtype(widest) if has_too_many_bits else np.dtype(given.dtype.type)
     objects = np.ravel(given)
     if strays := {type(x).__name__ for x in objects if not hasattr(x, "conjugate")}:
         raise TypeError(f"mixpert multiplies arrays of numbers, not of {min(strays)}. Pass a NumPy or JAX array.")

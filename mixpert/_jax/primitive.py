@@ -23,7 +23,7 @@ from .._ways.choice import check_options
 from .._ways.packing import Packing
 from .contraction import Contraction, contraction, without_transposes
 from .integers import integer_product
-from .lowering import Call, device_of_rule, own_settings, plan_call, plan_eager_call, target_of
+from .lowering import PlannedCall, device_of_rule, own_settings, plan_call, plan_eager_call, target_of
 from .nominal import for_dot, nominal
 from .sharding import layout_of
 
@@ -151,7 +151,7 @@ def _lower(platform: str | None, ctx: Any, *operands: Any, options: Options, pac
 
 def plan_lowering(
     platform: str | None, ctx: Any, options: Options, packing: Packing | None, dot_params: dict[str, Any]
-) -> Call:
+) -> PlannedCall:
     platform, devices = target_of(ctx, platform)
     own = contraction_of(ctx.avals_in[0], ctx.avals_in[1], options, dot_params)
     return plan_call(own, options, platform, packing, devices, device_of_rule(ctx))

@@ -113,7 +113,7 @@ def wrapped_values(x: Any) -> list[Any]:
     return [value for own in inner for value in wrapped_values(own)]
 
 
-def expansion(eqn: Equation) -> Jaxpr | None:
+def lowered_jaxpr(eqn: Equation) -> Jaxpr | None:
     """What an opaque high-level primitive turns into when it is compiled."""
     if eqn.primitive.name != "call_hi_primitive":
         return None

@@ -11,7 +11,7 @@ from jax import Array, lax
 from .._words.array import each, native
 from ..blocked.tiles import Matmul, Tiling
 from .method import Method
-from .products import Product, full_precision
+from .products import BoundedProduct, full_precision
 
 Factors = TypeVar("Factors")
 Attempt = TypeVar("Attempt")
@@ -19,7 +19,7 @@ Attempt = TypeVar("Attempt")
 
 class Rung(NamedTuple):
     dtype: np.dtype[Any]  # what the factors are computed in
-    products: tuple[Product, ...] = ()  # one for each inner size. With none, LAPACK takes the whole matrix
+    products: tuple[BoundedProduct, ...] = ()  # one for each inner size. With none, LAPACK takes the whole matrix
 
     @property
     def update(self) -> Matmul[Array]:

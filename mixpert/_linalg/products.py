@@ -18,7 +18,7 @@ from .._proof.choose import normwise_bound, normwise_config
 from .._words.array import WordArray, concatenate, each, less_products, native, product
 from ..blocked.tiles import THIN
 
-__all__ = ["Backend", "Config", "Product", "Products", "Scheme", "full_precision", "native"]
+__all__ = ["Backend", "BoundedProduct", "Config", "Products", "Scheme", "full_precision", "native"]
 
 Scheme: TypeAlias = Literal["limbs", "residues", "native"]
 Backend: TypeAlias = Literal["xla", "cpu", "pallas", "mosaic", "triton"]
@@ -37,7 +37,7 @@ def full_precision(dtype: DTypeLike) -> float:
 
 
 @dataclass(frozen=True)
-class Product:
+class BoundedProduct:
     config: Config | None
     bound: float  # over norm2(row) * norm2(column), before the result's own rounding; 0 for native, which has no proof
     backend: Backend | None
@@ -62,13 +62,13 @@ class Products:
             if value not in choices:
                 raise ValueError(f"{name}={value!r} is not known here. Use one of {', '.join(map(repr, choices))}.")
 
-    def within(self, bound: float, inner: int, dtype: DTypeLike) -> Product:
+    def within(self, bound: float, inner: int, dtype: DTypeLike) -> BoundedProduct:
         """The cheapest product of this inner size that keeps a normwise bound."""
         if self.scheme == "native":
-            return Product(None, 0.0, None)
+            return BoundedProduct(None, 0.0, None)
         inner *= 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
         config = normwise_config(bound, inner, self.scheme)
-        return Product(config, normwise_bound(config, inner), self.backend)
+        return BoundedProduct(config, normwise_bound(config, inner), self.backend)
 
     def working(self, a: Array, b: Array) -> Array:
         """`a @ b` to the precision of its type, on INT8 unless it is thin."""

@@ -15,14 +15,14 @@ from ..blocked.tiles import THIN, tiling
 from .ladder import Rung, record_of
 from .matrices import as_columns, only_if, random_column, ratio
 from .method import Method
-from .products import Product, Products, full_precision
+from .products import BoundedProduct, Products, full_precision
 from .result import Result, Status, finished, status_of
 from .stages import stage
 from .systems.solution import Units
 from .unbounded import Unbounded, right_side, substituted
 
 
-def _product(method: Method, b: WordArray) -> Product:
+def _product(method: Method, b: WordArray) -> BoundedProduct:
     """For the updates of floats."""
     tiles = tiling(len(b))
     is_thin = tiles.panels == 1 or b.shape[1] < THIN or b.count > 1

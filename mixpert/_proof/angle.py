@@ -35,7 +35,7 @@ class Extremes(NamedTuple):
     secant: Array  # `1 + tan**2`, or UNPROVEN if any line holds Inf or NaN
 
 
-class Scaled(NamedTuple):
+class ScaledOperand(NamedTuple):
     """What the usual way knows of one operand before it meets the other."""
 
     operand: Operand  # with its lines' scales
@@ -43,13 +43,13 @@ class Scaled(NamedTuple):
     tops: Array | None  # if they were measured in this call
 
 
-def scaled(backend: Backend, problem: Problem, config: Config, operand: Operand, *, needs_proof: bool) -> Scaled:
+def scaled(backend: Backend, problem: Problem, config: Config, operand: Operand, *, needs_proof: bool) -> ScaledOperand:
     """Measure the operand's lines, and give them the scales of `config`."""
     measured = measure(backend, operand, needs_proof)
     lines = measured.lines()
     [scales] = scales_of([config], problem, lines, operand.side)
     found = _extremes(backend, problem, measured, lines, scales) if needs_proof else None
-    return Scaled(operand.scaled_by(scales), found, measured.top)
+    return ScaledOperand(operand.scaled_by(scales), found, measured.top)
 
 
 @without_inner_jit
@@ -65,7 +65,7 @@ def _extremes(backend: Backend, problem: Problem, measured: Measured, lines: Lin
 
 
 @without_inner_jit
-def proven_error(config: Config, problem: Problem, left: Scaled, right: Scaled) -> Array:
+def proven_error(config: Config, problem: Problem, left: ScaledOperand, right: ScaledOperand) -> Array:
     """The level of the largest error over `|a| |b|` in the whole batch, before the final rounding."""
     rows, columns = left.extremes, right.extremes
     assert rows is not None and columns is not None  # noqa: PT018

@@ -11,15 +11,15 @@ from .._engines import choice
 from .._engines.backends.catalog import KERNEL_NAMES
 from .._engines.backends.interface import Backend
 from .._engines.backends.sharded import Placement
-from .._engines.int8.schedule import fewest_residues, plan_bands
 from .._engines.problem import Problem
+from .._engines.schedule import fewest_residues, plan_bands
 from .._engines.schemes import SCHEMES, Residues
 from .._engines.schemes.residues import MODULI, MOST_IN_ONE_PASS
 from .._options import Options, WordOptions
 from .._proof.configs import check_config, choose_configs, normwise_error
 from . import costs, direct
 from .direct import DirectWay
-from .exact import ExactWay, Rounding, kept_bits
+from .exact import ExactWay, FinerScales, kept_bits
 from .fallback.products import Fallback, choose_fallback
 from .fallback.way import FallbackWay
 from .packing import Packing
@@ -151,7 +151,7 @@ def _exact_way(problem: Problem, options: Options, backend: Backend, is_direct: 
     return ExactWay(problem, backend, bands, rounding, options.needs_proof, kept, is_internal)
 
 
-def _rounding(problem: Problem, options: Options) -> Rounding | None:
+def _rounding(problem: Problem, options: Options) -> FinerScales | None:
     """The INT8 moduli run out after two words. Past that, it is the rounding for two, made finer by so many bits."""
     finer = 0
     if problem.words > 2 and options.config is None:
@@ -159,4 +159,4 @@ def _rounding(problem: Problem, options: Options) -> Rounding | None:
         finer = min(max(math.ceil(-math.log2(tol / 16)) - 2 * bits, 0), (problem.words - 2) * bits)
         problem, options = replace(problem, words=2), replace(options, tol=math.ldexp(tol, finer))
     config, _ = choose_configs(problem, options)
-    return None if config is None else Rounding(config, finer)
+    return None if config is None else FinerScales(config, finer)

@@ -104,20 +104,20 @@ def suits_integers(problem: Problem) -> bool:
 
 def direct_error(problem: Problem) -> float:
     """The error of the sums of floats after the final rounding, over `|a| |b|`."""
-    width = _first_width(problem) if _is_wide(problem) else 2**48  # narrower types are one tree, well under this
+    width = _first_width(problem) if _is_64_bit(problem) else 2**48  # narrower types are one tree, well under this
     return float(problem.with_rounding(tree_error(width, problem.parts)))
 
 
 @without_inner_jit
 def _in_floats(problem: Problem, a: Array, b: Array, *, is_quick: bool) -> Array:
-    is_wide, width = _is_wide(problem), _first_width(problem)
-    multiply: Any = jnp.multiply if not is_wide else _rounded_product if is_quick else _cut_product
+    is_64_bit, width = _is_64_bit(problem), _first_width(problem)
+    multiply: Any = jnp.multiply if not is_64_bit else _rounded_product if is_quick else _cut_product
     blocks = math.gcd(problem.inner, 1 << (problem.inner // (2 * _SHORTEST_BLOCK)).bit_length())
 
     def widened(values: Array) -> list[Any]:
         if is_quick:
             return [to_holder(x).astype(jnp.float64) for x in real_parts(values)]
-        return [raised(x) if is_wide else converted(x, jnp.float64) for x in real_parts(values)]
+        return [raised(x) if is_64_bit else converted(x, jnp.float64) for x in real_parts(values)]
 
     def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
         """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""
@@ -132,13 +132,13 @@ def _in_floats(problem: Problem, a: Array, b: Array, *, is_quick: bool) -> Array
     trees = [pairwise(lax.add, part) for part in zip(*terms, strict=True)]
     for values in (x for x, uses in sides if is_quick and uses < _USES_TO_STORE):
         trees[0] = jnp.where(holds_tiny(_dealt(values, blocks, width, to_holder), _least(problem)), jnp.nan, trees[0])
-    totals = [_total(x, is_wide) for x in trees]
+    totals = [_total(x, is_64_bit) for x in trees]
     totals = [narrow(x, problem.working_real_type) for x in totals]
     # Devices differ in the bits of a NaN, and compilers in the sign of a sum of zeros.
     return narrow(joined([jnp.where(x == 0, 0, jnp.where(x != x, jnp.nan, x)) for x in totals]), problem.result_type)
 
 
-def _is_wide(problem: Problem) -> bool:
+def _is_64_bit(problem: Problem) -> bool:
     return problem.working_real_type.itemsize == 8
 
 
@@ -150,7 +150,7 @@ def _first_width(problem: Problem) -> int:
 
 def _least(problem: Problem) -> int:
     """The exponent under which a value is tiny. The product of two other float64 values needs no cut."""
-    return -484 if _is_wide(problem) else -126
+    return -484 if _is_64_bit(problem) else -126
 
 
 def _rounded_product(x: Array, y: Array) -> Array:

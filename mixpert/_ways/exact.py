@@ -18,11 +18,11 @@ from .._arithmetic.words import Words, by_part, normalized
 from .._engines.backends.interface import fusion_barrier
 from .._engines.cpu.backend import CpuBackend
 from .._engines.cpu.engine import CpuEngine
-from .._engines.int8.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.interface import Spanned
 from .._engines.operand import Operand
 from .._engines.problem import Problem
 from .._engines.product import exact_product
+from .._engines.schedule import Bands, Schedule, in_bands, one_pass_ladder, or_in_one_pass
 from .._engines.schemes import Config, Residues, scheme_of
 from .._engines.schemes.common import NON_FINITE
 from .._options import Options
@@ -44,7 +44,7 @@ def kept_bits(problem: Problem) -> int:
     return problem.words * precision(problem.result_type) + _SPARE_BITS
 
 
-class Rounding(NamedTuple):
+class FinerScales(NamedTuple):
     """Lines are rounded as for `config`, but at scales that are `finer` by so many bits."""
 
     config: Config
@@ -58,7 +58,7 @@ class Rounding(NamedTuple):
 @dataclass(frozen=True)
 class ExactWay(Way):
     bands: Bands
-    rounding: Rounding | None  # which applies unless it needs a proof and the angle bound has none
+    rounding: FinerScales | None  # which applies unless it needs a proof and the angle bound has none
     needs_proof: bool
     kept_bits: int | None  # or else all
     is_internal: bool  # as in `WordOptions`
@@ -124,7 +124,7 @@ class ExactWay(Way):
         )
 
     def _rounded(
-        self, rounding: Rounding, operands: Sequence[Operand], spans: Sequence[Span], allowed: Array
+        self, rounding: FinerScales, operands: Sequence[Operand], spans: Sequence[Span], allowed: Array
     ) -> tuple[list[Span], Array, Array, Array]:
         """Lower the scales to those of `rounding` if that keeps `tol`.
 

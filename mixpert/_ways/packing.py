@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from .._engines.backends.interface import Backend
-from .._engines.interface import Engine, Fitted
+from .._engines.fitted import Fitted
+from .._engines.interface import Engine
 from .._engines.operand import Operand, Planes, Side
 from .._engines.problem import Problem
 from .._engines.product import engine_for
 from .._engines.schemes import Config
-from .._proof.angle import Extremes, Scaled, scaled
+from .._proof.angle import Extremes, ScaledOperand, scaled
 from .._proof.balance import evening_offsets
 from .fingerprint import fingerprint
 
@@ -44,10 +45,10 @@ class Packing:
     def is_current(self, backend: Backend, a: Array, b: Array) -> Array:
         return jnp.all(fingerprint(backend, a if self.side == "left" else b) == self.fingerprint)
 
-    def applied_to(self, engine: Engine, values: Array) -> Scaled:
+    def applied_to(self, engine: Engine, values: Array) -> ScaledOperand:
         """Another engine than its own packs the floats again, with the same scales and so to the same bits."""
         planes = self.planes if isinstance(engine, self.engine) else None
-        return Scaled(Operand((values,), self.side, self.offsets, self.scales, planes), self.extremes, None)
+        return ScaledOperand(Operand((values,), self.side, self.offsets, self.scales, planes), self.extremes, None)
 
 
 def make_packing(

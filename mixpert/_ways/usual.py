@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.levels import value_at
-from .._engines.interface import Fitted
+from .._engines.fitted import Fitted
 from .._engines.operand import Operand, Side
 from .._engines.product import engine_for, exact_product
 from .._engines.schemes import Config
 from .._options import Options
-from .._proof.angle import Scaled, proven_error, scaled
+from .._proof.angle import ScaledOperand, proven_error, scaled
 from .._proof.balance import opposite
 from .._proof.configs import normwise_error
 from .careful.way import CarefulWay
@@ -35,13 +35,15 @@ class _FittedWay(Way):
     def _products(self) -> int:
         return self.config.products * self.problem.parts**2
 
-    def _scaled(self, size: Fitted, values: Array, side: Side, packing: Packing | None, *, needs_proof: bool) -> Scaled:
+    def _scaled(
+        self, size: Fitted, values: Array, side: Side, packing: Packing | None, *, needs_proof: bool
+    ) -> ScaledOperand:
         if packing is not None and packing.side == side:
             return packing.applied_to(engine_for(self.backend, self.problem, size), values)
         operand = self.backend.load(values, side, None if packing is None else opposite(packing.offsets))
         return scaled(self.backend, self.problem, self.config, operand, needs_proof=needs_proof)
 
-    def _product(self, size: Fitted, left: Scaled, right: Scaled, **fields: Array) -> Product:
+    def _product(self, size: Fitted, left: ScaledOperand, right: ScaledOperand, **fields: Array) -> Product:
         [result], is_compiled = exact_product(self.backend, self.problem, left.operand, right.operand, size)
         return result, self._outcome(is_usual=jnp.bool_(True), is_compiled=is_compiled, **fields)
 

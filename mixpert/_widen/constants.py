@@ -82,7 +82,7 @@ def _irrationals(low: Fraction, high: Fraction) -> Iterator[tuple[float, Fractio
     for power, cost in ((0, 5), (1, 7), (-1, 7)):
         scale = Fraction(constants.pi()) ** power
         square = _between(low**2 / scale, high**2 / scale)
-        with constants.digits():
+        with constants.decimal_digits():
             root = (Decimal((square * scale).numerator) / (square * scale).denominator).sqrt()
         if power or not _is_square(square):  # a rational one has no slack
             yield cost + _length(square), Fraction(root)
@@ -115,7 +115,7 @@ def _factorials() -> list[Fraction]:
 @functools.cache
 def _units() -> list[tuple[float, Fraction]]:
     """Each with the bits that it adds to a fraction's."""
-    with constants.digits():
+    with constants.decimal_digits():
         pi = constants.pi()
         common = [pi**2, constants.log(2), constants.log(10), constants.e()]
         rare = [pi**3, pi**4, pi**5, pi**6, pi.ln(), (2 * pi).ln(), constants.log(3), Decimal(_EULER)]

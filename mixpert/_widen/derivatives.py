@@ -20,9 +20,9 @@ from .._arithmetic.words import Words, padded
 from .._jax.word_primitive import refuse_derivative
 from .._jaxpr import jaxprs
 from .._words.conversion import in_type
-from .._words.lanes import grouped
+from .._words.lanes import split_by_lengths
 from .interpreter import is_floating
-from .running import Compiled, own_settings
+from .running import Compiled, widening_settings
 from .tracing import traced_words
 from .values import type_of_words
 
@@ -63,15 +63,15 @@ def _bind(
     operands: Sequence[Any],
     only_transposed: bool = False,
 ) -> Any:
-    with own_settings(own.how), traced_words(own.how.count):
+    with widening_settings(own.how), traced_words(own.how.count):
         derived = Compiled.of(jax.make_jaxpr(function)(*avals), own.how, own.count)
     lengths = tuple(len(x) if type(x) is tuple else 0 for x in operands)
     flat = _derivative_p.bind(*jax.tree.leaves(operands), own=derived, lengths=lengths, only_transposed=only_transposed)
-    return list(map(tuple, grouped(flat, [own.count] * len(derived.jaxpr.out_avals))))
+    return list(map(tuple, split_by_lengths(flat, [own.count] * len(derived.jaxpr.out_avals))))
 
 
 def _operands(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
-    groups = grouped(flat, [length or 1 for length in lengths])
+    groups = split_by_lengths(flat, [length or 1 for length in lengths])
     return [tuple(x) if length else x[0] for x, length in zip(groups, lengths, strict=True)]
 
 
@@ -119,8 +119,10 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
     operands, avals = _operands(flat, lengths), own.jaxpr.in_avals
     is_linear = [type(x) is tuple and ad.is_undefined_primal(x[0]) for x in operands]
     linear, fixed = ([index for index, x in enumerate(is_linear) if x == side] for side in (True, False))
-    with own_settings(own.how):
-        given = [_present(tuple(x), ad.Zero) for x in grouped(cotangents, [own.count] * len(own.jaxpr.out_avals))]
+    with widening_settings(own.how):
+        given = [
+            _present(tuple(x), ad.Zero) for x in split_by_lengths(cotangents, [own.count] * len(own.jaxpr.out_avals))
+        ]
     if any(len(x) > 1 for x in given):  # `jacrev` would give each word of the result the whole derivative
         refuse_derivative()
     if not (present := [index for index, x in enumerate(given) if x]):
@@ -134,7 +136,7 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
         return jax.linear_transpose(results, *(avals[index] for index in linear))(list(values[len(fixed) :]))
 
     types = [*(avals[index] for index in fixed), *(own.jaxpr.out_avals[index] for index in present)]
-    with own_settings(own.how):
+    with widening_settings(own.how):
         found = _bind(own, transposed, types, [*(operands[x] for x in fixed), *filter(None, given)])
         words: list[list[Any]] = [[None] * (length or 1) for length in lengths]
         for index, own_words in zip(linear, found, strict=True):
@@ -151,12 +153,12 @@ def _batch(
         results = _derivative_p.bind(*flat, own=own, lengths=lengths, **params)
         return results, [None] * len(results)
     sizes = [length or 1 for length in lengths]
-    are_mapped = [any(x is not None for x in group) for group in grouped(axes, sizes)]
+    are_mapped = [any(x is not None for x in group) for group in split_by_lengths(axes, sizes)]
     moved = [
         batching.bdim_at_front(x, at, axis.size, axis.explicit_mesh_axis) if is_mapped else x
         for x, at, is_mapped in zip(flat, axes, np.repeat(are_mapped, sizes), strict=True)
     ]
-    firsts = (jax.typeof(group[0]) for group in grouped(moved, sizes))
+    firsts = (jax.typeof(group[0]) for group in split_by_lengths(moved, sizes))
     avals = [x.update(dtype=y.dtype, weak_type=y.weak_type) for x, y in zip(firsts, own.jaxpr.in_avals, strict=True)]
     mapped = jax.vmap(jaxprs.as_function(own.jaxpr), tuple(0 if x else None for x in are_mapped))
     results = list(itertools.chain(*_bind(own, mapped, avals, _operands(moved, lengths), **params)))

@@ -72,7 +72,7 @@ class Interpreter:
 
         Each turn takes the `fixed` values, and then the results of the turn before.
         """
-        inside, values = dataclasses.replace(self, runs=Runs()), list(map(unpacked, args))
+        inside, values = dataclasses.replace(self, runs=Runs()), list(map(as_value, args))
         for _ in range(turns):
             values = inside.evaluate(jaxpr, [*fixed, *values])
         found = zip(values, jaxprs.opened(jaxpr).outvars, strict=True)
@@ -137,7 +137,7 @@ def expanding(function: Callable[..., Any]) -> Rule:
     return lambda step: step.expand(function)
 
 
-def unpacked(x: Any) -> Any:
+def as_value(x: Any) -> Any:
     return Stored(x) if isinstance(x, tuple) else x
 
 

@@ -23,12 +23,12 @@ LongConstants = Sequence[tuple[str, float]]
 """Each with its line."""
 
 
-def in_words(real: Any, count: int) -> Widening:
+def widening(real: Any, count: int) -> Widening:
     return Widening(np.dtype(real), count, rule_for)
 
 
 @contextlib.contextmanager
-def own_settings(how: Widening) -> Iterator[None]:
+def widening_settings(how: Widening) -> Iterator[None]:
     with jax.enable_x64(precision(how.real) > 24 or jax.enable_x64.value), standard_rules(), traced_words(0):
         yield
 
@@ -58,7 +58,7 @@ class Compiled:
         return cls(structure_of(jaxpr), how, count, jaxpr)
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
-        with own_settings(self.how):
+        with widening_settings(self.how):
             return list(_shared(self).run(self, list(operands)))
 
     def long_constants(self, operands: Sequence[Any]) -> LongConstants:
@@ -66,7 +66,7 @@ class Compiled:
         _, interpreter, traced = _shared(self)
         if interpreter.long_constants and any(jaxpr is not self.jaxpr for jaxpr in traced):
             interpreter = Interpreter(self.how)
-            with own_settings(self.how):
+            with widening_settings(self.how):
                 jax.eval_shape(functools.partial(evaluate, interpreter, self.jaxpr, self.count), operands)
         return list(interpreter.long_constants)
 

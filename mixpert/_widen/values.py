@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .._arithmetic.words import Words
 from .._words import run
-from .._words.lanes import grouped
+from .._words.lanes import split_by_lengths
 from .._words.primitive import Elementwise
 from .._words.window import Window, copied_through, shape_through
 
@@ -112,7 +112,7 @@ def _source(value: Stored | Seen | Waiting) -> tuple[Words, Window]:
 class _Pending:
     shape: tuple[int, ...]
     inputs: dict[Any, tuple[int, Words, Window]] = field(default_factory=dict)
-    constants: dict[run.Constant, int] = field(default_factory=dict)
+    constants: dict[run.ConstantWords, int] = field(default_factory=dict)
     calls: list[run.Call] = field(default_factory=list)
     # A result that the walk has let go never leaves the tape.
     results: weakref.WeakValueDictionary[int, Waiting] = field(default_factory=weakref.WeakValueDictionary)
@@ -122,7 +122,7 @@ class _Pending:
         if isinstance(value, Waiting) and value.pending is self:
             return "call", value.index
         if isinstance(value, Constant):
-            own = run.Constant((words := value.read()).dtype, words.tobytes())
+            own = run.ConstantWords((words := value.read()).dtype, words.tobytes())
             return "constant", self.constants.setdefault(own, len(self.constants))
         stored, window = _source(value)
         return "input", self.inputs.setdefault((window, *map(id, stored)), (len(self.inputs), stored, window))[0]
@@ -133,7 +133,9 @@ class _Pending:
         inputs = list(self.inputs.values()) or [(0, (jnp.zeros((), next(iter(self.constants)).dtype),), ())]
         _, operands, windows = zip(*inputs, strict=True)
         found = run.Run(tuple(self.constants), tuple(self.calls), tuple(results), windows)(0, *operands)
-        for value, words in zip(results.values(), grouped(found, list(map(count_of, results.values()))), strict=True):
+        for value, words in zip(
+            results.values(), split_by_lengths(found, list(map(count_of, results.values()))), strict=True
+        ):
             value.found = words
         self.inputs.clear()
 

@@ -16,7 +16,7 @@ from .._engines.cpu.backend import CpuBackend
 from . import arithmetic
 from . import complex as of_complex
 from .lanes import Formula, Lane, Lanes, nearest_whole, where_each
-from .playing import Sweep, combine_rows, play
+from .playing import RowPairs, combine_rows, play
 from .scaled import Scaled
 
 _UNIT = 2.0**12  # of an exponent's upper part. With that apart, float32 holds the exponent of any product exactly
@@ -36,7 +36,7 @@ def products(words: Sequence[Array], count: int, kernel: str | None) -> list[Arr
     """With a word more, and with the exponents apart, so that only the result can leave the range."""
     rows, parts = words[0].shape[1], 1 + jnp.iscomplexobj(words[0])
     enter, multiply, leave = _product_formulas(count, parts)
-    sweeps = [Sweep(distance + (rows - 1 - distance) % (2 * distance), distance) for distance in _distances(rows)]
+    sweeps = [RowPairs(distance + (rows - 1 - distance) % (2 * distance), distance) for distance in _distances(rows)]
     state = combine_rows(multiply, play(enter, words, kernel), sweeps, kernel)
     return play(leave, [x[:, -1:] for x in state], kernel, is_complex=parts == 2)
 
@@ -70,8 +70,8 @@ def _product_formulas(count: int, parts: int) -> tuple[Formula, Formula, Formula
 def running_sums(words: Sequence[Array], count: int, kernel: str | None) -> list[Array]:
     """With a word more. A run of terms can overflow where no sum from the start does, and is then added again."""
     rows = words[0].shape[1]
-    rising = [Sweep(2 * distance - 1, distance) for distance in _distances(rows)]
-    falling = [Sweep(3 * distance - 1, distance) for distance in reversed(_distances(rows))]
+    rising = [RowPairs(2 * distance - 1, distance) for distance in _distances(rows)]
+    falling = [RowPairs(3 * distance - 1, distance) for distance in reversed(_distances(rows))]
     sweeps = [sweep for sweep in rising + falling if sweep.first < rows]
     enter, add, leave = _sum_formulas(count)
 

@@ -28,7 +28,7 @@ def _coefficient(power: int) -> Fraction:
 @functools.cache
 def _angles(count: int, format: Format) -> NDArray[Any]:
     """For each of the four octants over the x axis, in the order: flat, steep, flat behind, steep behind."""
-    with constants.digits(16 * count + 10):
+    with constants.decimal_digits(16 * count + 10):
         flat = [constants.atan(Decimal(step) / _STEPS) for step in range(_STEPS + 1)]
         ahead = [*flat, *(constants.pi() / 2 - angle for angle in flat)]
         return constants.table_of([*ahead, *(constants.pi() - angle for angle in ahead)], count, format)

@@ -16,9 +16,9 @@ from .lanes import (
     Lanes,
     Operand,
     exponent_of,
-    grouped,
     look_up,
     repeat,
+    split_by_lengths,
     subroutine,
     unless_rare,
     where,
@@ -34,7 +34,7 @@ def _operator(routine: routines.Routine, general: Callable[..., Lanes]) -> Calla
 
     @functools.cache
     def on_lanes(lengths: tuple[int, ...], count: int) -> Formula:
-        return lambda *lanes: padded(general(*grouped(list(lanes), lengths), count), count)
+        return lambda *lanes: padded(general(*split_by_lengths(list(lanes), lengths), count), count)
 
     def operate(*given: Any) -> Lanes:
         *operands, count = given

@@ -20,8 +20,8 @@ from .lanes import (
     Lane,
     Lanes,
     Operand,
-    exact_product,
     exponent_of,
+    ieee_product,
     look_up,
     maximum,
     nearest_whole,
@@ -67,7 +67,7 @@ class Angle(NamedTuple):
         return cls(steps, Scaled(words, exponent, count).special(~x.lead.is_finite, math.nan))
 
 
-@constants.digits()
+@constants.decimal_digits()
 def _step() -> Decimal:
     return 2 * constants.pi() / _STEPS
 
@@ -81,7 +81,7 @@ def _modulo(x: Lane, period: int) -> Lane:
 def _digits_of_a_turn(places: int, bits: int, format: Format) -> NDArray[Any]:
     """Row k has those of `1 / (2 pi)` with the weights `2**(-bits * j)`, for j = k, k - 1, k - 2 and k - 3."""
     length = places + format.bias // bits + _DIGITS_OF_A_WORD
-    with constants.digits(count := length * bits // 3):
+    with constants.decimal_digits(count := length * bits // 3):
         rest, found = int(2 ** (length * bits) / (2 * constants.pi(count))), []
     for _ in range(length + _DIGITS_OF_A_WORD):
         rest, digit = divmod(rest + (1 << bits - 1), 1 << bits)
@@ -119,7 +119,7 @@ def _of_any_size(terms: Lanes, like: Scaled) -> Angle:
         place = like.lead.constant(turn + 1)
         rows = (look_up(table, maximum(top + place, 0), top) for top, _ in words)
         pairs = ((x, y) for (_, digits), row in zip(words, rows, strict=True) for x, y in zip(digits, row, strict=True))
-        lost = functools.reduce(operator.add, (exact_product(x, y) for x, y in pairs))
+        lost = functools.reduce(operator.add, (ieee_product(x, y) for x, y in pairs))
         lost *= power_of_two(shift - place * bits) * _STEPS
         for index, total in enumerate(rest):
             rest[index], lost = two_sum(total, lost)
@@ -131,7 +131,7 @@ def _of_any_size(terms: Lanes, like: Scaled) -> Angle:
 
 
 @functools.cache
-@constants.digits()
+@constants.decimal_digits()
 def _sines(count: int, format: Format) -> NDArray[Any]:
     """Each row has the words of a sine and then those of its cosine, from half a turn back to half a turn on."""
     sine = sum(Decimal((-1) ** k) * _step() ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(25))

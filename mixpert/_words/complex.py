@@ -6,7 +6,7 @@ from typing import NamedTuple
 from . import arcs, circular, exponential, logarithmic
 from .arithmetic import by_squaring, plus, square_of_modulus, words_for_power
 from .circular import Angle
-from .lanes import Lane, Lanes, exact_product, where
+from .lanes import Lane, Lanes, ieee_product, where
 from .scaled import Scaled, choose, like_inverse, padded
 
 
@@ -47,12 +47,12 @@ def divide(x: Parts, y: Parts, count: int) -> Complex:
     p, q, r, s = map(_kind, (a, b, c, d))
     is_level = ~((abs(c) - abs(d)).lead < 0) & ~r.is_nan & ~s.is_nan
     larger, smaller = where(is_level, r, s), where(is_level, s, r)
-    slope = exact_product(smaller, like_inverse(larger))
-    scale = like_inverse(larger + exact_product(smaller, slope))
-    ps, qs = exact_product(p, slope), exact_product(q, slope)
+    slope = ieee_product(smaller, like_inverse(larger))
+    scale = like_inverse(larger + ieee_product(smaller, slope))
+    ps, qs = ieee_product(p, slope), ieee_product(q, slope)
     totals = where(is_level, p + qs, ps + q), where(is_level, q - ps, qs - p)
     plain = (
-        where((r == 0) & (s == 0), exact_product(own, math.inf), exact_product(total, scale))
+        where((r == 0) & (s == 0), ieee_product(own, math.inf), ieee_product(total, scale))
         for own, total in zip((p, q), totals, strict=True)
     )
     is_special = ~square.lead.is_ordinary | ~p.is_finite | ~q.is_finite

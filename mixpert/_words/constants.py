@@ -18,14 +18,14 @@ DIGITS = 110  # for six words of float64
 
 
 @contextlib.contextmanager
-def digits(count: int = DIGITS) -> Iterator[None]:
+def decimal_digits(count: int = DIGITS) -> Iterator[None]:
     """Whatever the caller has set for `decimal`."""
     traps = [decimal.InvalidOperation, decimal.DivisionByZero]
     with decimal.localcontext(decimal.Context(count, decimal.ROUND_HALF_EVEN, -9999, 9999, 1, 0, [], traps)):
         yield
 
 
-def words_of(value: Decimal | Fraction | int, count: int, format: Format) -> list[float]:
+def nearest_words(value: Decimal | Fraction | int, count: int, format: Format) -> list[float]:
     """Each is the nearest to what the others leave, or zero if that is under the floor."""
     numerator, denominator = value.as_integer_ratio()
     shift = count * format.precision + 70 + denominator.bit_length() - numerator.bit_length()
@@ -40,13 +40,13 @@ def words_of(value: Decimal | Fraction | int, count: int, format: Format) -> lis
     return words
 
 
-def lanes_of(value: Decimal | Fraction, count: int, like: Lane) -> Lanes:
-    return [like.constant(x) for x in words_of(value, count, like.format)]
+def constant_lanes(value: Decimal | Fraction, count: int, like: Lane) -> Lanes:
+    return [like.constant(x) for x in nearest_words(value, count, like.format)]
 
 
 def table_of(values: Iterable[Decimal | Fraction | int], count: int, format: Format) -> NDArray[Any]:
     """A row of words for each value."""
-    return np.array([words_of(x, count, format) for x in values], format.dtype)
+    return np.array([nearest_words(x, count, format) for x in values], format.dtype)
 
 
 def atan(x: Decimal) -> Decimal:
@@ -61,16 +61,16 @@ def atan(x: Decimal) -> Decimal:
 
 @functools.cache
 def pi(count: int = DIGITS) -> Decimal:
-    with digits(count + 5):
+    with decimal_digits(count + 5):
         return 4 * atan(Decimal(1))
 
 
 @functools.cache
-@digits()
+@decimal_digits()
 def log(x: int) -> Decimal:
     return Decimal(x).ln()
 
 
-@digits()
+@decimal_digits()
 def e() -> Decimal:
     return Decimal(1).exp()

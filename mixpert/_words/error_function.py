@@ -15,19 +15,19 @@ _NEAR_ZERO = 0.5
 _MOST_DIGITS = 600  # which the last interval takes
 
 
-@constants.digits()
+@constants.decimal_digits()
 def _coefficient(power: int) -> Decimal:
     return Decimal(-1) ** power * 2 / constants.pi().sqrt() / (math.factorial(power) * (2 * power + 1))
 
 
 @functools.cache
-@constants.digits()
+@constants.decimal_digits()
 def _smooth_part(count: int, format: Format) -> series.Polynomial:
     """Its Taylor series follow from `y' = 2 x y - 2 / sqrt(pi)`."""
     bits, sets = count * format.precision, []
     for centre, radius in series.centres(_BINADES):
         x = centre - 1
-        with constants.digits(16 * count + 40 + int(x * x) // 2):  # since exp(x**2) cancels
+        with constants.decimal_digits(16 * count + 40 + int(x * x) // 2):  # since exp(x**2) cancels
             slope, total, term, index = 2 / constants.pi(_MOST_DIGITS).sqrt(), Decimal(0), x, 1
             while total != (total := total + term):
                 index += 2

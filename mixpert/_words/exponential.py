@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from . import constants, series
-from .lanes import Format, Lane, Lanes, exact_product, look_up, nearest_whole, where
+from .lanes import Format, Lane, Lanes, ieee_product, look_up, nearest_whole, where
 from .products import Tiers, carried, tiers_for
 from .scaled import Scaled
 
@@ -26,7 +26,7 @@ _LARGEST_REST = 1.02 * math.log(2) / (2 * _STEPS)
 
 def reduced(x: Lanes, multiple: Lane, step: Decimal, count: int) -> Lanes:
     """`x - multiple * step` for a whole multiple. It errs by its own rounding, and by about `u**(count + 1) x`."""
-    negated = constants.lanes_of(step.copy_negate(), count + 1, multiple)
+    negated = constants.constant_lanes(step.copy_negate(), count + 1, multiple)
     return carried(Tiers(count + 1, x).add_product([multiple], negated).sums(), count)
 
 
@@ -40,7 +40,7 @@ def _coefficient(power: int) -> Fraction:
 
 
 @functools.cache
-@constants.digits()
+@constants.decimal_digits()
 def _powers(count: int, format: Format) -> NDArray[Any]:
     """For j from -128 to 128."""
     ratio = (constants.log(2) / _STEPS).exp()
@@ -59,7 +59,7 @@ class _Reduction(NamedTuple):
         words = x.plain()
         steps = nearest_whole(words[0] * (_STEPS / math.log(2)))
         doublings = nearest_whole(steps * (1 / _STEPS))
-        with constants.digits():
+        with constants.decimal_digits():
             rest = reduced(words, steps, constants.log(2) / _STEPS, x.count)
         is_past = ~(abs(words[0]) < 2 * (x.format.bias + 1))
         return cls(doublings, (steps + _STEPS // 2) - doublings * _STEPS, rest, is_past)
@@ -75,7 +75,7 @@ def exp(x: Scaled) -> Scaled:
     growth = own.growth(count, count * x.format.precision + math.log2(_LARGEST_REST) + 3)
     power = look_up(_powers(count, x.format), own.row, x.lead)
     words = carried(Tiers(tiers_for(count), power).add_product(power, growth).sums(), count, cancels=False)
-    return x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, exact_product(x.lead, math.inf)))
+    return x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
 
 
 def expm1(x: Scaled) -> Scaled:
@@ -85,7 +85,7 @@ def expm1(x: Scaled) -> Scaled:
     power = look_up(_powers(count + 1, x.format), own.row, x.lead)
     shifted = carried([power[0] - where(own.doublings == 0, 1, 0), *power[1:]], count + 1)
     words = carried(Tiers(count + 1, shifted).add_product(power, growth).sums(), count + 1)
-    found = x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, exact_product(x.lead, math.inf)))
+    found = x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
     one = Scaled([where((own.doublings == 0) & ~own.is_past, 0, 1)], x.lead.constant(0), count)
     return (found - one).replaced_where(is_tiny(x), lambda: x)
 

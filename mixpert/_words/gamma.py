@@ -53,7 +53,7 @@ def _taylor_series(x: Decimal, length: int, digits: int) -> list[Decimal]:
 
 @functools.cache
 def _zero_of_digamma(digits: int) -> Decimal:
-    with constants.digits(digits):
+    with constants.decimal_digits(digits):
         x = Decimal("1.4616321449683623")
         for _ in range(math.ceil(math.log2(digits / 15))):
             _, value, half_slope = _taylor_series(x, 3, digits)
@@ -66,7 +66,7 @@ def _without_zeros(count: int, format: Format, *, is_digamma: bool) -> series.Po
     """Dividing a series by a zero's factor loses up to half a digit a term."""
     bits, sets = count * format.precision, []
     length = bits // 4 + 6
-    with constants.digits(digits := bits * 3 // 10 + length // 2 + 8):
+    with constants.decimal_digits(digits := bits * 3 // 10 + length // 2 + 8):
         for centre, radius in series.centres(_BINADES):
             own = _taylor_series(centre, length + 1, digits)
             own = [k * x for k, x in enumerate(own)][1:] if is_digamma else own[:-1]
@@ -108,7 +108,7 @@ def lgamma(x: Lanes, count: int) -> Scaled:
     value = Scaled.of(x, count)
     size, over_one = abs(value), plus(_mirrored(x, value), -1, count)
     is_small, logarithm = over_one.lead < 0, log(size, lambda: over_one)
-    with constants.digits():
+    with constants.decimal_digits():
         smooth = series.piecewise(
             _without_zeros(count, size.format, is_digamma=False), choose(is_small, size + 1, size)
         )
@@ -136,7 +136,7 @@ def digamma(x: Lanes, count: int) -> Scaled:
     moved = choose(is_small, size + 1, size)
     smooth = series.piecewise(_without_zeros(count, format, is_digamma=True), moved)
     # The nearest words to the zero cancel `count` of its own.
-    zero = constants.lanes_of(_zero_of_digamma(32 * count + 25), 2 * count + 1, size.lead)
+    zero = constants.constant_lanes(_zero_of_digamma(32 * count + 25), 2 * count + 1, size.lead)
     near = size.like(sums.rounded(sums.expansion(moved.plain(), negative(zero)), count)) * smooth
 
     def far() -> Scaled:

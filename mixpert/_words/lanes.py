@@ -42,7 +42,7 @@ class Format(NamedTuple):
         return 2.0 ** (1 - self.bias + self.precision)
 
 
-class Step(NamedTuple):
+class LaneStep(NamedTuple):
     operation: str
     results: tuple[int, ...]
     operands: tuple[int, ...]
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 class Block(NamedTuple):
     """The steps of `unless_rare` or `repeat`."""
 
-    steps: list[Step]
+    steps: list[LaneStep]
     results: tuple[int, ...]
     state: tuple[int, ...] = ()  # a loop's counter, and then what it carries
     turns: int = 0
@@ -63,7 +63,7 @@ class Recording:
 
     def __init__(self, format: Format, inputs: int, *, is_for_xla: bool, may_call: bool = False) -> None:
         self.format, self.is_for_xla, self.may_call = format, is_for_xla, may_call
-        self.steps: list[Step] = []
+        self.steps: list[LaneStep] = []
         self.constants: dict[int, float] = {}
         self.tables: dict[int, NDArray[Any]] = {}  # which keeps their ids in use
         self._known: dict[Any, Lanes] = {}
@@ -88,7 +88,7 @@ class Recording:
         key = operation, numbers, id(table)
         if key not in self._known:
             self._known[key] = found = self.new_lanes(results)
-            self.steps.append(Step(operation, tuple([x.number for x in found]), numbers, table))
+            self.steps.append(LaneStep(operation, tuple([x.number for x in found]), numbers, table))
             if table is not None:
                 self.tables[id(table)] = table
         return list(self._known[key])
@@ -102,7 +102,7 @@ class Recording:
 
     def enclose(self, operation: str, operands: Sequence[Operand], block: Block) -> Lanes:
         found, numbers = self.new_lanes(len(block.results)), tuple(self.lane(x).number for x in operands)
-        self.steps.append(Step(operation, tuple(x.number for x in found), numbers, block))
+        self.steps.append(LaneStep(operation, tuple(x.number for x in found), numbers, block))
         return found
 
 
@@ -182,7 +182,7 @@ class Lane:
         return self.is_finite & (self != 0)
 
 
-def grouped(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
+def split_by_lengths(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
     return [flat[first:stop] for first, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
 
 
@@ -201,7 +201,7 @@ def two_product(x: Lane, y: Operand) -> Lanes:
     return x.recording.step("two_product", x, y, results=2)
 
 
-def exact_product(x: Lane, y: Operand) -> Lane:
+def ieee_product(x: Lane, y: Operand) -> Lane:
     """IEEE's product, with no floor. It is for powers of two, and for finding signed zeros, Inf and NaN."""
     return x.recording.step("scale", x, y)[0]
 
@@ -294,7 +294,7 @@ def subroutine(formula: Formula, operands: Lanes, results: int) -> Lanes:
     if not recording.may_call:
         return formula(*operands)
     found = recording.new_lanes(results)
-    recording.steps.append(Step("call", tuple(x.number for x in found), tuple(x.number for x in operands), formula))
+    recording.steps.append(LaneStep("call", tuple(x.number for x in found), tuple(x.number for x in operands), formula))
     return found
 
 
@@ -311,7 +311,7 @@ def repeat(turns: int, step: Callable[[Operand, Lanes], Sequence[Operand]], stat
     return state
 
 
-def lanes_read(step: Step) -> set[int]:
+def lanes_read(step: LaneStep) -> set[int]:
     """With those that its block takes from outside."""
     if not isinstance(block := step.detail, Block):
         return set(step.operands)
@@ -322,7 +322,7 @@ def lanes_read(step: Step) -> set[int]:
     return read - written
 
 
-def needed_steps(steps: Sequence[Step], needed: set[int]) -> list[Step]:
+def needed_steps(steps: Sequence[LaneStep], needed: set[int]) -> list[LaneStep]:
     """Those that lead to the `needed` lanes, to which their operands are added."""
     kept = []
     for step in reversed(steps):

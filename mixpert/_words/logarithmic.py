@@ -36,7 +36,7 @@ def _coefficient(power: int) -> Fraction:
 def _table(count: int, format: Format) -> NDArray[Any]:
     """Each row is c, and then the words of `-log(c)`."""
     inverses = np.float32(_STEPS / np.arange(_FIRST_STEP, 2 * _FIRST_STEP + 1))
-    with constants.digits(16 * count + 10):
+    with constants.decimal_digits(16 * count + 10):
         logarithms = constants.table_of((-Decimal(c).ln() for c in inverses.tolist()), count, format)
     return np.column_stack([inverses.astype(format.dtype), logarithms])
 
@@ -50,7 +50,7 @@ def log(x: Scaled, excess: Callable[[], Scaled]) -> Scaled:
     rest = carried(Tiers(count + 1, [x.lead.constant(-1)]).add_product(m, [inverse]).sums(), count)
     quotient = series.taylor(_coefficient, _LARGEST_REST, count * format.precision, format)(rest)
     total = Tiers(tiers_for(count), logarithm).add_product(quotient, rest)
-    total.add_product([doublings + x.exponent], constants.lanes_of(constants.log(2), count, x.lead))
+    total.add_product([doublings + x.exponent], constants.constant_lanes(constants.log(2), count, x.lead))
     found = x.like(carried(total.sums(), count))
     special = where(x.lead == 0, -math.inf, where(x.lead < 0, math.nan, x.lead))
     return found.replaced_where(is_tiny(found), excess).special(~((x.lead > 0) & x.lead.is_finite), special)
@@ -72,7 +72,7 @@ def _log1p(x: Scaled) -> Scaled:
 def log_to_base(x: Lanes, count: int, base: int) -> Scaled:
     """With a word more, so that a power of the base gives a whole number."""
     natural = log_of_words(x, count + 1)
-    with constants.digits():
+    with constants.decimal_digits():
         return (natural * natural.constant(1 / constants.log(base))).snapped(count)
 
 

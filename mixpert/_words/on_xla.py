@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._arithmetic.words import bits_of, two_sum
-from .lanes import Block, Format, Formula, Recording, Step, lanes_read, needed_steps
+from .lanes import Block, Format, Formula, LaneStep, Recording, lanes_read, needed_steps
 
 _SEGMENT = 600  # steps
 _MOST_PATHS = 100_000
@@ -138,7 +138,7 @@ def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
     return _Player(shape, known, {number: place for place, number in enumerate(constants)}, literals, hidden).run(block)
 
 
-def _segments(block: Block) -> Iterator[tuple[list[Step], list[int]]]:
+def _segments(block: Block) -> Iterator[tuple[list[LaneStep], list[int]]]:
     """Each with the lanes that it leaves. A table or a block stands alone, and other cuts fall where those are few."""
     last_use = {number: place for place, step in enumerate(block.steps) for number in lanes_read(step)}
     last_use |= dict.fromkeys(block.results, len(block.steps))
@@ -183,7 +183,7 @@ class _Player:
                     self.known.update(zip(left, self._stored([self.known[x] for x in left]), strict=True))
             return self._whole(self._read(x) for x in block.results)
 
-    def _end_paths(self, step: Step, paths: dict[int, int]) -> None:
+    def _end_paths(self, step: LaneStep, paths: dict[int, int]) -> None:
         """LLVM's vectorizer follows every path through plain operations, of which a long run has billions.
 
         A maximum ends them. That of a float's bits and the least integer, which has the bits of -0, changes nothing.
@@ -214,7 +214,7 @@ class _Player:
     def _inside(self, block: Block, known: dict[int, Array]) -> list[Array]:
         return replace(self, known=self.known | known).run(block)
 
-    def _take(self, step: Step) -> Sequence[Array]:
+    def _take(self, step: LaneStep) -> Sequence[Array]:
         is_plain = step.operation in _WITH_PLAIN_CONSTANTS and any(x in self.known for x in step.operands)
         operands = [self._read(x, is_hidden=not is_plain) for x in step.operands]
         if step.detail is None:

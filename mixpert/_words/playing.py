@@ -61,14 +61,16 @@ def play_tape(
     return list(call(*given, kernel=kernel, tape=tape, **attributes)[:-1])
 
 
-class Sweep(NamedTuple):
+class RowPairs(NamedTuple):
     """Each row `first + 2 * k * distance` is combined with the one that lies `distance` before it."""
 
     first: int
     distance: int
 
 
-def combine_rows(formula: Formula, arrays: Sequence[Array], sweeps: Sequence[Sweep], kernel: str | None) -> list[Array]:
+def combine_rows(
+    formula: Formula, arrays: Sequence[Array], sweeps: Sequence[RowPairs], kernel: str | None
+) -> list[Array]:
     """On real batches of matrices. The formula takes the earlier row and then the later, and replaces the later."""
     if not sweeps or not arrays[0].size:
         return list(arrays)

@@ -23,7 +23,7 @@ from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import refuse_derivative
 from .._ways.platforms import require_ieee
 from .complex import Parts
-from .lanes import Formula, Lane, Lanes, grouped
+from .lanes import Formula, Lane, Lanes, split_by_lengths
 from .playing import kernel_for, play
 from .scaled import Scaled
 from .window import Window, shape_through
@@ -132,7 +132,7 @@ def formula_of(function: Elementwise, count: int, lengths: tuple[int, ...], part
     """Each word comes in one or two `parts`."""
 
     def formula(*lanes: Lane) -> Lanes:
-        operands = grouped(grouped(lanes, parts), lengths)
+        operands = split_by_lengths(split_by_lengths(lanes, parts), lengths)
         real = [[word[0] for word in words] for words in operands]
         if max(parts) == 1:
             return _lanes(function.of_real(*real, count))
@@ -146,7 +146,9 @@ def formula_of(function: Elementwise, count: int, lengths: tuple[int, ...], part
 
 def _run(*flat: Array, kernel: str | None, function: OnWords, count: int, lengths: tuple[int, ...]) -> list[Array]:
     real = np.result_type(*(real_type(x.dtype) for x in flat))
-    return function.run(grouped([x.astype(np.result_type(real, x.dtype)) for x in flat], lengths), count, kernel)
+    return function.run(
+        split_by_lengths([x.astype(np.result_type(real, x.dtype)) for x in flat], lengths), count, kernel
+    )
 
 
 def _sum(*flat: Array) -> Array:

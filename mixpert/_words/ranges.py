@@ -13,8 +13,8 @@ from typing import NamedTuple
 from .lanes import (
     Lane,
     Lanes,
-    exact_product,
     exponent_of,
+    ieee_product,
     maximum,
     minimum,
     nearest_whole,
@@ -49,9 +49,9 @@ class Shifted(NamedTuple):
 
         def back(x: Lane, is_raised: Lane) -> Lane:
             lowered = _or_subnormal(
-                exact_product(x, 2.0**-precision), exact_product(abs(x), 2.0 ** (bias - precision)), x
+                ieee_product(x, 2.0**-precision), ieee_product(abs(x), 2.0 ** (bias - precision)), x
             )
-            return where(is_raised, lowered, exact_product(x, 2.0**_HEADROOM))
+            return where(is_raised, lowered, ieee_product(x, 2.0**_HEADROOM))
 
         return _finished(map(back, self.words, self.are_raised))
 
@@ -91,7 +91,7 @@ def _raised(x: Lane, exponent: Lane) -> Lane:
     """`x / u`. A subnormal number's bits, under the floor's exponent, are that plus the floor."""
     floor = x.format.floor
     return where(
-        exponent == -x.format.bias, (x | floor) - (x.sign_bit | floor), exact_product(x, 2.0**x.format.precision)
+        exponent == -x.format.bias, (x | floor) - (x.sign_bit | floor), ieee_product(x, 2.0**x.format.precision)
     )
 
 
@@ -103,8 +103,8 @@ def ldexp(words: Lanes, exponents: Lanes) -> Lanes:
         exponent = minimum(maximum(exponent, 2 - 2 * bias), 2 * bias - 2)
         half = nearest_whole(exponent * 0.5)
         first, second = power_of_two(exponent - half), power_of_two(half)
-        size = exact_product(exact_product(abs(x), power_of_two(half + bias)), first)
-        return _or_subnormal(exact_product(exact_product(x, first), second), size, x)
+        size = ieee_product(ieee_product(abs(x), power_of_two(half + bias)), first)
+        return _or_subnormal(ieee_product(ieee_product(x, first), second), size, x)
 
     return _finished(map(scaled, words, exponents))
 

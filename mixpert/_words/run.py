@@ -14,7 +14,7 @@ from jax import Array, lax
 from .._arithmetic.floats import real_type
 from .._arithmetic.words import Words
 from .chains import Chain, is_link
-from .lanes import Format, Formula, Lane, Lanes, grouped, subroutine, unless_rare
+from .lanes import Format, Formula, Lane, Lanes, split_by_lengths, subroutine, unless_rare
 from .playing import play_tape
 from .primitive import Elementwise, OnWords, formula_of
 from .tape import tape_of
@@ -24,7 +24,7 @@ Term: TypeAlias = tuple[str, int]
 """An operand of a call: "input", "constant" or "call", and its index among those."""
 
 
-class Constant(NamedTuple):
+class ConstantWords(NamedTuple):
     """Its words as bytes, by which the two zeros differ and NaN equals itself."""
 
     dtype: np.dtype[Any]
@@ -51,7 +51,7 @@ class Call(NamedTuple):
 class Run(OnWords):
     """Its result is the words of the calls in `outputs`, one after another. It takes no count of its own."""
 
-    constants: tuple[Constant, ...]
+    constants: tuple[ConstantWords, ...]
     calls: tuple[Call, ...]
     outputs: tuple[int, ...]
     windows: tuple[Window, ...]  # for each input
@@ -113,14 +113,18 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
             [[lanes[0].constant(x) for x in (word.real, word.imag)[: 1 + np.iscomplexobj(word)]] for word in own.words]
             for own in run.constants
         ]
-        terms = {"input": grouped(grouped(lanes, parts), lengths), "constant": constants, "call": found}
+        terms = {
+            "input": split_by_lengths(split_by_lengths(lanes, parts), lengths),
+            "constant": constants,
+            "call": found,
+        }
 
         def take(calls: Sequence[Call], one: Callable[[Call, list[_Value]], Lanes]) -> Lanes:
             """Each result is noted for the calls after it."""
             first = len(found)
             for call in calls:
                 results = one(call, [terms[kind][index] for kind, index in call.operands])
-                found.append(grouped(results, call.parts))
+                found.append(split_by_lengths(results, call.parts))
             results = [lane for words in found[first:] for word in words for lane in word]
             del found[first:]
             return results
@@ -133,8 +137,8 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
                 results = unless_rare(chain.is_rare, usual, functools.partial(take, calls, _checked))
             else:
                 results = take(calls, _checked)
-            for call, own in zip(calls, grouped(results, [sum(call.parts) for call in calls]), strict=True):
-                found.append(grouped(own, call.parts))
+            for call, own in zip(calls, split_by_lengths(results, [sum(call.parts) for call in calls]), strict=True):
+                found.append(split_by_lengths(own, call.parts))
         return [lane for index in run.outputs for word in found[index] for lane in word]
 
     return formula

@@ -7,14 +7,14 @@ from decimal import Decimal
 from fractions import Fraction
 
 from . import products, ranges, routines, sums
-from .constants import words_of
+from .constants import nearest_words
 from .lanes import (
     Format,
     Lane,
     Lanes,
     Operand,
-    exact_product,
     exponent_of,
+    ieee_product,
     minimum,
     nearest_whole,
     power_of_two,
@@ -69,7 +69,7 @@ class Scaled:
 
     def constant(self, value: float | Decimal | Fraction) -> "Scaled":
         """Of a moderate value, Inf or NaN."""
-        words = [value] if isinstance(value, int | float) else words_of(value, self.count, self.format)
+        words = [value] if isinstance(value, int | float) else nearest_words(value, self.count, self.format)
         return Scaled([self.lead.constant(x) for x in words], self.lead.constant(0), self.count)
 
     def with_count(self, count: int) -> "Scaled":
@@ -188,14 +188,14 @@ def choose(mask: Lane, x: Scaled, y: Scaled) -> Scaled:
 
 
 def product(x: Scaled, y: Scaled) -> Scaled:
-    plain = exact_product(x.lead, y.lead)
+    plain = ieee_product(x.lead, y.lead)
     found = Scaled(routines.multiply(x.words, y.words, count=x.count)[:-1], x.exponent + y.exponent, x.count)
     return found.special(~plain.is_ordinary, plain)
 
 
 def quotient(x: Scaled, y: Scaled) -> Scaled:
     found = Scaled(routines.divide(x.words, y.words, count=x.count)[:-1], x.exponent - y.exponent, x.count)
-    return found.special(~exact_product(x.lead, y.lead).is_ordinary, exact_product(x.lead, like_inverse(y.lead)))
+    return found.special(~ieee_product(x.lead, y.lead).is_ordinary, ieee_product(x.lead, like_inverse(y.lead)))
 
 
 def square_root(x: Scaled) -> Scaled:

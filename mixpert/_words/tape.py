@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .lanes import Format, Formula, Recording, Step, needed_steps
+from .lanes import Format, Formula, LaneStep, Recording, needed_steps
 from .routines import ROUTINES, UNCHECKED, counts_of_words
 
 MOST_REGISTERS = 1 << 16
@@ -60,8 +60,8 @@ def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[in
         for number, value in recording.constants.items():
             if (bits := np.array(value, format.dtype).view(f"u{format.dtype.itemsize}").item()) not in constants:
                 constants.append(bits)
-            loads.append(Step("constant", (number,), (), constants.index(bits)))
-        steps = [*loads, *steps, *(Step("move", (), (x,)) for x in results)]
+            loads.append(LaneStep("constant", (number,), (), constants.index(bits)))
+        steps = [*loads, *steps, *(LaneStep("move", (), (x,)) for x in results)]
         slots = {number: number for number in range(operands)}
         slots |= {x: operands + 2 * i + j for i, step in enumerate(steps) for j, x in enumerate(step.results)}
         rows = [(codes[x.operation], *([slots[y] for y in x.operands] or [x.detail]), 0, 0)[:4] for x in steps]
@@ -83,22 +83,22 @@ def outputs_of(tape: NDArray[np.int32]) -> int:
     return int(tape[4])
 
 
-def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
+def _flattened(steps: Iterable[LaneStep]) -> Iterator[LaneStep]:
     """In the engine's operations, and with an "open" and a "close" around each block."""
     for step in steps:
         operation, results, operands, detail = step
         if operation == "unless_rare":
-            yield Step("open", results, operands)
+            yield LaneStep("open", results, operands)
             yield from _flattened(detail.steps)
-            yield Step("close", results, detail.results)
+            yield LaneStep("close", results, detail.results)
         elif operation == "look_up":
             for column, result in enumerate(results):
-                yield Step(operation, (result,), operands, detail[:, column])
+                yield LaneStep(operation, (result,), operands, detail[:, column])
         else:
             yield step
 
 
-def _paired(steps: Sequence[Step]) -> Iterator[Step]:
+def _paired(steps: Sequence[LaneStep]) -> Iterator[LaneStep]:
     """On one value an instruction waits for the one before. The processor overlaps two steps that share one."""
     waiting = list(steps)[::-1]
     while waiting:
@@ -107,7 +107,7 @@ def _paired(steps: Sequence[Step]) -> Iterator[Step]:
         for back, other in enumerate(waiting[: -1 - _FARTHEST_PARTNER : -1] if step.operation in _PAIRED else [], 1):
             if other.operation in _PAIRED and unknown.isdisjoint(other.operands):
                 a, b = sorted([step, other])
-                step = Step(f"{a.operation} and {b.operation}", a.results + b.results, a.operands + b.operands)
+                step = LaneStep(f"{a.operation} and {b.operation}", a.results + b.results, a.operands + b.operands)
                 del waiting[-back]
                 break
             unknown.update(other.results)
@@ -185,7 +185,7 @@ class _Assembly:
         self.register_places += range(len(self.code) + 1, len(self.code) + 1 + len(registers))
         self.code += self.codes[operation], *registers, *others
 
-    def _results(self, place: int, step: Step) -> list[int]:
+    def _results(self, place: int, step: LaneStep) -> list[int]:
         """They may take the registers of the operands."""
         self._release(place, step.operands)
         results = [self._new_register() for _ in step.results]
@@ -193,13 +193,13 @@ class _Assembly:
         self._release(place, step.results)
         return results
 
-    def _plain(self, place: int, step: Step) -> None:
+    def _plain(self, place: int, step: LaneStep) -> None:
         operands = [self.registers[x] for x in step.operands]
         table = [] if step.detail is None else [self.tables.setdefault(step.detail.tobytes(), len(self.tables))]
         self._emit(step.operation, *self._results(place, step), *operands, others=table)
         self.table_places += [len(self.code) - 1] * len(table)
 
-    def _call(self, place: int, step: Step) -> None:
+    def _call(self, place: int, step: LaneStep) -> None:
         own, placed = self.subroutines[step.detail], self.placed[step.detail]
         for register, operand in zip(placed, step.operands, strict=False):
             self._emit("move", register, self.registers[operand])
@@ -208,7 +208,7 @@ class _Assembly:
         for register, output in zip(self._results(place, step), own.outputs, strict=True):
             self._emit("move", register, placed[own.registers[output]])
 
-    def _open(self, place: int, step: Step) -> None:
+    def _open(self, place: int, step: LaneStep) -> None:
         """A result starts as the usual value. It shares that lane's register if the lane's last use is in the block."""
         for result, usual in zip(step.results, step.operands[1:], strict=True):
             if self.last_use[usual] < self.ends[step.results] and usual not in self.lent:
@@ -221,7 +221,7 @@ class _Assembly:
         self.skips.append(len(self.code))
         self._release(place, step.operands)
 
-    def _close(self, place: int, step: Step) -> None:
+    def _close(self, place: int, step: LaneStep) -> None:
         for result, found in zip(step.results, step.operands, strict=True):
             self._emit("move", self.registers[result], self.registers[found])
         self._release(place, step.operands)

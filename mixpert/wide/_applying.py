@@ -17,7 +17,7 @@ from .._jax.primitive import emulated
 from .._jax.word_primitive import emulated_on_words
 from .._options import Options, WordOptions
 from .._widen.interpreter import Interpreter
-from .._widen.running import evaluate, in_words
+from .._widen.running import evaluate, widening
 from .._widen.tracing import is_widening, traced_words
 from .._words.conversion import in_type
 from .._words.primitive import Function
@@ -100,7 +100,7 @@ def _in_words(call: _Call, count: int, words: Sequence[Words], arrays: dict[int,
     with traced_words(count):
         plain = jax.make_jaxpr(lambda *xs: call.function(*xs, *others, **options), return_shape=True)
         jaxpr, like = plain(*(x[0] for x in words))
-    found = evaluate(Interpreter(in_words(real_type(words[0][0].dtype), count)), jaxpr, count, list(map(tuple, words)))
+    found = evaluate(Interpreter(widening(real_type(words[0][0].dtype), count)), jaxpr, count, list(map(tuple, words)))
     return jax.tree.unflatten(jax.tree.structure(like), [_Found(x) if type(x) is tuple else x for x in found])
 
 

@@ -10,7 +10,7 @@ from jax.extend import core
 from .._arithmetic.floats import unit_roundoff
 from .._arithmetic.settings import standard_rules
 from .._arithmetic.words import Words, padded
-from .._jax.einsum_terms import Terms, grouped, makers_of, terms_of
+from .._jax.einsum_terms import IndexSum, grouped, makers_of, terms_of
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import bind_words
 from .._options import WordOptions
@@ -18,17 +18,17 @@ from .._words.reductions import sum_as_product
 
 
 @standard_rules()
-def evaluate_einsum(traced: core.ClosedJaxpr, options: WordOptions, operands: Sequence[Words]) -> Words:
+def einsum_on_words(traced: core.ClosedJaxpr, options: WordOptions, operands: Sequence[Words]) -> Words:
     jaxpr = traced.jaxpr
     makers, given = makers_of(jaxpr.eqns), dict(zip(jaxpr.invars, operands, strict=True))
 
-    def terms(atom: Any) -> Terms:
+    def terms(atom: Any) -> IndexSum:
         return terms_of(atom, makers, lambda _: True)
 
     def rounds(atom: Any) -> bool:
         return len(set((own := terms(atom)).labels)) > len(own.kept)
 
-    def summed(own: Terms, words: Words) -> Words:
+    def summed(own: IndexSum, words: Words) -> Words:
         lines = tuple(grouped(word, own, *([axis] for axis in range(len(own.kept)))) for word in words)
         if lines[0].shape[-1] == 1:
             return tuple(word[..., 0] for word in lines)

@@ -21,13 +21,13 @@ from ._callers import reverse_mode_in
 from ._leaves import as_lower_word, check_leaves
 from ._operands import as_traced, is_traced, joined_words
 from ._operators import Operators
-from ._reading import Reading
+from ._reading import Readable
 
 _JOINED = "joined"  # in a pytree's structure: its one leaf is the plain array that stands for it
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class MultiWord(Operators, Reading):
+class MultiWord(Operators, Readable):
     """An array whose value is the sum of its *words*: 2 to 4 arrays of float64 or complex128, or 2 of 32-bit floats.
 
     Two, three and four 64-bit words hold 32, 48 and 64 digits. With two it is a `DoubleWord`. `mixpert.wide` makes

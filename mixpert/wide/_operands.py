@@ -92,7 +92,7 @@ def are_weak(operands: Sequence[Any]) -> bool:
     return are_scalars or (has_words(*operands) and not any(map(has_precision, operands)))
 
 
-def exact_sum(words: Sequence[float]) -> Fraction | float:
+def exact_value(words: Sequence[float]) -> Fraction | float:
     is_special = not all(map(math.isfinite, words)) or not any(words)
     return sum(filter(None, words[1:]), words[0]) if is_special else sum(map(Fraction, words), Fraction(0))
 
@@ -101,7 +101,7 @@ def as_plain(x: Any) -> Any:
     """A constant or a plain operand, as an array."""
     if isinstance(x, Wide):
         words = [complex(word) for word in x.words]
-        parts = exact_sum([word.real for word in words]), exact_sum([word.imag for word in words])
+        parts = exact_value([word.real for word in words]), exact_value([word.imag for word in words])
         return np.asarray(Complex(*parts) if np.iscomplexobj(x.words[0]) else parts[0], object)
     return np.asarray(x, object) if isinstance(x, str) else as_given(x)
 

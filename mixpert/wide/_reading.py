@@ -22,13 +22,13 @@ from .._widen.tracing import is_widening
 from .._words import functions
 from .._words.conversion import in_type, on_host, word_type
 from ._callers import refuse_as_result_of_grad
-from ._operands import Wide, as_traced, exact_sum, is_constant, is_traced
+from ._operands import Wide, as_traced, exact_value, is_constant, is_traced
 from ._text import formatted
 
 _MOST_DECIMALS = 1100  # past the last of any float's
 
 
-class Reading(Wide):
+class Readable(Wide):
     __slots__ = ()
 
     @standard_rules()
@@ -101,7 +101,7 @@ class Reading(Wide):
         """A float stands for a zero, Inf or NaN."""
         if self._scalar().dtype.kind == "c":
             raise TypeError("A complex wide number has no real value. Take x.real or x.imag first.")
-        return exact_sum([float(x) for x in self._on_host()])
+        return exact_value([float(x) for x in self._on_host()])
 
     def __int__(self) -> int:
         return int(self._exact())
@@ -169,6 +169,6 @@ _in_one_word.defjvp(lambda is_narrowed, words, tangents: (_in_one_word(is_narrow
 
 def _nearest_float(words: Sequence[float]) -> float:
     try:
-        return float(exact_sum(words))
+        return float(exact_value(words))
     except OverflowError:
         return functools.reduce(operator.add, words)

@@ -17,7 +17,7 @@ from .._jaxpr import jaxprs
 from .._jaxpr.program import Program, check_callable, is_array, trace
 from .._widen.derivatives import with_derivatives
 from .._widen.interpreter import is_floating, is_scalar_constant
-from .._widen.running import Compiled, LongConstants, in_words
+from .._widen.running import Compiled, LongConstants, widening
 from .._widen.tracing import is_widening, join, most_words_named, traced_words
 from ._callers import reverse_mode_in
 from ._making import asarray
@@ -54,7 +54,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
             return _inside_another(f, words, args, kwargs)
         program, count = _traced(f, words, args, kwargs)
         jaxpr, held = jaxprs.hoisted(program.jaxpr, _is_part_of_program)
-        given, own = [*held, *program.inputs], Compiled.of(jaxpr, in_words(np.float64, count), words)
+        given, own = [*held, *program.inputs], Compiled.of(jaxpr, widening(np.float64, count), words)
         with jax.enable_x64(True):
             operands = [_operand(x, aval, count) for x, aval in zip(given, jaxpr.in_avals, strict=True)]
         if any(map(is_traced, jax.tree.leaves(operands))):

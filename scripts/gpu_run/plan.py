@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mixpert._tools.autotune.checks import CHECKS, Check
-from mixpert._tools.bench.cases import Case
+from mixpert._tools.bench.cases import BenchCase
 
 from .jobs import wide
 from .jobs.bench import Entry
@@ -69,17 +69,17 @@ REHEARSAL = Scale(
 def plan(scale: Scale, kernels: Sequence[str], cores: int) -> list[Stage]:
     """`kernels` are the back ends that the device can run. The first is the one that is benchmarked."""
     lead, others = kernels[:1], kernels[1:]
-    single, double = (Case("square", scale.headline_size, dtype) for dtype in ("float32", "float64"))
-    smaller = Case("square", scale.size, "float32")
+    single, double = (BenchCase("square", scale.headline_size, dtype) for dtype in ("float32", "float64"))
+    smaller = BenchCase("square", scale.size, "float32")
     # xla goes first and without a kernel, so that a broken one cannot cost its figures.
     headline = [_comparison(scale, single, backend, _HEADLINE) for backend in ("xla", *lead)]
     timed = ["xla", *lead] if scale.times_kernels else ["xla"]
 
-    def comparisons(*cases: Case) -> list[Step]:
+    def comparisons(*cases: BenchCase) -> list[Step]:
         return [_comparison(scale, case, backend) for case in cases for backend in timed]
 
     squares = comparisons(double, smaller)
-    shapes = comparisons(*(Case(x, scale.size, "float32") for x in scale.shapes))
+    shapes = comparisons(*(BenchCase(x, scale.size, "float32") for x in scale.shapes))
     tuned = [_comparison(scale, case, timed[-1], tuned=True) for case in (single, smaller) if lead]
     apps = [_step(f"app {name}", "apps:measure", name=name, size=size) for name, size in scale.apps.items()]
     on_cores = [_on_cores(scale, n, dtype) for n in (1, 2, 4, 8, 16) if n <= cores for dtype in _OURS]
@@ -146,11 +146,13 @@ def _wide(scale: Scale) -> Stage:
     ]
 
 
-def _entries(case: Case, backends: Sequence[str], methods: Sequence[str]) -> list[Entry]:
+def _entries(case: BenchCase, backends: Sequence[str], methods: Sequence[str]) -> list[Entry]:
     return [Entry(case, method, backend) for backend in dict.fromkeys(backends) for method in methods]
 
 
-def _comparison(scale: Scale, case: Case, backend: str, methods: Sequence[str] = (), *, tuned: bool = False) -> Step:
+def _comparison(
+    scale: Scale, case: BenchCase, backend: str, methods: Sequence[str] = (), *, tuned: bool = False
+) -> Step:
     name = f"bench {case.dtype} {case.shape} {case.size} {backend}{' tuned' * tuned}"
     peers = [Entry(case, peer, None) for peer in _PEERS[case.dtype]]
     entries = [*peers, *_entries(case, ["xla", backend], methods or _OURS[case.dtype])]
@@ -158,11 +160,13 @@ def _comparison(scale: Scale, case: Case, backend: str, methods: Sequence[str] =
 
 
 def _on_cores(scale: Scale, cores: int, dtype: str) -> Step:
-    step = _comparison(scale, Case("square", scale.cpu_size, dtype), "cpu", _HEADLINE if dtype == "float32" else ())
+    step = _comparison(
+        scale, BenchCase("square", scale.cpu_size, dtype), "cpu", _HEADLINE if dtype == "float32" else ()
+    )
     return _step(f"{step.name}, cores: {cores}", "engine:compare_on", cores=cores, **step.arguments)
 
 
-def _profile(scale: Scale, case: Case, backends: Sequence[str]) -> Step:
+def _profile(scale: Scale, case: BenchCase, backends: Sequence[str]) -> Step:
     entries = [Entry(case, "highest", None), *_entries(case, backends, _HEADLINE)]
     return _step(f"profile {case.dtype} {case.size}", "bench:profile_each", entries=entries, calls=scale.turns)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mixpert.accuracy import contractions
-from mixpert.accuracy.contractions import CALLS, FORMS, Call, attack_einsum, terms_by_entry
+from mixpert.accuracy.contractions import CALLS, FORMS, EinsumCall, attack_einsum, terms_by_entry
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: form.subscripts)
@@ -20,14 +20,14 @@ def test_the_reference_lists_numpys_terms(form):
 @pytest.mark.parametrize("tol", [0, None])
 def test_sums_in_floats_are_found_out(tol, monkeypatch):
     monkeypatch.setattr(contractions, "_compiled", lambda call: functools.partial(jnp.einsum, call.form.subscripts))
-    assert attack_einsum(60, [Call(FORMS[0], tol=tol)]).violations > 0
+    assert attack_einsum(60, [EinsumCall(FORMS[0], tol=tol)]).violations > 0
 
 
 @pytest.mark.parametrize(
     "call",
     [
         x
-        if x == Call(FORMS[4], tol=0, is_emulated=True)
+        if x == EinsumCall(FORMS[4], tol=0, is_emulated=True)
         else pytest.param(x, marks=[pytest.mark.slow, pytest.mark.costly])
         for x in CALLS
     ],

@@ -134,14 +134,14 @@ ALWAYS = [("mosaic", "usual"), ("triton", "two limbs"), ("pallas_a100", "tiny ba
 
 def explained_product(case, make, backend):
     """The result's bytes and its explanation, for which `explain` would run every kernel a second time."""
-    explanations, run_now = [], lowering.Call.run_now
+    explanations, run_now = [], lowering.PlannedCall.run_now
 
     def noted(call, *operands):
         result, outcome = run_now(call, *operands)
         explanations.append(call.explain(outcome))
         return result, outcome
 
-    with x64_for(jnp.dtype(case.dtype)), mock.patch.object(lowering.Call, "run_now", noted):
+    with x64_for(jnp.dtype(case.dtype)), mock.patch.object(lowering.PlannedCall, "run_now", noted):
         result = mixpert.matmul(*case.operands(make, backend), **{**case.options, "backend": backend})
     return [np.asarray(x).tobytes() for x in jax.tree.leaves(result)], explanations[-1]
 

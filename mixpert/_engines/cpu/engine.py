@@ -10,7 +10,8 @@ from jax import Array
 from ..._arithmetic.floats import holder
 from ..._arithmetic.levels import BINADE, level_above
 from ..backends.interface import pick
-from ..interface import Fitted, Spanned
+from ..fitted import Fitted
+from ..interface import Spanned
 from ..operand import SIDES, Operand, Planes, line_axis
 from ..problem import Problem
 from ..schemes import Config, scheme_of

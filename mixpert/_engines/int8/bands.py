@@ -20,11 +20,11 @@ from ..backends.interface import Backend, Recipe, Scratch, Terms, fusion_barrier
 from ..operand import Inputs
 from ..panels import in_tiles
 from ..problem import Problem
+from ..schedule import Bands, Schedule, longest_stretch
 from ..schemes import by_places
 from ..schemes.common import POISONED
 from ..schemes.residues import DIGIT_BITS
 from .complex import from_three, summing
-from .schedule import Bands, Schedule, longest_stretch
 from .stages import stretches
 
 # What a tile may take: this many times the bytes of a, b and c, and this many bytes. The library's limit leaves room

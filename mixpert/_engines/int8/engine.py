@@ -6,7 +6,8 @@ from jax import Array, lax
 
 from ..._arithmetic.floats import real_type
 from ..backends.interface import Backend, Recipe
-from ..interface import Fitted, Spanned
+from ..fitted import Fitted
+from ..interface import Spanned
 from ..operand import Operand, Planes
 from ..problem import Problem
 from ..schemes import Config, scheme_of

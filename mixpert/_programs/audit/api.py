@@ -20,7 +20,7 @@ from .findings import Cancellation, Event, Line, Output, Remedy, digits_of
 from .lines import SourceLine
 from .reference import find_reference
 from .remedies import tried_remedies
-from .subject import Subject
+from .subject import Audited
 
 _AMPLIFIED = 8  # roundoffs of the output, from which on an error has been amplified
 _NOTABLE = 1 / 100  # of the native error, from which on a cancellation is listed
@@ -38,7 +38,7 @@ def audit(f: Callable[..., Any], /, *args: Any, progress: bool = True, **kwargs:
     """
     caller = sys._getframe(1)
     return Audit(
-        functools.partial(Subject, f, args, kwargs, SourceLine(caller.f_code.co_filename, caller.f_lineno)), progress
+        functools.partial(Audited, f, args, kwargs, SourceLine(caller.f_code.co_filename, caller.f_lineno)), progress
     )
 
 
@@ -51,7 +51,7 @@ class Audit:
         outputs: Each floating output by its path, such as "['loss']". That of a lone array is "".
     """
 
-    def __init__(self, make_subject: Callable[[], Subject], shows_progress: bool) -> None:
+    def __init__(self, make_subject: Callable[[], Audited], shows_progress: bool) -> None:
         self._shows_progress = shows_progress
         self._show: Progress | None = None
         with self._working():

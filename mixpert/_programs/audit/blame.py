@@ -24,7 +24,7 @@ from ..._arithmetic.words import Words, padded
 from ..._folders import PACKAGE
 from ..._jaxpr import jaxprs
 from ..._support.progress import Progress
-from ..._widen.interpreter import Rule, Step, is_floating, unpacked
+from ..._widen.interpreter import Rule, Step, as_value, is_floating
 from ..._widen.rules import libraries, moves, one_word
 from ..._widen.values import Constant, Runs, Stored, settled
 from ..._words import functions
@@ -32,9 +32,9 @@ from ..._words.conversion import in_type
 from .deviation import worst_error
 from .findings import Cancellation, Line
 from .lines import SourceLine
-from .reference import Reference
+from .reference import WideReference
 from .steps import Position
-from .subject import Subject
+from .subject import Audited
 
 _OFF, _ROUNDS, _CANCELS = range(3)
 _EXACT = frozenset(
@@ -137,7 +137,7 @@ def _with_rounded_terms(step: Step, rule: Rule, exact: list[Any], bits: Array) -
 
 
 class Blame:
-    def __init__(self, subject: Subject, reference: Reference, progress: Progress) -> None:
+    def __init__(self, subject: Audited, reference: WideReference, progress: Progress) -> None:
         runner, self._scales = subject.runner(reference.count), reference.scales
         self._operands, self._progress = subject.operands(reference.count), progress
         rounding = [x for x in runner.steps if _rounds(x.eqn)]
@@ -160,7 +160,7 @@ class Blame:
             branches[_ROUNDS] = functools.partial(_with_own_rounding, step, rule, exact)
             if step.name in _SUMS:
                 branches[_CANCELS] = functools.partial(_with_rounded_terms, step, rule, exact, bits)
-            return list(map(unpacked, lax.switch(settings[places[switch_of[position.number]]], branches)))
+            return list(map(as_value, lax.switch(settings[places[switch_of[position.number]]], branches)))
 
         self._run = runner.compiled(
             lambda operands, settings, bits: runner(operands, functools.partial(each_step, settings, bits)).outputs

@@ -13,8 +13,8 @@ from ..._widen.interpreter import is_floating
 from .deviation import PIECE, deviation, worst_error
 from .events import with_decisions
 from .findings import weakest_of
-from .reference import Reference
-from .subject import Subject
+from .reference import WideReference
+from .subject import Audited
 
 _TRIALS = 6  # Their worst is then within a factor of about 2 of the worst case, for a few arguments
 
@@ -37,7 +37,7 @@ def _moved(given: Any, shifts: Shifts) -> tuple[NDArray[Any], ...]:
     return (x, low.view(x.dtype).reshape(x.shape)) if low.size else (x,)
 
 
-def inherent_error(subject: Subject, reference: Reference, progress: Progress) -> float:
+def inherent_error(subject: Audited, reference: WideReference, progress: Progress) -> float:
     """Of the weakest output."""
     is_moved = [is_floating(jax.typeof(x)) for x in subject.arguments]
     if not any(is_moved):

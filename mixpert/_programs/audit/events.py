@@ -18,7 +18,7 @@ from ..._widen.interpreter import Rule, Step, is_floating
 from ..._widen.rules import moves
 from .findings import Event, EventKind
 from .steps import Position, Runner, noting
-from .subject import Subject
+from .subject import Audited
 
 _KINDS: tuple[EventKind, ...] = ("overflow", "underflow", "nan", "branch")
 _NEVER = np.iinfo(np.int64).max
@@ -141,7 +141,7 @@ def with_decisions(runner: Runner, operands: Sequence[Any]) -> tuple[list[Any], 
     return runner(operands, noting(lambda x: _decides(x.eqn), _tally, record)).outputs, total[...]
 
 
-def first_events(subject: Subject, count: int, *, includes_shared: bool) -> list[Event]:
+def first_events(subject: Audited, count: int, *, includes_shared: bool) -> list[Event]:
     """One of each kind, in their order. With `includes_shared`, also of a kind that the reference shares."""
     positions = list(subject.steps(count))
     native = _tallying(

@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 
 from ..._arithmetic.floats import unit_roundoff
-from ..._widen.interpreter import Rule, Step, is_floating, unpacked
+from ..._widen.interpreter import Rule, Step, as_value, is_floating
 from .deviation import deviation
 from .events import has_underflowed
 from .steps import Position
-from .subject import Subject
+from .subject import Audited
 
 _RANGE = np.finfo(np.float64)
 # From finite operands that are not zero, only an overflow makes these Inf.
@@ -49,10 +49,10 @@ def _kept_in_range(is_on: Array, position: Position, step: Step, rule: Rule) -> 
     are_ordinary = (jnp.isfinite(x).all() if step.name in _REDUCTIONS else jnp.isfinite(x) & (x != 0) for x in operands)
     has_overflowed = functools.reduce(jnp.logical_and, are_ordinary, jnp.isinf(first))
     first = jnp.where(is_on & has_underflowed(step.name, operands, first), _RANGE.tiny, first)
-    return [unpacked((jnp.where(is_on & has_overflowed, jnp.copysign(_RANGE.max, first.real), first), *others))]
+    return [as_value((jnp.where(is_on & has_overflowed, jnp.copysign(_RANGE.max, first.real), first), *others))]
 
 
-def are_out_of_range(subject: Subject) -> list[bool]:
+def are_out_of_range(subject: Audited) -> list[bool]:
     """For each floating output."""
     runner = subject.runner(subject.words_named)
     run = runner.compiled(lambda operands, is_on: runner(operands, functools.partial(_kept_in_range, is_on)).outputs)

@@ -19,7 +19,7 @@ from .deviation import HostWords, deviation, relative, size_of
 from .findings import Output, weakest_of
 from .range_limits import are_out_of_range
 from .steps import Position, noting
-from .subject import Subject
+from .subject import Audited
 
 MOST_WORDS = 4
 _AGREEMENT = 1e-4  # of the native error: how near two references must lie
@@ -31,7 +31,7 @@ Doubt: TypeAlias = Literal["no floats", "unsettled", "unsettled on the way", "en
 
 
 @dataclass(frozen=True)
-class Reference:
+class WideReference:
     count: int  # the fewest words that agree with it
     most: int  # the words in which it ran
     results: list[HostWords]  # with `count` of their words
@@ -51,7 +51,7 @@ class _Run(NamedTuple):
     has_ended: bool
 
 
-def _run(subject: Subject, count: int, is_small: bool) -> _Run:
+def _run(subject: Audited, count: int, is_small: bool) -> _Run:
     """In a small program each line also totals the sizes of its sums, which show how the run went on the way.
 
     Muller's recurrence needs that: in any precision it ends at the same wrong limit, but it goes astray later in more.
@@ -102,10 +102,10 @@ def _judged(native: NDArray[Any], low: _Run, high: _Run, index: int) -> Literal[
     return "zero" if is_noise and math.isfinite(between.largest) else "unsettled"
 
 
-def find_reference(subject: Subject, progress: Progress) -> Reference:
+def find_reference(subject: Audited, progress: Progress) -> WideReference:
     first = min(subject.fewest_words, MOST_WORDS - 1)
     if not subject.floating:
-        return Reference(MOST_WORDS // 2, MOST_WORDS // 2, [], [], [], "no floats")
+        return WideReference(MOST_WORDS // 2, MOST_WORDS // 2, [], [], [], "no floats")
     steps = subject.steps(first)
     is_small = len(steps) <= _SMALL_STEPS and steps.work(subject.while_turns) <= _SMALL_WORK
 
@@ -146,7 +146,7 @@ def find_reference(subject: Subject, progress: Progress) -> Reference:
     scales = [size_of(x) or largest or size_of([native]) for x, native in zip(right, subject.results, strict=True)]
     unit = unit_roundoff(outputs[weakest_of(outputs)].dtype)
     scales = [scale * (unit_roundoff(x.dtype) / unit) for scale, x in zip(scales, outputs, strict=True)]
-    return Reference(low.count, high.count, [x[: low.count] for x in right], outputs, scales, doubt)
+    return WideReference(low.count, high.count, [x[: low.count] for x in right], outputs, scales, doubt)
 
 
 def _zeros_for(x: HostWords) -> HostWords:

@@ -13,16 +13,16 @@ from ..emulate.api import emulate
 from .blame import Blame
 from .deviation import size_of, worst_error
 from .findings import Remedy, digits_in, digits_of
-from .reference import MOST_WORDS, Reference
-from .subject import Subject
+from .reference import MOST_WORDS, WideReference
+from .subject import Audited
 
 _LEAST_GAIN = 0.5  # digits
 _ALLOWED_LOSS = 1.0  # digits under those of the output's type, or of its arguments
 
 
 def tried_remedies(
-    subject: Subject,
-    reference: Reference,
+    subject: Audited,
+    reference: WideReference,
     attainable: float,
     blame: Callable[[], Blame],
     progress: Progress,
@@ -55,7 +55,7 @@ def tried_remedies(
             return
 
 
-def _digits_emulated(subject: Subject, reference: Reference, tol: float | None) -> float:
+def _digits_emulated(subject: Audited, reference: WideReference, tol: float | None) -> float:
     with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
         found = subject.run_natively(functools.partial(emulate, tol=tol))
     results = [[np.asarray(found[index])] for index in subject.floating]

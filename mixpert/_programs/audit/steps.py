@@ -20,7 +20,7 @@ from ..._jaxpr import jaxprs
 from ..._jaxpr.jaxprs import Equation, Jaxpr
 from ..._widen.interpreter import Interpreter, Rule, Step, Widening
 from ..._widen.rules import control, libraries
-from ..._widen.running import own_settings
+from ..._widen.running import widening_settings
 from ..._widen.table import rule_for
 from ..._widen.values import Constant
 from ..emulate.products import product_in, sizes
@@ -160,22 +160,22 @@ def _natively(step: Step) -> Rule:
 
 
 def _on_words_and_rounded(step: Step) -> Sequence[Any]:
-    wide = Interpreter(in_words(step.count))
+    wide = Interpreter(reference_widening(step.count))
     own = Step(wide, step.eqn, [wide.taken(x, aval, None) for x, aval in zip(step.operands, step.avals, strict=True)])
     found = (wide.packed(x, aval) for x, aval in zip(own.run(rule_for(own)), own.results, strict=True))
     return [x[0].astype(aval.dtype) if type(x) is tuple else x for x, aval in zip(found, own.results, strict=True)]
 
 
-def in_words(count: int, *, reads_constants: bool = False) -> Widening:
+def reference_widening(count: int, *, reads_constants: bool = False) -> Widening:
     return Widening(np.dtype(np.float64), count, _in_words, reads_constants, has_bare_products=True)
 
 
-def natively(count: int) -> Widening:
+def native_widening(count: int) -> Widening:
     """For the jaxpr that was traced for so many words."""
     return Widening(np.dtype(np.float64), count, _natively, reads_constants=False, widens=lambda _: False)
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     outputs: list[Any]  # the floating ones, each a tuple of words unless the run is native
     while_turns: Array  # of all its `while` loops
 
@@ -188,7 +188,7 @@ class Runner:
     how: Widening
     most_turns: float = math.inf
 
-    def __call__(self, operands: Sequence[Any], each_step: StepFunction = as_ruled) -> Outcome:
+    def __call__(self, operands: Sequence[Any], each_step: StepFunction = as_ruled) -> RunResult:
         """To be traced. A floating operand is a tuple of words, unless the run is native."""
         turns = jax.new_ref(jnp.zeros((), float))
 
@@ -212,14 +212,14 @@ class Runner:
         interpreter, jaxpr = Interpreter(within((), may_go_on)), self.steps.jaxpr
         found = interpreter.evaluate(jaxpr, list(map(interpreter.of_words, operands)))
         outputs = [interpreter.packed(x, aval) for x, aval in zip(found, jaxpr.out_avals, strict=True)]
-        return Outcome([outputs[index] for index in self.steps.floating], turns[...])
+        return RunResult([outputs[index] for index in self.steps.floating], turns[...])
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that calls this runner, with its results on the host."""
         own = jax.jit(function)
 
         def call(*args: Any) -> Any:
-            with own_settings(self.how), jax.debug_nans(False), jax.debug_infs(False):
+            with widening_settings(self.how), jax.debug_nans(False), jax.debug_infs(False):
                 return jax.tree.map(np.asarray, own(*args))
 
         return call

@@ -19,7 +19,7 @@ from ..._widen.interpreter import is_floating, is_scalar_constant
 from ..._widen.tracing import most_words_named, traced_words
 from ...wide._number import MultiWord
 from .lines import LineFinder, SourceLine
-from .steps import Runner, Steps, in_words, natively
+from .steps import Runner, Steps, native_widening, reference_widening
 
 # Under `widen` these are traced another way.
 _KNOWS_WORDS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE / "wide", FOLDERS["apps"] / "linalg"))
@@ -59,7 +59,7 @@ def _is_narrowed(x: Any) -> bool:
     return dtype != given.dtype and not np.array_equal(given.astype(dtype), given, equal_nan=True)
 
 
-class Subject:
+class Audited:
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], caller: SourceLine) -> None:
         _refuse_wide((args, kwargs), "an argument")
         self.has_x64 = jax.enable_x64.value
@@ -121,11 +121,11 @@ class Subject:
         return [(x,) if is_floating(jax.typeof(x)) else x for x in self.native_operands(count)]
 
     def native_runner(self, count: int) -> Runner:
-        return Runner(self.steps(count), natively(count))
+        return Runner(self.steps(count), native_widening(count))
 
     def runner(self, count: int, *, reads_constants: bool = False) -> Runner:
         most_turns = _TURNS_FACTOR * self.while_turns + _SPARE_TURNS
-        return Runner(self.steps(count), in_words(count, reads_constants=reads_constants), most_turns)
+        return Runner(self.steps(count), reference_widening(count, reads_constants=reads_constants), most_turns)
 
     @functools.cached_property
     def while_turns(self) -> int:

@@ -8,13 +8,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from ..._jax.einsum_terms import Makers, Terms, terms_of
+from ..._jax.einsum_terms import IndexSum, Makers, terms_of
 from ..._jaxpr.jaxprs import Atom, Equation, is_literal, scopes
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z. ]*((?:,[A-Za-z. ]*)*)(->[A-Za-z. ]*)?")
 
 
-def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tuple[Terms, ...]:
+def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tuple[IndexSum, ...]:
     """Those of a dot's operands, if either is such a sum.
 
     Or those of a sum that is `leaving` the function or for a call that `residuals.py` cannot follow it into.
@@ -31,7 +31,7 @@ def summed_terms(eqn: Equation, makers: Makers, leaving: Collection[Atom]) -> tu
     return terms if any(x.is_sum for x in terms) and jnp.issubdtype(result.dtype, jnp.inexact) else ()
 
 
-def own_sum(atom: Atom, makers: Makers) -> Terms | None:
+def own_sum(atom: Atom, makers: Makers) -> IndexSum | None:
     """The terms of a floating value that is such a sum."""
     if is_literal(atom) or (eqn := makers.get(atom)) is None:
         return None

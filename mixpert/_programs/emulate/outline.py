@@ -8,11 +8,11 @@ import re
 import weakref
 from dataclasses import dataclass, field, replace
 
-from ..._jax.einsum_terms import Terms, makers_of
+from ..._jax.einsum_terms import IndexSum, makers_of
 from ..._jaxpr.jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
 from .einsums import summed_terms
 from .factorizations import FORMS
-from .products import Product, is_mixperts, is_sealed, product_in
+from .products import ProductKind, is_mixperts, is_sealed, product_in
 
 SHARED = " + "
 """Joins the names of sites that run as one product."""
@@ -27,13 +27,13 @@ def mark(names: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Step:
+class OutlineEntry:
     eqn: Equation
-    product: Product | None = None
+    product: ProductKind | None = None
     names: tuple[str, ...] = ()  # several where `emulate` has already joined products
     is_settled: bool = False  # whether mixpert or an earlier `emulate` has chosen how it runs
     prefixes: dict[str, str] = field(default_factory=dict)  # for the inner jaxprs that have products or rules
-    terms: tuple[Terms, ...] = ()  # of the sums that `jnp.einsum` makes before a product
+    terms: tuple[IndexSum, ...] = ()  # of the sums that `jnp.einsum` makes before a product
 
     @property
     def is_open(self) -> bool:
@@ -48,10 +48,10 @@ class Step:
         return SHARED.join(prefix + name for name in self.names)
 
 
-_outlines: weakref.WeakKeyDictionary[Jaxpr, dict[bool, list[Step]]] = weakref.WeakKeyDictionary()
+_outlines: weakref.WeakKeyDictionary[Jaxpr, dict[bool, list[OutlineEntry]]] = weakref.WeakKeyDictionary()
 
 
-def outline(jaxpr: Jaxpr, is_exact: bool = False) -> list[Step]:
+def outline(jaxpr: Jaxpr, is_exact: bool = False) -> list[OutlineEntry]:
     """With `is_exact`, as for `tol=0`, more products are open. Their names are the same."""
     jaxpr = opened(jaxpr)
     known = _outlines.setdefault(jaxpr, {})
@@ -73,7 +73,7 @@ def _live_equations(jaxpr: Jaxpr) -> list[Equation]:
     return live[::-1]
 
 
-def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Step:
+def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> OutlineEntry:
     def unique(path: list[str], leaf: str) -> str:
         name = "/".join([*path, leaf]) + ":backward" * is_transposed(eqn)
         taken[name] += 1
@@ -88,21 +88,21 @@ def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Ste
         path = scopes(eqn)
         marks = [(index, match[1]) for index, scope in enumerate(path) if (match := _MARK.fullmatch(scope))]
         if not marks:
-            return Step(eqn, product, (unique(path, product.kind),), is_mixperts(eqn))
+            return OutlineEntry(eqn, product, (unique(path, product.kind),), is_mixperts(eqn))
         index, joined = marks[-1]
-        return Step(eqn, product, tuple(unique(path[:index], name) for name in joined.split(SHARED)), True)
+        return OutlineEntry(eqn, product, tuple(unique(path[:index], name) for name in joined.split(SHARED)), True)
 
     inner = {} if is_sealed(eqn) else inner_jaxprs(eqn.params)
     keys = [key for key, jaxpr in inner.items() if any(map(_matters, outline(jaxpr)))]
     if not any(_has_products(inner[key]) for key in keys):
-        return Step(eqn, prefixes=dict.fromkeys(keys, ""))
+        return OutlineEntry(eqn, prefixes=dict.fromkeys(keys, ""))
     name = eqn.params.get("name") or _CONTAINER_NAMES.get(eqn.primitive.name, eqn.primitive.name)
     label = unique(scopes(eqn), str(name).strip("_<>"))
     parts = {key: f"{key.removesuffix('_jaxpr')}/" if len(inner) > 1 else "" for key in keys}
-    return Step(eqn, prefixes={key: f"{label}/{part}" for key, part in parts.items()})
+    return OutlineEntry(eqn, prefixes={key: f"{label}/{part}" for key, part in parts.items()})
 
 
-def _matters(step: Step) -> bool:
+def _matters(step: OutlineEntry) -> bool:
     return bool(step.product or step.prefixes or step.terms or has_rules(step.eqn))
 
 

@@ -10,7 +10,7 @@ from ..._jax.convolution import convolve
 from ..._jax.primitive import bind, product_p
 from ..._jax.summed import summed_p
 from ..._jax.word_primitive import words_p
-from ..._jaxpr.jaxprs import Equation, expansion, inner_jaxprs, opened
+from ..._jaxpr.jaxprs import Equation, inner_jaxprs, lowered_jaxpr, opened
 from ..._options import Options
 from . import factorizations
 
@@ -27,7 +27,7 @@ _HIDDEN = frozenset(
 _SEALED = frozenset({"pallas_call", "custom_partitioning", "call_hi_primitive"})
 
 
-class Product(NamedTuple):
+class ProductKind(NamedTuple):
     kind: str  # "dot", "conv", or the name of a factorization or of what hides its products
     native_because: str | None = None
     is_unreached: bool = False
@@ -37,28 +37,28 @@ class Product(NamedTuple):
         return self.kind in ("dot", "conv")
 
 
-def product_in(eqn: Equation, is_exact: bool = False) -> Product | None:
+def product_in(eqn: Equation, is_exact: bool = False) -> ProductKind | None:
     """`is_exact` stands for `tol=0`, which narrow types do not keep natively either."""
     name = eqn.primitive.name
     if is_mixperts(eqn):
-        return Product("dot")
+        return ProductKind("dot")
     if name in factorizations.FORMS:
-        return Product(name, factorizations.obstacle(eqn))
+        return ProductKind(name, factorizations.obstacle(eqn))
     if name in _HIDDEN or (name in _SEALED and _holds_products(eqn)):
         kind = type(eqn.params["_prim"]).__name__ if "_prim" in eqn.params else name
-        return Product(kind, f"{kind} hides its products", is_unreached=True)
+        return ProductKind(kind, f"{kind} hides its products", is_unreached=True)
     if eqn.primitive not in (lax.dot_general_p, lax.conv_general_dilated_p):
         return None
     kind = "dot" if eqn.primitive is lax.dot_general_p else "conv"
     lhs, rhs, result = (x.dtype for x in avals(eqn))
     floats = [x for x in (lhs, rhs) if jnp.issubdtype(x, jnp.inexact)]
     if not jnp.issubdtype(result, jnp.inexact) or not (floats or is_exact):
-        return Product(kind, "integers stay as they are")
+        return ProductKind(kind, "integers stay as they are")
     if not is_exact and min(result.itemsize, max(x.itemsize for x in floats)) < 4:
-        return Product(kind, "floats of 16 bits or fewer stay as they are, unless tol=0")
+        return ProductKind(kind, "floats of 16 bits or fewer stay as they are, unless tol=0")
     if eqn.params.get("reduction_order") is not None:
-        return Product(kind, "it fixes its own reduction_order", is_unreached=True)
-    return Product(kind)
+        return ProductKind(kind, "it fixes its own reduction_order", is_unreached=True)
+    return ProductKind(kind)
 
 
 def is_mixperts(eqn: Equation) -> bool:
@@ -70,7 +70,7 @@ def is_sealed(eqn: Equation) -> bool:
 
 
 def _holds_products(eqn: Equation) -> bool:
-    expanded = expansion(eqn)
+    expanded = lowered_jaxpr(eqn)
     jaxprs = inner_jaxprs(eqn.params).values() if expanded is None else [expanded]
     return any(product_in(x) or _holds_products(x) for jaxpr in jaxprs for x in opened(jaxpr).eqns)
 

@@ -13,7 +13,7 @@ from ..._jax.word_primitive import sides, words_p
 from ..._jaxpr import jaxprs
 from ..._jaxpr.program import Program
 from ..._ways.explanation import Explanation
-from .outline import Step
+from .outline import OutlineEntry
 from .products import dot_params_of, is_mixperts
 from .sites import OUTSIDE, Site, Sites, list_sites
 from .stepwise import Stepwise, run_dot
@@ -69,7 +69,7 @@ class _Recorder(Stepwise):
         super().__init__()
         self.tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
 
-    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         self.tallies[name].calls += 1
         params = step.eqn.params
         if step.eqn.primitive is summed_p:
@@ -97,7 +97,7 @@ class _Recorder(Stepwise):
         tally.add(explanations[0] if explanations else _ROUNDED_OVER_ALL_TERMS)
         return result
 
-    def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def traced_product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         params = step.eqn.params
         if is_mixperts(step.eqn):
             params = params | {"options": dataclasses.replace(params["options"], fallback="allow")}

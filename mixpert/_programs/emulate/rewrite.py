@@ -24,7 +24,7 @@ from ..._jaxpr.sources import source_line
 from ..._jaxpr.walk import walk_groups
 from ..._options import Options
 from .factorizations import blocked_form
-from .outline import Step, mark, outline
+from .outline import OutlineEntry, mark, outline
 from .products import dot_params_of
 from .reach import check_reached
 from .residuals import trace_with_terms
@@ -55,7 +55,7 @@ class Policy:
     def sites_of(self, jaxpr: Jaxpr) -> Sites:
         return list_sites(jaxpr, self.is_exact)
 
-    def options_for(self, step: Step) -> Options | None:
+    def options_for(self, step: OutlineEntry) -> Options | None:
         if not step.is_open or (step.is_factorization and not self.moves_factorizations):
             return None
         return self._by_name.get(step.names[0], self.options)
@@ -79,7 +79,7 @@ def evaluate(jaxpr: Jaxpr, policy: Policy, *args: Any) -> list[Any]:
     return run_groups(jaxpr, groups, args, functools.partial(_run, policy))
 
 
-def _from_terms(step: Step, policy: Policy) -> Step:
+def _from_terms(step: OutlineEntry, policy: Policy) -> OutlineEntry:
     """A step that moves reads what `jnp.einsum` summed. A sum alone has no site, and moves only if all sites do."""
     moves_all = policy.moves_factorizations and policy.where is None  # no plan moves a factorization
     if not (policy.options_for(step) if step.product else moves_all):
@@ -124,11 +124,11 @@ def _run(policy: Policy, group: Group, inputs: list[list[Any]]) -> Sequence[Any]
 def _in_blocks(eqn: Equation, args: Sequence[Any], options: Options) -> Sequence[Any]:
     """The blocked algorithm is emulated like any function, but for its panels. So is JAX's own derivative rule."""
     policy = Policy(options, share_operands=False)
-    is_wide = jnp.finfo(args[0].dtype).bits == 64  # the function may have turned x64 on for itself
+    needs_x64 = jnp.finfo(args[0].dtype).bits == 64  # the function may have turned x64 on for itself
 
     def emulated(policy: Policy, function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any) -> Any:
-            with jax.enable_x64(is_wide or jax.enable_x64.value), jax.numpy_dtype_promotion("standard"):
+            with jax.enable_x64(needs_x64 or jax.enable_x64.value), jax.numpy_dtype_promotion("standard"):
                 return _emulated_rule(policy, function)(*args)
 
         return run
@@ -155,7 +155,7 @@ def _inside(prefix: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _named_in_errors(name: str, step: Step) -> Iterator[None]:
+def _named_in_errors(name: str, step: OutlineEntry) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, FallbackError) as error:
@@ -164,7 +164,7 @@ def _named_in_errors(name: str, step: Step) -> Iterator[None]:
         raise
 
 
-def _run_container(step: Step, policy: Policy, args: list[Any]) -> list[Any]:
+def _run_container(step: OutlineEntry, policy: Policy, args: list[Any]) -> list[Any]:
     eqn, params = step.eqn, step.eqn.params
     if step.prefixes:
         inner = jaxprs.inner_jaxprs(params)

@@ -11,7 +11,7 @@ from ..._jax.contraction import free_axes
 from ..._jax.primitive import bind
 from ..._jaxpr.jaxprs import inner_jaxprs, is_literal, variables
 from ..._options import Options
-from .outline import Step
+from .outline import OutlineEntry
 from .products import avals, dot_params_of, sizes
 
 # Joining copies the other operands. That costs more than it saves once they have this many times the lines.
@@ -21,11 +21,11 @@ _MOST_LINES_PER_SHARED_LINE = 16
 class Group(NamedTuple):
     """Steps that run as one. `side` is the index of the operand that they share."""
 
-    steps: list[Step]
+    steps: list[OutlineEntry]
     side: int = 0
 
 
-def schedule(steps: Sequence[Step], options: Sequence[Options | None]) -> list[Group]:
+def schedule(steps: Sequence[OutlineEntry], options: Sequence[Options | None]) -> list[Group]:
     """The steps in an order that can run. A later product joins an earlier one if only plain steps precede it."""
     makers = {var: index for index, step in enumerate(steps) for var in step.eqn.outvars}
     keys = [[_key(step, chosen, side) for side in (0, 1)] for step, chosen in zip(steps, options, strict=True)]
@@ -63,7 +63,7 @@ def schedule(steps: Sequence[Step], options: Sequence[Options | None]) -> list[G
     return groups
 
 
-def _key(step: Step, options: Options | None, side: int) -> tuple[Any, ...] | None:
+def _key(step: OutlineEntry, options: Options | None, side: int) -> tuple[Any, ...] | None:
     eqn = step.eqn
     if options is None or step.terms or eqn.primitive is not lax.dot_general_p or is_literal(eqn.invars[side]):
         return None
@@ -81,7 +81,7 @@ def multiply_together(group: Group, operands: Sequence[Sequence[Any]], options: 
     shared = operands[0][side]
     inner, batch = (tuple(axes[side]) for axes in first.params["dimension_numbers"])
 
-    def as_columns(step: Step, other: Array) -> Array:
+    def as_columns(step: OutlineEntry, other: Array) -> Array:
         """With the batch axes, the inner axes, and then one axis of lines."""
         own_inner, own_batch = (axes[1 - side] for axes in step.eqn.params["dimension_numbers"])
         moved = jnp.transpose(other, (*own_batch, *own_inner, *free_axes(jnp.ndim(other), own_inner, own_batch)))

@@ -12,7 +12,7 @@ from ..._jaxpr.jaxprs import Equation, Jaxpr
 from ..._jaxpr.sources import source_line
 from ..._support.tables import table
 from ..._ways.explanation import percentage
-from .outline import SHARED, Step, outline
+from .outline import SHARED, OutlineEntry, outline
 from .products import avals, is_mixperts, sizes
 from .stand_in import stand_in_p
 from .work import work_of
@@ -168,7 +168,7 @@ class _Place(NamedTuple):
     repeats: int
     source: str  # the caller's, for products made inside JAX's own compiled functions
 
-    def inside(self, step: Step, key: str) -> "_Place":
+    def inside(self, step: OutlineEntry, key: str) -> "_Place":
         source = source_line(step.eqn) or self.source
         return _Place(self.prefix + step.prefixes.get(key, ""), self.repeats * _repeats(step.eqn, key), source)
 
@@ -180,7 +180,7 @@ def list_sites(jaxpr: Jaxpr, is_exact: bool = False) -> Sites:
     return Sites([_site(name, *found, order) for name, found in survey.found.items()])
 
 
-def _site(name: str, step: Step, place: _Place, sources: _Sources, order: dict[str, int]) -> Site:
+def _site(name: str, step: OutlineEntry, place: _Place, sources: _Sources, order: dict[str, int]) -> Site:
     eqn, product = step.eqn, step.product
     assert product is not None
     is_visible = product.is_visible
@@ -217,7 +217,7 @@ class _Survey:
 
     def __init__(self, is_exact: bool) -> None:
         self.is_exact = is_exact
-        self.found: dict[str, tuple[Step, _Place, _Sources]] = {}
+        self.found: dict[str, tuple[OutlineEntry, _Place, _Sources]] = {}
 
     def visit(self, jaxpr: Jaxpr, place: _Place, inputs: Sequence[_Sources]) -> list[_Sources]:
         known = dict(zip(jaxprs.opened(jaxpr).invars, inputs, strict=True))
@@ -237,7 +237,7 @@ class _Survey:
             known.update(zip(step.eqn.outvars, results, strict=True))
         return read(jaxprs.opened(jaxpr).outvars)
 
-    def _visit_container(self, step: Step, place: _Place, sources: list[_Sources]) -> list[_Sources]:
+    def _visit_container(self, step: OutlineEntry, place: _Place, sources: list[_Sources]) -> list[_Sources]:
         eqn = step.eqn
         first, carries = _carried(eqn)
         while True:

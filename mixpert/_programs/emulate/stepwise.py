@@ -19,7 +19,7 @@ from ..._options import Options
 from ..._ways.explanation import Explanation
 from ..._ways.packing import Packing
 from ..._ways.way import Values
-from .outline import Step, outline
+from .outline import OutlineEntry, outline
 from .rewrite import run_groups
 from .sharing import Group
 
@@ -47,13 +47,13 @@ class Stepwise:
     def __init__(self) -> None:
         self.loop_steps = 0
         self._compiling = 0
-        self._seen_compiled: list[tuple[str, Step, list[Any]]] = []
+        self._seen_compiled: list[tuple[str, OutlineEntry, list[Any]]] = []
 
-    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         """Compute a product's outputs from concrete operands."""
         raise NotImplementedError
 
-    def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def traced_product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         """Inside what has to be compiled, such as `shard_map`. `product` later gets the operands too, to look at."""
         return jaxprs.rebind(step.eqn, args)
 
@@ -69,7 +69,7 @@ class Stepwise:
         groups = [Group([step]) for step in outline(jaxpr)]
         return run_groups(jaxpr, groups, args, lambda group, inputs: self._step(group.steps[0], prefix, inputs[0]))
 
-    def _step(self, step: Step, prefix: str, args: list[Any]) -> Sequence[Any]:
+    def _step(self, step: OutlineEntry, prefix: str, args: list[Any]) -> Sequence[Any]:
         with jaxprs.in_place_of(step.eqn):
             if step.product and self._compiling:
                 jax.debug.callback(lambda *xs: self._seen_compiled.append((step.name(prefix), step, list(xs))), *args)
@@ -81,11 +81,11 @@ class Stepwise:
                 return self._compile(step, prefix, args) if results is None else results
             return jaxprs.rebind(step.eqn, args) if self._compiling else self.plain(step.eqn, args)
 
-    def _parts(self, step: Step, prefix: str) -> dict[str, jaxprs.Function]:
+    def _parts(self, step: OutlineEntry, prefix: str) -> dict[str, jaxprs.Function]:
         inner = jaxprs.inner_jaxprs(step.eqn.params)
         return {key: functools.partial(self.run, x, prefix + step.prefixes.get(key, "")) for key, x in inner.items()}
 
-    def _unroll(self, step: Step, prefix: str, args: list[Any]) -> Sequence[Any] | None:
+    def _unroll(self, step: OutlineEntry, prefix: str, args: list[Any]) -> Sequence[Any] | None:
         kind, params, parts = step.eqn.primitive.name, step.eqn.params, self._parts(step, prefix)
         if _CALLS.get(kind) in parts:
             return parts[_CALLS[kind]](*args)
@@ -117,7 +117,7 @@ class Stepwise:
             stacked.append(outputs[carries:])
         return [*carry, *(jnp.stack(column[::order]) for column in zip(*stacked, strict=True))]
 
-    def _compile(self, step: Step, prefix: str, args: list[Any]) -> Sequence[Any]:
+    def _compile(self, step: OutlineEntry, prefix: str, args: list[Any]) -> Sequence[Any]:
         eqn, parts = step.eqn, self._parts(step, prefix)
 
         def call(*args: Any) -> list[Any]:

@@ -3,10 +3,10 @@
 import math
 
 from ..._jaxpr.jaxprs import Equation, has_symbolic_sizes
-from .products import Product, sizes
+from .products import ProductKind, sizes
 
 
-def work_of(eqn: Equation, product: Product) -> int | None:
+def work_of(eqn: Equation, product: ProductKind) -> int | None:
     """In one call, or None if that is not known."""
     if has_symbolic_sizes(eqn):
         return None

@@ -18,7 +18,7 @@ from ..emulate.residuals import trace_with_terms
 from ..emulate.sites import Site, Sites, list_sites
 from .bench import CostName, Metric, ProgramBench
 from .metric import relative_error
-from .search import Search, Trial
+from .search import Candidate, Search
 
 # A limb configuration gains as few as 2 bits on the one before, and a residue gains 4.
 _BITS_PER_STEP = {"limbs": 2}
@@ -162,7 +162,7 @@ def _predecessors(listing: Sites, sites: Sequence[Site]) -> list[set[int]]:
     return list(map(ancestors, sites))
 
 
-def _first_that_holds(bench: ProgramBench, passed: Sequence[Trial], tol: float) -> tuple[Any, float, float]:
+def _first_that_holds(bench: ProgramBench, passed: Sequence[Candidate], tol: float) -> tuple[Any, float, float]:
     """Compiling changes roundings and joins products, so a plan on the edge of `tol` can fall over it.
 
     The costliest plan comes last, and is the last resort.

@@ -17,13 +17,13 @@ from ..._jaxpr.program import Program
 from ..._options import Options, tightest_tol
 from ..._support.stopwatch import least_seconds
 from ..._ways.explanation import Explanation
-from ..emulate.outline import Step
+from ..emulate.outline import OutlineEntry
 from ..emulate.products import avals, on_int8, sizes
 from ..emulate.rewrite import Policy, evaluate
 from ..emulate.sites import Site
 from ..emulate.stepwise import Stepwise, run_dot
 from .reference import accurate_product, reference_result
-from .search import Probe, Setting, Settings, Trial
+from .search import Candidate, Probe, Setting, Settings
 
 CostName: TypeAlias = Literal["time", "operations"]
 Metric: TypeAlias = Callable[[Any, Any], Any]
@@ -54,7 +54,7 @@ class _EndlessLoopError(Exception):
 
 
 class _Native(Stepwise):
-    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         return self.plain(step.eqn, args)
 
 
@@ -72,11 +72,11 @@ class _Runner(Stepwise):
         super().__init__()
         self._sample, self._compute, self._options = sample, compute, options
 
-    def product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         is_tuned = step.is_open and not step.is_factorization
         return [self._compute(name, step.eqn, args)] if is_tuned else self.plain(step.eqn, args)
 
-    def traced_product(self, name: str, step: Step, args: list[Any]) -> Sequence[Any]:
+    def traced_product(self, name: str, step: OutlineEntry, args: list[Any]) -> Sequence[Any]:
         options = self._options.get(name)
         return jaxprs.rebind(step.eqn, args) if options is None else [on_int8(step.eqn, args[0], args[1], options)]
 
@@ -113,7 +113,7 @@ class ProgramBench:
             for site, tol in zip(self._sites, settings, strict=True)
         }
 
-    def run(self, settings: Settings) -> Trial:
+    def run(self, settings: Settings) -> Candidate:
         options = self.site_options(settings)
         spent: list[tuple[float, int]] = []
 
@@ -127,7 +127,7 @@ class ProgramBench:
             outputs = _Runner(sample, compute, options).outputs()
             errors.append(math.inf if outputs is None else self._error(outputs, sample))
         self.operations[settings] = sum(operations for _, operations in spent)
-        return Trial(settings, max(errors), math.fsum(cost for cost, _ in spent))
+        return Candidate(settings, max(errors), math.fsum(cost for cost, _ in spent))
 
     def probe(self, setting: Setting) -> list[Probe]:
         options = self.site_options((setting,) * len(self._sites))

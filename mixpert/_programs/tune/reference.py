@@ -20,7 +20,7 @@ from ..._options import Options, tightest_tol
 from ..._ways.platforms import require_ieee
 from ..._widen.interpreter import Interpreter, Rule, Step, Widening, is_floating
 from ..._widen.rules.one_word import first_words
-from ..._widen.running import evaluate, own_settings
+from ..._widen.running import evaluate, widening_settings
 from ..._widen.table import known_rule
 from ..emulate.products import avals, dot_params_of, on_int8, product_in
 
@@ -59,7 +59,7 @@ def reference_result(program: Program) -> Any:
     """With its floats as NumPy arrays, so that no later step narrows them."""
     require_ieee(platform_of(*program.inputs), np.float64)
     operands = [(x,) if _widens(aval) else x for x, aval in zip(program.inputs, program.jaxpr.in_avals, strict=True)]
-    with own_settings(_HOW):
+    with widening_settings(_HOW):
         found = jax.jit(lambda given: evaluate(Interpreter(_HOW), program.jaxpr, 1, given))(operands)
     outputs = zip(jax.tree.leaves(found), program.jaxpr.out_avals, strict=True)
     return program.result([np.asarray(x) if is_floating(aval) else x for x, aval in outputs])

@@ -22,7 +22,7 @@ _MOST_PARTIAL_PLANS = 512
 _HOPELESS = 1e12
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     settings: Settings
     error: float
     cost: float
@@ -36,7 +36,7 @@ class Probe(NamedTuple):
 
 
 class Bench(Protocol):
-    def run(self, settings: Settings) -> Trial: ...
+    def run(self, settings: Settings) -> Candidate: ...
 
     def probe(self, setting: Setting) -> Sequence[Probe]:
         """For each site."""
@@ -60,7 +60,7 @@ class Search:
         predecessors: Sequence[set[int]],
         report: Progress = silent,
     ) -> None:
-        self.trials: dict[Settings, Trial] = {}
+        self.trials: dict[Settings, Candidate] = {}
         self._bench, self._tol, self._tolerances, self._allows_native = bench, tol, tolerances, allows_native
         self._predecessors, self._report = predecessors, report
         self._sites = range(len(predecessors))
@@ -68,7 +68,7 @@ class Search:
         self._choices: list[list[Setting]] = []
         self._gains: list[float] = []
 
-    def run(self) -> list[Trial]:
+    def run(self) -> list[Candidate]:
         """The trials that passed, best first."""
         if self._allows_native and self._native_is_cheapest():
             return [self._try(self._uniform(None))]
@@ -85,15 +85,15 @@ class Search:
             best = self._lower_costliest_first(best)
         return sorted(filter(self._passes, self.trials.values()), key=lambda trial: (trial != best, trial.cost))
 
-    def _try(self, settings: Settings) -> Trial:
+    def _try(self, settings: Settings) -> Candidate:
         if settings not in self.trials:
             self.trials[settings] = self._bench.run(settings)
         return self.trials[settings]
 
-    def _passes(self, trial: Trial) -> bool:
+    def _passes(self, trial: Candidate) -> bool:
         return trial.error <= self._tol
 
-    def _better(self, best: Trial, settings: Settings, *, or_equal: bool = False) -> Trial:
+    def _better(self, best: Candidate, settings: Settings, *, or_equal: bool = False) -> Candidate:
         trial = self._try(settings)
         return (
             trial
@@ -117,7 +117,7 @@ class Search:
         is_cheapest = all(probes[None].cost <= probes[loosest].cost for probes in self._probes)
         return self._passes(self._try(self._uniform(None))) and is_cheapest
 
-    def _best_uniform(self) -> Trial | None:
+    def _best_uniform(self) -> Candidate | None:
         passing, failing = -1, len(self._tolerances)
         while failing - passing > 1:
             self._report("Trying uniform settings", 1 - (failing - passing - 1) / len(self._tolerances))
@@ -141,7 +141,7 @@ class Search:
         cheaper = [x for x in self._choices[site] if self._probes[site][x].cost < self._cost(site, settings)]
         return (*settings[:site], cheaper[0], *settings[site + 1 :]) if cheaper else None
 
-    def _measure_gains(self, start: Trial) -> list[float]:
+    def _measure_gains(self, start: Candidate) -> list[float]:
         """How much of each site's squared error reaches the output, from one run with only that site coarse."""
         finest = self._try(tuple(choices[0] for choices in self._choices))
         gains = []
@@ -155,10 +155,10 @@ class Search:
             gains.append(shown / added if added > 0 else 0.0)
         return gains
 
-    def _squared(self, trial: Trial) -> float:
+    def _squared(self, trial: Candidate) -> float:
         return min(max(trial.error, 0) / self._tol, _HOPELESS) ** 2
 
-    def _lower_costliest_first(self, best: Trial) -> Trial:
+    def _lower_costliest_first(self, best: Candidate) -> Candidate:
         """Each site has as many turns as it has choices, of two runs at most, so the runs are linear in the sites."""
         turns = {site: len(choices) for site, choices in enumerate(self._choices)}
         while turns:
@@ -174,7 +174,7 @@ class Search:
                 del turns[site]
         return best
 
-    def _with_predecessors_raised(self, site: int, failed: Trial, best: Trial) -> Trial:
+    def _with_predecessors_raised(self, site: int, failed: Candidate, best: Candidate) -> Candidate:
         def allowed(other: int) -> list[Setting]:
             cost = self._cost(other, failed.settings)
             may_rise = other != site and other in self._predecessors[site] and cost <= self._cost(site, best.settings)
@@ -188,7 +188,7 @@ class Search:
             return best
         return self._better(best, next((x for x in affordable if x.squared_error <= 1), affordable[-1]).settings)
 
-    def _rebalanced(self, best: Trial) -> Trial:
+    def _rebalanced(self, best: Candidate) -> Candidate:
         """Going site by site can spend the error where it saves little. Try what is predicted to be best overall."""
         anchor = best
         for done in range(_REBALANCING_RUNS):
@@ -201,7 +201,9 @@ class Search:
             anchor = self._try(untried[0].settings)
         return best
 
-    def _cheaper_proposals(self, anchor: Trial, best: Trial, allowed: Sequence[Sequence[Setting]]) -> list[_Proposal]:
+    def _cheaper_proposals(
+        self, anchor: Candidate, best: Candidate, allowed: Sequence[Sequence[Setting]]
+    ) -> list[_Proposal]:
         """Plans that cost less than `best`, by rising cost and falling error, which is predicted from `anchor`'s."""
         plans = [_Proposal(0.0, self._squared(anchor), ())]
         for site, (probes, gain) in enumerate(zip(self._probes, self._gains, strict=True)):

@@ -20,7 +20,7 @@ from ..._api.prepare import prepare
 from ..._engines.operand import SIDES, Side
 from ..._options import BackendName, Options
 from ..._ways.explanation import Explanation
-from ..bench.methods import Method, full_words
+from ..bench.methods import BenchMethod, full_words
 from ..bench.programs import lower
 
 # No size is a multiple of a tile, but each is so near one that a prepared operand has room for its padded planes.
@@ -45,7 +45,7 @@ class Check(NamedTuple):
     def __str__(self) -> str:
         return f"{self.dtype}, {self.options}, {self.left} by {self.right}"
 
-    def method(self, backend: BackendName) -> Method:
+    def method(self, backend: BackendName) -> BenchMethod:
         options = {**OPTIONS[self.options], "backend": backend}
 
         def operand(x: Array, form: str, side: Side) -> Any:
@@ -53,7 +53,9 @@ class Check(NamedTuple):
                 return full_words(x, WORDS[form])
             return prepare(x, side, **options) if form == "prepared" else x
 
-        return Method(Options(**options), lambda a, b: (operand(a, self.left, "left"), operand(b, self.right, "right")))
+        return BenchMethod(
+            Options(**options), lambda a, b: (operand(a, self.left, "left"), operand(b, self.right, "right"))
+        )
 
     @property
     def floats(self) -> list[ShapeDtypeStruct]:

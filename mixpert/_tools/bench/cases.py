@@ -28,7 +28,7 @@ INPUTS = ("normal", *_SPREADS, "sparse")
 _SPARSE_SHARE = 0.01
 
 
-class Case(NamedTuple):
+class BenchCase(NamedTuple):
     shape: str
     size: int
     dtype: str

@@ -24,17 +24,17 @@ BASELINE = "highest"
 CEILING = "int8"
 
 
-class Method(NamedTuple):
+class BenchMethod(NamedTuple):
     product: Callable[[Any, Any], Array] | Options  # a peer's, or the options of mixpert's
     operands: Callable[[Array, Array], tuple[Any, Any]] = lambda a, b: (a, b)  # made once, outside the timing
     obstacle: str | None = None  # why this device does not have it
 
 
-def _native(precision: lax.PrecisionLike) -> Method:
-    return Method(functools.partial(jnp.matmul, precision=precision))
+def _native(precision: lax.PrecisionLike) -> BenchMethod:
+    return BenchMethod(functools.partial(jnp.matmul, precision=precision))
 
 
-def _preset(preset: lax.DotAlgorithmPreset) -> Method:
+def _preset(preset: lax.DotAlgorithmPreset) -> BenchMethod:
     """A device with no matrix units for a preset may accept it all the same, and multiply in plain float32."""
     card = target_card()
     lacks_units = jax.default_backend() == "cpu" or (card is not None and card.capability < (8, 0))
@@ -63,7 +63,7 @@ def proven_in_floats(a: Array, b: Array, tol: float) -> tuple[str, Callable[[], 
     return names[0], functools.partial(product, a, b)
 
 
-def _bare_int8() -> Method:
+def _bare_int8() -> BenchMethod:
     """With `b` in the order that the device's INT8 product prefers: K-major on a GPU."""
     k_major = jax.default_backend() != "cpu"
 
@@ -71,7 +71,7 @@ def _bare_int8() -> Method:
         left, right = (jnp.clip(32 * x, -127, 127).astype(jnp.int8) for x in (a, b.mT if k_major else b))
         return left, right
 
-    return Method(lambda a, b: jnp.matmul(a, b.mT if k_major else b, preferred_element_type=jnp.int32), operands)
+    return BenchMethod(lambda a, b: jnp.matmul(a, b.mT if k_major else b, preferred_element_type=jnp.int32), operands)
 
 
 def full_words(x: Array, count: int = 2) -> MultiWord:
@@ -79,11 +79,11 @@ def full_words(x: Array, count: int = 2) -> MultiWord:
     return MultiWord(*(x * (0.45 * unit_roundoff(x.dtype)) ** index for index in range(count)))
 
 
-def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
-    def ours(**options: Any) -> Method:
-        return Method(Options(backend=backend, **options))
+def methods(dtype: str, backend: BackendName | None) -> dict[str, BenchMethod]:
+    def ours(**options: Any) -> BenchMethod:
+        return BenchMethod(Options(backend=backend, **options))
 
-    def prepared(**options: Any) -> Method:
+    def prepared(**options: Any) -> BenchMethod:
         return ours(**options)._replace(operands=lambda a, b: (a, prepare(b, backend=backend, **options)))
 
     tol = 1e-6 if dtype == "float32" else None
@@ -109,5 +109,5 @@ def methods(dtype: str, backend: BackendName | None) -> dict[str, Method]:
         "tf32x3": _preset(presets.TF32_TF32_F32_X3),
         "bf16x3": _preset(presets.BF16_BF16_F32_X3),
         "bf16x6": _preset(presets.BF16_BF16_F32_X6),
-        "float64": Method(_through_float64),
+        "float64": BenchMethod(_through_float64),
     }

@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from .methods import BASELINE, CEILING
-from .timing import Comparison
+from .timing import CaseTimings
 
 _COLUMNS = 2
 
 
-def save_plot(comparisons: Sequence[Comparison], machine: str, file: BinaryIO, file_format: str) -> None:
+def save_plot(comparisons: Sequence[CaseTimings], machine: str, file: BinaryIO, file_format: str) -> None:
     columns = min(_COLUMNS, len(comparisons))
     rows = -(-len(comparisons) // columns)
     figure = Figure(figsize=(7.5 * columns, 4.5 * rows), layout="constrained")

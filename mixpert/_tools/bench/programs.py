@@ -19,21 +19,21 @@ from ..._ways.explanation import Explanation
 from ...wide._applying import product_operands
 from ...wide._number import of_words
 from ...wide._operands import has_words
-from .methods import Method
+from .methods import BenchMethod
 
 
 class UnavailableError(ValueError):
     """The device does not have a peer's arithmetic."""
 
 
-class Program(NamedTuple):
-    method: Method
+class CompiledMethod(NamedTuple):
+    method: BenchMethod
     run: Any  # from the method's operands to the result and a record
     explain: Callable[[Any], Explanation | None]  # of that record; None for a peer
     compile_seconds: float
 
 
-def lower(method: Method, *floats: ShapeDtypeStruct) -> Callable[[], Program]:
+def lower(method: BenchMethod, *floats: ShapeDtypeStruct) -> Callable[[], CompiledMethod]:
     """Returns the call that compiles, which can run in a thread beside others. Neither needs the arrays."""
     if method.obstacle:
         raise UnavailableError(method.obstacle)
@@ -42,10 +42,10 @@ def lower(method: Method, *floats: ShapeDtypeStruct) -> Callable[[], Program]:
         operands = jax.eval_shape(method.operands, *floats)
         lowered, lowering_seconds = timed(lambda: jax.jit(product.multiply).lower(*operands))
 
-    def finish() -> Program:
+    def finish() -> CompiledMethod:
         with product.refusals():
             compiled, seconds = timed(lowered.compile)
-        return Program(method, compiled, product.explain, lowering_seconds + seconds)
+        return CompiledMethod(method, compiled, product.explain, lowering_seconds + seconds)
 
     return finish
 

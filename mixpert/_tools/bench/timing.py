@@ -14,9 +14,9 @@ from ..._support.stopwatch import calls_to_fill, in_turns
 from ..._ways.explanation import Explanation
 from ...accuracy.reference import Reference
 from ...wide._number import MultiWord
-from .cases import SHAPES, Case
-from .methods import BASELINE, CEILING, Method
-from .programs import Program, UnavailableError, lower
+from .cases import SHAPES, BenchCase
+from .methods import BASELINE, CEILING, BenchMethod
+from .programs import CompiledMethod, UnavailableError, lower
 
 _SAMPLED_LINES = 32
 _SHORTEST_TURN = 0.02  # seconds; a quicker product is repeated within its turn
@@ -38,7 +38,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CaseTimings:
     shape: str
     dimensions: tuple[int, int, int, int]
     dtype: str
@@ -57,7 +57,7 @@ class Comparison:
 class Entrant(NamedTuple):
     """A program that has run on one input, and is ready to be timed."""
 
-    program: Program
+    program: CompiledMethod
     call: Callable[[], tuple[Array, Array | None]]
     calls: int  # in a turn
     error: float | None
@@ -65,10 +65,10 @@ class Entrant(NamedTuple):
 
 
 def compare(
-    case: Case, inputs: Sequence[str], methods: Mapping[str, Method], turns: int, seed: int
-) -> Iterator[Comparison]:
+    case: BenchCase, inputs: Sequence[str], methods: Mapping[str, BenchMethod], turns: int, seed: int
+) -> Iterator[CaseTimings]:
     """One comparison per input. `methods` holds the baseline and the ceiling."""
-    programs: dict[str, Program] = {}
+    programs: dict[str, CompiledMethod] = {}
     unavailable: dict[str, str] = {}
     for name, method in methods.items():
         try:
@@ -84,10 +84,10 @@ def compare(
             timings = take_turns(entrants, turns)
         dimensions = batch, rows, _, columns = SHAPES[case.shape](case.size)
         array_bytes = a.nbytes + b.nbytes + batch * rows * columns * a.itemsize
-        yield Comparison(case.shape, dimensions, case.dtype, kind, array_bytes, timings, unavailable)
+        yield CaseTimings(case.shape, dimensions, case.dtype, kind, array_bytes, timings, unavailable)
 
 
-def warm_up(program: Program, a: Array, b: Array) -> Entrant:
+def warm_up(program: CompiledMethod, a: Array, b: Array) -> Entrant:
     operands = program.method.operands(a, b)
     call = functools.partial(program.run, *operands)
     calls = calls_to_fill(call, _SHORTEST_TURN)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ...apps import workloads
-from ...apps.workloads import WORKLOADS, Measurement, Run
+from ...apps.workloads import WORKLOADS, Measurement, Timed
 from . import FAILED, text
 from .operands import add_reading_arguments, read_inputs
 from .options import add_backend, positive_number, whole_number
@@ -129,7 +129,7 @@ def _run_all(args: argparse.Namespace, common: dict[str, Any], settings: dict[st
 
 def _sentences(name: str) -> list[str]:
     try:
-        with text.opened(Path(name), errors="strict") as file:
+        with text.opened_as_text(Path(name), errors="strict") as file:
             lines = file.read().removeprefix(text.BYTE_ORDER_MARK).splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"{name} is not UTF-8 text. Save it as that, with one sentence on each line.") from None
@@ -148,12 +148,12 @@ def _each(common: dict[str, Any], settings: dict[str, Any], skipped: dict[str, s
             print(f"Skipped {name}: {printable(error)}", file=sys.stderr)
 
 
-def _cell(run: Run | None, error_name: str = "error") -> str:
+def _cell(run: Timed | None, error_name: str = "error") -> str:
     return f"{run.seconds * 1e3:,.1f} ms, {error_name} {run.error:.3g}" if run else "not available"
 
 
 def _fields(x: Measurement) -> dict[str, object]:
-    def figures(run: Run | None) -> str:
+    def figures(run: Timed | None) -> str:
         return "time " * (run is not None) + _cell(run, x.error_name)
 
     library_ratio = f", {x.library_speedup:.2f} times the library" if x.library_speedup else ""

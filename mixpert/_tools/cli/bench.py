@@ -9,10 +9,10 @@ import jax
 
 from ..._support.tables import grid
 from ..._ways.explanation import percentage
-from ..bench.cases import INPUTS, SHAPES, SMALLEST_SIZE, Case
+from ..bench.cases import INPUTS, SHAPES, SMALLEST_SIZE, BenchCase
 from ..bench.hardware import hardware
 from ..bench.methods import BASELINE, CEILING, methods
-from ..bench.timing import Comparison, compare
+from ..bench.timing import CaseTimings, compare
 from .options import add_backend, positive_number, whole_number
 from .output import output_file, print_json
 
@@ -37,15 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help="plot speed against error, as .png, .svg or .pdf")
 
 
-def _cases(args: argparse.Namespace) -> list[Case]:
+def _cases(args: argparse.Namespace) -> list[BenchCase]:
     sizes = args.size or ([1024] if jax.default_backend() == "cpu" else [4096, 8192])
     if min(sizes) < SMALLEST_SIZE or max(sizes) > _LARGEST_SIZE:
         raise ValueError(f"--size must be from {SMALLEST_SIZE} to {_LARGEST_SIZE}.")
     if args.shape or args.dtype or args.method:
         shapes, dtypes = args.shape or ["square"], args.dtype or ["float32"]
-        return [Case(shape, size, dtype) for dtype in dtypes for shape in shapes for size in sizes]
-    squares = [Case("square", size, dtype) for dtype in ("float32", "float64") for size in sizes]
-    return [*squares, *(Case(shape, sizes[0], "float32") for shape in ("tall", "deep", "batched"))]
+        return [BenchCase(shape, size, dtype) for dtype in dtypes for shape in shapes for size in sizes]
+    squares = [BenchCase("square", size, dtype) for dtype in ("float32", "float64") for size in sizes]
+    return [*squares, *(BenchCase(shape, sizes[0], "float32") for shape in ("tall", "deep", "batched"))]
 
 
 def run(args: argparse.Namespace) -> None:
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
             save_plot(comparisons, f"{hardware()}; jax {jax.__version__}", plot_file, args.plot.suffix[1:])
 
 
-def _print(comparison: Comparison) -> None:
+def _print(comparison: CaseTimings) -> None:
     header = "method", "ms", "spread", "speedup", "in INT8s", "error", "temp MB", "compile s", "ran"
     rows = [
         (

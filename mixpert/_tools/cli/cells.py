@@ -39,11 +39,11 @@ def ungrouped(cell: str) -> str:
     return cell.replace(match[1], "") if match and (match[2] or match[1] not in ".,") else cell
 
 
-def nearest(cell: str) -> float | complex:
+def nearest_value(cell: str) -> float | complex:
     real, *imaginary = parts = _parts(cell)
     if imaginary:
-        return complex(*map(in_range, parts))
-    if abs(value := in_range(real)) >= 2**53 and real.lstrip("+-").isdigit() and Decimal(real) != Decimal(value):
+        return complex(*map(checked_float, parts))
+    if abs(value := checked_float(real)) >= 2**53 and real.lstrip("+-").isdigit() and Decimal(real) != Decimal(value):
         raise Unreadable(
             f"has the integer {excerpt(cell)}, which float64 would round. Use --digits or .npy, or append .0"
         )
@@ -52,7 +52,7 @@ def nearest(cell: str) -> float | complex:
 
 def digits(cell: str) -> Exact | Complex:
     """As `wide.asarray` takes them."""
-    real, *imaginary = (exact_parts(part)[0] if in_range(part) else 0.0 for part in _parts(cell))
+    real, *imaginary = (exact_parts(part)[0] if checked_float(part) else 0.0 for part in _parts(cell))
     return Complex(real, *imaginary) if any(imaginary) else real
 
 
@@ -69,10 +69,10 @@ def _parts(cell: str) -> tuple[str, ...]:
 
 
 def exact(real: str) -> Decimal:
-    return Decimal(real if in_range(real) else 0)
+    return Decimal(real if checked_float(real) else 0)
 
 
-def in_range(real: str) -> float:
+def checked_float(real: str) -> float:
     top, *bottom = real.split("/")
     try:
         value = float(Fraction(Decimal(top)) / Fraction(Decimal(bottom[0]))) if bottom else float(real)

@@ -28,7 +28,7 @@ _DIGITS_IN_A_WORD = 16
 _SPARE_DIGITS = 2  # which cover an error of 16 roundoffs
 
 
-class Answer(NamedTuple):
+class Computed(NamedTuple):
     result: Result
     arrays: Mapping[str, Bounded]  # under the names of their options, the main one first
     error: float
@@ -70,7 +70,7 @@ def compute(
     args: argparse.Namespace,
     specs: Sequence[str],
     paths: Mapping[str, Path | None],
-    find: Callable[..., Answer],
+    find: Callable[..., Computed],
     words: int | None = None,
 ) -> int:
     """`paths` says where each of the answer's arrays goes. The first is printed if it has none."""
@@ -106,16 +106,16 @@ class _Unfinished(Exception):
 
 
 def _to_digits(
-    find: Callable[..., Answer],
+    find: Callable[..., Computed],
     specs: Sequence[str],
     operands: Sequence[Any],
     digits: int,
     words: int,
     wanted: Sequence[str],
-) -> Answer:
+) -> Computed:
     """In more words while some value of the `wanted` arrays lacks digits, and more words still give an answer."""
 
-    def in_words(count: int) -> Answer:
+    def in_words(count: int) -> Computed:
         return _found(find, specs, [_widened(*x, count) for x in zip(specs, operands, strict=True)])
 
     try:
@@ -146,7 +146,7 @@ def _widened(spec: str, given: Any, words: int) -> Any:
         raise ValueError(f"{spec}: {error}") from None
 
 
-def _found(find: Callable[..., Answer], specs: Sequence[str], operands: Sequence[Any]) -> Answer:
+def _found(find: Callable[..., Computed], specs: Sequence[str], operands: Sequence[Any]) -> Computed:
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a stall is reported here
             answer = find(*operands)
@@ -168,7 +168,7 @@ def _shortfall(name: str, fewest: float, digits: int) -> str:
     return f"only the sure digits of {name} are written. Some entries have under {digits}, and {least}."
 
 
-def _report(args: argparse.Namespace, answer: Answer, saved: Mapping[str, Path], notes: Sequence[str]) -> None:
+def _report(args: argparse.Namespace, answer: Computed, saved: Mapping[str, Path], notes: Sequence[str]) -> None:
     name, bounded = next(iter(answer.arrays.items()))
     main, error = _shown(bounded, args.digits), answer.error
     for warning in filter(None, [answer.stall, *map(answer.cautions.get, saved)]):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..._support.numerals import closed_up, excerpt
 from . import cells, text
-from .layout import Layout, find_layout, split, trimmed
-from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
+from .layout import TableLayout, find_layout, split, trimmed
+from .stored import DECIMAL_BYTES, FileRequest, Unreadable, UnreadArray
 
 _LONGEST_LINE = 2**27
 _SAMPLED_LINES = 200
@@ -25,7 +25,7 @@ _IF_NO_ROW = ". Start a title with #, and pass --header {0} for a header or --in
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def contents(request: Request) -> dict[str, Stored]:
+def contents(request: FileRequest) -> dict[str, UnreadArray]:
     layout = find_layout(dict(_sample(request)), request)
     itemsize = DECIMAL_BYTES if request.keeps_digits else 8
     shape = _count_rows(request, layout, request.memory_limit // (itemsize * layout.columns)), layout.columns
@@ -37,14 +37,14 @@ def contents(request: Request) -> dict[str, Stored]:
     empty = [str(i + 1) for i in (*range(layout.margin), *range(after, after + layout.spare))]
     skipped += [f"the empty column{'s' * (len(empty) > 1)} {_shortened(empty)}"] * bool(empty)
     note = f"Skipped in {request.path}: {', '.join(skipped)}." if skipped else ""
-    return {"": Stored(shape, itemsize, lambda: _read(request, layout, shape), note)}
+    return {"": UnreadArray(shape, itemsize, lambda: _read(request, layout, shape), note)}
 
 
 def _shortened(names: list[str]) -> str:
     return ", ".join(names if len(names) <= 4 else [*names[:3], "...", names[-1]])
 
 
-def _lines(request: Request) -> Iterator[tuple[int, str]]:
+def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
     """Those that are no comments. Other formats hide their structure in comments, and are refused."""
     variables = 0
     for number, line in text.numbered_lines(request.path, _LONGEST_LINE):
@@ -68,7 +68,7 @@ def _bare(line: str) -> str:
     return closed_up(line) if any(mark in line for mark in ("(", " + ", " - ")) else line
 
 
-def _sample(request: Request) -> Iterator[tuple[int, str]]:
+def _sample(request: FileRequest) -> Iterator[tuple[int, str]]:
     characters = 0
     for count, (number, line) in enumerate(itertools.islice(_lines(request), _SAMPLED_LINES)):
         yield number, line
@@ -76,16 +76,16 @@ def _sample(request: Request) -> Iterator[tuple[int, str]]:
             return
 
 
-def _count_rows(request: Request, layout: Layout, most: int) -> int:
+def _count_rows(request: FileRequest, layout: TableLayout, most: int) -> int:
     """Every line counts, which is quick, and only until there are too many."""
     count, last = 1 - layout.first_line, ""
-    with text.opened(request.path) as file:
+    with text.opened_as_text(request.path) as file:
         while count <= most and (block := file.read(_BLOCK)):
             count, last = count + block.count("\n"), block[-1]
     return count + (last != "\n")
 
 
-def _rows(request: Request, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _rows(request: FileRequest, layout: TableLayout) -> Iterator[tuple[int, list[str]]]:
     start, gap = layout.margin + layout.labels, 0
     for number, line in _lines(request):
         if number < layout.first_line:
@@ -105,8 +105,8 @@ def _rows(request: Request, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         yield number, row
 
 
-def _read(request: Request, layout: Layout, shape: tuple[int, int]) -> NDArray[Any]:
-    convert, dtype = (cells.digits, object) if request.keeps_digits else (cells.nearest, float)
+def _read(request: FileRequest, layout: TableLayout, shape: tuple[int, int]) -> NDArray[Any]:
+    convert, dtype = (cells.digits, object) if request.keeps_digits else (cells.nearest_value, float)
     values: NDArray[Any] = np.empty(shape, dtype)
     marks: dict[str, tuple[int, str]] = {}  # for a point and a comma, the cell that says most about its meaning
     count = 0

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute
+from .computing import Computed, add_common_arguments, compute
 from .data_rounding import effect_of_rounding
 from .spectra import spectral_answer
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     return compute(args, [args.a], {"values": args.output, "vectors": args.vectors}, find)
 
 
-def _eigenpairs(a: Any, wants_vectors: bool) -> Answer:
+def _eigenpairs(a: Any, wants_vectors: bool) -> Computed:
     result = linalg.eig(a)
     values, vectors = result.value
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...apps import linalg
 from ...wide._number import MultiWord
-from .computing import Answer, add_common_arguments, compute
+from .computing import Computed, add_common_arguments, compute
 from .data_rounding import reading_error
 from .spectra import spectral_answer
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     return compute(args, specs, {"values": args.output, "vectors": args.vectors}, _eigenpairs)
 
 
-def _eigenpairs(*matrices: Any) -> Answer:
+def _eigenpairs(*matrices: Any) -> Computed:
     result = linalg.eigh(*matrices)
     values, vectors = result.value
     of_pair = _of_pair(values, vectors, *matrices) if matrices[1:] and isinstance(values, MultiWord) else ()

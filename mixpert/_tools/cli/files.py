@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from . import delimited, matlab, matrix_market, numpy_files
-from .stored import Request, Stored, Unreadable
+from .stored import FileRequest, Unreadable, UnreadArray
 
 DEFAULT_MEMORY_LIMIT = 2**31
 _MOST_NAMES_LISTED = 40
@@ -22,9 +22,9 @@ _MOST_NAMES_LISTED = 40
 def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, **options: Any) -> tuple[NDArray[Any], str]:
     """The dense array that `spec` names, in its file's own type, and a note on what was skipped.
 
-    The `options` are those of a `Request`. Any failure is a ValueError that names the file.
+    The `options` are those of a `FileRequest`. Any failure is a ValueError that names the file.
     """
-    request = Request(*split_spec(spec), memory_limit, **options)
+    request = FileRequest(*split_spec(spec), memory_limit, **options)
     stored = _chosen(request, _contents(request))
     _check_size(spec, stored.shape, stored.itemsize, memory_limit)
     with _reading(spec):
@@ -39,7 +39,7 @@ def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, **options: A
 
 def array_names(path: Path, memory_limit: int) -> list[str]:
     """A format that holds one array gives it the empty name."""
-    return [""] if _format(path) is delimited.contents else list(_contents(Request(path, None, memory_limit)))
+    return [""] if _format(path) is delimited.contents else list(_contents(FileRequest(path, None, memory_limit)))
 
 
 def split_spec(spec: str) -> tuple[Path, str | None]:
@@ -57,7 +57,7 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _chosen(request: Request, contents: dict[str, Stored]) -> Stored:
+def _chosen(request: FileRequest, contents: dict[str, UnreadArray]) -> UnreadArray:
     path, name, names = request.path, request.name, list(contents)
     if not names:
         raise ValueError(f"{path} holds no numeric array. Save the matrix as a variable of its own.")
@@ -94,14 +94,14 @@ def _reading(source: object) -> Iterator[None]:
         raise ValueError(f"Cannot read {source}: {str(error).rstrip('.')}.{hint}") from error
 
 
-def _format(path: Path) -> Callable[[Request], dict[str, Stored]]:
+def _format(path: Path) -> Callable[[FileRequest], dict[str, UnreadArray]]:
     suffix = next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise ValueError(f"{path} is of an unknown kind. The name must end in one of {', '.join(_FORMATS)}.")
     return _FORMATS[suffix]
 
 
-def _contents(request: Request) -> dict[str, Stored]:
+def _contents(request: FileRequest) -> dict[str, UnreadArray]:
     read = _format(request.path)
     if request.path.stat().st_size == 0:
         raise ValueError(f"{request.path} is empty.")
@@ -111,12 +111,12 @@ def _contents(request: Request) -> dict[str, Stored]:
         return read(request)
 
 
-def _safetensors(request: Request) -> dict[str, Stored]:
+def _safetensors(request: FileRequest) -> dict[str, UnreadArray]:
     from safetensors import safe_open
 
     file: Any = safe_open(request.path, "numpy")
 
-    def stored(name: str) -> Stored:
+    def stored(name: str) -> UnreadArray:
         header = file.get_slice(name)
         kind = header.get_dtype()
         bits = 8 if kind == "BOOL" else int(kind.split("_")[0].lstrip("BCFIU"))
@@ -126,12 +126,12 @@ def _safetensors(request: Request) -> dict[str, Stored]:
                 raise Unreadable(f"its type is {kind}. Save it as bfloat16 or a wider type")
             return file.get_tensor(name)
 
-        return Stored(tuple(header.get_shape()), -(-bits // 8), load)
+        return UnreadArray(tuple(header.get_shape()), -(-bits // 8), load)
 
     return {name: stored(name) for name in file.keys()}  # noqa: SIM118
 
 
-_FORMATS: dict[str, Callable[[Request], dict[str, Stored]]] = {
+_FORMATS: dict[str, Callable[[FileRequest], dict[str, UnreadArray]]] = {
     ".npy": numpy_files.npy_contents,
     ".npz": numpy_files.npz_contents,
     ".safetensors": _safetensors,

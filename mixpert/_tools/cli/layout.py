@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .cells import is_number, is_word
-from .stored import Request, Unreadable
+from .stored import FileRequest, Unreadable
 
 Row = list[str]
 
@@ -17,7 +17,7 @@ _UNNAMED = re.compile(r"|Unnamed: [\d.]+")
 _SNIFFED = 1000  # characters
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     separator: str
     first_line: int
     margin: int  # the empty columns at the left
@@ -38,7 +38,7 @@ def trimmed(cells: Row) -> Row:
     return cells
 
 
-def find_layout(lines: Mapping[int, str], request: Request) -> Layout:
+def find_layout(lines: Mapping[int, str], request: FileRequest) -> TableLayout:
     stated = re.fullmatch(r'"?sep=(.)\W*', next(iter(lines.values()), ""))
     separator = stated[1] if stated else _sniffed(list(lines.values()), ".txt" in request.path.name.lower())
     rows = {number: cells for number, line in lines.items() if (cells := trimmed(split(line, separator)))}
@@ -68,7 +68,7 @@ def find_layout(lines: Mapping[int, str], request: Request) -> Layout:
     if labels and headings and len(headings[-1]) == 1 and any(x in headers for x in headings[:-1]):
         raise Unreadable(f"the row {headings[-1][0][:40]!r} has only empty cells. Fill or remove it")
     spare = max(len(split(x, separator)) for x in texts) - margin - len(body[0])
-    return Layout(separator, first, margin, labels, len(body[0]) - labels, spare)
+    return TableLayout(separator, first, margin, labels, len(body[0]) - labels, spare)
 
 
 def _sniffed(lines: list[str], is_spaced: bool) -> str:
@@ -101,7 +101,7 @@ def _counts(cells: Row, starts: tuple[int, ...] = (0, 1)) -> bool:
     return any(cells == [str(start + i) for i in range(len(cells))] for start in starts)
 
 
-def _header_of_numbers(body: list[Row], texts: list[str], request: Request, line: int) -> Row | None:
+def _header_of_numbers(body: list[Row], texts: list[str], request: FileRequest, line: int) -> Row | None:
     """pandas heads unnamed columns 0, 1, 2, and writes every float as Python does. Other programs write 2.0 as 2."""
     top, *below = body
     firsts = [cells[0] for cells in below]
@@ -134,7 +134,7 @@ def _would_write_a_point(cells: Row) -> bool:
     return is_python or any(re.search(r"[.,]\d*0(e|$)|e[-+]?0+$", x, re.IGNORECASE) for x in cells)
 
 
-def _label_count(headers: list[Row], body: list[Row], is_short: bool, request: Request) -> int:
+def _label_count(headers: list[Row], body: list[Row], is_short: bool, request: FileRequest) -> int:
     """`is_short` says that the line above the numbers has a cell too few, as R's header or as a title."""
     firsts = [cells[0] for cells in body]
     unnamed = {len([*itertools.takewhile(_UNNAMED.fullmatch, cells)]) for cells in headers}
@@ -153,5 +153,5 @@ def _label_count(headers: list[Row], body: list[Row], is_short: bool, request: R
     return 0
 
 
-def _doubt(doubt: str, option: str, request: Request) -> Unreadable:
+def _doubt(doubt: str, option: str, request: FileRequest) -> Unreadable:
     return Unreadable(f"{doubt}. Pass --{option} {request.path} to skip it, or --no-{option} {request.path} to keep it")

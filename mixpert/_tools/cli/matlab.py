@@ -16,17 +16,17 @@ import scipy.sparse
 
 from . import delimited
 from .sparse import checked_sparse
-from .stored import Damaged, Request, Stored, Unreadable
+from .stored import Damaged, FileRequest, Unreadable, UnreadArray
 
 
-def contents(request: Request) -> dict[str, Stored]:
+def contents(request: FileRequest) -> dict[str, UnreadArray]:
     with request.path.open("rb") as file:
         if b"\0" not in file.read(128):  # as MATLAB's -ascii writes, and Octave by default
             return delimited.contents(request)
         if scipy.io.matlab.matfile_version(file)[0] == 2:
             raise Unreadable("it is in MATLAB's version 7.3 format. Save it again with -v7")
     found = {
-        name: Stored(shape, dtype.itemsize, functools.partial(_load, request, name, dtype))
+        name: UnreadArray(shape, dtype.itemsize, functools.partial(_load, request, name, dtype))
         for name, (shape, dtype) in _ask("headers", request, request.name or "").items()
     }
     if request.name is not None or not any("." in name for name in found):
@@ -39,7 +39,7 @@ def contents(request: Request) -> dict[str, Stored]:
     return matrices or found
 
 
-def _load(request: Request, name: str, dtype: np.dtype[Any]) -> Any:
+def _load(request: FileRequest, name: str, dtype: np.dtype[Any]) -> Any:
     """MATLAB stores whole numbers in narrower integers where they fit. A float's own bits would read as a huge one."""
     stored = _ask("values", request, name)
     is_sparse = scipy.sparse.issparse(stored)
@@ -50,7 +50,7 @@ def _load(request: Request, name: str, dtype: np.dtype[Any]) -> Any:
     return checked.astype(dtype) if values.dtype.kind in "iu" else checked
 
 
-def _ask(question: str, request: Request, name: str) -> Any:
+def _ask(question: str, request: FileRequest, name: str) -> Any:
     script = Path(__file__).with_name("matlab_process.py")
     command = [sys.executable, "-P", str(script), question, str(request.path), name, str(request.memory_limit)]
     process = subprocess.run(command, capture_output=True, check=False)

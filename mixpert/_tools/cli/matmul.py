@@ -28,7 +28,7 @@ _TIMING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Run:
+class TimedProduct:
     errors: Errors
     seconds: float
 
@@ -41,9 +41,9 @@ class Summary:
     notes: tuple[str, ...]
     device: str
     explanation: Explanation
-    mixpert: Run
-    native: Run
-    rival: Run  # the quickest product in floats that keeps the same promise
+    mixpert: TimedProduct
+    native: TimedProduct
+    rival: TimedProduct  # the quickest product in floats that keeps the same promise
     rival_name: str
     checked_entries: int
     entries: int
@@ -112,9 +112,9 @@ def _multiply(operands: Operands, args: argparse.Namespace) -> tuple[Array, Summ
         notes=operands.notes,
         device=jax.devices()[0].device_kind,
         explanation=explanation,
-        mixpert=Run(comparison.errors(), seconds),
-        native=Run(reference.compare(native).errors(), native_seconds),
-        rival=Run(reference.compare(rival).errors(), rival_seconds),
+        mixpert=TimedProduct(comparison.errors(), seconds),
+        native=TimedProduct(reference.compare(native).errors(), native_seconds),
+        rival=TimedProduct(reference.compare(rival).errors(), rival_seconds),
         rival_name=rival_name,
         checked_entries=reference.checked_entries,
         entries=product.size,
@@ -158,6 +158,6 @@ def _print(summary: Summary) -> None:
     elif error > explanation.error_bound:
         fields["range"] = f"The error over the bound is underflow or overflow in {summary.dtype}. Use a wider --dtype."
     if summary.output is not None:
-        is_widened = summary.dtype == "bfloat16" and summary.output.suffix.lower() == ".npy"
-        fields["saved"] = f"{summary.output}{', as float32' * is_widened}"
+        is_float32 = summary.dtype == "bfloat16" and summary.output.suffix.lower() == ".npy"
+        fields["saved"] = f"{summary.output}{', as float32' * is_float32}"
     print_fields(fields)

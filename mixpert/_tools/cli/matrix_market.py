@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._support.numerals import DECIMAL, excerpt, respelled
 from . import cells
-from .stored import DECIMAL_BYTES, Request, Stored, Unreadable
+from .stored import DECIMAL_BYTES, FileRequest, Unreadable, UnreadArray
 from .text import numbered_lines
 
 _LONGEST_LINE = 2**16
@@ -38,7 +38,7 @@ class _Header(NamedTuple):
     entries: int | None = None  # of a coordinate file
 
 
-def contents(request: Request) -> dict[str, Stored]:
+def contents(request: FileRequest) -> dict[str, UnreadArray]:
     banner, size, *_ = *(line for _, line in itertools.islice(_lines(request), 2)), "", ""
     if not (kind := re.fullmatch(_BANNER, banner.lower())):
         raise Unreadable(
@@ -53,10 +53,10 @@ def contents(request: Request) -> dict[str, Stored]:
     if header.symmetry != "general" and header.rows != header.columns:
         raise Unreadable(f"it is marked {header.symmetry} but is {shape[0]} x {shape[1]}. Correct one of the two")
     itemsize = DECIMAL_BYTES if request.keeps_digits else 16 if header.field == "complex" else 8
-    return {"": Stored(shape, itemsize, lambda: _read(request, header))}
+    return {"": UnreadArray(shape, itemsize, lambda: _read(request, header))}
 
 
-def _lines(request: Request) -> Iterator[tuple[int, str]]:
+def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
     """Numbered, with single spaces, and without the blank ones and the comments."""
     for number, line in numbered_lines(request.path, _LONGEST_LINE):
         words = line.split()
@@ -64,7 +64,7 @@ def _lines(request: Request) -> Iterator[tuple[int, str]]:
             yield number, " ".join(words)
 
 
-def _entries(request: Request, header: _Header) -> Iterator[tuple[int, int, int, list[str]]]:
+def _entries(request: FileRequest, header: _Header) -> Iterator[tuple[int, int, int, list[str]]]:
     """Each one's line, row, column and parts. A dense file goes down the columns, of a triangle if symmetric."""
     is_sparse, (parts, _, expected) = header.entries is not None, _FIELDS[header.field]
     below = {"general": -header.columns, "skew-symmetric": 1}.get(header.symmetry, 0)
@@ -86,9 +86,9 @@ def _entries(request: Request, header: _Header) -> Iterator[tuple[int, int, int,
         raise Unreadable(f"it is truncated, with {count:,} of the {promised:,} entries that its header promises")
 
 
-def _read(request: Request, header: _Header) -> NDArray[Any]:
+def _read(request: FileRequest, header: _Header) -> NDArray[Any]:
     dtype = object if request.keeps_digits else _FIELDS[header.field][1]
-    convert: Any = cells.exact if request.keeps_digits else cells.in_range if dtype is float else int
+    convert: Any = cells.exact if request.keeps_digits else cells.checked_float if dtype is float else int
     parts: NDArray[Any] = np.zeros((header.rows, header.columns, 1 + (header.field == "complex")), dtype)
     is_listed = np.zeros(parts.shape[:2], bool)
     with decimal.localcontext(decimal.Context(_KEPT_DIGITS, traps=[])):

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .sparse import checked_sparse
-from .stored import Damaged, Request, Stored, Unreadable
+from .stored import Damaged, FileRequest, Unreadable, UnreadArray
 
 _ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
 
 
-def npy_contents(request: Request) -> dict[str, Stored]:
+def npy_contents(request: FileRequest) -> dict[str, UnreadArray]:
     return {"": _stored(lambda: request.path.open("rb"))}
 
 
-def npz_contents(request: Request) -> dict[str, Stored]:
+def npz_contents(request: FileRequest) -> dict[str, UnreadArray]:
     def open_member(member: str) -> IO[bytes]:
         with zipfile.ZipFile(request.path) as archive:
             return archive.open(member)  # which keeps the file open until it is closed itself
@@ -33,7 +33,7 @@ def npz_contents(request: Request) -> dict[str, Stored]:
         arrays = {name: stored.load() for name, stored in contents.items()}
         return checked_sparse(arrays["format"].astype(str).item(), shape, arrays)
 
-    return {"": Stored(shape, contents["data"].itemsize, load_sparse)}
+    return {"": UnreadArray(shape, contents["data"].itemsize, load_sparse)}
 
 
 def _members(path: Path) -> list[str]:
@@ -46,7 +46,7 @@ def _members(path: Path) -> list[str]:
         return [name for name in archive.namelist() if name.endswith(".npy")]
 
 
-def _stored(open_file: Callable[[], IO[bytes]]) -> Stored:
+def _stored(open_file: Callable[[], IO[bytes]]) -> UnreadArray:
     with open_file() as file:
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         shape, _, dtype = (
@@ -65,4 +65,4 @@ def _stored(open_file: Callable[[], IO[bytes]]) -> Stored:
                 raise Damaged("it holds more values than its header says")
         return values
 
-    return Stored(shape, dtype.itemsize, load)
+    return UnreadArray(shape, dtype.itemsize, load)

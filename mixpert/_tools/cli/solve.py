@@ -7,7 +7,7 @@ import numpy as np
 
 from ...apps import linalg
 from ...wide._number import MultiWord
-from .computing import MOST_WORDS, Answer, add_common_arguments, compute
+from .computing import MOST_WORDS, Computed, add_common_arguments, compute
 from .data_rounding import effect_of_rounding
 from .sure_digits import Bounded
 
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     return compute(args, [args.a, args.b], {"x": args.output}, _solution, MOST_WORDS)
 
 
-def _solution(a: Any, b: Any) -> Answer:
+def _solution(a: Any, b: Any) -> Computed:
     if a.ndim == 2 and b.shape == (1, len(a)):  # text holds a vector as a row or as a column
         b = b.T
     solver = linalg.solve if a.shape[:1] == a.shape[1:] else linalg.lstsq
@@ -37,7 +37,7 @@ def _solution(a: Any, b: Any) -> Answer:
     error = float(np.asarray(result.forward_error)) + float(
         np.max(effect_of_rounding(change, [a, b], _MAGNIFIED), initial=0)
     )
-    return Answer(
+    return Computed(
         result,
         {"x": Bounded.of(result.value, error, sizes)},
         error,

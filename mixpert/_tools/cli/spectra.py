@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...apps.linalg import Result
 from ...wide._number import MultiWord
-from .computing import MOST_WORDS, Answer
+from .computing import MOST_WORDS, Computed
 from .sure_digits import Bounded
 
 _APART = 4  # times the bound. Values that are no further apart may be one repeated value
@@ -24,7 +24,7 @@ def spectral_answer(
     of_data: float = 0,
     units: Any = 1,
     seen: Any = 0,
-) -> Answer:
+) -> Computed:
     """Each of the `bases` comes with the axis along which its vectors lie, and its entries have these `units`.
 
     The error `of_data` is from the rounding of decimal text, where the result's own bound has no room for that.
@@ -33,7 +33,7 @@ def spectral_answer(
     error = float(result.error) + of_data
     meaning = "a proven bound over the largest magnitude" + ", with an estimate for rounding the data" * bool(of_data)
     if not isinstance(values, MultiWord):
-        return Answer(
+        return Computed(
             result, {"values": Bounded(values)} | {name: Bounded(x) for name, (x, _) in bases.items()}, error, meaning
         )
     # No bound has room for the underflow of the data's words.
@@ -48,7 +48,7 @@ def spectral_answer(
         errors = _vector_errors(own, error, len(values.words), seen, bool(result.converged))
         arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis), units)
     are_repeated = (gaps <= _APART * error).sum() > len(gaps)
-    return Answer(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
+    return Computed(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
 def _vector_errors(gaps: NDArray[Any], error: float, words: int, seen: Any, is_converged: bool) -> NDArray[Any]:

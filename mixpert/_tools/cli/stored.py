@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 DECIMAL_BYTES = 128
 
 
-class Request(NamedTuple):
+class FileRequest(NamedTuple):
     path: Path
     name: str | None
     memory_limit: int
@@ -16,7 +16,7 @@ class Request(NamedTuple):
     has_index: bool | None = None
 
 
-class Stored(NamedTuple):
+class UnreadArray(NamedTuple):
     """An array of which only the header has been read."""
 
     shape: tuple[int, ...]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...apps import linalg
-from .computing import Answer, add_common_arguments, compute
+from .computing import Computed, add_common_arguments, compute
 from .spectra import spectral_answer
 
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    def find(a: Any) -> Answer:
+    def find(a: Any) -> Computed:
         result = linalg.svd(a)
         u, values, vh = result.value
         return spectral_answer(a, result, values, {"u": (u, 0), "vh": (vh, 1)})

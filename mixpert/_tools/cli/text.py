@@ -13,7 +13,7 @@ BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 
 
 @contextlib.contextmanager
-def opened(path: Path, errors: str = "replace") -> Iterator[TextIO]:
+def opened_as_text(path: Path, errors: str = "replace") -> Iterator[TextIO]:
     """As UTF-8, or as UTF-16 after its byte order mark. Numbers are ASCII, so other encodings spoil only words."""
     import webencodings
 
@@ -24,7 +24,7 @@ def opened(path: Path, errors: str = "replace") -> Iterator[TextIO]:
 
 
 def numbered_lines(path: Path, longest: int) -> Iterator[tuple[int, str]]:
-    with opened(path) as file:
+    with opened_as_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(longest), ""), start=1):
             if len(line) == longest:
                 raise Unreadable(f"line {number} has over {longest:,} characters. Save the matrix as .npy")

@@ -12,7 +12,7 @@ from jax import Array
 from ..._arithmetic.floats import from_holder
 from ..._arithmetic.levels import BINADE, ZERO, Upper, level_above, root_above
 from ..._engines.backends.interface import Backend, fusion_barrier, maxima, pick, without_inner_jit
-from ..._engines.interface import Fitted
+from ..._engines.fitted import Fitted
 from ..._engines.operand import Operand
 from ..._engines.problem import Problem
 from ..._engines.product import Multiplied, exact_product

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._jaxpr import jaxprs
-from ..interpreter import Rule, Step, unpacked
+from ..interpreter import Rule, Step, as_value
 from ..values import Waiting, settled
 
 _AT_ONCE = 8  # turns of a short loop in one tape
@@ -28,7 +28,7 @@ def _call(step: Step) -> Sequence[Any]:
 def _remat(step: Step) -> Sequence[Any]:
     """Without the barrier, XLA would keep the forward pass's values after all."""
     if step.params["differentiated"] and step.params["prevent_cse"]:
-        return step.inline(step.params["jaxpr"], list(map(unpacked, lax.optimization_barrier(step.packed()))))
+        return step.inline(step.params["jaxpr"], list(map(as_value, lax.optimization_barrier(step.packed()))))
     return _call(step)
 
 
@@ -40,7 +40,7 @@ def _linear_solve(step: Step) -> Sequence[Any]:
 
 
 def _high_level(step: Step) -> Sequence[Any]:
-    return step.inside.evaluate(jaxprs.expansion(step.eqn), step.operands)
+    return step.inside.evaluate(jaxprs.lowered_jaxpr(step.eqn), step.operands)
 
 
 def _closed_over(step: Step, places: slice) -> list[Any]:
@@ -64,10 +64,10 @@ def _scan(step: Step) -> Sequence[Any]:
 
     start = _packed(step, slice(first, first + carries), pads=True)
     if _is_short(step, first + carries, carries):
-        return list(map(unpacked, _several_at_once(step, constants, start)))
+        return list(map(as_value, _several_at_once(step, constants, start)))
     rows = _packed(step, slice(first + carries, None), pads=False)
     last, stacked = lax.scan(body, start, rows, step.params["length"], step.params["reverse"], step.params["unroll"])
-    return list(map(unpacked, [*last, *stacked]))
+    return list(map(as_value, [*last, *stacked]))
 
 
 def _is_short(step: Step, unsliced: int, carries: int) -> bool:
@@ -112,20 +112,20 @@ def _while(step: Step) -> Sequence[Any]:
     # The condition is worked out in the body, where JAX lets its steps write to a reference.
     start = _packed(step, slice(end, None), pads=True)
     *_, last = lax.while_loop(lambda state: state[0].any() & state[1], turn, (goes_on(start), True, start))
-    return list(map(unpacked, last))
+    return list(map(as_value, last))
 
 
 def _cond(step: Step) -> Sequence[Any]:
     index, *operands = _closed_over(step, slice(None))
     run = functools.partial(step.interpreter.in_own_trace, args=operands, pads=len(step.results))
-    return list(map(unpacked, lax.switch(index, [functools.partial(run, x) for x in step.params["branches"]])))
+    return list(map(as_value, lax.switch(index, [functools.partial(run, x) for x in step.params["branches"]])))
 
 
 def _shard_map(step: Step) -> Sequence[Any]:
     def body(*operands: Any) -> list[Any]:
         return step.interpreter.in_own_trace(step.params["jaxpr"], operands, pads=0)
 
-    return list(map(unpacked, jaxprs.shard_map_like(step.eqn, body, step.packed())))
+    return list(map(as_value, jaxprs.shard_map_like(step.eqn, body, step.packed())))
 
 
 RULES: dict[str, Rule] = {

@@ -9,7 +9,7 @@ from jax import lax
 from ..._arithmetic.words import Words, order_keys, padded, parts_of
 from ..._jax.ieee import needing_ieee
 from ..._words import reductions
-from ..interpreter import Rule, Step, unpacked
+from ..interpreter import Rule, Step, as_value
 from ..plain import folds
 from ..values import Stored
 
@@ -55,7 +55,7 @@ def _sort(step: Step) -> Sequence[Any]:
         )
     carried = [word for x in given for word in (x if isinstance(x, tuple) else (x,))]
     found = iter(lax.sort([*keys, *carried], step.params["dimension"], num_keys=len(keys))[len(keys) :])
-    return [unpacked(tuple(next(found) for _ in x) if isinstance(x, tuple) else next(found)) for x in given]
+    return [as_value(tuple(next(found) for _ in x) if isinstance(x, tuple) else next(found)) for x in given]
 
 
 def _across_devices(kind: str, step: Step) -> Sequence[Any]:

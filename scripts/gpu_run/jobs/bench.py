@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array
 
 from mixpert._support.stopwatch import mean_seconds
-from mixpert._tools.bench.cases import Case
+from mixpert._tools.bench.cases import BenchCase
 from mixpert._tools.bench.hardware import hardware
 from mixpert._tools.bench.methods import BASELINE, methods
 from mixpert._tools.bench.profile import profile
-from mixpert._tools.bench.programs import Program, UnavailableError, lower
+from mixpert._tools.bench.programs import CompiledMethod, UnavailableError, lower
 from mixpert._tools.bench.timing import Entrant, Timing, take_turns, warm_up
 
 from ..worker import Journal
@@ -31,7 +31,7 @@ _DONE = {"outcome": "done"}
 
 
 class Entry(NamedTuple):
-    case: Case
+    case: BenchCase
     method: str
     backend: Any  # None for a peer
 
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
         is_cpu_library = self.method == BASELINE and jax.default_backend() == "cpu"
         return {"method": self.method, "peer": "the CPU's own" if is_cpu_library else _PEERS[self.method]}
 
-    def lower(self) -> Callable[[], Program]:
+    def lower(self) -> Callable[[], CompiledMethod]:
         return lower(methods(self.case.dtype, self.backend)[self.method], *self.case.floats)
 
 
@@ -99,7 +99,7 @@ def profile_each(journal: Journal, entries: Sequence[Any], calls: int) -> None:
 
 
 def _entries(entries: Sequence[Any]) -> list[Entry]:
-    return [Entry(Case(*case), method, backend) for case, method, backend in entries]
+    return [Entry(BenchCase(*case), method, backend) for case, method, backend in entries]
 
 
 def _prepare(journal: Journal, tuned: bool) -> None:
@@ -108,7 +108,7 @@ def _prepare(journal: Journal, tuned: bool) -> None:
         use_tuning(journal)
 
 
-def _compiled(entries: Iterable[Entry]) -> dict[Entry, Program]:
+def _compiled(entries: Iterable[Entry]) -> dict[Entry, CompiledMethod]:
     """On all cores, and without those that the device does not have."""
     compilations, programs = {}, {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -122,7 +122,7 @@ def _compiled(entries: Iterable[Entry]) -> dict[Entry, Program]:
 
 
 @functools.lru_cache(maxsize=1)
-def _floats(case: Case) -> list[Array]:
+def _floats(case: BenchCase) -> list[Array]:
     return [jnp.asarray(x) for x in case.operands("normal", seed=0)]
 
 

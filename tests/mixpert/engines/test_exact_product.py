@@ -19,10 +19,10 @@ from mixpert._engines.cpu.backend import CpuBackend
 from mixpert._engines.cpu.engine import CpuEngine
 from mixpert._engines.cpu.library import loaded
 from mixpert._engines.int8.engine import Int8Engine
-from mixpert._engines.int8.schedule import in_bands, plan_bands
 from mixpert._engines.interface import Spanned
 from mixpert._engines.operand import Operand
 from mixpert._engines.problem import Problem
+from mixpert._engines.schedule import in_bands, plan_bands
 from mixpert._engines.schemes.common import POISONED
 from mixpert._proof.span import span
 

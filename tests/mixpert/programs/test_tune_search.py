@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from mixpert._programs.tune.search import Probe, Search, Trial
+from mixpert._programs.tune.search import Candidate, Probe, Search
 
 TOLERANCES = [2.0**-20, 2.0**-16, 2.0**-12, 2.0**-10, 2.0**-8, 2.0**-2]
 PRODUCTS = dict(zip(TOLERANCES, [11, 9, 7, 5, 4, 2], strict=True))
@@ -24,7 +24,9 @@ class Chain:
     def run(self, settings):
         self.runs.append(settings)
         error = np.linalg.norm(sum(errors[tol] for errors, tol in zip(self.errors, settings, strict=True)))
-        return Trial(settings, error, sum(work * PRODUCTS[tol] for work, tol in zip(self.work, settings, strict=True)))
+        return Candidate(
+            settings, error, sum(work * PRODUCTS[tol] for work, tol in zip(self.work, settings, strict=True))
+        )
 
     def probe(self, setting):
         return [Probe(work * PRODUCTS[setting], setting**2) for work in self.work]

@@ -9,10 +9,10 @@ from reference import entrywise_error, rounded_product
 
 import mixpert
 from mixpert._support import stopwatch
-from mixpert._tools.bench.cases import Case
-from mixpert._tools.bench.methods import Method, methods
+from mixpert._tools.bench.cases import BenchCase
+from mixpert._tools.bench.methods import BenchMethod, methods
 from mixpert._tools.bench.profile import kernel_times
-from mixpert._tools.bench.programs import Program, lower
+from mixpert._tools.bench.programs import CompiledMethod, lower
 from mixpert._tools.bench.timing import warm_up
 from mixpert._tools.cli import main
 
@@ -43,9 +43,9 @@ def test_correct_rounding_and_double_words_are_timed(capsys):
 @jax.enable_x64(True)
 def test_the_error_is_exact_where_numpy_has_no_float_wider_than_float64(monkeypatch):
     monkeypatch.setattr(np, "longdouble", np.float64)
-    a, b = Case("square", 16, "float64").operands("normal", 0)
+    a, b = BenchCase("square", 16, "float64").operands("normal", 0)
     nearest = rounded_product(a, b)
-    program = Program(Method(None), lambda *_: (nearest, None), lambda _: None, 0)
+    program = CompiledMethod(BenchMethod(None), lambda *_: (nearest, None), lambda _: None, 0)
     assert warm_up(program, a, b).error == pytest.approx(entrywise_error(nearest, a, b), rel=1e-9, abs=0)
 
 
@@ -80,8 +80,8 @@ def test_a_narrow_terminal_splits_no_row(capsys, monkeypatch):
 def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
     cold_and_then_warm = itertools.chain([5.0], itertools.repeat(0.003))
     monkeypatch.setattr(stopwatch, "mean_seconds", lambda call: next(cold_and_then_warm))
-    program = lower(methods("float32", None)["highest"], *Case("square", 32, "float32").floats)()
-    assert warm_up(program, *Case("square", 32, "float32").operands("normal", 0)).calls == 7
+    program = lower(methods("float32", None)["highest"], *BenchCase("square", 32, "float32").floats)()
+    assert warm_up(program, *BenchCase("square", 32, "float32").operands("normal", 0)).calls == 7
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_the_repeat_count_comes_from_a_warm_call(monkeypatch):
     [("limbs3", "normal"), *(pytest.param(x, "unprovable", marks=pytest.mark.slow) for x in ("proven", "prepared"))],
 )
 def test_the_timed_program_is_matmul_and_explains_itself(name, kind):
-    case, method = Case("square", 40, "float32"), methods("float32", None)[name]
+    case, method = BenchCase("square", 40, "float32"), methods("float32", None)[name]
     floats = [jax.numpy.asarray(x) for x in case.operands(kind, 0)]
     entrant = warm_up(lower(method, *case.floats)(), *floats)
     operands, options = method.operands(*floats), vars(method.product)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._arithmetic.levels import level_below
-from ..backends.interface import LONGEST_SUM, pick
-from ..interface import Fitted
-from ..problem import Problem
-from ..schemes import Config, Residues, by_places
-from ..schemes.residues import DIGIT_BITS, MODULI, MOST_IN_ONE_PASS, capacity
+from .._arithmetic.levels import level_below
+from .backends.interface import LONGEST_SUM, pick
+from .fitted import Fitted
+from .problem import Problem
+from .schemes import Config, Residues, by_places
+from .schemes.residues import DIGIT_BITS, MODULI, MOST_IN_ONE_PASS, capacity
 
 _WIDEST_RANGE = 2100  # bits, from float64's least to its largest
 _RUNGS = 12  # how many counts of residues a call chooses from
@@ -66,12 +66,12 @@ def longest_stretch(problem: Problem) -> int:
 
 def plan_bands(problem: Problem, config: Config | None, rounding: Config | None, *, is_direct: bool) -> Bands:
     """Bands with the residues of `config`, or else with enough for normal input in one band and for `rounding`."""
-    is_wide = problem.operand_type.itemsize == 8 * problem.parts
+    is_64_bit = problem.operand_type.itemsize == 8 * problem.parts
     if is_direct:
-        digits = 4 if is_wide else 3
+        digits = 4 if is_64_bit else 3
         return Bands((), digits, DIGIT_BITS, digits * DIGIT_BITS)
     for_rounding = {rounding.products} if rounding else set()
-    places = max(3, problem.words) if is_wide else 2  # with which three or four words take two bands
+    places = max(3, problem.words) if is_64_bit else 2  # with which three or four words take two bands
     most = config.products if config else max([_count_for(problem, places), *for_rounding])
     counts = {*range(max(most - _RUNGS, 0) + 1, most + 1), *for_rounding}
     # Without a proof to fail, there is one band, so even a count that is too small for a second will do.
