@@ -13,7 +13,7 @@ _LIBRARIES = ("jax", "flax", "mixpert")  # whose globals hold no model
 
 
 def named_values(fn: Any, is_wanted: Callable[[Any], bool], seen: set[int] | None = None) -> Iterator[Any]:
-    """The wanted values in the variables of `fn`, and of the functions that it names."""
+    """Yield the wanted values that `fn` closes over or reads as globals, and those of the functions that it names."""
     seen = set() if seen is None else seen
     if id(fn) in seen:
         return
@@ -33,7 +33,7 @@ def named_values(fn: Any, is_wanted: Callable[[Any], bool], seen: set[int] | Non
 
 
 class _Globals(dict[str, Any]):
-    """Some names of its own, in front of the user's globals as they are at each moment."""
+    """The globals of a copied function: its own names first, and then the user's globals as they are at the time."""
 
     def __init__(self, users: dict[str, Any]) -> None:
         super().__init__({name: value for name, value in users.items() if name.startswith("__")})  # for Python itself
@@ -44,8 +44,8 @@ class _Globals(dict[str, Any]):
 
 
 @contextlib.contextmanager
-def reading(fn: Any, substitutes: dict[int, Any]) -> Iterator[Any]:
-    """A copy of `fn` that finds `substitutes[id(x)]` wherever `named_values` found `x`."""
+def with_substitutes(fn: Any, substitutes: dict[int, Any]) -> Iterator[Any]:
+    """Give a copy of `fn` that finds `substitutes[id(x)]` wherever `named_values` found `x`."""
     copies: dict[int, Any] = {}
     namespaces: dict[int, _Globals] = {}
 
@@ -73,7 +73,7 @@ def reading(fn: Any, substitutes: dict[int, Any]) -> Iterator[Any]:
         return copy
 
     yield copied(fn) if substitutes else fn
-    for own in namespaces.values():  # the function's own assignments to its other globals
+    for own in namespaces.values():  # pass on what the function assigned to its other globals
         own.users.update({name: value for name, value in own.items() if not changes(own.users.get(name))})
 
 

@@ -1,4 +1,4 @@
-"""Flax NNX objects change in place, which a trace cannot carry. So it works on copies and returns what changed."""
+"""Traces a function on copies of its Flax NNX objects, since a trace cannot carry their changes in place."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ import jax
 from flax import errors, nnx
 from jax.extend import core
 
-from .closures import named_values, reading
+from .closures import named_values, with_substitutes
 from .jaxprs import Jaxpr, inner_jaxprs
 
 _HOLE = object()
@@ -27,7 +27,10 @@ def _holds_state(x: object) -> bool:
 def trace_with_state(
     trace_pure: Callable[..., Any], fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    """`trace_pure` traces a function that returns its result and its updates."""
+    """Trace `fn`, with its updates to NNX objects as outputs.
+
+    `trace_pure` traces a function that returns its result and its updates.
+    """
     with contextlib.suppress(errors.TraceContextError):  # the function changes an object that it was not given
         return _trace_on_copies(trace_pure, fn, args, kwargs, [])
     with _with_remedy():
@@ -46,7 +49,7 @@ def _with_remedy() -> Iterator[None]:
 
 
 def _as_pytree(fn: Any) -> Any:
-    """With a model that `fn` is bound to among its leaves."""
+    """Turn a model's bound method, or a partial, into a pytree that holds the model. Anything else stays."""
     if isinstance(fn, types.MethodType) and _is_stateful(fn.__self__):
         return jax.tree_util.Partial(fn.__func__, fn.__self__)
     if type(fn) is functools.partial:
@@ -61,7 +64,7 @@ def _call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _trace_on_copies(
     trace_pure: Callable[..., Any], fn: Any, args: Sequence[Any], kwargs: dict[str, Any], named: list[Any]
 ) -> Any:
-    """`named` are the values with state that `fn` closes over or reads as globals."""
+    """Trace `fn` on copies of its NNX objects. `named` are its closed-over and global values with state."""
     given = args, kwargs
     held = _as_pytree(fn), list(map(_as_pytree, named))
     objects = [x for x in jax.tree.leaves((given, held), _is_stateful) if _is_stateful(x)]
@@ -77,7 +80,7 @@ def _trace_on_copies(
         (args, kwargs), (own, values) = jax.tree.map(
             lambda x: next(remaining) if x is _HOLE or _is_stateful(x) else x, (given, held), is_leaf=_is_stateful
         )
-        with reading(own, dict(zip(map(id, named), values, strict=True))) as on_copies:
+        with with_substitutes(own, dict(zip(map(id, named), values, strict=True))) as on_copies:
             result = on_copies(*args, **kwargs)
         changed = {
             path: leaf

@@ -13,7 +13,7 @@ from jax.interpreters import partial_eval
 
 Equation: TypeAlias = core.JaxprEqn
 Jaxpr: TypeAlias = Any
-"""Open or closed. JAX 0.10 has a class for each."""
+"""An open or a closed jaxpr. JAX 0.10 has a class for each."""
 Atom: TypeAlias = Any
 Function: TypeAlias = Callable[..., Sequence[Any]]
 
@@ -27,6 +27,7 @@ def is_literal(atom: Atom) -> bool:
 
 
 def opened(jaxpr: Jaxpr) -> core.Jaxpr:
+    """Return the open jaxpr, which lacks the values of its constants."""
     result: core.Jaxpr = jaxpr.jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else jaxpr
     return result
 
@@ -40,7 +41,7 @@ def variables(atoms: Sequence[Atom]) -> list[Atom]:
 
 
 def inner_jaxprs(params: dict[str, Any]) -> dict[str, Jaxpr]:
-    """By a key that is the parameter's name, or the field's or position's in a tuple of them."""
+    """Return the jaxprs among an equation's parameters, by the parameter's name, or by field or position in a tuple."""
     found = {}
     for name, value in params.items():
         keyed = zip(_keys(value), value, strict=True) if isinstance(value, tuple) else [(name, value)]
@@ -63,20 +64,20 @@ def _keys(value: tuple[Any, ...]) -> Sequence[str]:
 
 
 def retraced(jaxpr: Jaxpr, fn: Function, avals: Sequence[Any] | None = None) -> Jaxpr:
-    """`fn` as a jaxpr that can stand in for this one. By default it has the same inputs."""
+    """Trace `fn` to a jaxpr that can stand in for this one. By default it has the same inputs."""
     traced = jax.make_jaxpr(fn)(*avals or (x.aval for x in opened(jaxpr).invars))
     return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
 
 
 def without_dead_code(jaxpr: Jaxpr, outputs: Collection[int] | None = None) -> Jaxpr:
-    """It keeps the outputs with these indices, by default all."""
+    """Return the jaxpr with only the steps that these outputs need. By default all the outputs are kept."""
     own = opened(jaxpr)
     is_kept = [outputs is None or index in outputs for index in range(len(own.outvars))]
     return core.ClosedJaxpr(partial_eval.dce_jaxpr(own, is_kept, True)[0], jaxpr.consts)
 
 
 def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any]]:
-    """With the constants for which `stays` is false as its first inputs; and those constants."""
+    """Turn the constants for which `stays` is false into the first inputs. Return that jaxpr and those constants."""
     own, pairs = opened(jaxpr), list(zip(opened(jaxpr).constvars, jaxpr.consts, strict=True))
     kept, moved = ([pair for pair in pairs if stays(pair[1]) == side] for side in (True, False))
     inputs, names = [*(var for var, _ in moved), *own.invars], own.debug_info.with_unknown_names()
@@ -90,7 +91,7 @@ def as_function(jaxpr: Jaxpr) -> Function:
 
 
 def all_equations(jaxpr: Jaxpr) -> Iterator[Equation]:
-    """At any depth. Those of a jaxpr that is called several times come once."""
+    """Yield the equations at any depth. Those of a jaxpr that is called several times come once."""
     waiting, seen = [opened(jaxpr)], set[int]()
     while waiting:
         for eqn in waiting.pop().eqns:
@@ -121,12 +122,16 @@ def lowered_jaxpr(eqn: Equation) -> Jaxpr | None:
 
 
 def rebind(eqn: Equation, args: Sequence[Any], params: dict[str, Any] | None = None) -> list[Any]:
+    """Apply an equation's primitive to other operands, and to other parameters if they are given."""
     result = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params if params is None else params))
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
 def shard_map_like(eqn: Equation, body: Function, args: Sequence[Any]) -> list[Any]:
-    """The body of a `shard_map` can only be traced by another one, which knows how its values vary."""
+    """Run `body` in a `shard_map` with this equation's settings.
+
+    The body of a `shard_map` can only be traced by another one, which knows how its values vary.
+    """
     settings = {name: eqn.params[name] for name in ("mesh", "in_specs", "out_specs", "check_vma")}
     return list(
         jax.shard_map(lambda *xs: tuple(body(*xs)), axis_names=eqn.params["newly_manual_axes"], **settings)(*args)
@@ -134,13 +139,14 @@ def shard_map_like(eqn: Equation, body: Function, args: Sequence[Any]) -> list[A
 
 
 def has_rules(eqn: Equation) -> bool:
+    """Whether the equation carries a custom derivative rule."""
     return "jvp_jaxpr_fun" in eqn.params or "bwd" in eqn.params
 
 
 def with_rules_wrapped(
     params: dict[str, Any], wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
 ) -> dict[str, Any]:
-    """Custom derivative rules are traced only when they are needed, so they are wrapped and not rewritten."""
+    """Apply `wrap` to the custom derivative rules. They are traced only when needed, so they cannot be rewritten."""
 
     def wrap_thunk(thunk: Callable[..., Any], *zeros: bool) -> tuple[Any, ...]:
         jaxpr, consts, *rest = thunk(*zeros)
@@ -163,7 +169,7 @@ class ScanLayout(NamedTuple):
 
 
 def scan_layout(eqn: Equation) -> ScanLayout:
-    """Read from the ranks, since the parameters that hold it differ by version."""
+    """Count a scan's constants and carries from the ranks, since the parameters that hold them differ by version."""
     body = opened(eqn.params["jaxpr"])
 
     def unsliced(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
@@ -183,12 +189,15 @@ def is_transposed(eqn: Equation) -> bool:
 
 
 def frames_of(eqn: Equation) -> list[Any]:
-    """Of the Python calls that made it, the innermost first."""
+    """Return the frames of the Python calls that made an equation, the innermost first."""
     return list(eqn.source_info.traceback.frames) if eqn.source_info.traceback else []
 
 
 def codes_of(eqn: Equation) -> Iterator[CodeType]:
-    """Those of the frames inside its own jaxpr. The others are of the call that first traced a cached function."""
+    """Yield the code objects of an equation's frames, as far out as the trace of its own jaxpr.
+
+    The frames beyond that are of the call that first traced a cached function.
+    """
     codes: list[CodeType] = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
     return itertools.takewhile(lambda code: not code.co_name.startswith("trace_to_jaxpr"), codes)
 

@@ -16,7 +16,7 @@ from jax.tree_util import all_leaves
 from .jaxprs import Jaxpr
 
 StandIn: TypeAlias = Callable[[Any], Any]
-"""From a part of the arguments to the array or type as which it is traced, or to None if it is not."""
+"""Maps a part of the arguments to the array or type as which it is traced, or to None if it is not traced."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ def _split(tree: Any, stand_in: StandIn, *, enters_all: bool = False) -> tuple[l
 
 @dataclass(frozen=True)
 class Program:
+    """A traced function: its jaxpr, the arguments that were traced, and how to rebuild its result."""
+
     jaxpr: Jaxpr
     inputs: list[Any]
     _outputs: _Skeleton
@@ -62,7 +64,7 @@ class Program:
             )
 
     def placed(self) -> "Program":
-        """With its NumPy inputs moved to the device once, for many runs."""
+        """Return the program with its NumPy inputs moved to the device once, for many runs."""
         return dataclasses.replace(self, inputs=[jnp.asarray(x) for x in self.inputs])
 
     def result(self, outputs: Sequence[Any]) -> Any:
@@ -76,7 +78,7 @@ class Program:
         return [jax.tree_util.keystr(path) for i, (path, _) in enumerate(places) if i not in self._outputs.others]
 
     def finish(self, outputs: Sequence[Any]) -> Any:
-        """The same, with the function's updates to its models applied."""
+        """Return the function's result from the jaxpr's outputs, and apply its updates to its models."""
         on_device = [x if isinstance(x, jax.Array) or not all_leaves([x]) else jnp.asarray(x) for x in outputs]
         result, updates = self._outputs.filled(on_device)
         self._write_back(updates)
@@ -96,7 +98,7 @@ def trace(
     stand_in: StandIn = _array_or_none,
     context: Callable[[], Any] = contextlib.nullcontext,
 ) -> Program:
-    """By default arrays are traced. Every other argument, Python numbers included, reaches `fn` as it is."""
+    """Trace `fn`, by default on its arrays. Every other argument, Python numbers included, reaches it as it is."""
     check_callable(fn)
     trace_pure = functools.partial(_trace_pure, stand_in, context)
     if "flax.nnx" not in sys.modules:
@@ -114,7 +116,7 @@ def _trace_pure(
     args: Sequence[Any],
     write_back: Callable[[Any], None],
 ) -> Program:
-    """`fn` returns its result and its updates."""
+    """Trace a function that returns its result and its updates, which `write_back` will apply."""
     inputs, skeleton = _split(args, stand_in)
     returned = []
 

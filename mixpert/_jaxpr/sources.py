@@ -16,7 +16,7 @@ TRACER = os.path.join(os.path.dirname(__file__), "program.py")
 
 
 def source_lines(eqn: Equation) -> list[str]:
-    """Those of the user's own code, the innermost first, and then those of libraries other than JAX."""
+    """List the source lines that made an equation: the user's, innermost first, then libraries', but not JAX's."""
     outside: list[Any] = []
     for frame in frames_of(eqn):
         if frame.file_name == TRACER and outside:

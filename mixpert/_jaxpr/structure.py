@@ -1,4 +1,4 @@
-"""What a jaxpr computes, as a key. A function that is traced again gets an equal one, and so need not compile again."""
+"""A hashable key for what a jaxpr computes. A function traced again gets an equal key, and need not compile again."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ import numpy as np
 from . import jaxprs
 from .jaxprs import Atom, Jaxpr
 
-# They do not change a value, and are new objects after each trace.
+# These parameters do not change a value, and are new objects after each trace.
 _DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"})
 
 
 @dataclass(frozen=True, eq=False)
-class _Itself:
+class _ByIdentity:
     value: Any
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Itself) and other.value is self.value
+        return isinstance(other, _ByIdentity) and other.value is self.value
 
     def __hash__(self) -> int:
         return id(self.value)
@@ -53,15 +53,15 @@ def structure_of(jaxpr: Jaxpr) -> Hashable:
         try:
             hash(x)
         except TypeError:
-            return _Itself(x)
+            return _ByIdentity(x)
         return cast(Hashable, (type(x), x))
 
     return of_jaxpr(jaxpr)
 
 
 def _of_array(x: Any) -> Hashable:
-    """By its bytes, unless it can never change."""
+    """Return a key for an array: its bytes, or its identity for a tracer, a reference or most of JAX's arrays."""
     is_scalar_number = not np.ndim(x) and isinstance(getattr(x, "dtype", None), np.dtype)
     if isinstance(x, jax.core.Tracer | jax.Ref) or (isinstance(x, jax.Array) and not is_scalar_number):
-        return _Itself(x)
+        return _ByIdentity(x)
     return (own := np.asarray(x)).dtype, own.shape, own.tobytes()

@@ -19,7 +19,7 @@ class Values(dict[Atom, Any]):
 
 
 def walk(jaxpr: Jaxpr, args: Sequence[Any], run: Callable[[Equation, list[Any]], Sequence[Any]]) -> list[Any]:
-    """`run` takes an equation and the values of its operands, and returns those of its results."""
+    """Run a jaxpr by calling `run` on each equation and its operands' values, and return the outputs."""
     eqns = jaxprs.opened(jaxpr).eqns
     return walk_groups(jaxpr, [[eqn] for eqn in eqns], args, lambda index, inputs: run(eqns[index], inputs[0]))
 
@@ -30,9 +30,9 @@ def walk_groups(
     args: Sequence[Any],
     run: Callable[[int, list[list[Any]]], Sequence[Any]],
 ) -> list[Any]:
-    """`run` takes a group's index and each equation's operands, and returns all their results.
+    """Run a jaxpr by groups of equations, and drop each value after its last use.
 
-    A value is let go after its last use.
+    `run` takes a group's index and each equation's operands, and returns all their results.
     """
     outputs = jaxprs.opened(jaxpr).outvars
     reads = [[var for eqn in group for var in jaxprs.variables(eqn.invars)] for group in groups]

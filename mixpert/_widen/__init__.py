@@ -1,1 +1,1 @@
-"""A traced function on wide numbers: one table takes each of JAX's primitives to its rule."""
+"""Runs a traced function on wide numbers. One table takes each of JAX's primitives to its rule."""

@@ -19,8 +19,8 @@ from .._jaxpr import jaxprs
 from .._jaxpr.sources import JAX_FOLDER
 from .._words import constants
 
-_SLACK = 2  # last places, by which Python's own arithmetic may have missed an irrational number such as pi / 3
-_PLAIN = 7  # bits, up to which no irrational number is tried
+_SLACK = 2  # ulps by which Python's own arithmetic may have missed an irrational number such as pi / 3
+_SURELY_RATIONAL = 7  # if a rational number is named in so few bits, no irrational one is tried
 _RATE_DIGITS = 8
 _INSIDE_JAX = os.path.join(JAX_FOLDER, "_src")
 _DIFFRAX_SOLVERS = os.path.join("diffrax", "_solver", "")
@@ -30,7 +30,7 @@ _EULER = "0.57721566490153286060651209008240243104215933593992359880576723488486
 
 @functools.lru_cache(maxsize=4096)
 def simplest(x: float, dtype: np.dtype[Any]) -> Fraction | None:
-    """None if no short number rounds to x, which is finite and not zero."""
+    """Return the simplest number that rounds to a finite, nonzero x, or None if no short number does."""
     if x < 0:
         return None if (found := simplest(-x, dtype)) is None else -found
     info, exact = jnp.finfo(dtype), Fraction(x)
@@ -41,7 +41,7 @@ def simplest(x: float, dtype: np.dtype[Any]) -> Fraction | None:
     # Under a power of two, the floats lie twice as close.
     low, high = exact - last_place / (4 if math.frexp(x)[0] == 0.5 else 2), exact + last_place / 2
     best = min(pair for pair in _rationals(exact, low, high) if low <= pair[1] <= high)
-    if best[0] > _PLAIN:
+    if best[0] > _SURELY_RATIONAL:
         best = min([best, *_irrationals(exact - _SLACK * last_place, exact + _SLACK * last_place)])
     if best[0] <= 0.6 * bits + 2.5:
         return best[1]
@@ -60,11 +60,11 @@ def is_tableau(shape: tuple[int, ...], eqn: jaxprs.Equation) -> bool:
 
 
 def _rationals(x: Fraction, low: Fraction, high: Fraction) -> Iterator[tuple[float, Fraction]]:
-    """Each with the bits that name it."""
+    """Yield rational candidates for x, each after the count of bits that name it."""
     odd = x.numerator // (x.numerator & -x.numerator)
     # Such as 2**-30 or 1 - 2**-53, whose few runs of ones show that it was made as a float.
     yield min(odd.bit_length(), 6 * (odd ^ (3 * odd)).bit_count()) - 1, x
-    yield _length(fraction := _between(low, high)), fraction
+    yield _bits_to_name(fraction := _simplest_between(low, high)), fraction
     for digits in range(10):
         if low <= (decimal := Fraction(f"{float(x):.{digits}e}")) <= high:
             yield (digits + 1) * math.log2(10), decimal
@@ -75,29 +75,30 @@ def _rationals(x: Fraction, low: Fraction, high: Fraction) -> Iterator[tuple[flo
 
 
 def _irrationals(low: Fraction, high: Fraction) -> Iterator[tuple[float, Fraction]]:
+    """Yield multiples of known constants, and square roots, in [low, high], each after the bits that name it."""
     if not 2.0**-40 < low < 2.0**40:
         return
-    for cost, unit in _units():
-        yield cost + _length(factor := _between(low / unit, high / unit)), factor * unit
+    for cost, unit in _known_constants():
+        yield cost + _bits_to_name(factor := _simplest_between(low / unit, high / unit)), factor * unit
     for power, cost in ((0, 5), (1, 7), (-1, 7)):
         scale = Fraction(constants.pi()) ** power
-        square = _between(low**2 / scale, high**2 / scale)
+        square = _simplest_between(low**2 / scale, high**2 / scale)
         with constants.decimal_digits():
             root = (Decimal((square * scale).numerator) / (square * scale).denominator).sqrt()
         if power or not _is_square(square):  # a rational one has no slack
-            yield cost + _length(square), Fraction(root)
+            yield cost + _bits_to_name(square), Fraction(root)
 
 
 def _is_square(x: Fraction) -> bool:
     return all(math.isqrt(part) ** 2 == part for part in x.as_integer_ratio())
 
 
-def _length(x: Fraction) -> float:
+def _bits_to_name(x: Fraction) -> float:
     return math.log2(x.numerator * x.denominator)
 
 
-def _between(low: Fraction, high: Fraction) -> Fraction:
-    """The fraction with the least terms, from the continued fractions of two positive ends."""
+def _simplest_between(low: Fraction, high: Fraction) -> Fraction:
+    """Return the fraction in [low, high] with the least numerator and denominator, by continued fractions. low > 0."""
     (a, b), (c, d), before, last = low.as_integer_ratio(), high.as_integer_ratio(), (0, 1), (1, 0)
     while -(-a // b) * d > c:
         whole = a // b
@@ -113,8 +114,8 @@ def _factorials() -> list[Fraction]:
 
 
 @functools.cache
-def _units() -> list[tuple[float, Fraction]]:
-    """Each with the bits that it adds to a fraction's."""
+def _known_constants() -> list[tuple[float, Fraction]]:
+    """Return known constants and their reciprocals, each after the bits that it adds to the name of a multiple."""
     with constants.decimal_digits():
         pi = constants.pi()
         common = [pi**2, constants.log(2), constants.log(10), constants.e()]

@@ -31,15 +31,15 @@ _derivative_p.multiple_results = True
 
 
 def with_derivatives(own: Compiled, operands: Sequence[Any], is_only_use: Sequence[bool]) -> list[Any]:
-    """Its results. The last argument says of each operand whether nothing else uses it."""
+    """Call `own` with its derivative rule attached. `is_only_use` says of each operand whether it has no other use."""
     allowed = list(is_only_use)
     call = jax.custom_jvp(own.__call__)
 
     def jvp(primals: tuple[Sequence[Any]], tangents: tuple[Sequence[Any]]) -> tuple[Any, Any]:
-        changes = [_present(x, SymbolicZero) for x in tangents[0]]
-        if any(len(x) > 1 and not is_allowed for x, is_allowed in zip(changes, allowed, strict=True)):
+        directions = [_trimmed_tangents(x, SymbolicZero) for x in tangents[0]]
+        if any(len(x) > 1 and not is_allowed for x, is_allowed in zip(directions, allowed, strict=True)):
             refuse_derivative()
-        results, found = call(*primals), iter(_tangents(own, *primals, changes))
+        results, found = call(*primals), iter(_result_tangents(own, *primals, directions))
         return results, [next(found) if type(x) is tuple else zero_from_primal(x, symbolic_zeros=True) for x in results]
 
     call.defjvp(jvp, symbolic_zeros=True)
@@ -48,8 +48,8 @@ def with_derivatives(own: Compiled, operands: Sequence[Any], is_only_use: Sequen
     return results
 
 
-def _present(tangents: Any, zero: Any) -> Words:
-    """Those up to the last that is not known to be zero."""
+def _trimmed_tangents(tangents: Any, zero: Any) -> Words:
+    """Return the tangents of a value's words, up to the last that is not known to be zero."""
     if type(tangents) is not tuple:
         return ()
     length = max((index + 1 for index, x in enumerate(tangents) if type(x) is not zero), default=0)
@@ -63,6 +63,7 @@ def _bind(
     operands: Sequence[Any],
     only_transposed: bool = False,
 ) -> Any:
+    """Trace `function` on `avals`, and bind the primitive that runs it widened. Return each result's words."""
     with widening_settings(own.how), traced_words(own.how.count):
         derived = Compiled.of(jax.make_jaxpr(function)(*avals), own.how, own.count)
     lengths = tuple(len(x) if type(x) is tuple else 0 for x in operands)
@@ -71,29 +72,30 @@ def _bind(
 
 
 def _operands(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
+    """Group flat arrays into tuples of words. A length of 0 marks one array that is not floating."""
     groups = split_by_lengths(flat, [length or 1 for length in lengths])
     return [tuple(x) if length else x[0] for x, length in zip(groups, lengths, strict=True)]
 
 
-def _with(values: Sequence[Any], places: Sequence[int], others: Sequence[Any]) -> list[Any]:
+def _with_replaced(values: Sequence[Any], places: Sequence[int], others: Sequence[Any]) -> list[Any]:
     replaced = dict(zip(places, others, strict=True))
     return [replaced.get(index, x) for index, x in enumerate(values)]
 
 
-def _tangents(own: Compiled, operands: Sequence[Any], changes: Sequence[Words]) -> list[Words]:
-    """Of the floating results."""
-    avals, moving = own.jaxpr.in_avals, [index for index, x in enumerate(changes) if x]
+def _result_tangents(own: Compiled, operands: Sequence[Any], directions: Sequence[Words]) -> list[Words]:
+    """Return the tangents of the floating results, from the widened JVP of the plain function."""
+    avals, perturbed = own.jaxpr.in_avals, [index for index, x in enumerate(directions) if x]
 
     def jvp(*given: Any) -> Any:
-        def floating(*moved: Any) -> list[Any]:
-            found = jaxprs.as_function(own.jaxpr)(*_with(given[: len(avals)], moving, moved))
+        def floating(*primals: Any) -> list[Any]:
+            found = jaxprs.as_function(own.jaxpr)(*_with_replaced(given[: len(avals)], perturbed, primals))
             return [x for x, aval in zip(found, own.jaxpr.out_avals, strict=True) if is_floating(aval)]
 
-        return jax.jvp(floating, [given[index] for index in moving], list(given[len(avals) :]))[1]
+        return jax.jvp(floating, [given[index] for index in perturbed], list(given[len(avals) :]))[1]
 
-    given = [*operands, *filter(None, changes)]
-    types = [*avals, *(avals[index] for index in moving)]
-    return list(_bind(own, jvp, types, given, only_transposed=any(len(x) > 1 for x in changes)))
+    given = [*operands, *filter(None, directions)]
+    types = [*avals, *(avals[index] for index in perturbed)]
+    return list(_bind(own, jvp, types, given, only_transposed=any(len(x) > 1 for x in directions)))
 
 
 def _run(*flat: Any, own: Compiled, lengths: Sequence[int], only_transposed: bool) -> list[Array]:
@@ -108,10 +110,10 @@ def _abstract_eval(*_: Any, own: Compiled, **__: Any) -> list[Any]:
 
 
 def _jvp(flat: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-    changes = [_present(x, ad.Zero) for x in _operands(tangents, params["lengths"])]
-    if any(len(x) > 1 for x in changes):
+    directions = [_trimmed_tangents(x, ad.Zero) for x in _operands(tangents, params["lengths"])]
+    if any(len(x) > 1 for x in directions):
         refuse_derivative()
-    found = _tangents(params["own"], _operands(flat, params["lengths"]), changes)
+    found = _result_tangents(params["own"], _operands(flat, params["lengths"]), directions)
     return _derivative_p.bind(*flat, **params), list(itertools.chain(*found))
 
 
@@ -121,7 +123,8 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
     linear, fixed = ([index for index, x in enumerate(is_linear) if x == side] for side in (True, False))
     with widening_settings(own.how):
         given = [
-            _present(tuple(x), ad.Zero) for x in split_by_lengths(cotangents, [own.count] * len(own.jaxpr.out_avals))
+            _trimmed_tangents(tuple(x), ad.Zero)
+            for x in split_by_lengths(cotangents, [own.count] * len(own.jaxpr.out_avals))
         ]
     if any(len(x) > 1 for x in given):  # `jacrev` would give each word of the result the whole derivative
         refuse_derivative()
@@ -130,7 +133,9 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
 
     def transposed(*values: Any) -> Any:
         def results(*tangents: Any) -> list[Any]:
-            found = jaxprs.as_function(own.jaxpr)(*_with(_with(avals, fixed, values[: len(fixed)]), linear, tangents))
+            found = jaxprs.as_function(own.jaxpr)(
+                *_with_replaced(_with_replaced(avals, fixed, values[: len(fixed)]), linear, tangents)
+            )
             return [found[index] for index in present]
 
         return jax.linear_transpose(results, *(avals[index] for index in linear))(list(values[len(fixed) :]))
@@ -148,7 +153,7 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, own: Compiled, lengths: Se
 def _batch(
     axis: Any, flat: Sequence[Any], axes: Sequence[Any], *, own: Compiled, lengths: Sequence[int], **params: Any
 ) -> Any:
-    """The plain function is mapped, so that a transpose sums over the mapped axis in all the words."""
+    """Apply `vmap` to the plain function, so that a transpose sums over the mapped axis in all the words."""
     if all(x is None for x in axes):
         results = _derivative_p.bind(*flat, own=own, lengths=lengths, **params)
         return results, [None] * len(results)

@@ -28,7 +28,7 @@ from .tracing import traced_words
 from .values import Constant, Runs, Stored, Value, Waiting, settled, type_of_words, words_of
 
 Rule: TypeAlias = Callable[["Step"], Sequence[Any]]
-"""It gives a `Value` or plain floats for each floating result, and an array for any other."""
+"""A rule gives a `Value` or plain floats for each floating result, and an array for any other."""
 
 
 def is_floating(aval: Any) -> bool:
@@ -42,24 +42,25 @@ def is_scalar_constant(x: Any) -> bool:
 
 @dataclass(frozen=True)
 class Widening:
-    """How a function is run."""
+    """The settings of a widened run: the type and count of the words, and the rules."""
 
     real: np.dtype[Any]  # the type of a word's real part
-    count: int
+    count: int  # words in each value
     rule_for: Callable[["Step"], Rule]
-    reads_constants: bool = True  # as the simplest numbers that round to them
+    reads_constants: bool = True  # scalars are read as the simplest numbers that round to them
     widens: Callable[[Any], bool] = is_floating
-    has_bare_products: bool = False  # which compile far sooner, but give NaN where they meet Inf
+    has_bare_products: bool = False  # matrix products then compile far sooner, but give NaN where they meet Inf
     may_go_on: Callable[[], Any] = lambda: True  # asked on each turn of a `while` loop
-    is_inside_expm: bool = False  # where its approximant has been made right to all the words
+    is_inside_expm: bool = False  # there JAX's approximant has been made right to all the words
 
 
 @dataclass(frozen=True)
 class Interpreter:
     how: Widening
-    long_constants: dict[tuple[str, float], None] = field(default_factory=dict)  # each with its line
+    # The source line and the value of each constant that no short number rounds to.
+    long_constants: dict[tuple[str, float], None] = field(default_factory=dict)
     runs: Runs = field(default_factory=Runs)
-    caller: "Step | None" = None  # of the function of JAX's or the rule that is being run
+    caller: "Step | None" = None  # the step for which a function of JAX's, or a rule's own, is being run
 
     def evaluate(self, jaxpr: Jaxpr, args: Sequence[Any]) -> list[Any]:
         found = zip(jaxprs.opened(jaxpr).outvars, walk(jaxpr, args, self._run), strict=True)
@@ -68,7 +69,7 @@ class Interpreter:
     def in_own_trace(
         self, jaxpr: Jaxpr, args: Sequence[Any], *, pads: int, fixed: Sequence[Any] = (), turns: int = 1
     ) -> list[Any]:
-        """For the body of a loop or a branch. It takes and gives words, of which the first `pads` have them all.
+        """Run the body of a loop or a branch on words. The first `pads` results are padded to the full count.
 
         Each turn takes the `fixed` values, and then the results of the turn before.
         """
@@ -79,12 +80,13 @@ class Interpreter:
         return [self.packed(x, atom.aval, pads=index < pads) for index, (x, atom) in enumerate(found)]
 
     def packed(self, value: Any, aval: Any, *, pads: bool = False) -> Any:
-        """The words in the variable's whole shape, or else an array."""
+        """Return a value as a tuple of words in its variable's whole shape, or as an array if it is not widened."""
         if not self.how.widens(aval):
-            return _whole(settled(value), aval) if isinstance(value, Waiting) else value
-        return padded([_whole(word, aval) for word in words_of(value)], self.how.count * pads)
+            return _in_whole_shape(settled(value), aval) if isinstance(value, Waiting) else value
+        return padded([_in_whole_shape(word, aval) for word in words_of(value)], self.how.count * pads)
 
     def taken(self, x: Any, aval: Any, step: "Step | None") -> Any:
+        """Turn plain floats into a `Value`. The entries of a Runge-Kutta tableau are read like scalar constants."""
         if not isinstance(x, Value) and self.how.widens(aval):
             if is_scalar_constant(x):
                 return self.constant(np.asarray(x, aval.dtype), step)
@@ -97,10 +99,11 @@ class Interpreter:
         return x
 
     def as_given(self, x: Array | NDArray[Any]) -> Stored:
+        """Convert an array to words, with no search for simpler numbers that round to its values."""
         return Stored(converted(x, self.how.real, self.how.count).words)
 
     def of_words(self, x: Any) -> Any:
-        """The value of a tuple of words of any floating type. Anything else stays."""
+        """Turn a tuple of words of any floating type into a `Value`. Return anything else as it is."""
         return Stored(tuple(word for own in x for word in self.as_given(own).words)) if type(x) is tuple else x
 
     def constant(self, given: NDArray[Any], step: "Step | None") -> Constant:
@@ -126,14 +129,14 @@ class Interpreter:
 
     def _run(self, eqn: Equation, operands: list[Any]) -> list[Any]:
         step = Step(self, eqn, [])
-        place = Step(self, eqn, [])  # without the operands, which a constant would keep from being let go
+        place = Step(self, eqn, [])  # a constant keeps this step, so it has no operands to keep alive
         step.operands.extend(self.taken(x, atom.aval, place) for atom, x in zip(eqn.invars, operands, strict=True))
         with jaxprs.in_place_of(eqn):
             return step.run(self.how.rule_for(step))
 
 
 def expanding(function: Callable[..., Any]) -> Rule:
-    """The rule that widens a function of plain arrays in a step's place."""
+    """Make the rule that replaces a step by `function`, a function of plain arrays, widened."""
     return lambda step: step.expand(function)
 
 
@@ -141,7 +144,7 @@ def as_value(x: Any) -> Any:
     return Stored(x) if isinstance(x, tuple) else x
 
 
-def _whole(x: Array, aval: Any) -> Array:
+def _in_whole_shape(x: Array, aval: Any) -> Array:
     if x.shape == aval.shape:
         return x
     placement = aval.sharding if aval.sharding.mesh.explicit_axes else None
@@ -182,7 +185,10 @@ class Step:
 
     @property
     def line(self) -> str:
-        """JAX keeps the trace of its own function, with the lines of whichever call came first."""
+        """The source line of this step in the user's code.
+
+        JAX caches the traces of its own functions with the lines of the first call, so the caller's line may stand in.
+        """
         lines, caller = source_lines(self.eqn), self.interpreter.caller
         return caller.line if caller and caller.line not in lines else next(iter(lines), "an unknown line")
 
@@ -193,7 +199,7 @@ class Step:
         return [self.interpreter.packed(*pair, pads=pads) for pair in zip(self.operands, self.avals, strict=True)]
 
     def value(self, index: int) -> Value:
-        """An operand as floats, whatever its type."""
+        """Return an operand as a floating `Value`, whatever its type."""
         x = self.operands[index]
         if isinstance(x, Value):
             return x
@@ -202,9 +208,10 @@ class Step:
         return self.interpreter.as_given(jnp.asarray(x))
 
     def words(self, index: int) -> Words:
-        return tuple(_whole(word, self.avals[index]) for word in words_of(self.value(index)))
+        return tuple(_in_whole_shape(word, self.avals[index]) for word in words_of(self.value(index)))
 
     def call(self, function: Elementwise, *operands: Value, count: int = 0, is_mask: bool = False) -> Waiting:
+        """Add an elementwise function to the run for its shape, and return the result that waits there."""
         return self.interpreter.runs.call(function, count or self.count, operands, is_mask=is_mask)
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Any] | None = None) -> list[Any]:
@@ -213,14 +220,15 @@ class Step:
 
     @property
     def inside(self) -> Interpreter:
+        """The interpreter for the jaxprs that run on this step's behalf."""
         return dataclasses.replace(self.interpreter, caller=Step(self.interpreter, self.eqn, []))
 
     def expand(self, function: Callable[..., Any], operands: int | None = None) -> list[Any]:
-        """Widen a function of plain arrays in this step's place. It takes so many of the operands, by default all."""
+        """Widen a function of plain arrays in this step's place. It takes the first `operands`, by default all."""
         return self.apply(function, self.operands[:operands], self.avals[:operands])
 
     def apply(self, function: Callable[..., Any], values: Sequence[Any], avals: Sequence[Any]) -> list[Any]:
-        """The same on any values."""
+        """Trace a function of plain arrays on `avals`, and run it widened on `values`."""
         types = [
             x.update(dtype=type_of_words(self.real, x.dtype), weak_type=False) if self.widens(x) else x for x in avals
         ]
@@ -229,7 +237,7 @@ class Step:
         return self.inside.evaluate(jaxpr, values)
 
     def run(self, rule: Rule) -> list[Any]:
-        """With a `Value` for each floating result."""
+        """Apply a rule, and turn any plain floats among its results into `Value`s."""
         found = zip(rule(self), self.results, strict=True)
         return [x if isinstance(x, Value) or not self.widens(y) else self.interpreter.as_given(x) for x, y in found]
 
@@ -240,7 +248,7 @@ class Step:
             if not self.widens(aval):
                 return self.interpreter.packed(value, aval)
             if isinstance(value, Constant):
-                return _whole(jnp.asarray(value.given.astype(aval.dtype)), aval)
+                return _in_whole_shape(jnp.asarray(value.given.astype(aval.dtype)), aval)
             return in_type(functools.reduce(lax.add, self.interpreter.packed(value, aval)[::-1]), aval.dtype)
 
         donated = self.params.get("donated_invars")  # the caller's arrays must outlive the run

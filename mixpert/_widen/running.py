@@ -1,4 +1,4 @@
-"""A jaxpr on words as one compiled call."""
+"""Compiles a jaxpr on words into one call, which all jaxprs of the same structure share."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from .table import rule_for
 from .tracing import traced_words
 
 LongConstants = Sequence[tuple[str, float]]
-"""Each with its line."""
+"""The source line and the value of each constant that no short number rounds to."""
 
 
 def widening(real: Any, count: int) -> Widening:
@@ -34,7 +34,7 @@ def widening_settings(how: Widening) -> Iterator[None]:
 
 
 def evaluate(interpreter: Interpreter, jaxpr: Jaxpr, count: int, operands: Sequence[Any]) -> list[Any]:
-    """A floating operand is a tuple of words of any type, and a floating result a tuple of `count`."""
+    """Run a jaxpr. Each floating operand is a tuple of words of any type, and each floating result has `count`."""
 
     def result(value: Any, aval: Any) -> Any:
         found = interpreter.packed(value, aval, pads=True)
@@ -46,11 +46,11 @@ def evaluate(interpreter: Interpreter, jaxpr: Jaxpr, count: int, operands: Seque
 
 @dataclass(frozen=True)
 class Compiled:
-    """Equal ones compute the same, and share their compiled code."""
+    """A widened jaxpr that can be called. Equal instances compute the same, and share their compiled code."""
 
     structure: Hashable
     how: Widening
-    count: int  # of the results' words
+    count: int  # words in each result
     jaxpr: Jaxpr = field(compare=False)
 
     @classmethod
@@ -62,7 +62,7 @@ class Compiled:
             return list(_shared(self).run(self, list(operands)))
 
     def long_constants(self, operands: Sequence[Any]) -> LongConstants:
-        """After a call. An equal function may have other lines."""
+        """Return the long constants that a call has found. Code shared with another jaxpr is traced for its lines."""
         _, interpreter, traced = _shared(self)
         if interpreter.long_constants and any(jaxpr is not self.jaxpr for jaxpr in traced):
             interpreter = Interpreter(self.how)
@@ -73,8 +73,8 @@ class Compiled:
 
 class _Shared(NamedTuple):
     run: Callable[[Compiled, Sequence[Any]], list[Any]]
-    noted: Interpreter  # with their long constants
-    traced: list[Jaxpr]  # from which it has been compiled
+    noted: Interpreter  # collects the long constants of every trace
+    traced: list[Jaxpr]  # the jaxprs from which `run` has been compiled
 
 
 @functools.lru_cache(maxsize=256)

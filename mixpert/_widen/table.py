@@ -21,6 +21,7 @@ RULES = moves.RULES | elementwise.RULES | reductions.RULES | products.RULES | li
 
 
 def known_rule(step: Step) -> Rule | None:
+    """Return the rule for a step, or None if it has none."""
     takes_floats, gives_floats = (any(map(step.widens, avals)) for avals in (step.avals, step.results))
     if step.name in control.RULES:
         return libraries.rule_by_name(step.eqn) or control.RULES[step.name]

@@ -1,4 +1,4 @@
-"""While `widen` traces a function, each array in it is a plain one. Two primitives mark where words come in.
+"""Two primitives that mark where words come into a function that `widen` traces on plain arrays.
 
 They are never run: their rules in the table take their place.
 """
@@ -31,17 +31,21 @@ call_p.multiple_results = True
 
 
 def join(words: Sequence[Any], count: int = 0) -> Array:
-    """The array that stands for the sum of these words, taken as given. The function then runs in `count` or more."""
+    """Return the plain array that stands for the sum of these words. The function then runs in at least `count`."""
     joined: Array = join_p.bind(*words, count=count)
     return joined
 
 
 def most_words_named(jaxpr: Jaxpr) -> int:
+    """Return the largest `count` that any `join` in the jaxpr asks for."""
     return max((eqn.params["count"] for eqn in jaxprs.all_equations(jaxpr) if eqn.primitive is join_p), default=0)
 
 
 def call_on_words(function: Callable[..., Sequence[Any]], like: Sequence[Any], *arrays: Array) -> list[Array]:
-    """`function` will get the words of each array, and give words for each floating result. It has no derivative."""
+    """Record a call of `function` on the words of `arrays`, whose results have the shapes and types of `like`.
+
+    `function` gives words for each floating result. The call has no derivative.
+    """
     types = tuple((x.shape, x.dtype) for x in like)
     return list(call_p.bind(*lax.stop_gradient(arrays), function=function, types=types))
 

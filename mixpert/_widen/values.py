@@ -19,7 +19,7 @@ from .._words.lanes import split_by_lengths
 from .._words.primitive import Elementwise
 from .._words.window import Window, copied_through, shape_through
 
-_LONGEST_RUN = 4096  # calls, whose results all fit a tape's registers
+_LONGEST_RUN = 4096  # the results of so many calls all fit a tape's registers
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,8 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
-    """Stored words through a window. They are copied only if a step other than a tape's needs them."""
+class Windowed:
+    """Stored words, read through a window such as a slice. They are copied only if a step off a tape needs them."""
 
     whole: Words
     window: Window
@@ -50,7 +50,10 @@ class Constant:
 
 @dataclass(eq=False)
 class Waiting:
-    """The result of a call in a run that has not been bound yet. A mask stands for booleans, by ones and zeros."""
+    """The result of a call in a run, which is bound when its words are first needed.
+
+    If it `is_mask`, its ones and zeros stand for booleans.
+    """
 
     pending: "_Pending"
     index: int
@@ -65,7 +68,7 @@ class Waiting:
         return self.found
 
 
-Value: TypeAlias = Stored | Seen | Constant | Waiting
+Value: TypeAlias = Stored | Windowed | Constant | Waiting
 
 
 def words_of(value: Value) -> Words:
@@ -77,7 +80,7 @@ def is_waiting(value: Any) -> bool:
 
 
 def settled(value: Any) -> Any:
-    """With nothing left to bind, so that another trace may read it."""
+    """Bind the run of a waiting value, so that another trace may read the result. A mask becomes booleans."""
     if not isinstance(value, Waiting):
         return value
     return value.words[0] != 0 if value.is_mask else Stored(value.words)
@@ -104,17 +107,19 @@ def _shape_of(value: Value) -> tuple[int, ...]:
     return shape_through(window, words[0].shape)
 
 
-def _source(value: Stored | Seen | Waiting) -> tuple[Words, Window]:
-    return (value.whole, value.window) if isinstance(value, Seen) else (value.words, ())
+def _source(value: Stored | Windowed | Waiting) -> tuple[Words, Window]:
+    return (value.whole, value.window) if isinstance(value, Windowed) else (value.words, ())
 
 
 @dataclass(eq=False)
 class _Pending:
+    """A run that is being collected: the elementwise calls on one shape, with their inputs and constants."""
+
     shape: tuple[int, ...]
     inputs: dict[Any, tuple[int, Words, Window]] = field(default_factory=dict)
     constants: dict[run.ConstantWords, int] = field(default_factory=dict)
     calls: list[run.Call] = field(default_factory=list)
-    # A result that the walk has let go never leaves the tape.
+    # Weak, so that a result which the walk has dropped is never written out of the tape.
     results: weakref.WeakValueDictionary[int, Waiting] = field(default_factory=weakref.WeakValueDictionary)
     is_bound: bool = False
 
@@ -141,7 +146,7 @@ class _Pending:
 
 
 class Runs:
-    """Those of one trace. There is one for each shape."""
+    """The pending runs of one trace, one for each shape."""
 
     def __init__(self) -> None:
         self._by_shape: dict[tuple[int, ...], _Pending] = {}

@@ -1,4 +1,4 @@
-"""How a function meets its operands: in their one precision, and at once if they are all constants."""
+"""Applies a function to wide operands in their common precision, and at trace time if they are all constants."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ class Applying(Wide):
 
     @classmethod
     @standard_rules()
-    def _applied(cls, function: Function, *operands: Any, is_sensitive: bool = False) -> Self:
+    def _elementwise(cls, function: Function, *operands: Any, is_sensitive: bool = False) -> Self:
         if not all(map(is_constant, operands)):
             words, count = own_words(*operands, is_sensitive=is_sensitive)
             return cls._of_words(function(count, *words), is_weak=are_weak(operands))
@@ -40,7 +40,7 @@ class Applying(Wide):
     @classmethod
     @standard_rules()
     def _rearranged(cls, move: Callable[..., Any], *operands: Any) -> Self:
-        """`move` only moves the values of plain arrays. If it gives a sequence of them, so does this."""
+        """Apply `move`, which only moves the values of plain arrays, to each word. It may return several arrays."""
         if is_widening():
             return cast(Self, move(*map(as_traced, operands)))
         words, count = own_words(*operands)
@@ -50,7 +50,7 @@ class Applying(Wide):
     @classmethod
     @standard_rules()
     def _widened(cls, function: Callable[..., Any], operands: Sequence[Any], *others: Any, **options: Any) -> Any:
-        """`function(*operands, *others, **options)` of plain arrays, in the precision of the `operands`."""
+        """Widen `function(*operands, *others, **options)`, of plain arrays, to the precision of the `operands`."""
         if is_widening():
             return function(*map(as_traced, operands), *others, **options)
         words, count = own_words(*operands)
@@ -76,7 +76,7 @@ class Applying(Wide):
 
 
 def _is_data(x: Any) -> bool:
-    """A scalar on the host may be an axis or a count."""
+    """Whether an array argument is passed as data. A concrete scalar is not, since it may be an axis or a count."""
     return isinstance(x, jax.core.Tracer) or x.ndim > 0
 
 
@@ -86,7 +86,7 @@ def _as_key(x: Any) -> Any:
 
 class _Call(NamedTuple):
     function: Callable[..., Any]
-    structure: Any  # of the other arguments
+    structure: Any  # the pytree of the arguments that are not operands
     fixed: tuple[tuple[type, Any] | None, ...]  # each leaf of those with its type, or None for an array
 
 
@@ -105,7 +105,7 @@ def _in_words(call: _Call, count: int, words: Sequence[Words], arrays: dict[int,
 
 
 def each_word(move: Callable[..., Any]) -> Function:
-    """From a function of arrays that only moves or negates their values."""
+    """Make a function of words from a function of arrays that only moves or negates their values."""
 
     def function(count: int, *given: Words) -> Words:
         dtype = np.result_type(*(words[0].dtype for words in given))
@@ -120,7 +120,7 @@ def product_operands(options: Options, *operands: Any) -> tuple[list[Words], Wor
 
 
 def product_in_widen(native: Callable[..., Array], options: Options, *operands: Any) -> Any:
-    """It has all the words, whatever `tol` allows. Integers stay integers."""
+    """Trace a product inside `widen`, where it has all the words whatever `tol` allows. Integers stay integers."""
     are_integers = all(isinstance(x, Array | np.ndarray) and x.dtype.kind in "biu" for x in operands)
     given = list(operands if are_integers else map(as_traced, operands))
     return emulated(native, Options(tol=0), *given) if options.tol == 0 else native(*given)

@@ -19,7 +19,7 @@ from ._standard import as_operand, joining, moving, widened
 
 
 def _on_any_sharding(running: Callable[..., Array]) -> Callable[..., Array]:
-    """JAX's own refuses an axis that is split between devices."""
+    """Let a cumulative function run along an axis that is split between devices, which JAX's own refuses."""
 
     @functools.wraps(running)
     def function(x: Array, **options: Any) -> Array:
@@ -141,7 +141,7 @@ class UniqueInverse(NamedTuple):
 
 
 def unique_all(x: Any, /) -> UniqueAll:
-    """In ascending order. Each NaN counts apart."""
+    """Return the distinct values in ascending order, with their indices and counts. Each NaN counts as distinct."""
     own = asarray(x)
     if is_widening() or is_traced(own.words[0]):
         raise TypeError("The count of unique values sets a shape, so they cannot be traced. Use jnp.unique(x, size=n).")

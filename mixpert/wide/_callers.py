@@ -1,4 +1,4 @@
-"""Whether JAX's reverse mode is the caller. It offers no hook for a result or an argument of several words."""
+"""Finds from the stack whether JAX's reverse mode is the caller, since it has no hook for values of several words."""
 
 from types import FrameType
 
@@ -19,7 +19,7 @@ def reverse_mode_in(caller: FrameType | None) -> FrameType | None:
 
 
 def refuse_as_result_of_grad(caller: FrameType) -> None:
-    """`jax.grad` prints a result that is no plain scalar, in an error that has no remedy."""
+    """Raise an error with a remedy if `jax.grad` is printing a wide result for its own error, which has none."""
     if caller.f_code.co_name == "_check_scalar" and reverse_mode_in(caller):
         raise TypeError(
             "jax.grad needs a plain scalar, and this function returns a wide number. Differentiate inside widen, as in "

@@ -22,7 +22,7 @@ class Order(NamedTuple):
 
 @standard_rules()
 def compared(x: Any, y: Any, *, is_ordered: bool = True) -> Order:
-    """`x` is wide."""
+    """Return where the wide number `x` is under, equal to and over `y`, exactly."""
     if is_constant(x) and isinstance(y, Wide) and not is_constant(y):
         return Order(*compared(y, x, is_ordered=is_ordered)[::-1])
     are_constants = is_constant(x) and is_constant(y)
@@ -36,7 +36,7 @@ def compared(x: Any, y: Any, *, is_ordered: bool = True) -> Order:
 
 
 def equal(x: Wide, y: Any) -> Any:
-    """What is no number equals none."""
+    """Return `x == y`. An entry of `y` that is None or a string equals nothing."""
     if not isinstance(y, Number | list | tuple) and not hasattr(y, "shape"):
         return NotImplemented
     if isinstance(y, list | tuple) or getattr(y, "dtype", None) == np.dtype(object):

@@ -49,7 +49,7 @@ def einsum_on_words(traced: core.ClosedJaxpr, options: WordOptions, operands: Se
 
 
 def _after_sums(options: WordOptions, sums: int, dtype: Any) -> WordOptions:
-    """What the rounding of so many sums leaves of `tol`."""
+    """Return the options with `tol` lowered by the error of rounding so many sums to words."""
     if not sums or (options.config is not None and options.tol is None):
         return options
     if options.tol == 0:

@@ -16,7 +16,7 @@ from .._words.exact import exact_parts
 from .._words.primitive import Elementwise, Function
 from ._applying import each_word
 from ._making import asarray
-from ._number import MultiWord, applied
+from ._number import MultiWord, elementwise
 from ._operands import as_plain, as_traced
 from ._standard import named, widened
 
@@ -24,7 +24,7 @@ from ._standard import named, widened
 def _wide(x: Any) -> Any:
     if is_widening():
         return as_traced(x)
-    return x if isinstance(x, MultiWord) else applied(each_word(jnp.positive), x)
+    return x if isinstance(x, MultiWord) else elementwise(each_word(jnp.positive), x)
 
 
 def _is_complex(x: Any) -> bool:
@@ -35,7 +35,7 @@ def _is_complex(x: Any) -> bool:
 
 
 def _function(plain: Callable[..., Any], own: Function, *, is_sensitive: bool = False) -> Callable[..., Any]:
-    """`own` gives the words of `plain`, but for complex values where it has no formula for them."""
+    """Make the wide version of `plain` from its formula `own`. If that is only real, complex values widen `plain`."""
     is_real = isinstance(own, Elementwise) and own.of_complex is None
     arity = 1 + (plain in _OF_TWO)
     through_jax = widened(plain, arity)
@@ -44,7 +44,7 @@ def _function(plain: Callable[..., Any], own: Function, *, is_sensitive: bool = 
         if len(operands) != arity:
             raise TypeError(f"wide.{plain.__name__} takes {arity} operand{'s' * (arity - 1)}, not {len(operands)}.")
         if not is_widening() and not (is_real and any(map(_is_complex, operands))):
-            return applied(own, *operands, is_sensitive=is_sensitive)
+            return elementwise(own, *operands, is_sensitive=is_sensitive)
         if is_real and plain not in _ALSO_COMPLEX and any(map(_is_complex, operands)):
             raise TypeError(
                 f"wide's {plain.__name__} takes real values only. Apply it to x.real, x.imag or abs(x), or write it "
@@ -129,7 +129,7 @@ greater_equal = _operator(jnp.greater_equal, operator.ge)
 
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Any:
-    """A floating type is that of the result's words. For the nearest plain floats, use `x.astype(dtype)`."""
+    """Convert x. A floating `dtype` is that of the result's words: for the nearest plain floats, use `x.astype`."""
     if jnp.issubdtype(dtype, jnp.inexact):
         return asarray(x, dtype=dtype, device=device)
     return jnp.asarray(MultiWord._widened(jnp.astype, [x], np.dtype(dtype)), device=device)

@@ -15,7 +15,7 @@ _VERSION = 1
 
 
 def save(path: str | os.PathLike[str], x: Any) -> None:
-    """With every bit, under just that name. An older file stays whole if this fails."""
+    """Save every bit of x at exactly this path, with no ending added. An older file stays whole if this fails."""
     own = x if isinstance(x, MultiWord) else asarray(x)
     if not isinstance(own, MultiWord) or any(map(is_traced, own.words)):
         raise TypeError("save needs concrete values. Call it outside jit, vmap and widen.")
@@ -24,7 +24,7 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> MultiWord:
-    """What `save` wrote. Nothing in the file is unpickled."""
+    """Read a wide array that `save` wrote. Nothing in the file is unpickled."""
     name, remedy = (
         repr(os.fspath(path)),
         "Write it again with wide.save. For plain arrays, use wide.asarray(np.load(path)).",

@@ -1,7 +1,7 @@
 """Notices float arithmetic on the leaves of a wide number, which would keep one word's digits and show them all.
 
-Under `jit`, the steps that made a lower word tell. Outside it, each value that `jax.tree.map` gives must be one that it
-was given, but for its sign and a power of two.
+Under `jit`, the steps that made a lower word are inspected. Outside it, each value that `jax.tree.map` gives must be
+one that it was given, but for its sign and a power of two.
 """
 
 import cmath
@@ -31,10 +31,10 @@ from .._widen.table import ARITHMETIC
 from ._operands import Wide, is_traced
 
 _EXACT = frozenset({*MOVES, *MARKS, "convert_element_type", "neg", "real", "imag", "conj", "complex"})
-_EXACT_FUNCTIONS = "diag", "diagonal", "diagflat", "ldexp"  # of JAX's, whose products and sums round nothing
+_EXACT_FUNCTIONS = "diag", "diagonal", "diagflat", "ldexp"  # JAX's products and sums in these round nothing
 _ORDERS = "lt", "le", "gt", "ge"
 _ACROSS_DEVICES = os.path.join(JAX_FOLDER, "_src", "lax", "parallel.py")
-_MOST_STEPS = 200  # that are followed back
+_MOST_STEPS = 200  # the steps that made a word are followed back this far
 _SAMPLES = 256
 
 _lower_word_p = core.Primitive("mixpert_lower_word")
@@ -47,7 +47,7 @@ def as_lower_word(x: Array) -> Array:
 
 
 def check_leaves(words: Sequence[Any], caller: FrameType) -> None:
-    """`caller` has asked for a wide number of these."""
+    """Raise if the words from which `caller` is building a wide number came from float arithmetic on each."""
     if not all(isinstance(x, Array | np.ndarray | np.generic) and x.dtype.kind in "fc" for x in words):
         return
     is_rounded = is_traced(words[-1]) and any(
@@ -68,7 +68,10 @@ def _is_collective(caller: FrameType) -> bool:
 
 
 def _were_rounded(first: Any, last: Any) -> bool:
-    """Besides arithmetic, that is one constant written to both words, or a choice by the last word's own value."""
+    """Whether the traced steps that made the first and the last word may have lost digits.
+
+    Besides arithmetic, that is one constant written to both words, or a choice by the last word's own value.
+    """
     if (sources := _moved_from(last)) is None:
         return True
     masks = (x for own in sources if (maker := maker_of(own)) for x in maker.in_tracers if x.dtype == bool)
@@ -79,13 +82,13 @@ def _were_rounded(first: Any, last: Any) -> bool:
 
 
 def _constants(sources: Sequence[Any]) -> set[complex]:
-    """Those that are finite and not zero."""
+    """Return the finite, nonzero literals among the sources."""
     found = (complex(x.val.val) for x in sources if is_traced(x) and jaxprs.is_literal(x.val))
     return {x for x in found if x and cmath.isfinite(x)}
 
 
 def _moved_from(word: Any) -> list[Any] | None:
-    """The word, and all that its values were moved from. None if a step may have rounded them."""
+    """Return the word and all the arrays that its values were moved from, or None if a step may have rounded them."""
     found = [word]
     for own in itertools.islice(found, _MOST_STEPS):
         if (maker := maker_of(own)) is None:
@@ -97,6 +100,7 @@ def _moved_from(word: Any) -> list[Any] | None:
 
 
 def _moved_operands(maker: Any) -> list[Any] | None:
+    """Return the operands whose values a step moves, or None if it may round. An empty list ends the search."""
     name, operands = maker.primitive.name, [x for x in maker.in_tracers if is_floating(jax.typeof(x))]
     if name in ("jit", "custom_jvp_call"):
         inner = next(iter(jaxprs.inner_jaxprs(maker.params).values()))
@@ -121,7 +125,7 @@ def _changes_no_digit(factor: Any) -> bool:
 
 
 def _has_new_values(words: Sequence[Any], arguments: dict[str, Any]) -> bool:
-    """`arguments` are those of `jax.tree.map`."""
+    """Whether the words hold a value that no wide number among the `arguments` of `jax.tree.map` held."""
     trees = jax.tree.leaves((arguments["tree"], arguments["rest"]), lambda x: isinstance(x, Wide))
     sources = [x._words for x in trees if isinstance(x, Wide) and len(x._words) == len(words)]
     if (found := _on_host(words)) is None or any(own[-1] is words[-1] for own in sources):
@@ -134,23 +138,23 @@ def _has_new_values(words: Sequence[Any], arguments: dict[str, Any]) -> bool:
     places = np.flatnonzero(np.isfinite(found[0]) & np.any(found, 0))
     sample = [x[places[:: len(places) // _SAMPLES + 1]] for x in found]
     sample = [x[(abs(np.frexp(sample[0])[0]) != 0.5) | (sample[1] != 0)] for x in sample]
-    missing = np.unique(_digits(sample))
-    for own in _nearest_first(given, found):
+    missing = np.unique(_significand_hashes(sample))
+    for own in _same_size_first(given, found):
         if not missing.size:
             break
-        digits = _digits(own)
+        digits = _significand_hashes(own)
         missing = np.setdiff1d(missing, digits[missing[np.searchsorted(missing[:-1], digits)] == digits])
     return bool(missing.size)
 
 
 @np.errstate(all="ignore")
 def _has_absorbed(found: Sequence[NDArray[Any]], x: Any, y: Any) -> bool:
-    """Whether it is x, and also `x + y` for a y that is too small to change any word."""
+    """Whether `found` is x, and also `x + y` for a nonzero y that is too small to change any word."""
     is_x = x[0].shape == y[0].shape and all(map(np.array_equal, found, x))
     return is_x and bool(np.any(y[0][np.isfinite(x[0])])) and all(map(np.array_equal, found, map(np.add, x, y)))
 
 
-def _nearest_first(given: Sequence[Any], found: Sequence[NDArray[Any]]) -> Iterator[Any]:
+def _same_size_first(given: Sequence[Any], found: Sequence[NDArray[Any]]) -> Iterator[Any]:
     return iter(sorted(given, key=lambda own: own[0].size != found[0].size))
 
 
@@ -168,8 +172,8 @@ def _on_host(words: Sequence[Any]) -> list[NDArray[Any]] | None:
 
 
 @np.errstate(all="ignore")
-def _digits(words: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
-    """A hash of each value that leaves out its sign and its exponent."""
+def _significand_hashes(words: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
+    """Hash each value, leaving out its sign and its exponent."""
     fraction, exponent = np.frexp(words[0])
     found = np.zeros(len(fraction), np.uint64)
     for word in words:

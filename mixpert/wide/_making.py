@@ -23,8 +23,8 @@ from .._words.exact import Complex, exact_parts
 from ._number import MultiWord, of_words, rearranged
 from ._operands import WEAK, as_plain, as_traced, has_precision, has_words, is_constant, is_traced, joined_words
 
-_LONGEST_RANGE = 10**7  # values, each of which takes some microseconds
-_MOST_SLACK = Fraction(1, 1000)  # of a step
+_LONGEST_RANGE = 10**7  # each value takes some microseconds
+_MOST_SLACK = Fraction(1, 1000)  # `arange` counts a value as `stop` only within this share of a step
 
 pi, e = (of_words(on_host(np.asarray(x), *WEAK)[: WEAK.words], is_weak=True) for x in (constants.pi(), constants.e()))
 
@@ -64,7 +64,7 @@ def asarray(
 
 
 def _in_widen(obj: Any, words: int | None, dtype: DTypeLike | None) -> Any:
-    """The plain array that stands for it. Here too a float is its exact binary value."""
+    """Do `asarray` inside `widen`, where a plain array stands for the result. A float is its exact binary value."""
     if isinstance(obj, list | tuple) and any(isinstance(x, MultiWord | Array) for x in jax.tree.leaves(obj, has_words)):
         own = jnp.stack([_in_widen(x, None, None) for x in obj])
     elif isinstance(obj, MultiWord) or is_traced(obj):
@@ -173,7 +173,7 @@ def arange(
     dtype: DTypeLike | None = None,
     device: Any = None,
 ) -> MultiWord:
-    """The nearest to each `start + k * step` before `stop`. One that only rounding sets apart from it is left out."""
+    """Return the nearest words to each `start + k * step` before `stop`. One within rounding of `stop` is left out."""
     given = (0, start, step) if stop is None else (start, stop, step)
     if any(map(is_traced, _leaves(given))):
         raise TypeError(
@@ -210,7 +210,10 @@ def linspace(
     device: Any = None,
     endpoint: bool = True,
 ) -> MultiWord:
-    """The nearest to `num` evenly spaced values. If an end is traced or an array, each is within a few roundings."""
+    """Return the nearest words to `num` evenly spaced values.
+
+    If an end is traced or an array, each is within a few roundings.
+    """
     if operator.index(num) < 0:
         raise ValueError(f"linspace cannot make {num} values. Ask for none or more.")
     ends, own = (start, stop), _precision_of((start, stop), words, dtype)
@@ -233,6 +236,7 @@ def _precision_of(given: Sequence[Any], words: int | None, dtype: DTypeLike | No
 
 
 def _parts(x: Any) -> list[Fraction]:
+    """Return a finite scalar's exact real part, and its imaginary part if it is complex."""
     words = (
         [np.asarray(word) for word in x.words]
         if isinstance(x, MultiWord)

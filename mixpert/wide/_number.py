@@ -85,7 +85,7 @@ class MultiWord(Operators, Readable):
 
     @property
     def __jax_array__(self) -> Callable[[], Array]:
-        """Only inside `widen` can JAX's functions take a wide number and keep its digits."""
+        """Let JAX's functions take a wide number, but only inside `widen`, where they keep its digits."""
         if not is_widening():
             raise AttributeError("__jax_array__")
         return functools.partial(as_traced, self)
@@ -127,7 +127,7 @@ class DoubleWord(MultiWord):
 
     @classmethod
     def from_fractions(cls, values: Any, dtype: DTypeLike | None = None) -> Self:
-        """The nearest to some `Fraction`s, integers, `Decimal`s or decimal strings: exact where two words hold them.
+        """Round `Fraction`s, integers, `Decimal`s or decimal strings to nearest: exact where two words hold them.
 
         `dtype` is that of a word, by default the widest that JAX has enabled.
         """
@@ -139,12 +139,12 @@ class DoubleWord(MultiWord):
         return cls(*on_host(np.asarray(values), word_type(dtype or jnp.result_type(float)), 2)[:2])
 
 
-of_words, applied = MultiWord._of_words, MultiWord._applied
+of_words, elementwise = MultiWord._of_words, MultiWord._elementwise
 rearranged, product = MultiWord._rearranged, MultiWord._product
 
 
 def _word(x: Any, otherwise: DTypeLike | None = None) -> Array:
-    """Python's numbers take the type `otherwise`, or JAX's default. No digit may be lost."""
+    """Convert x to one word, or raise if that loses a digit. Python's numbers become `otherwise` or JAX's default."""
     if isinstance(x, MultiWord):
         raise TypeError("A word of a wide number is a plain array. To add two wide numbers, use +.")
     given = x if isinstance(x, Array) else np.asarray(x)

@@ -22,7 +22,7 @@ from .._words.exact import Complex, exact_parts, nearest_words
 
 
 class Wide:
-    """What a `MultiWord` holds.
+    """The words of a `MultiWord`, and whether it is weak.
 
     A *weak* one has four words, and is rounded to the precision of what it meets, as a Python number is in JAX.
     A *constant* is a weak scalar on the host, which needs no x64.
@@ -32,20 +32,20 @@ class Wide:
 
     _words: Words
     _is_weak: bool
-    _is_unused: bool  # since `jax.grad` made it as an argument
+    _is_unused: bool  # true of an argument that `jax.grad` has made, until its first use
 
     @classmethod
     def _of_words(cls, words: Any, *, is_weak: bool = False) -> Self:
-        """Unchecked, since JAX also puts axes and shardings in place of the words."""
+        """Make a wide number with no check, since JAX also puts axes and shardings in place of the words."""
         raise NotImplementedError
 
     @property
     def words(self) -> Words:
-        """As a plain array, only the first has a derivative."""
+        """The plain arrays whose sum is the value. Only the first carries a derivative."""
         return self._words[0], *(lax.stop_gradient(x) if is_traced(x) else x for x in self._words[1:])
 
     def _use_once(self) -> bool:
-        """Whether this is its first use."""
+        """Record a use, and return whether it is the first use of an argument that `jax.grad` has made."""
         is_first, self._is_unused = getattr(self, "_is_unused", False), False
         return is_first
 
@@ -76,18 +76,19 @@ def has_words(*operands: Any) -> bool:
 
 
 def has_precision(x: Any) -> bool:
+    """Whether x is a wide number that is not weak, and so has a say in the precision of a result."""
     return isinstance(x, Wide) and not x._is_weak
 
 
 def is_constant(x: Any) -> bool:
-    """Python's numbers and strings of digits are constants too."""
+    """Whether x is a weak wide scalar on the host, a Python number or a string."""
     if isinstance(x, Wide):
         return x._is_weak and isinstance(x.words[0], np.ndarray)
     return isinstance(x, Number | str)
 
 
 def are_weak(operands: Sequence[Any]) -> bool:
-    """Whether a function of them is weak. `jit` turns a Python number into a scalar of a weak type."""
+    """Whether a function of these operands is weak. `jit` turns a Python number into a scalar of a weak type."""
     are_scalars = all(is_constant(x) or (isinstance(x, Array) and x.weak_type and not x.ndim) for x in operands)
     return are_scalars or (has_words(*operands) and not any(map(has_precision, operands)))
 
@@ -98,7 +99,7 @@ def exact_value(words: Sequence[float]) -> Fraction | float:
 
 
 def as_plain(x: Any) -> Any:
-    """A constant or a plain operand, as an array."""
+    """Return a constant or a plain operand as an array."""
     if isinstance(x, Wide):
         words = [complex(word) for word in x.words]
         parts = exact_value([word.real for word in words]), exact_value([word.imag for word in words])
@@ -149,7 +150,10 @@ class Precision(NamedTuple):
     @classmethod
     @standard_rules()
     def of(cls, operands: Sequence[Any]) -> "Precision":
-        """Constants, lists and integers have no say. Plain arrays alone take two words of float64."""
+        """Find the operands' common precision.
+
+        Constants, lists and integers have no say. Plain arrays alone take two words of float64.
+        """
         firsts = [jax.ShapeDtypeStruct((), _checked_type(x._words)) for x in operands if _is_on_device(x)]
         if not (counts := [len(x.words) for x in operands if has_precision(x)]):
             return cls(word_type(np.float64), WEAK.words if are_weak(operands) else 2)
@@ -159,7 +163,7 @@ class Precision(NamedTuple):
 
     @standard_rules()
     def converted(self, x: Any, *, refuses: bool = True) -> Converted:
-        """A plain operand gets only as many words as its values need."""
+        """Convert an operand to this precision. A plain one gets only as many words as its values need."""
         if not _is_on_device(x):
             return converted(as_plain(x), *self, refuses=refuses)
         dtype = np.result_type(self.real, np.complex64) if jnp.iscomplexobj(x.words[0]) else self.real
@@ -170,7 +174,10 @@ WEAK = Precision(np.dtype(np.float64), 4)
 
 
 def own_words(*operands: Any, is_sensitive: bool = False) -> tuple[list[Words], int]:
-    """The words of each, and the result's count. A function `is_sensitive` if a tiny operand's digits all matter."""
+    """Return each operand's words in the common precision, and the result's count of words.
+
+    A function `is_sensitive` if all the digits of a tiny operand matter. It refuses a plain one that would lose some.
+    """
     precision = Precision.of(operands)
     for x in operands:
         if is_sensitive and not _is_on_device(x):
@@ -179,9 +186,9 @@ def own_words(*operands: Any, is_sensitive: bool = False) -> tuple[list[Words], 
 
 
 def exponent_words(y: Any, real: np.dtype[Any], count: int) -> Words:
-    """A plain exponent in one word more, since a power magnifies its rounding up to 700 times.
+    """Convert a plain exponent to `count + 1` words, since a power magnifies its rounding up to 700 times.
 
-    Of an exact number that even those cannot hold, a last word keeps the parity, on which a power's sign depends.
+    If even those cannot hold an exact number, a last word keeps its parity, on which a power's sign depends.
     """
     words = converted(y, real, count + 1).words
     if y.dtype != object or jnp.iscomplexobj(words[0]):

@@ -25,11 +25,11 @@ from ._operands import Wide, as_plain, as_traced, exponent_words, is_traced
 _RealNumber: TypeAlias = int | float | Fraction | np.integer | np.floating
 _Array = TypeVar("_Array", bound="Operators")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-_LONGEST_POWER = 2**53  # by squaring
+_LONGEST_POWER = 2**53  # whole exponents under this are done by repeated squaring
 
 
 def _plain_in_widen(method: _Method) -> _Method:
-    """Inside `widen`, it is the method of the plain array that stands for the number."""
+    """Make a method call its namesake inside `widen`, on the plain array that stands for the number."""
 
     @functools.wraps(method)
     def either(self: Any, *others: Any) -> Any:
@@ -49,12 +49,12 @@ class Operators(Applying):
     @property
     @_plain_in_widen
     def real(self) -> Self:
-        return self._applied(each_word(jnp.real), self)
+        return self._elementwise(each_word(jnp.real), self)
 
     @property
     @_plain_in_widen
     def imag(self) -> Self:
-        return self._applied(each_word(jnp.imag), self)
+        return self._elementwise(each_word(jnp.imag), self)
 
     @property
     def T(self) -> Self:
@@ -71,7 +71,7 @@ class Operators(Applying):
 
     @_plain_in_widen
     def conj(self) -> Self:
-        return self._applied(each_word(jnp.conj), self)
+        return self._elementwise(each_word(jnp.conj), self)
 
     def transpose(self, *axes: Any) -> Self:
         return self._rearranged(lambda x: x.transpose(*axes), self)
@@ -93,23 +93,23 @@ class Operators(Applying):
 
     @_plain_in_widen
     def __neg__(self) -> Self:
-        return self._applied(each_word(jnp.negative), self)
+        return self._elementwise(each_word(jnp.negative), self)
 
     @_plain_in_widen
     def __abs__(self) -> Self:
-        return self._applied(functions.absolute, self)
+        return self._elementwise(functions.absolute, self)
 
     @_plain_in_widen
     def __add__(self, other: Any) -> Self:
-        return self._applied(functions.add, self, other)
+        return self._elementwise(functions.add, self, other)
 
     @_plain_in_widen
     def __sub__(self, other: Any) -> Self:
-        return self._applied(functions.subtract, self, other)
+        return self._elementwise(functions.subtract, self, other)
 
     @_plain_in_widen
     def __rsub__(self, other: Any) -> Self:
-        return self._applied(functions.subtract, other, self)
+        return self._elementwise(functions.subtract, other, self)
 
     @_plain_in_widen
     def __mul__(self, other: Any) -> Self:
@@ -121,29 +121,29 @@ class Operators(Applying):
 
     @_plain_in_widen
     def __rtruediv__(self, other: Any) -> Self:
-        return self._applied(functions.divide, other, self, is_sensitive=True)
+        return self._elementwise(functions.divide, other, self, is_sensitive=True)
 
     def _scaled(self, function: Function, other: Any, power: int) -> Self:
-        """A Python number that is a power of two changes no digit."""
+        """Multiply (`power` 1) or divide (-1) by `other`. A Python power of two only shifts the exponents."""
         if isinstance(other, Wide | str):
-            return self._applied(function, self, other, is_sensitive=True)
+            return self._elementwise(function, self, other, is_sensitive=True)
         if type(other) in (int, float) and 2.0**-100 < abs(other) < 2**100 and self.dtype.kind == "f":
             exponent = math.frexp(other)[1] - 1
             if abs(other) == 2.0**exponent:
                 scale = functools.partial(functions.times_power_of_two, exponent=power * exponent)
-                return self._applied(scale, self if other > 0 else -self)
+                return self._elementwise(scale, self if other > 0 else -self)
         factors = factors_in_range(other, real_type(self.dtype))
-        return functools.reduce(functools.partial(self._applied, function, is_sensitive=True), factors, self)
+        return functools.reduce(functools.partial(self._elementwise, function, is_sensitive=True), factors, self)
 
     @_plain_in_widen
     def __pow__(self, other: Any) -> Self:
         if isinstance(other, _RealNumber) and -_LONGEST_POWER < other < _LONGEST_POWER and other == math.floor(other):
-            return self._applied(functions.integer_power(math.floor(other)), self)
+            return self._elementwise(functions.integer_power(math.floor(other)), self)
         if isinstance(other, _RealNumber) and other == 0.5:
-            return self._applied(functions.half_power, self)
+            return self._elementwise(functions.half_power, self)
         if isinstance(other, Wide):
-            return self._applied(functions.power, self, other)
-        return self._applied(
+            return self._elementwise(functions.power, self, other)
+        return self._elementwise(
             lambda n, x, _: functions.power(n, x, exponent_words(as_plain(other), real_type(x[0].dtype), n)),
             self,
             other,
@@ -151,15 +151,15 @@ class Operators(Applying):
 
     @_plain_in_widen
     def __rpow__(self, other: Any) -> Self:
-        return self._applied(functions.power, other, self, is_sensitive=True)
+        return self._elementwise(functions.power, other, self, is_sensitive=True)
 
     @_plain_in_widen
     def __mod__(self, other: Any) -> Self:
-        return self._applied(functions.remainder, self, other, is_sensitive=True)
+        return self._elementwise(functions.remainder, self, other, is_sensitive=True)
 
     @_plain_in_widen
     def __rmod__(self, other: Any) -> Self:
-        return self._applied(functions.remainder, other, self, is_sensitive=True)
+        return self._elementwise(functions.remainder, other, self, is_sensitive=True)
 
     def __matmul__(self, other: Any) -> Self:
         return self._product(jnp.matmul, Options(), self, other)
@@ -237,7 +237,7 @@ class _At(Generic[_Array]):
         return self.array._rearranged(lambda x, y: x.at[self.where].set(y, **options), self.array, values)
 
     def add(self, values: Any, **options: Any) -> _Array:
-        """Where an index repeats, all its values are added."""
+        """Return a copy with the values added. Where an index repeats, all its values are added."""
         parts = self.where if isinstance(self.where, tuple) else (self.where,)
         index = [_Slice(x.start, x.stop, x.step) if isinstance(x, slice) else _as_index(x) for x in parts]
         flat = [own for x in index for own in (np.nonzero(x) if _is_known_mask(x) else [x])]
@@ -245,7 +245,7 @@ class _At(Generic[_Array]):
 
 
 class _Slice(NamedTuple):
-    """Unlike a slice in Python 3.11, it can be part of a key."""
+    """A slice that can be hashed, which Python 3.11's cannot."""
 
     start: Any
     stop: Any

@@ -25,7 +25,7 @@ from ._callers import refuse_as_result_of_grad
 from ._operands import Wide, as_traced, exact_value, is_constant, is_traced
 from ._text import formatted
 
-_MOST_DECIMALS = 1100  # past the last of any float's
+_MOST_DECIMALS = 1100  # more than any float has
 
 
 class Readable(Wide):
@@ -33,7 +33,7 @@ class Readable(Wide):
 
     @standard_rules()
     def astype(self, dtype: DTypeLike) -> Array:
-        """The nearest plain floats. To change the count or the type of the words, use `wide.asarray`."""
+        """Round to the nearest plain floats. To change the count or the type of the words, use `wide.asarray`."""
         if is_widening():
             return as_traced(self).astype(dtype)
         plain = np.dtype(jnp.result_type(dtype) if dtype is float or dtype is complex else dtype)
@@ -61,7 +61,7 @@ class Readable(Wide):
         return self._of_words(jax.device_put(self._words, device))
 
     def to_fractions(self) -> NDArray[np.object_]:
-        """The exact values, which must be real and finite."""
+        """Return the exact values as `Fraction`s. They must be real and finite."""
         words = self._on_host()
         if self.dtype.kind == "c":
             raise TypeError(
@@ -72,7 +72,7 @@ class Readable(Wide):
         return np.asarray(sum(np.vectorize(Fraction, otypes=[object])(x.astype(np.float64)) for x in words), object)
 
     def to_longdouble(self) -> NDArray[Any]:
-        """NumPy's widest floats, which have 64 bits on x86."""
+        """Round to NumPy's widest floats, whose significand has 64 bits on x86."""
         with jax.enable_x64(True):
             words = self._words if len(self._words) == 2 else functions.rounded(2, tuple(map(jnp.asarray, self._words)))
         high, low = (np.asarray(x, np.result_type(x.dtype, np.longdouble)) for x in words)
@@ -98,7 +98,7 @@ class Readable(Wide):
         return complex(_nearest_float([x.real for x in words]), _nearest_float([x.imag for x in words]))
 
     def _exact(self) -> Fraction | float:
-        """A float stands for a zero, Inf or NaN."""
+        """Return a real scalar's exact value: a `Fraction`, or a float for a zero, Inf or NaN."""
         if self._scalar().dtype.kind == "c":
             raise TypeError("A complex wide number has no real value. Take x.real or x.imag first.")
         return exact_value([float(x) for x in self._on_host()])
@@ -115,7 +115,7 @@ class Readable(Wide):
         return math.ceil(self._exact())
 
     def __round__(self, ndigits: int | None = None) -> int | Self:
-        """Ties go to even. With `ndigits`, it is the wide number nearest to the decimal."""
+        """Round to an integer, with ties to even. With `ndigits`, give the wide number nearest to the decimal."""
         if ndigits is None:
             return round(self._exact())
         exact = round(given := self._exact(), min(max(operator.index(ndigits), -_MOST_DECIMALS), _MOST_DECIMALS))
@@ -124,7 +124,7 @@ class Readable(Wide):
 
     @property
     def _mpmath_(self) -> Callable[..., Any]:
-        """It serves `mpmath.mpf(x)` alone. Else `mpmath.pi * x` would be mpmath's, and rounded to its 15 digits."""
+        """Convert for `mpmath.mpf(x)` alone. Else mpmath would take `mpmath.pi * x`, and round it to 15 digits."""
         if sys._getframe(1).f_code.co_name != "mpf_convert_arg":
             raise AttributeError("_mpmath_")
         self._exact()  # which refuses what is no real scalar
@@ -153,14 +153,14 @@ class Readable(Wide):
         return f"{name}{formatted(self._on_host(), prefix=name)}{count}, dtype={self.dtype})"
 
     def _is_concrete(self) -> bool:
-        """JAX also puts tracers, axes and shardings in place of the words."""
+        """Whether the words are concrete floats. JAX also puts tracers, axes and shardings in their place."""
         is_array = (isinstance(x, Array | np.ndarray | np.generic) and not is_traced(x) for x in self._words)
         return all(is_array) and jnp.issubdtype(self.dtype, jnp.inexact)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _in_one_word(is_narrowed: bool, words: Words) -> Array:
-    """One that `is_narrowed` next is rounded so that it need not be rounded twice."""
+    """Round words to one float. If that `is_narrowed` next, round to odd, which avoids a double rounding error."""
     return (functions.rounded_to_odd if is_narrowed else functions.rounded)(1, words)[0]
 
 

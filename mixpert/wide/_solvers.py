@@ -19,12 +19,12 @@ __all__ = ["called_on_wide", "of_words", "refuse_derivative", "words_in_widen"]
 
 
 def words_in_widen() -> int:
-    """0 outside it."""
+    """Return the count of words for which `widen` is tracing, or 0 outside it."""
     return int(traced_words.value)
 
 
 def called_on_wide(function: Callable[[Sequence[Any], Any], Any], arrays: Sequence[Array], others: Any) -> Any:
-    """Inside `widen`, `function` of the wide numbers for which the arrays stand. It has no derivative.
+    """Inside `widen`, call `function` on the wide numbers for which the arrays stand. It has no derivative.
 
     The floats in the pytree of `others` are one word each, as are the results that are not wide numbers.
     """

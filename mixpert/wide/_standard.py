@@ -1,4 +1,4 @@
-"""From a function of `jax.numpy` to the same on wide numbers."""
+"""Makes the wide version of a function of `jax.numpy`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ def named(plain: Callable[..., Any], function: Callable[..., Any]) -> Callable[.
 
 
 def as_operand(x: Any) -> Any:
-    """A list may hold wide numbers or strings."""
+    """Turn a list that holds wide numbers, JAX arrays or strings into a wide array. Anything else stays."""
     leaves = jax.tree.leaves(x, lambda x: isinstance(x, MultiWord)) if isinstance(x, list | tuple) else []
     return asarray(x) if any(isinstance(own, MultiWord | Array | str) for own in leaves) else x
 
@@ -31,7 +31,7 @@ def _operands(plain: Callable[..., Any], args: Sequence[Any], count: int) -> lis
 
 
 def widened(plain: Callable[..., Any], count: int = 1) -> Callable[..., Any]:
-    """Its first `count` arguments are the operands. A `dtype` is that of their words."""
+    """Widen a function whose first `count` arguments are its operands. A `dtype` is that of their words."""
 
     def function(*args: Any, dtype: Any = None, **options: Any) -> Any:
         operands = [x if dtype is None else asarray(x, dtype=dtype) for x in _operands(plain, args, count)]
@@ -41,7 +41,7 @@ def widened(plain: Callable[..., Any], count: int = 1) -> Callable[..., Any]:
 
 
 def moving(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """It only moves the values of its first argument."""
+    """Make the wide version of a function that only moves the values of its first argument."""
 
     def function(*args: Any, **options: Any) -> Any:
         return rearranged(lambda x: plain(x, *args[1:], **options), *_operands(plain, args, 1))
@@ -50,7 +50,7 @@ def moving(plain: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def joining(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """It only moves the values of a sequence of arrays."""
+    """Make the wide version of a function that only moves the values of a sequence of arrays."""
 
     def function(arrays: Sequence[Any], /, **options: Any) -> Any:
         return rearranged(lambda *words: plain(words, **options), *map(as_operand, arrays))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .._arithmetic.floats import precision
 from .._words.exact import nearest_words
 
-# Digits from 1e308 to the last of 2**-1074.
+# Enough digits to reach from 1e308 to the last digit of 2**-1074.
 _EXACT = decimal.Context(prec=1500, rounding=decimal.ROUND_HALF_EVEN, traps=[])
 _SPEC = re.compile(
     r"(?P<align>.?[<>=^])?(?P<sign>[-+ ]?)(?P<zeros>0?)(?P<width>\d*)"
@@ -25,13 +25,13 @@ _SPEC = re.compile(
 
 
 def formatted(words: Sequence[NDArray[Any]], spec: str = "", prefix: str = "") -> str:
-    """As Python formats a float, each value of an array alike. With neither precision nor type, they read back."""
+    """Format each value as Python does a float. With no precision or type in `spec`, the text reads back."""
     indices, one = np.arange(words[0].size).reshape(words[0].shape), formatter(words, spec)
     return np.array2string(indices, separator=", ", prefix=prefix, formatter={"int": one}, max_line_width=120)
 
 
 def formatter(words: Sequence[NDArray[Any]], spec: str) -> Callable[[Any], str]:
-    """From a value's flat index to its text."""
+    """Make the function that takes a value's flat index to its text."""
     if not (parsed := _SPEC.fullmatch(spec)):
         raise ValueError(f"{spec!r} is not a format for a wide number. Use one like '.40e', '.30f' or '>50.35g'.")
 
@@ -46,7 +46,7 @@ def formatter(words: Sequence[NDArray[Any]], spec: str) -> Callable[[Any], str]:
 
 
 def exact_value(words: Sequence[Any]) -> Decimal:
-    """Of one real number."""
+    """Return the exact sum of one real number's words."""
     with decimal.localcontext(_EXACT):
         first, *others = (Decimal(float(word)) for word in words)
         return sum(filter(None, others), first)
@@ -75,7 +75,7 @@ def _real(words: Sequence[Any], sign: str, spec: re.Match[str]) -> str:
 
 
 def _shortest(size: Decimal, words: Sequence[Any]) -> str:
-    """The fewest digits that read back as the same words, unless gaps between them add up to over a word."""
+    """Write the fewest digits that read back as the same words, unless the gaps between those add up to over a word."""
     count, dtype = len(words), words[0].dtype
     held = round(count * precision(dtype) * math.log10(2))
     exponents = [math.frexp(word)[1] for word in words if word] or [0]
@@ -99,6 +99,7 @@ def _plain(size: Decimal, decimals: int, kind: str) -> str:
 
 
 def _general(size: Decimal, digits: int, *, has_point: bool) -> str:
+    """Write a number as the format "g" does. With `has_point`, a whole number ends in ".0"."""
     exponent = int(_plain(size, digits - 1, "e").split("e")[1])
     is_fixed = -4 <= exponent < digits - has_point
     text = _plain(size, digits - 1 - exponent, "f") if is_fixed else _plain(size, digits - 1, "e")

@@ -32,7 +32,7 @@ class FloatInfo:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """Of a wide array, `bits` and `eps` count all its words. A bare type is that of one word."""
+    """Describe a floating type. For a wide array, `bits` and `eps` count all its words. A bare type is one word."""
     info, count = jnp.finfo(result_type(type)), len(type.words) if isinstance(type, MultiWord) else 1
     eps = 2 * (float(info.eps) / 2) ** count
     return FloatInfo(count * info.bits, eps, float(info.max), float(info.min), float(info.smallest_normal), info.dtype)

@@ -24,7 +24,7 @@ from ._making import asarray
 from ._number import MultiWord, of_words
 from ._operands import as_traced, has_precision, has_words, is_traced
 
-_LARGEST_TABLEAU = 256  # values
+_LARGEST_TABLEAU = 256  # a host array of up to so many values stays in the program, since it may be a tableau
 _MOST_LISTED = 10  # constants in the warning
 
 
@@ -63,7 +63,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
             found = own(operands)
         if not has_warned and (constants := own.long_constants(operands)):
             has_warned = True
-            warnings.warn(_about(constants), ConstantWarning, stacklevel=2)
+            warnings.warn(_warning_about(constants), ConstantWarning, stacklevel=2)
         result = program.finish([(of_words(x) if words > 1 else x[0]) if type(x) is tuple else x for x in found])
         if (caller := reverse_mode_in(sys._getframe(1))) is None:
             return result
@@ -73,7 +73,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
 
 
 def _traced(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]) -> tuple[Program, int]:
-    """And the count of words in which it runs, which its arguments or the function itself may raise."""
+    """Trace `f`, and return that with the count of words it runs in, which its arguments or its body may raise."""
     leaves = jax.tree.leaves((args, kwargs), lambda x: isinstance(x, MultiWord))
     count = max([words, *(len(x.words) for x in leaves if has_precision(x))])
     while True:
@@ -89,7 +89,7 @@ def _traced(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]
 
 
 def _is_part_of_program(constant: Any) -> bool:
-    """Any other constant is passed as an argument, so that it can change without a new compilation."""
+    """Whether a constant is compiled in. Any other is an argument, and can change without a new compilation."""
     is_on_host = not isinstance(constant, jax.Array | jax.Ref)
     return is_scalar_constant(constant) or (is_on_host and np.size(constant) <= _LARGEST_TABLEAU)
 
@@ -101,7 +101,7 @@ def _has_more_digits(x: Any) -> bool:
 
 
 def _stand_in(x: Any) -> Any:
-    """Python's integers reach the function as they are, so that it can count with them."""
+    """Return what an argument is traced as, or None. Python's integers stay, so that `f` can count with them."""
     if _has_more_digits(x):
         x = asarray(x)
     if isinstance(x, MultiWord):
@@ -118,6 +118,8 @@ def _operand(x: Any, aval: Any, count: int) -> Any:
 
 
 def _inside_another(f: Callable[..., Any], words: int, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `f` inside an outer `widen`, and mark its floating results so that the whole runs in at least `words`."""
+
     def taken_in(x: Any) -> Any:
         return as_traced(x) if isinstance(x, MultiWord | float | complex) or _has_more_digits(x) else x
 
@@ -129,7 +131,7 @@ def _inside_another(f: Callable[..., Any], words: int, args: Any, kwargs: dict[s
     return jax.tree.map(marked, f(*args, **kwargs))
 
 
-def _about(constants: LongConstants) -> str:
+def _warning_about(constants: LongConstants) -> str:
     listed = [f"{value!r} at {line}" for line, value in constants[:_MOST_LISTED]]
     more = f", and {len(constants) - _MOST_LISTED} more" * (len(constants) > _MOST_LISTED)
     return (
@@ -140,5 +142,5 @@ def _about(constants: LongConstants) -> str:
 
 
 def _in_floats(result: Any) -> Any:
-    """Reverse mode starts from plain floats. The derivative is worked out in all the words even so."""
+    """Round wide results to the plain floats that reverse mode starts from. The derivative still uses every word."""
     return jax.tree.map(lambda x: x.astype(x.dtype) if has_words(x) else x, result, is_leaf=has_words)

@@ -34,7 +34,7 @@ def fftfreq(
 def rfftfreq(
     n: int, /, *, d: Any = 1, words: int | None = None, dtype: DTypeLike | None = None, device: Any = None
 ) -> MultiWord:
-    """The same for `rfft`."""
+    """The frequencies of `rfft` for `n` samples that lie `d` apart. A wide `d` sets the default precision."""
     return _frequencies(np.arange(n // 2 + 1), n, asarray(d, words=words, dtype=dtype, device=device))
 
 

@@ -34,8 +34,8 @@ trace = widened(jnp.linalg.trace)
 vector_norm = widened(jnp.linalg.vector_norm)
 
 
-def _with_cut(plain: Any) -> Any:
-    """By default JAX would cut the singular values at a float's roundoff."""
+def _with_wide_rtol(plain: Any) -> Any:
+    """Widen a function of x and `rtol`, with a default `rtol` that suits the words. JAX's own suits one float."""
 
     def function(x: Any, /, *, rtol: Any = None) -> Any:
         x = asarray(x)
@@ -51,8 +51,8 @@ def _rank(x: Any, rtol: Any) -> Any:
     return (values > rtol[..., None] * values[..., :1]).sum(-1)
 
 
-matrix_rank = named(jnp.linalg.matrix_rank, _with_cut(_rank))
-pinv = named(jnp.linalg.pinv, _with_cut(jnp.linalg.pinv))
+matrix_rank = named(jnp.linalg.matrix_rank, _with_wide_rtol(_rank))
+pinv = named(jnp.linalg.pinv, _with_wide_rtol(jnp.linalg.pinv))
 
 __all__ = [
     "cholesky",

@@ -16,24 +16,25 @@ from ..backends.xla import XlaBackend
 from ..operand import Operand, Side, line_axis
 from .library import loaded
 
-# The workspace holds residues. It takes part of the memory limit's 64 MB, and what is spare of its 3 times the arrays.
+# The memory limit is 64 MB plus 3 times the arrays. The workspace, which holds residues, takes part of the 64 MB and
+# what is spare of the rest.
 _LEAST_WORKSPACE = 47 << 20
 _MOST_WORKSPACE = 120 << 20  # more gains little, and it is kept from call to call
 
 # A compiled pass follows 16 lines of one matrix at once, so on smaller matrices than these XLA's is quicker.
 _SHORTEST_SIDE = 8
 _FEWEST_VALUES = 512
-_TOO_FEW_TO_MATTER = 2048  # values in a batch, on which XLA's would gain microseconds, and take long to compile
+_TOO_FEW_TO_MATTER = 2048  # on so few values in all, XLA's pass would gain microseconds and take long to compile
 
 
 @dataclass(frozen=True, kw_only=True)
 class CpuBackend(XlaBackend):
-    """No field changes a bit of a result."""
+    """The back end that calls the compiled engine. No field changes a bit of a result."""
 
     kernel: str
-    threads: int = 0  # or else all of XLA's
-    workspace_bytes: int = 0  # or else as much as the memory limit leaves room for
-    least_halved: int = 0  # the size from which Strassen's method runs, or else the kernel's own
+    threads: int = 0  # 0 for all of XLA's
+    workspace_bytes: int = 0  # 0 for as much as the memory limit leaves room for
+    least_halved: int = 0  # the size from which Strassen's method runs, or 0 for the kernel's own
 
     @property
     def name(self) -> str:
@@ -59,7 +60,7 @@ class CpuBackend(XlaBackend):
     def call(
         self, handler: str, arrays: Sequence[Array], results: Sequence[Any], spare_bytes: int = 0, **settings: int
     ) -> list[Array]:
-        """The workspace grows by the `spare_bytes` that the memory limit has room for."""
+        """Call a C++ handler. The workspace grows by the `spare_bytes` that the memory limit has room for."""
         workspace_bytes = self.workspace_bytes or min(_LEAST_WORKSPACE + spare_bytes, _MOST_WORKSPACE)
         settings |= {"threads": self.threads, "workspace_bytes": workspace_bytes, "least_halved": self.least_halved}
         attributes: dict[str, Any] = {name: np.int64(value) for name, value in settings.items()}
@@ -67,7 +68,7 @@ class CpuBackend(XlaBackend):
 
 
 def arguments_of(operand: Operand, prefix: str = "") -> tuple[list[Array], dict[str, int]]:
-    """An operand's words and any offsets, and the settings that tell a handler so."""
+    """Return an operand's words and any offsets, and the settings that describe them to a handler."""
     offsets = [] if operand.offsets is None else [operand.offsets]
     lines_are_rows = (operand.side == "left") != operand.is_transposed
     settings = {"words": len(operand.held), "has_offsets": len(offsets), "lines_are_rows": lines_are_rows}

@@ -36,7 +36,7 @@ _REMEDY = "Run `pip install .` in mixpert's checkout, with g++ or clang++ instal
 class Library:
     functions: ctypes.CDLL
     digest: str  # of its sources
-    kernels: tuple[str, ...]  # that matched the portable one on this processor, from the slowest to the quickest
+    kernels: tuple[str, ...]  # those that matched the portable kernel on this processor, the slowest first
 
     @property
     def has_quicker_int8_units(self) -> bool:
@@ -49,11 +49,11 @@ class Library:
         return "vnni" in self.kernels or self.has_quicker_int8_units
 
     def target(self, handler: str) -> str:
-        """The digest is in the name, since the key of JAX's persistent cache leaves the library out."""
+        """Name a handler for XLA. The name holds the digest, since JAX's persistent cache does not see the library."""
         return f"mixpert_{handler}_{self.digest}"
 
     def kernel(self) -> str:
-        """The quickest, unless the environment names another."""
+        """Name the kernel to run: the quickest, unless the environment names another."""
         name = os.environ.get(KERNEL_VARIABLE) or self.kernels[-1]
         if name not in self.kernels:
             raise ValueError(
@@ -63,7 +63,7 @@ class Library:
         return name
 
     def planes_size(self, lines: int, inner: int, parts: int, level: int) -> int:
-        """The INT32 values that hold a prepared operand, for products up to this level."""
+        """Count the INT32 values that hold a prepared operand, for products up to this level."""
         return int(self.functions.mixpert_planes_size(*map(ctypes.c_int64, (lines, inner, parts, level))))
 
 

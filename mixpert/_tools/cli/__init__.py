@@ -59,8 +59,10 @@ def _stop(message: object, status: int) -> int:
 
 @contextlib.contextmanager
 def _exiting_at_once_on_interrupt() -> Iterator[None]:
-    """For start-up, which leaves nothing to clean up. A KeyboardInterrupt inside a compiled module's import can come
-    out as an ImportError, be printed and ignored, or abort the process.
+    """Make Ctrl-C end the process at once. This is for start-up, which leaves nothing to clean up.
+
+    A KeyboardInterrupt inside a compiled module's import can come out as an ImportError, be printed and ignored, or
+    abort the process.
     """
     is_main_thread = threading.current_thread() is threading.main_thread()
     if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:

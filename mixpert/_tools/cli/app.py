@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_once(shown: set[str]) -> Callable[..., None]:
-    """A workload runs several times, and would repeat each warning."""
+    """Make a `showwarning` that prints each message once, since a workload runs several times."""
 
     def show(message: object, *_: object) -> None:
         if str(message) not in shown:
@@ -76,7 +76,7 @@ def _check_can_save(name: str, output: Path) -> None:
 
 
 class _NotConverged(Exception):
-    """Leaves the block that writes the answer, so that an old file stays."""
+    """Raised to leave the block that writes the answer, so that an old file stays."""
 
 
 def _run_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
@@ -105,7 +105,7 @@ def _run_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
 
 
 def _save(file: BinaryIO, path: Path, answer: dict[str, Any]) -> dict[str, Any]:
-    """Returns the arrays that were saved."""
+    """Write all the answer's arrays to a .npz file, or its first to any other. Return those that were saved."""
     if path.suffix == ".npz":
         np.savez(file, **answer)
         return answer
@@ -169,7 +169,7 @@ def _fields(x: Measurement) -> dict[str, object]:
 
 
 def _print_table(measurements: list[Measurement], mean: float) -> None:
-    """In Markdown."""
+    """Print the measurements as a Markdown table."""
     print("| Workload | Picked | Error is | mixpert | Native products | Library | Speed over native | Over library |")
     print("|---" * 8 + "|")
     for x in measurements:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught, shown_progress() as progress:
 
         def tell(news: Trial | str) -> None:
-            """With the settings, so that a log keeps what an interrupted run found."""
+            """Report progress. A trial shows its settings, so that a log keeps what an interrupted run found."""
             spent = min(1, (time.monotonic() - start) / max(args.seconds, 1))
             progress(news if isinstance(news, str) else f"{_described(news)} {news.settings.to_json()}", spent)
 

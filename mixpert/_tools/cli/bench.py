@@ -19,7 +19,7 @@ from .output import output_file, print_json
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 _LARGEST_SIZE = 32768
 
-# Off the square, these add compile time and say little that is new.
+# On shapes that are not square, these methods add compile time and say little that is new.
 _ONLY_WHEN_SQUARE = ("prepared", "prepared-normwise", "limbs8", "limbs6", "limbs3", "exact", "double-word")
 
 

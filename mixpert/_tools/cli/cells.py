@@ -1,4 +1,4 @@
-"""What one cell of a table holds: a number or a word."""
+"""Reads one cell of a table, which holds a number or text."""
 
 import math
 import re
@@ -9,8 +9,8 @@ from ..._support.numerals import excerpt, parts_of
 from ..._words.exact import Complex, Exact, exact_parts
 from .stored import Unreadable
 
-_CUT = re.compile(r"(?:^[-+]?|/)0\d")  # a leading zero is the sign of a number cut at its thousands separator
-_LETTERS = frozenset({"i", "j", "im"})  # which are names before they are the imaginary unit
+_LEADING_ZERO = re.compile(r"(?:^[-+]?|/)0\d")  # the sign of a number that was cut at its thousands separator
+_LETTERS = frozenset({"i", "j", "im"})  # alone, these are names and not the imaginary unit
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?")
 # Lines of numbers that are too short to need a check.
 PLAIN = re.compile(r"(?:-?(?:0|[1-9]\d{0,14}+)(?:\.\d{0,99}+)?(?:[eE][-+]?\d\d?)?\n)*+", re.ASCII)
@@ -21,20 +21,23 @@ _FAILED_NUMBER = re.compile(
 
 def _read(cell: str) -> tuple[str, ...] | None:
     parts = parts_of(cell) or parts_of(cell.replace(",", "."))
-    return parts if parts and "_" not in cell and not any(map(_CUT.search, parts)) else None
+    return parts if parts and "_" not in cell and not any(map(_LEADING_ZERO.search, parts)) else None
 
 
 def is_number(cell: str) -> bool:
     return cell.lower() not in _LETTERS and bool(_read(cell))
 
 
-def is_word(cell: str) -> bool:
-    """Of a title, a header or a label. A spoilt or missing number is none, so that its row is never skipped."""
+def is_text(cell: str) -> bool:
+    """Whether a cell is part of a title, a header or a label.
+
+    A spoilt or missing number is not, so that its row is never skipped.
+    """
     return not is_number(cell) and not _FAILED_NUMBER.fullmatch(cell)
 
 
 def ungrouped(cell: str) -> str:
-    """Without thousands separators, where they can be nothing else."""
+    """Remove the thousands separators from a number, where they can be nothing else."""
     match = _GROUPED.fullmatch(cell)
     return cell.replace(match[1], "") if match and (match[2] or match[1] not in ".,") else cell
 
@@ -51,13 +54,13 @@ def nearest_value(cell: str) -> float | complex:
 
 
 def digits(cell: str) -> Exact | Complex:
-    """As `wide.asarray` takes them."""
+    """Read a cell with all its digits, in a form that `wide.asarray` takes."""
     real, *imaginary = (exact_parts(part)[0] if checked_float(part) else 0.0 for part in _parts(cell))
     return Complex(real, *imaginary) if any(imaginary) else real
 
 
 def _parts(cell: str) -> tuple[str, ...]:
-    """A real number, or else the parts of a complex one. Alone, only Mathematica's I is the imaginary unit."""
+    """Return the text of a cell's real part and any imaginary part. Alone, only Mathematica's I is the unit i."""
     if (cell == "I" or cell.lower() not in _LETTERS) and (parts := _read(cell)):
         return parts
     if not cell:

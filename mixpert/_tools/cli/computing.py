@@ -25,17 +25,17 @@ from .writing import check_format, rows_of_text, write_array
 
 MOST_WORDS = 4
 _DIGITS_IN_A_WORD = 16
-_SPARE_DIGITS = 2  # which cover an error of 16 roundoffs
+_SPARE_DIGITS = 2  # enough to cover an error of 16 roundoffs
 
 
 class Computed(NamedTuple):
     result: Result
     arrays: Mapping[str, Bounded]  # under the names of their options, the main one first
     error: float
-    meaning: str  # of the error
-    stall: str = ""  # why it fell short of its precision, if it is worth writing all the same
+    meaning: str  # what the error measures, as it is shown to the user
+    stall: str = ""  # why the answer fell short of its precision, if it is worth writing all the same
     is_final: bool = False  # more words would not help
-    cautions: Mapping[str, str] = {}  # about some of the arrays
+    cautions: Mapping[str, str] = {}  # a warning for each array that needs one
 
 
 def _digit_count(text: str) -> int:
@@ -73,7 +73,10 @@ def compute(
     find: Callable[..., Computed],
     words: int | None = None,
 ) -> int:
-    """`paths` says where each of the answer's arrays goes. The first is printed if it has none."""
+    """Read the operands, `find` the answer, write and report it, and return the exit status.
+
+    `paths` says where each of the answer's arrays goes. The first is printed if it has none.
+    """
     named = {name: path for name, path in paths.items() if path is not None}
     for path in named.values():
         check_format(path, args.digits)
@@ -102,7 +105,7 @@ def compute(
 
 
 class _Unfinished(Exception):
-    """It leaves every output file as it was."""
+    """Raised when the answer did not reach its precision. It leaves every output file as it was."""
 
 
 def _to_digits(
@@ -113,10 +116,10 @@ def _to_digits(
     words: int,
     wanted: Sequence[str],
 ) -> Computed:
-    """In more words while some value of the `wanted` arrays lacks digits, and more words still give an answer."""
+    """Find the answer, adding words while the `wanted` arrays lack digits and more words still give an answer."""
 
     def in_words(count: int) -> Computed:
-        return _found(find, specs, [_widened(*x, count) for x in zip(specs, operands, strict=True)])
+        return _found(find, specs, [_as_wide(*x, count) for x in zip(specs, operands, strict=True)])
 
     try:
         answer = in_words(words)
@@ -139,7 +142,7 @@ def _shown(x: Bounded, digits: int | None) -> Any:
     return x.values if digits is None else x
 
 
-def _widened(spec: str, given: Any, words: int) -> Any:
+def _as_wide(spec: str, given: Any, words: int) -> Any:
     try:
         return wide.asarray(given, words=words)
     except OverflowError as error:
@@ -147,6 +150,7 @@ def _widened(spec: str, given: Any, words: int) -> Any:
 
 
 def _found(find: Callable[..., Computed], specs: Sequence[str], operands: Sequence[Any]) -> Computed:
+    """Call `find`, with its errors reworded for the command. Raise `_Unfinished` if the answer is not worth writing."""
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a stall is reported here
             answer = find(*operands)

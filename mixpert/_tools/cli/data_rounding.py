@@ -13,11 +13,12 @@ _TRIALS, _MARGIN = 3, 4  # a random disturbance can happen to cancel
 
 
 def effect_of_rounding(
-    change: Callable[..., Any], operands: Sequence[Any], magnified: float = 1, *, of_all: bool = False
+    deviation: Callable[..., Any], operands: Sequence[Any], magnified: float = 1, *, of_all: bool = False
 ) -> Any:
-    """An estimate. `change` takes disturbed operands, and gives how far they move each part of the answer.
+    """Estimate how far the rounding of the operands moves the answer, from a few random disturbances of them.
 
-    Values that were read exactly stay as they are, unless the effect `of_all` is wanted.
+    `deviation` takes disturbed operands, and gives how far they move each part of the answer. Values that were read
+    exactly stay as they are, unless the effect `of_all` is wanted.
     """
     if not isinstance(operands[0], MultiWord):
         return 0.0
@@ -25,15 +26,18 @@ def effect_of_rounding(
     if not any(x.any() for x in errors):
         return 0.0
     rng = np.random.default_rng(0)
-    changes = [
-        change(*(_disturbed(x, magnified * error, rng) for x, error in zip(operands, errors, strict=True)))
+    deviations = [
+        deviation(*(_disturbed(x, magnified * error, rng) for x, error in zip(operands, errors, strict=True)))
         for _ in range(_TRIALS)
     ]
-    return _MARGIN * np.max(changes, 0) / magnified
+    return _MARGIN * np.max(deviations, 0) / magnified
 
 
 def reading_error(x: MultiWord) -> NDArray[Any]:
-    """Of each value. One that needs no last word was read exactly, unless that word underflowed."""
+    """Return the size of each value's error from being read into words.
+
+    A value that needs no last word was read exactly, unless that word underflowed.
+    """
     first, *_, last = map(np.asarray, x.words)
     return np.asarray(abs(last) * 2.0**-52 + math.ulp(0) * ((first != 0) & (abs(first) < 2.0**-860)))
 

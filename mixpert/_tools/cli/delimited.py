@@ -16,7 +16,7 @@ from .stored import DECIMAL_BYTES, FileRequest, Unreadable, UnreadArray
 _LONGEST_LINE = 2**27
 _SAMPLED_LINES = 200
 _BLOCK = 2**20
-_COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # and not a spreadsheet's error or a column's name
+_COMMENT = re.compile(r" *#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])")  # but not a spreadsheet's error or a column's name
 _BRACKETED = re.compile(r" *+\[{1,2} *+([^][]*+)\]{1,2},? *+")
 _PART_OF_A_ROW = re.compile(r" *+(?:\[{3}|\[++ *+[-+]?\d[^]]*+$)")
 _BEFORE_IMAGINARY = re.compile(r"(?<=[\d.fn]) ++(?=[-+])")  # where NumPy pads a complex number to line it up
@@ -45,7 +45,7 @@ def _shortened(names: list[str]) -> str:
 
 
 def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
-    """Those that are no comments. Other formats hide their structure in comments, and are refused."""
+    """Yield the numbered lines that are not comments. Formats that hide their structure in comments are refused."""
     variables = 0
     for number, line in text.numbered_lines(request.path, _LONGEST_LINE):
         if line.lower().startswith("%%matrixmarket"):
@@ -61,7 +61,7 @@ def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
 
 
 def _bare(line: str) -> str:
-    """Without the brackets in which mpmath and NumPy print a row, and with each complex number as one word."""
+    """Strip the brackets in which mpmath and NumPy print a row, and close up the spaces in each complex number."""
     if "[" in line and (row := _BRACKETED.fullmatch(line)):
         unpadded = _BEFORE_IMAGINARY.sub("", row[1])
         line = unpadded if all(map(_NUMPYS_COMPLEX.fullmatch, unpadded.split())) else row[1]
@@ -77,7 +77,7 @@ def _sample(request: FileRequest) -> Iterator[tuple[int, str]]:
 
 
 def _count_rows(request: FileRequest, layout: TableLayout, most: int) -> int:
-    """Every line counts, which is quick, and only until there are too many."""
+    """Bound the count of rows by that of the lines, which is quick. Stop once there are over `most`."""
     count, last = 1 - layout.first_line, ""
     with text.opened_as_text(request.path) as file:
         while count <= most and (block := file.read(_BLOCK)):
@@ -133,7 +133,10 @@ def _read(request: FileRequest, layout: TableLayout, shape: tuple[int, int]) -> 
 
 
 def _check_marks(marks: dict[str, tuple[int, str]], separator: str) -> None:
-    """Semicolons go with decimal commas, and other separators with points. The other mark may group thousands."""
+    """Refuse a table that has both decimal marks, or a mark that may group thousands.
+
+    Semicolons go with decimal commas, and other separators with points. Only the other mark may group thousands.
+    """
     shown = {mark: f"line {number} has {excerpt(cell)}" for mark, (number, cell) in marks.items()}
     if len(marks) == 2:
         raise Unreadable(f"{' and '.join(shown.values())}. Use one decimal mark, and no thousands separator")

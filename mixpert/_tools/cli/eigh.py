@@ -12,7 +12,7 @@ from .computing import Computed, add_common_arguments, compute
 from .data_rounding import reading_error
 from .spectra import spectral_answer
 
-_SKEWED = "the matrix is slightly asymmetric, which limits the digits. For more, make its two triangles agree."
+_ASYMMETRIC = "the matrix is slightly asymmetric, which limits the digits. For more, make its two triangles agree."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +31,12 @@ def _eigenpairs(*matrices: Any) -> Computed:
     values, vectors = result.value
     of_pair = _of_pair(values, vectors, *matrices) if matrices[1:] and isinstance(values, MultiWord) else ()
     answer = spectral_answer(matrices[0], result, values, {"vectors": (vectors, 0)}, *of_pair)
-    is_skewed = not result.converged and answer.error < 1 and any((x != x.conj().T).any() for x in matrices)
-    return answer._replace(stall=_SKEWED, is_final=True) if is_skewed else answer
+    is_asymmetric = not result.converged and answer.error < 1 and any((x != x.conj().T).any() for x in matrices)
+    return answer._replace(stall=_ASYMMETRIC, is_final=True) if is_asymmetric else answer
 
 
 def _of_pair(values: MultiWord, vectors: MultiWord, a: MultiWord, b: MultiWord) -> tuple[float, Any]:
-    """How far the rounding of the data moves the pair in the basis of its vectors, and the size of each row of that."""
+    """Return the effect of rounding `a` and `b` in the basis of their eigenvectors, and that basis's row norms."""
     sizes, largest = np.abs(vectors.words[0]), np.abs(values.words[0]).max()
     of_a, of_b = (np.linalg.norm(sizes.T @ reading_error(x) @ sizes / unit) for x, unit in ((a, largest or 1), (b, 1)))
     return float(of_a + of_b), np.linalg.norm(sizes, axis=1, keepdims=True)

@@ -38,12 +38,12 @@ def read_array(spec: str, memory_limit: int = DEFAULT_MEMORY_LIMIT, **options: A
 
 
 def array_names(path: Path, memory_limit: int) -> list[str]:
-    """A format that holds one array gives it the empty name."""
+    """List the names of a file's arrays. A format that holds one array gives it the empty name."""
     return [""] if _format(path) is delimited.contents else list(_contents(FileRequest(path, None, memory_limit)))
 
 
 def split_spec(spec: str) -> tuple[Path, str | None]:
-    """Both a path and an array's name may hold colons, so the longest file name that exists wins."""
+    """Split `FILE:NAME`. Both parts may hold colons, so the longest file name that exists wins."""
     if Path(spec).is_dir():
         raise ValueError(f"{spec} is a folder. Name a file in it.")
     for end in (len(spec), *(i for i in reversed(range(len(spec))) if spec[i] == ":")):

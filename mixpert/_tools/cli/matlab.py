@@ -40,7 +40,11 @@ def contents(request: FileRequest) -> dict[str, UnreadArray]:
 
 
 def _load(request: FileRequest, name: str, dtype: np.dtype[Any]) -> Any:
-    """MATLAB stores whole numbers in narrower integers where they fit. A float's own bits would read as a huge one."""
+    """Load a variable in the type of its class.
+
+    MATLAB stores whole numbers in narrower integers where they fit. A huge one is refused, since a float's own bits
+    would read as that.
+    """
     stored = _ask("values", request, name)
     is_sparse = scipy.sparse.issparse(stored)
     values = stored.data if is_sparse else stored

@@ -15,7 +15,7 @@ _HEADER_BYTES, _COMPRESSED = 128, 15
 
 
 def headers(path: str, wanted: str) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
-    """Each array's shape and class. A struct has to be loaded for those, so it is a last resort."""
+    """Return each array's shape and class. A struct has to be loaded for those, so structs are a last resort."""
     listed = [x for x in scipy.io.whosmat(path) if not x[0].startswith("__")]
     found = {name: (shape, np.dtype(_TYPES[kind])) for name, shape, kind in listed if kind in _TYPES}
     if wanted not in found and (wanted or not found):

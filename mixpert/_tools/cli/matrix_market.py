@@ -57,7 +57,7 @@ def contents(request: FileRequest) -> dict[str, UnreadArray]:
 
 
 def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
-    """Numbered, with single spaces, and without the blank ones and the comments."""
+    """Yield the numbered lines that are neither blank nor comments, with single spaces."""
     for number, line in numbered_lines(request.path, _LONGEST_LINE):
         words = line.split()
         if words and (not words[0].startswith("%") or words[0].lower().endswith("%matrixmarket")):
@@ -65,7 +65,10 @@ def _lines(request: FileRequest) -> Iterator[tuple[int, str]]:
 
 
 def _entries(request: FileRequest, header: _Header) -> Iterator[tuple[int, int, int, list[str]]]:
-    """Each one's line, row, column and parts. A dense file goes down the columns, of a triangle if symmetric."""
+    """Yield each entry's line number, row, column and parts.
+
+    A dense file goes down the columns, of a triangle if it is symmetric.
+    """
     is_sparse, (parts, _, expected) = header.entries is not None, _FIELDS[header.field]
     below = {"general": -header.columns, "skew-symmetric": 1}.get(header.symmetry, 0)
     places = ((i, j) for j in range(header.columns) for i in range(max(j + below, 0), header.rows))

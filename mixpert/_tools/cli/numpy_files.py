@@ -37,7 +37,7 @@ def npz_contents(request: FileRequest) -> dict[str, UnreadArray]:
 
 
 def _members(path: Path) -> list[str]:
-    """No checksum covers a zip file's directory, and a fault in it can hide members."""
+    """List an archive's .npy members. Its directory is checked: no checksum covers it, and a fault can hide some."""
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if _ZIP_DIRECTORY_ENTRY in member.extra + member.comment:

@@ -131,7 +131,10 @@ def _changed(original: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bool
 
 
 def _lossless_type(names: Sequence[str], arrays: Sequence[NDArray[Any]]) -> np.dtype[Any]:
-    """That of the floats. Integers join them if they fit, and are float64 alone, where their products stay whole."""
+    """Find a type that loses no digit: the common type of the floats if the integers fit it, or else the widest.
+
+    Integers alone become float64, where their products stay whole.
+    """
     floats = [x.dtype for x in arrays if x.dtype.name in FLOAT_TYPES]
     widest = np.dtype(np.complex128 if any(map(np.iscomplexobj, arrays)) else np.float64)
     own = np.dtype(functools.reduce(jnp.promote_types, floats)) if floats else widest

@@ -12,7 +12,7 @@ _CONFIG = re.compile(r"limbs\((\d+)(?:,(\d+))?(?:,products=(\d+))?\)|residues\((
 
 
 def config(text: str) -> Config:
-    """Reads a configuration as it prints."""
+    """Parse a configuration from the text that it prints as."""
     match = _CONFIG.fullmatch(text.replace(" ", "").lower())
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 'Limbs(3)', 'Limbs(2, 3, products=5)' or 'Residues(8)'")
@@ -58,6 +58,6 @@ def add_matmul_options(parser: argparse.ArgumentParser) -> None:
 
 
 def matmul_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given."""
+    """Return those of `matmul`'s options that were given."""
     names = (field.name for field in dataclasses.fields(Options))
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}

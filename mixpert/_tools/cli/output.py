@@ -16,7 +16,7 @@ from .files import split_spec
 
 
 def print_json(record: object) -> None:
-    """Dataclasses become objects and configurations their text. JSON has no Inf or NaN, so those become strings."""
+    """Print a record as JSON, with dataclasses as objects. Configurations, Inf and NaN become strings."""
     print(json.dumps(_plain(record), indent=2, allow_nan=False))
 
 
@@ -43,7 +43,7 @@ def _plain(value: Any) -> Any:
 def output_file(path: Path, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
     """A file that replaces `path` only if the block succeeds. Enter it before the work, so a bad path fails at once.
 
-    It must be none of `inputs`, which are `FILE` or `FILE:NAME`.
+    `path` must be none of `inputs`, which are `FILE` or `FILE:NAME`.
     """
     for spec in inputs:
         if _is_same_file(str(path), spec):
@@ -59,7 +59,7 @@ def output_file(path: Path, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
 
 
 def _is_same_file(first: str, second: str) -> bool:
-    """Each may be `FILE:NAME`, since a new file of that name would hide the array from the reader."""
+    """Whether both name one file. Each may be `FILE:NAME`, since a new file of that name would hide the array."""
     try:
         return split_spec(first)[0].samefile(split_spec(second)[0])
     except ValueError:  # one is no file

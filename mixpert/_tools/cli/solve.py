@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # The condition number magnifies the rounding of decimal data, so that gets all the words.
+    # The condition number magnifies the rounding of decimal data, so the data get all the words.
     return compute(args, [args.a, args.b], {"x": args.output}, _solution, MOST_WORDS)
 
 
@@ -31,11 +31,11 @@ def _solution(a: Any, b: Any) -> Computed:
     result = solver(a, b)
     sizes = np.abs(result.value.words[0]).max(0) if isinstance(a, MultiWord) else 0
 
-    def change(*moved: Any) -> Any:
-        return np.abs((solver(*moved).value - result.value).words[0]).max(0) / np.where(sizes > 0, sizes, 1)
+    def deviation(*disturbed: Any) -> Any:
+        return np.abs((solver(*disturbed).value - result.value).words[0]).max(0) / np.where(sizes > 0, sizes, 1)
 
     error = float(np.asarray(result.forward_error)) + float(
-        np.max(effect_of_rounding(change, [a, b], _MAGNIFIED), initial=0)
+        np.max(effect_of_rounding(deviation, [a, b], _MAGNIFIED), initial=0)
     )
     return Computed(
         result,

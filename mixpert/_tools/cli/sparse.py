@@ -13,7 +13,7 @@ _COMPRESSED = {"csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_array, "bs
 
 
 def checked_sparse(layout: str, shape: tuple[int, ...], arrays: Mapping[str, NDArray[Any]]) -> Any:
-    """`layout` and the names of `arrays` are those of `scipy.sparse.save_npz`."""
+    """Check and build a sparse matrix. `layout` and the names of `arrays` are those of `scipy.sparse.save_npz`."""
 
     def integers(name: str) -> NDArray[Any]:
         if name not in arrays or (values := np.asarray(arrays[name])).dtype.kind not in "iu":

@@ -12,7 +12,7 @@ from ...wide._number import MultiWord
 from .computing import MOST_WORDS, Computed
 from .sure_digits import Bounded
 
-_APART = 4  # times the bound. Values that are no further apart may be one repeated value
+_LEAST_GAP = 4  # values within this many error bounds of each other may be one repeated value
 _REPEATED = "some values are equal within the error, so their vectors are just one basis of the space that they span."
 
 
@@ -23,12 +23,13 @@ def spectral_answer(
     bases: Mapping[str, tuple[Any, int]],
     of_data: float = 0,
     units: Any = 1,
-    seen: Any = 0,
+    observed: Any = 0,
 ) -> Computed:
-    """Each of the `bases` comes with the axis along which its vectors lie, and its entries have these `units`.
+    """Return the values and the bases of vectors, each with its error.
 
+    Each of the `bases` comes with the axis along which its vectors lie, and its entries have these `units`.
     The error `of_data` is from the rounding of decimal text, where the result's own bound has no room for that.
-    No vector's error is taken to be under the one that was `seen` for it.
+    No vector's error is taken to be under the one that was `observed` for it.
     """
     error = float(result.error) + of_data
     meaning = "a proven bound over the largest magnitude" + ", with an estimate for rounding the data" * bool(of_data)
@@ -45,21 +46,21 @@ def spectral_answer(
     for name, (basis, axis) in bases.items():
         # A thin basis leaves out vectors, whose values are zero.
         own = np.vstack([gaps, sizes / (largest or 1)]) if basis.shape[axis] > len(sizes) else gaps
-        errors = _vector_errors(own, error, len(values.words), seen, bool(result.converged))
+        errors = _vector_errors(own, error, len(values.words), observed, bool(result.converged))
         arrays[name] = Bounded.of(basis, np.expand_dims(errors * math.sqrt(basis.shape[axis]), axis), units)
-    are_repeated = (gaps <= _APART * error).sum() > len(gaps)
+    are_repeated = (gaps <= _LEAST_GAP * error).sum() > len(gaps)
     return Computed(result, arrays, error, meaning, cautions=dict.fromkeys(bases, _REPEATED) if are_repeated else {})
 
 
-def _vector_errors(gaps: NDArray[Any], error: float, words: int, seen: Any, is_converged: bool) -> NDArray[Any]:
-    """A vector turns by its residual over the gap to the nearest other value. Its gaps are a column.
+def _vector_errors(gaps: NDArray[Any], error: float, words: int, observed: Any, is_converged: bool) -> NDArray[Any]:
+    """Return each vector's error: `error` over the gap to the nearest other value. Its gaps are a column of `gaps`.
 
-    Any basis serves a repeated value, but more words might still part it, and until then nothing is sure.
+    Any basis serves a repeated value, but more words might still part it, and until then no digit is sure.
     """
-    are_near = gaps <= _APART * error
+    are_near = gaps <= _LEAST_GAP * error
     errors = error / gaps.min(0, where=~are_near, initial=1)
     return np.asarray(
         np.where(
-            are_near.sum(0) > 1, 1.0 if words < MOST_WORDS or not is_converged else errors, np.maximum(errors, seen)
+            are_near.sum(0) > 1, 1.0 if words < MOST_WORDS or not is_converged else errors, np.maximum(errors, observed)
         )
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-DECIMAL_BYTES = 128
+DECIMAL_BYTES = 128  # counted against the memory limit for each value that keeps its decimal digits
 
 
 class FileRequest(NamedTuple):
@@ -12,7 +12,7 @@ class FileRequest(NamedTuple):
     name: str | None
     memory_limit: int
     keeps_digits: bool = False  # then text gives objects with its decimal values, and not the nearest floats
-    has_header: bool | None = None  # where the user has said
+    has_header: bool | None = None  # None unless the user has said
     has_index: bool | None = None
 
 
@@ -22,7 +22,7 @@ class UnreadArray(NamedTuple):
     shape: tuple[int, ...]
     itemsize: int
     load: Callable[[], Any]
-    note: str = ""  # on what is skipped
+    note: str = ""  # tells the user what is skipped
 
 
 class Unreadable(ValueError):

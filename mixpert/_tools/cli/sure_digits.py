@@ -1,4 +1,4 @@
-"""The digits of a wide answer that its error leaves. Each written value is within one unit of its last digit."""
+"""Finds the digits of a wide answer that are sure. Each written value is within one unit of its last digit."""
 
 import decimal
 from decimal import Decimal
@@ -12,25 +12,33 @@ from ...wide._text import exact_value, in_scientific
 
 
 class Bounded(NamedTuple):
+    """An array, with the decimal place down to which each value is sure."""
+
     values: Any
-    places: Any = -np.inf  # the least power of ten, at each value, that is over twice its error
+    places: Any = -np.inf  # for each value, the exponent of the least power of ten that covers twice its error
 
     @classmethod
     @np.errstate(divide="ignore")
     def of(cls, values: Any, error: Any, unit: Any = 1) -> "Bounded":
-        """Each is within `error * unit`, a product that may be too small for a float."""
+        """Bound each value's error by `error * unit`, a product that may be too small for a float."""
         return cls(values, np.ceil(np.log10(2 * np.asarray(error, float)) + np.log10(np.asarray(unit, float))))
 
     @np.errstate(divide="ignore", invalid="ignore")
     def fewest_digits(self) -> float:
-        """Of any real part, or imaginary one but zero. It may be one too high just under a power of ten."""
+        """Return the fewest sure digits of any real part or nonzero imaginary part.
+
+        The count may be one too high just under a power of ten.
+        """
         first = np.asarray(self.values.words[0])
         sizes = np.where(first.imag == 0, abs(first), np.minimum(abs(first.real), abs(first.imag)))
         counts = np.where(np.isneginf(self.places), np.inf, np.floor(np.log10(sizes)) - self.places + 1)
         return max(float(counts.min(initial=np.inf)), 0)
 
     def texts(self, digits: int) -> NDArray[np.object_]:
-        """With a last axis for the parts. A value with no sure digit is a zero at its place, such as 0e-62."""
+        """Return each value's text in at most `digits` sure digits, with its real and imaginary parts on a last axis.
+
+        A value with no sure digit is a zero at the place of its error, such as 0e-62.
+        """
         assert isinstance(self.values, MultiWord)
         words = np.stack([np.asarray(word) for word in self.values.words], -1)
         parts = np.stack([words.real, words.imag][: 1 + np.iscomplexobj(words)], -2)

@@ -6,7 +6,7 @@ from typing import TextIO
 
 
 def printable(text: object) -> str:
-    """With control characters spelled out, so that a name from a file cannot drive the terminal."""
+    """Spell out the control characters in a text, so that a name from a file cannot drive the terminal."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
 
 
@@ -17,5 +17,5 @@ def print_fields(fields: Mapping[str, object], file: TextIO | None = None) -> No
 
 
 def complain(message: object) -> None:
-    """In one line on standard error."""
+    """Print a message as one line on standard error."""
     print(f"mixpert: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)

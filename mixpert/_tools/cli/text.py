@@ -14,7 +14,7 @@ BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 
 @contextlib.contextmanager
 def opened_as_text(path: Path, errors: str = "replace") -> Iterator[TextIO]:
-    """As UTF-8, or as UTF-16 after its byte order mark. Numbers are ASCII, so other encodings spoil only words."""
+    """Open a file as UTF-8, or as UTF-16 after its byte order mark. Other encodings spoil only text, not numbers."""
     import webencodings
 
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open

@@ -21,7 +21,7 @@ def check_format(path: Path, digits: int | None = None, shape: tuple[int, ...] =
 
 
 def _parts(x: Any, digits: int | None) -> Iterator[list[list[str]]]:
-    """Row by row, each value's real part and any imaginary one. A vector is one column.
+    """Yield each row as the texts of its values' real parts and any imaginary ones. A vector is one column.
 
     Plain floats get the fewest digits that read back exactly as float64.
     """
@@ -34,7 +34,7 @@ def _parts(x: Any, digits: int | None) -> Iterator[list[list[str]]]:
 
 
 def rows_of_text(x: Any, digits: int | None) -> Iterator[list[str]]:
-    """With `digits`, `x` is `Bounded`."""
+    """Yield each row as one text for each value. If `digits` is given, `x` is a `Bounded`."""
     for row in _parts(x, digits):
         yield [real + "".join(f"{'+' * (y[0] != '-')}{y}j" for y in imaginary) for real, *imaginary in row]
 

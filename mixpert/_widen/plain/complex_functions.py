@@ -13,6 +13,7 @@ def _swapped(z: Array) -> Array:
 
 
 def _root_of_sum(number: float, z: Array) -> Array:
+    """Return `sqrt(number + z)`, keeping the sign of a zero imaginary part."""
     return jnp.sqrt(lax.complex(number + z.real, z.imag))
 
 

@@ -1,4 +1,7 @@
-"""Running results, windows and reductions by any function. Each takes the parameters and the abstract results first."""
+"""Cumulative results, pooling and reductions by any function.
+
+Each function in `FUNCTIONS` takes the equation's parameters, its abstract results, and then its operands.
+"""
 
 import functools
 import math
@@ -15,8 +18,8 @@ from ..._jaxpr import jaxprs
 _Params = dict[str, Any]
 
 
-def _running(combine: Callable[[Array, Array], Array], params: _Params, _: Any, x: Array) -> Array:
-    """By doubling, so that one step is compiled."""
+def _cumulative(combine: Callable[[Array, Array], Array], params: _Params, _: Any, x: Array) -> Array:
+    """Accumulate along an axis by recursive doubling, in a loop so that only one step is compiled."""
     axis, size = params["axis"], x.shape[params["axis"]]
     positions = lax.broadcasted_iota(jnp.int32, x.shape, axis)
     positions, direction = (size - 1 - positions, -1) if params["reverse"] else (positions, 1)
@@ -29,7 +32,7 @@ def _running(combine: Callable[[Array, Array], Array], params: _Params, _: Any, 
 
 
 def _folded(params: _Params, lines: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
-    """Along the last axis, by halves."""
+    """Reduce the last axis pairwise with the equation's jaxpr, from the initial values `starts`."""
     jaxpr, shape = params["jaxpr"], lines[0].shape[:-1]
     types = [cast(Any, x.aval).dtype for x in jaxprs.opened(jaxpr).invars]
 
@@ -52,7 +55,7 @@ def _reduce(params: _Params, results: Sequence[Any], *operands: Array) -> list[A
 
 
 def _windows(params: _Params, places: Sequence[int], x: Array, fill: Any) -> Array:
-    """With the values of each window on a last axis."""
+    """Return each window of x, padded with `fill`, along a last axis. The other axes have the shape `places`."""
     spacing, dilations = (params.get(name) or (1,) * x.ndim for name in ("base_dilation", "window_dilation"))
     pads = [(low, high, step - 1) for (low, high), step in zip(params["padding"], spacing, strict=True)]
     padded, taps = lax.pad(x, jnp.asarray(fill, x.dtype), pads), params["window_dimensions"]
@@ -98,10 +101,10 @@ def _reduce_scatter(params: _Params, results: Sequence[Any], x: Array) -> Array:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "cumprod": functools.partial(_running, lax.mul),
-    "cummax": functools.partial(_running, lax.max),
-    "cummin": functools.partial(_running, lax.min),
-    "cumlogsumexp": functools.partial(_running, jnp.logaddexp),
+    "cumprod": functools.partial(_cumulative, lax.mul),
+    "cummax": functools.partial(_cumulative, lax.max),
+    "cummin": functools.partial(_cumulative, lax.min),
+    "cumlogsumexp": functools.partial(_cumulative, jnp.logaddexp),
     "reduce": _reduce,
     "reduce_window": _reduce_window,
     "reduce_window_sum": functools.partial(_pooled, jnp.sum, 0),

@@ -16,6 +16,8 @@ from .real_functions import cospi, sinpi
 
 
 class _Parts(NamedTuple):
+    """A complex array, held as its real and imaginary parts."""
+
     real: Array
     imag: Array
 
@@ -42,7 +44,10 @@ def _roots(powers: Any, order: int) -> _Parts:
 
 
 def _all_roots(order: int) -> _Parts:
-    """Each is the product of two from short tables, since a sine takes as long as a value's whole transform."""
+    """Return all the roots of unity of this order.
+
+    Each is the product of two from short tables, since a sine takes as long as a value's whole transform.
+    """
     step = 1 << order.bit_length() // 2
     both = _roots(jnp.concatenate([jnp.arange(step), jnp.arange(0, order, step)]), order)
     return _Parts(*(x.ravel() for x in both.at(slice(step, None), None).times(both.at(slice(step)))))
@@ -57,12 +62,12 @@ def _butterflies(x: Sequence[_Parts]) -> list[_Parts]:
 
 
 def _of_power_of_two(x: _Parts) -> _Parts:
-    """Of each row."""
+    """Transform each row, whose length is a power of two, in radix 4 after at most one stage of radix 2."""
     n = x.real.shape[1]
     roots, (fours, has_two) = _all_roots(n), divmod(n.bit_length() - 1, 2)
 
     def stage(x: _Parts, radix: int, done: Array | int) -> _Parts:
-        """The stages before it have taken `done` bits of the frequency."""
+        """Apply one stage of butterflies and twiddle factors. Earlier ones took `done` bits of the frequency."""
         size = n // radix
         powers = jnp.arange(size, dtype=np.int32) >> done << done
         factors = [
@@ -82,6 +87,7 @@ def _of_power_of_two(x: _Parts) -> _Parts:
 
 
 def _of_any_length(x: _Parts) -> _Parts:
+    """Transform each row by Bluestein's method."""
     n = x.real.shape[1]
     size = 1 << (2 * n - 2).bit_length()
     chirp = _roots(np.arange(n, dtype=np.int64) ** 2 % (2 * n), 2 * n)
@@ -104,7 +110,7 @@ def _along(x: Array, axis: int) -> Array:
 
 
 def fft(x: Array, *, fft_type: Any, fft_lengths: Sequence[int]) -> Array:
-    """As `lax.fft`. The inverse is the conjugate of the transform of the conjugate, over the length."""
+    """Compute `lax.fft`. The inverse is the conjugate of the transform of the conjugate, divided by the length."""
     is_inverse, n = fft_type in (lax.FftType.IFFT, lax.FftType.IRFFT), fft_lengths[-1]
     x = x.conj() if is_inverse else x
     for axis in range(-len(fft_lengths), -1):

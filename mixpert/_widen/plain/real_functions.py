@@ -1,4 +1,4 @@
-"""Elementwise functions that have no formula of their own."""
+"""Elementwise functions that have no formula on words, written with those that have one."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from ..._words.gamma import bernoulli
 from ..._words.lanes import Format
 from ..tracing import join, traced_words
 
-_ZETA_TERMS = 40  # of Euler and Maclaurin's series, which then errs by under 1e-64 from `_ZETA_START + s` on
+_ZETA_TERMS = 40  # with so many, the Euler-Maclaurin series errs by under 1e-64 from `_ZETA_START + s` on
 _ZETA_START = 48
 
 
@@ -23,7 +23,7 @@ def round_away_from_zero(x: Array) -> Array:
 
 
 def sinpi(x: Array) -> Array:
-    """Whole numbers give exact zeros."""
+    """Return `sin(pi * x)`, which is exactly zero at whole numbers."""
     whole = jnp.round(x)
     return jnp.sin(jnp.pi * (x - whole)) * (1 - 2 * abs(whole - 2 * jnp.round(whole / 2)))
 
@@ -33,7 +33,7 @@ def cospi(x: Array) -> Array:
 
 
 def _erf_inv(x: Array) -> Array:
-    """Halley's method, from Winitzki's estimate."""
+    """Invert erf by Halley's method, from Winitzki's estimate."""
     size = abs(x)
     rest, is_small = 1 - size, size < 0.5
     logarithm = jnp.log(rest * (1 + size))
@@ -49,7 +49,7 @@ def _erf_inv(x: Array) -> Array:
 
 
 def _zeta(s: Array, q: Array) -> Array:
-    """Hurwitz's. Terms are added until they no longer count, or the series for the rest converges."""
+    """Sum Hurwitz's zeta function until its terms no longer count, or the series for the tail converges."""
     s, q = jnp.broadcast_arrays(s, q)
     eps = float(jnp.finfo(s.dtype).eps) ** traced_words.value / 1024
 
@@ -79,7 +79,7 @@ def _polygamma(order: Array, x: Array) -> Array:
 
 
 def _nextafter(x: Array, toward: Array) -> Array:
-    """By one unit in the last place of all the words, as if they were one float."""
+    """Step x by one unit in the last place of all its words, as if they were one float."""
     info = jnp.finfo(x.dtype)
     fraction, exponent = jnp.frexp(x)
     falls_a_binade = (abs(fraction) == 0.5) & ((toward < x) == (x > 0))
@@ -91,7 +91,7 @@ def _nextafter(x: Array, toward: Array) -> Array:
 
 
 def _is_before(x: Array, y: Array) -> Array:
-    """In the order of a sort, where NaN is last."""
+    """Whether x comes before y in a sort, where NaN is last."""
     return (x < y) | ((x == x) & (y != y))
 
 

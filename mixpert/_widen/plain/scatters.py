@@ -1,4 +1,4 @@
-"""Any scatter, as one whose indices are all different."""
+"""Rewrites any scatter as one whose indices are all different."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,10 @@ def scatter(name: str, params: dict[str, Any], operand: Array, indices: Array, u
 
 
 def _places(params: dict[str, Any], operand: Array, indices: Array, updates: Array) -> Array:
-    """Each update's place in the flat operand, or past it for none. A gather, the scatter's transpose, finds that."""
+    """Return each update's index in the flat operand, or an index past its end for an update that is dropped.
+
+    A gather, the scatter's transpose, finds them.
+    """
     own = params["dimension_numbers"]
     numbers = lax.GatherDimensionNumbers(*own)
     windows, single = iter(own.update_window_dims), (*own.inserted_window_dims, *own.operand_batching_dims)
@@ -40,7 +43,7 @@ def _places(params: dict[str, Any], operand: Array, indices: Array, updates: Arr
 
 
 def _merged(combine: Callable[[Array, Array], Array], places: Array, values: Array, size: int) -> tuple[Array, Array]:
-    """Updates of one place are sorted together and combined by doubling. Only the last keeps its place."""
+    """Sort the updates by index, and combine those of one index by doubling. All but the last are then dropped."""
     order = jnp.argsort(places, stable=True)
     places, positions = places[order], jnp.arange(len(places))
 

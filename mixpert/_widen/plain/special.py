@@ -10,7 +10,7 @@ from jax.scipy.special import gammasgn
 
 from .real_functions import sinpi
 
-_FAR = -12  # under which the continued fraction has 64 digits
+_FAR = -12  # below this x, the continued fraction of `_DEPTH` terms has 64 digits
 _DEPTH = 90
 
 
@@ -24,7 +24,7 @@ def _ndtr(x: Array) -> Array:
 
 
 def slope_and_shift(x: Array) -> tuple[Array, Array]:
-    """The derivative r of `log_ndtr`, and `x + r`. Far out, that is from Laplace's continued fraction."""
+    """Return the derivative r of `log_ndtr`, and `x + r`. The left tail uses Laplace's continued fraction."""
     far = lax.fori_loop(0, _DEPTH, lambda k, rest: (_DEPTH - k) / (rest - x), jnp.zeros_like(x))
     near = jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi) / _ndtr(x)
     return jnp.where(x < _FAR, far - x, near), jnp.where(x < _FAR, far, jnp.where(x == jnp.inf, 0, x + near))

@@ -12,7 +12,7 @@ from ..._jaxpr import jaxprs
 from ..interpreter import Rule, Step, as_value
 from ..values import Waiting, settled
 
-_AT_ONCE = 8  # turns of a short loop in one tape
+_UNROLL = 8  # turns of a loop with a short body that go into one tape
 
 CALLS = (
     *("jit", "closed_call", "core_call", "eval_jaxpr", "composite", "xla_metadata_call"),
@@ -21,12 +21,12 @@ CALLS = (
 
 
 def _call(step: Step) -> Sequence[Any]:
-    """By now a custom derivative has been applied, or is not needed."""
+    """Inline a call. By now any custom derivative has been applied, or is not needed."""
     return step.inline(next(iter(jaxprs.inner_jaxprs(step.params).values())))
 
 
 def _remat(step: Step) -> Sequence[Any]:
-    """Without the barrier, XLA would keep the forward pass's values after all."""
+    """Inline a checkpoint. A differentiated one needs its barrier, or XLA would keep the forward pass's values."""
     if step.params["differentiated"] and step.params["prevent_cse"]:
         return step.inline(step.params["jaxpr"], list(map(as_value, lax.optimization_barrier(step.packed()))))
     return _call(step)
@@ -44,7 +44,7 @@ def _high_level(step: Step) -> Sequence[Any]:
 
 
 def _closed_over(step: Step, places: slice) -> list[Any]:
-    """Constants stay constants inside."""
+    """Prepare operands to be read inside a loop or a branch. Constants stay constants there."""
     pairs = zip(step.operands[places], step.avals[places], strict=True)
     return [step.interpreter.packed(x, y) if isinstance(x, Waiting) and x.is_mask else settled(x) for x, y in pairs]
 
@@ -63,27 +63,27 @@ def _scan(step: Step) -> Sequence[Any]:
         return found[:carries], found[carries:]
 
     start = _packed(step, slice(first, first + carries), pads=True)
-    if _is_short(step, first + carries, carries):
-        return list(map(as_value, _several_at_once(step, constants, start)))
+    if _is_worth_unrolling(step, first + carries, carries):
+        return list(map(as_value, _unrolled(step, constants, start)))
     rows = _packed(step, slice(first + carries, None), pads=False)
     last, stacked = lax.scan(body, start, rows, step.params["length"], step.params["reverse"], step.params["unroll"])
     return list(map(as_value, [*last, *stacked]))
 
 
-def _is_short(step: Step, unsliced: int, carries: int) -> bool:
-    """Whether a long loop has only a few steps on scalars, which take less time than XLA does to call their tape."""
+def _is_worth_unrolling(step: Step, unsliced: int, carries: int) -> bool:
+    """Whether a long loop's body is a few steps on scalars, which take less time than XLA does to call a tape."""
     eqns: list[Any] = jaxprs.opened(step.params["jaxpr"]).eqns
     only_carries = len(step.operands) == unsliced and len(step.results) == carries
     are_scalars = all(not x.aval.shape and not jaxprs.inner_jaxprs(eqn.params) for eqn in eqns for x in eqn.outvars)
     return only_carries and are_scalars and step.count > 1 and step.params["length"] >= 1000 and len(eqns) <= 128
 
 
-def _several_at_once(step: Step, constants: list[Any], start: list[Any]) -> list[Any]:
+def _unrolled(step: Step, constants: list[Any], start: list[Any]) -> list[Any]:
     def body(turns: int, _: Any, carry: list[Any]) -> list[Any]:
         return step.interpreter.in_own_trace(step.params["jaxpr"], carry, pads=len(carry), fixed=constants, turns=turns)
 
-    whole, rest = divmod(step.params["length"], _AT_ONCE)
-    last: list[Any] = lax.fori_loop(0, whole, functools.partial(body, _AT_ONCE), start)
+    whole, rest = divmod(step.params["length"], _UNROLL)
+    last: list[Any] = lax.fori_loop(0, whole, functools.partial(body, _UNROLL), start)
     return body(rest, None, last)
 
 

@@ -17,7 +17,7 @@ from ..plain import complex_functions, real_functions
 from ..values import Constant, Stored, Value, Waiting, count_of, is_complex, is_waiting, type_of_words, words_of
 from .moves import word_by_word
 
-_LONGEST_POWER = 2**53  # by squaring
+_LONGEST_POWER = 2**53  # whole exponents under this are done by repeated squaring
 
 _NAMESAKES = (
     *("add", "sign", "floor", "ceil", "sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10"),
@@ -84,7 +84,7 @@ def _negative(step: Step) -> Sequence[Any]:
 
 
 def _select(step: Step) -> Sequence[Any]:
-    """Within a run it saves ending that. Elsewhere XLA joins it to the moves around it."""
+    """Select inside the run if an operand is waiting, so that the run goes on. Else XLA fuses it with nearby moves."""
     condition, *cases = step.operands
     if step.avals[0].dtype != bool or len(cases) != 2 or not any(map(is_waiting, step.operands)):
         return word_by_word(step)
@@ -112,7 +112,7 @@ def of_nearest_float(function: Callable[[Array], Array], step: Step) -> Sequence
 
 
 def _remainder(step: Step) -> Sequence[Any]:
-    """It has the sign of the dividend, as in C."""
+    """Return the remainder with the sign of the dividend, as in C."""
     sizes = [step.call(functions.absolute, x) for x in step.operands]
     is_negative = jnp.signbit(nearest_float(step, step.operands[0]))
     found = functions.remainder(step.count, *map(words_of, sizes))
@@ -120,7 +120,7 @@ def _remainder(step: Step) -> Sequence[Any]:
 
 
 def convert(step: Step) -> Sequence[Any]:
-    """No conversion between floats rounds."""
+    """Convert to another type. Between floating types nothing is rounded."""
     [x], [source], [result] = step.operands, step.avals, step.results
     if step.widens(result):
         value, dtype = step.value(0), type_of_words(step.real, result.dtype)
@@ -138,7 +138,10 @@ def convert(step: Step) -> Sequence[Any]:
 
 
 def _as_integers(words: Words, dtype: np.dtype[Any]) -> Array:
-    """Past their range they saturate, as in XLA. The first word may be just past it where the whole value is not."""
+    """Convert whole numbers to an integer type, saturating as XLA does.
+
+    The first word may be just past the type's range where the whole value is not.
+    """
     (first, *others), info = words, jnp.iinfo(dtype)
     rest = functools.reduce(operator.add, (x.astype(f"int{max(info.bits, 8)}").astype(dtype) for x in others))
     is_at_top = (first == float(info.max + 1)) & (others[0] < 0)
@@ -147,7 +150,7 @@ def _as_integers(words: Words, dtype: np.dtype[Any]) -> Array:
 
 
 def reduce_precision(step: Step) -> Sequence[Any]:
-    """`remat` marks values with their own type's. Any other is a rounding that the program has asked for."""
+    """Round as the program asks. A rounding to the value's own type is only `remat`'s mark, and is skipped."""
     info = jnp.finfo(step.results[0].dtype)
     is_own = step.params["exponent_bits"] >= info.nexp and step.params["mantissa_bits"] >= info.nmant
     return step.operands if is_own else step.as_declared()

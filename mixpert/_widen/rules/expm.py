@@ -1,4 +1,4 @@
-"""JAX's `expm` halves its matrix, takes a Padé approximant that is right to a float's digits, and squares that.
+"""The rule for JAX's `expm`, which halves its matrix, takes a Padé approximant of float accuracy, and squares that.
 
 A plain call of it becomes mixpert's solver. Of a differentiated one, those steps are all that is left. Two of their
 constants are then changed, so that they take the highest degree, and halve until that is right to all the words.
@@ -20,7 +20,7 @@ from ..interpreter import Rule, Step, expanding
 from ..values import Constant, Stored
 from . import linalg
 
-# For each type of float: the highest degree, the norm up to which it serves, and those up to which lower degrees do.
+# For float64 and float32: the highest degree, the norm up to which it serves, and the norms for the lower degrees.
 _SCHEMES = (
     (
         13,
@@ -29,7 +29,7 @@ _SCHEMES = (
     ),
     (7, np.float32(3.92572478313866), np.array([0.4258730016922831, 1.880152677804762], np.float32)),
 )
-# Those of the highest degrees, which are exact as they stand, though some are long.
+# The Padé coefficients of the highest degrees. They are exact as they stand, though some are long constants.
 _COEFFICIENTS = {math.perm(2 * m - k, m) // math.factorial(k) for m, _, _ in _SCHEMES for k in range(m + 1)}
 
 
@@ -38,7 +38,7 @@ def rule(step: Step) -> Sequence[Any]:
 
 
 def _is_plain_call(step: Step) -> bool:
-    """Its derivatives have the same name, and so does a stack along another axis."""
+    """Whether the step is `expm` itself. Its derivatives have the same name, as does a stack along another axis."""
     if not (len(step.operands) == len(step.results) == 1 and step.avals[0].size and step.widens(step.avals[0])):
         return False
     function, shape = jax.scipy.linalg.expm, step.avals[0].shape
@@ -50,12 +50,13 @@ def _is_plain_call(step: Step) -> bool:
 
 
 def _outline(jaxpr: jaxprs.Jaxpr) -> list[Any]:
-    """Each step's primitive, and the axes along which it works."""
+    """List each step's primitive, and the axes along which it works."""
     steps = jaxprs.all_equations(jaxprs.without_dead_code(jaxpr))
     return [(x.primitive, *map(x.params.get, ("axes", "permutation", "dimension_numbers"))) for x in steps]
 
 
 def _with_more_squarings(step: Step) -> Sequence[Any]:
+    """Widen JAX's own steps, with the highest degree and enough halvings for all the words."""
     jaxpr, how, changed = step.params["jaxpr"], step.interpreter.how, set()
     steps = list(jaxprs.all_equations(jaxpr))
     if any(eqn.primitive.name == "jit" and jaxprs.function_of(eqn.params["jaxpr"])[0] == "expm" for eqn in steps):
@@ -68,7 +69,10 @@ def _with_more_squarings(step: Step) -> Sequence[Any]:
         halvings = 1 - math.floor(math.log2(unit_roundoff(how.real) ** how.count / term) / (2 * degree))
 
         def ratio(norm: Array, _: Array) -> Array:
-            """With too few squarings JAX's value is NaN, but its derivative would be zero."""
+            """Scale the norm up, or give NaN if that needs more squarings than JAX allows.
+
+            With too few, JAX's value is NaN, but its derivative would be zero.
+            """
             return jnp.where(norm < 2.0 ** (int(tests[0].val) + 1 - halvings), norm * 2**halvings, jnp.nan)
 
         return expanding(ratio)

@@ -22,8 +22,8 @@ from .elementwise import RULES as _ARITHMETIC
 from .elementwise import of_nearest_float
 
 _RANDOM = os.path.join(JAX_FOLDER, "_src", "random")
-_ZETA_SERIES = 12, -720, 30240  # the first of its 16 divisors
-# Their series and tables stop at the digits of a float.
+_ZETA_SERIES = 12, -720, 30240  # the first of the 16 divisors in JAX's series for zeta
+# The functions of JAX whose series and tables stop at the digits of a float.
 _APPROXIMATIONS = re.compile(
     r"_?(ndtri|erfcx|erfcinv|wofz|dawsn|expi(?!t)|expn|sici|spence|hyp[12]f1|owens_t|bessel_jn|algdiv|zeta_series"
     r"|complex_loggamma|betaincinv|gammainc+inv|lgamma1p|cosm1|fresnel|pade|log_ndtr_lower|log_p_over_q|split_square)"
@@ -37,7 +37,7 @@ def _ldexp(step: Step) -> Sequence[Any]:
 
 
 def _frexp(step: Step) -> Sequence[Any]:
-    """JAX drops a result that is not used."""
+    """Return the fraction and the exponent, or only one of them if JAX has dropped the other as unused."""
     fraction: Any
     if step.count == 1:
         fraction, exponent = jnp.frexp(step.words(0)[0])
@@ -49,7 +49,7 @@ def _frexp(step: Step) -> Sequence[Any]:
 
 
 def _slope_and_shift(step: Step) -> Sequence[Any]:
-    """If JAX has dropped one of them, the other's value at 1 tells which is left."""
+    """Widen `special.slope_and_shift`. If JAX has dropped one result, the other's value at 1 tells which is left."""
     found = step.expand(special.slope_and_shift)
     if len(step.results) == 2:
         return found
@@ -70,7 +70,7 @@ _WITH_OWN_DERIVATIVES: dict[str, Rule] = {
 
 
 def rule_by_name(eqn: jaxprs.Equation) -> Rule | None:
-    """For a call of one of those functions."""
+    """Return the rule for a call of a function that is matched by its name, or None for any other equation."""
     kind = eqn.primitive.name
     if kind == "call_hi_primitive":
         return _WITH_OWN_DERIVATIVES.get(type(eqn.params["_prim"]).__name__)
@@ -95,7 +95,10 @@ def _signbit(step: Step) -> Sequence[Any]:
 
 
 def _sinc(step: Step) -> Sequence[Any]:
-    """Its derivative has the same name, and other steps. From JAX 0.11 on, both are series near zero."""
+    """Widen `sinc`, which is told from its derivative by its steps, since both have one name.
+
+    From JAX 0.11 on, both are series near zero.
+    """
 
     def arithmetic(jaxpr: jaxprs.Jaxpr) -> Counter[str]:
         return Counter(name for x in jaxprs.all_equations(jaxpr) if (name := x.primitive.name) in _ARITHMETIC)
@@ -109,7 +112,7 @@ def _sinc(step: Step) -> Sequence[Any]:
 
 
 def _only_draws(step: Step) -> bool:
-    """Whether it takes a key, and rounding its other operands would lose no digit of its results."""
+    """Whether a step takes a random key, and rounding its other operands would lose no digit of its results."""
 
     def is_as_declared(x: Any, aval: Any) -> bool:
         if not step.widens(aval) or isinstance(x, Constant):
@@ -127,7 +130,7 @@ def _is_approximation(name: str, file: str) -> bool:
 
 
 def approximation_in(step: Step) -> str | None:
-    """The function of JAX's that this step calls or belongs to, if that is only right to a float's digits.
+    """Name the function of JAX's that this step calls or belongs to, if that is right only to a float's digits.
 
     Inside a derivative rule, a step may have only the frames of the call that was differentiated.
     """
@@ -149,7 +152,7 @@ def refuse_approximation(step: Step, name: str) -> NoReturn:
 
 
 def is_equinox_error(step: Step) -> bool:
-    """The callback of `equinox.error_if`, whose operands are never used."""
+    """Whether the step is the callback of `equinox.error_if`, whose operands are never used."""
     function = getattr(step.params.get("callback"), "callback_func", None)
     return step.name == "pure_callback" and getattr(function, "__module__", None) == "equinox._errors"
 

@@ -23,7 +23,7 @@ from ..values import Stored
 
 
 def _on_matrices(function: Callable[..., Sequence[Any]], step: Step) -> Sequence[Any]:
-    """`function` takes the step and one matrix of each operand's stack."""
+    """Map `function` over stacks of matrices. It takes the step, and one matrix of each operand."""
     mapped: Callable[..., Sequence[Any]] = functools.partial(function, step)
     for _ in step.avals[0].shape[:-2]:
         mapped = jax.vmap(mapped)
@@ -34,7 +34,8 @@ def _on_matrices(function: Callable[..., Sequence[Any]], step: Step) -> Sequence
     ]
 
 
-def _value(solver: Callable[..., Result], a: WordArray) -> Any:
+def _value_or_nan(solver: Callable[..., Result], a: WordArray) -> Any:
+    """Run a solver in the precision of `a`, and return its value, or NaN if it did not converge."""
     method = Method(a.dtype, a.count, a.dtype, allows_underflow=True)
     with unchecked(np.float64):
         result = solver(method.working(a.words), method)
@@ -66,26 +67,26 @@ def _qr(step: Step, a: WordArray) -> Sequence[Any]:
     return q_and_r(a, Products(), step.results[0].shape[-1])
 
 
-def _chosen(step: Step) -> slice:
+def _subset(step: Step) -> slice:
     return slice(*step.params["subset_by_index"] or [None])
 
 
 def _eigh(step: Step, a: WordArray) -> Sequence[Any]:
     a = a if step.params["lower"] else adjoint(a)
     hermitian = where(jnp.eye(len(a), dtype=bool), a.real, where(jnp.tri(len(a), dtype=bool), a, adjoint(a)))
-    values, vectors = _value(eigenpairs, hermitian)
-    return vectors[:, _chosen(step)], values[_chosen(step)]
+    values, vectors = _value_or_nan(eigenpairs, hermitian)
+    return vectors[:, _subset(step)], values[_subset(step)]
 
 
 def _svd(step: Step, a: WordArray) -> Sequence[Any]:
     def completed(basis: WordArray) -> WordArray:
         if not step.params["full_matrices"] or len(basis) == basis.shape[1]:
-            return basis[:, _chosen(step)]
+            return basis[:, _subset(step)]
         found: WordArray = concatenate([basis, q_and_r(basis, Products(), len(basis))[0][:, basis.shape[1] :]], 1)
         return found
 
-    left, values, right = _value(singular_triplets, a)
-    return values[_chosen(step)], *(
+    left, values, right = _value_or_nan(singular_triplets, a)
+    return values[_subset(step)], *(
         [completed(left), adjoint(completed(adjoint(right)))] if step.params["compute_uv"] else []
     )
 
@@ -94,24 +95,24 @@ def _eig(step: Step, a: WordArray) -> Sequence[Any]:
     if len(step.results) == 1:
         # `jnp.roots` counts on exact zeros, and makes a Jordan block of them.
         a, zeros = without_isolated_zeros(a)
-        values = _value(general_eigenpairs, a)[0]
+        values = _value_or_nan(general_eigenpairs, a)[0]
         ranks = jnp.argsort(jnp.argsort(values.exponents))
         return [where((ranks < zeros) & values.is_finite, 0, values)]
-    values, vectors = _value(general_eigenpairs, a)
+    values, vectors = _value_or_nan(general_eigenpairs, a)
     left = [left_vectors(vectors)] if step.params["compute_left_eigenvectors"] else []
     return values, *left, *[vectors] * step.params["compute_right_eigenvectors"]
 
 
 def _schur(step: Step, a: WordArray) -> Sequence[Any]:
-    """From the eigenvectors, made orthonormal in turn."""
+    """Find the complex Schur form from the QR factorization of the eigenvectors."""
     if a.dtype.kind != "c" or step.params["sort_eig_vals"]:
         step.refuse("a real or a sorted Schur form", "Ask for the complex one, unsorted.")
-    q = q_and_r(_value(general_eigenpairs, a)[1], Products(), len(a))[0]
+    q = q_and_r(_value_or_nan(general_eigenpairs, a)[1], Products(), len(a))[0]
     return each(jnp.triu, adjoint(q) @ (a @ q)), *[q] * step.params["compute_schur_vectors"]
 
 
 def expm(step: Step) -> Sequence[Any]:
-    return _on_matrices(lambda _, a: [_value(exponential, a)], step)
+    return _on_matrices(lambda _, a: [_value_or_nan(exponential, a)], step)
 
 
 _FUNCTIONS: dict[str, Callable[..., Sequence[Any]]] = {

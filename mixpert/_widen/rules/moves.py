@@ -13,9 +13,9 @@ from ..._words.window import Reach
 from ..interpreter import Rule, Step
 from ..plain import scatters
 from ..tracing import traced_words
-from ..values import Constant, Seen, Stored, count_of, words_of
+from ..values import Constant, Stored, Windowed, count_of, words_of
 
-_FEWEST_SEEN = 1024  # values, under which a copy costs less than a window
+_FEWEST_WINDOWED = 1024  # with fewer values, a copy costs less than a window
 
 MOVES = (
     *("broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "tile", "pad", "select_n"),
@@ -33,6 +33,7 @@ MOVES = (
     *("optimization_barrier", "device_put", "sharding_constraint", "layout_constraint", "reshard"),
     *("pvary", "pbroadcast", "ppermute", "all_gather", "all_gather_invariant", "all_to_all"),
 )
+# The primitives that return their operands unchanged.
 MARKS = (
     *("copy", "stop_gradient", "name", "stage", "create_linear", "xla_metadata_value"),
     *("nonbatchable", "nondifferentiable_backward", "nontraceable", "announce_jaxpr"),  # Equinox's
@@ -40,7 +41,7 @@ MARKS = (
 
 
 def word_by_word(step: Step, params: Sequence[dict[str, Any]] = ()) -> Sequence[Any]:
-    """`params` may hold what differs for each word."""
+    """Bind the step's primitive once for each word. `params` may hold parameters that differ for each."""
     given = step.packed()
     count = max([len(params), 1, *(len(x) for x in given if isinstance(x, tuple))])
     operands = [padded(x, count) if isinstance(x, tuple) else (x,) * count for x in given]
@@ -52,7 +53,7 @@ def word_by_word(step: Step, params: Sequence[dict[str, Any]] = ()) -> Sequence[
 
 
 def _broadcast(step: Step) -> Sequence[Any]:
-    """It only adds axes of length 1, since a tape reads such an array as it is."""
+    """Broadcast by only adding axes of length 1, since a tape reads such an array as it is."""
     [x], [result] = step.operands, step.results
     places = step.params["broadcast_dimensions"]
     if result.sharding.mesh.explicit_axes or list(places) != sorted(places):
@@ -65,31 +66,33 @@ def _broadcast(step: Step) -> Sequence[Any]:
 
 def _slice(step: Step) -> Sequence[Any]:
     [x], [source], [result] = step.operands, step.avals, step.results
-    if source.size < _FEWEST_SEEN or not result.size or source.sharding.mesh.explicit_axes:
+    if source.size < _FEWEST_WINDOWED or not result.size or source.sharding.mesh.explicit_axes:
         return word_by_word(step)
     steps = step.params["strides"] or (1,) * source.ndim
     window = (
         Reach(start, own if size > 1 else 1, size)
         for start, own, size in zip(step.params["start_indices"], steps, result.shape, strict=True)
     )
-    if not isinstance(x, Seen) or any(a.start + a.size > b for a, b in zip(x.window, x.whole[0].shape, strict=True)):
-        return [Seen(step.words(0), tuple(window))]
+    if not isinstance(x, Windowed) or any(
+        a.start + a.size > b for a, b in zip(x.window, x.whole[0].shape, strict=True)
+    ):
+        return [Windowed(step.words(0), tuple(window))]
     both = (
         Reach(a.start + a.step * b.start, a.step * b.step if b.size > 1 else 1, b.size)
         for a, b in zip(x.window, window, strict=True)
     )
-    return [Seen(x.whole, tuple(both))]
+    return [Windowed(x.whole, tuple(both))]
 
 
 def _concatenate(step: Step) -> Sequence[Any]:
-    """`jnp.roll` joins the end of an axis to its start."""
+    """Concatenate, or give a rotated window where the end of an axis is joined to its start, as by `jnp.roll`."""
     axis, (first, *others) = step.params["dimension"], step.operands
-    if len(others) == 1 and isinstance(first, Seen) and isinstance(second := others[0], Seen):
+    if len(others) == 1 and isinstance(first, Windowed) and isinstance(second := others[0], Windowed):
         (start, stride, size), length = first.window[axis], first.whole[0].shape[axis]
         before, after = first.window[:axis], first.window[axis + 1 :]
         is_rotation = (stride, start + size) == (1, length) and second.window == (*before, (0, 1, start), *after)
         if is_rotation and list(map(id, first.whole)) == list(map(id, second.whole)):
-            return [Seen(first.whole, (*before, Reach(start, 1, length), *after))]
+            return [Windowed(first.whole, (*before, Reach(start, 1, length), *after))]
     return word_by_word(step)
 
 
@@ -102,7 +105,7 @@ def _gather(step: Step) -> Sequence[Any]:
 
 
 def _scatter(step: Step) -> Sequence[Any]:
-    """Where indices repeat, a device might take each word from another update."""
+    """Scatter word by word only at unique indices. At others a device might take each word from another update."""
     if step.name == "scatter" and step.params["update_jaxpr"] is not None:
         step.refuse("a scatter that applies a function", "Apply it to x[index], and set the result.")
     if step.name == "scatter" and step.params["unique_indices"]:

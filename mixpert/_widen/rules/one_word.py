@@ -11,7 +11,7 @@ from ..._jaxpr import jaxprs
 from ..interpreter import Step
 from ..values import type_of_words
 
-# They depend on the exact type of an operand, or hand it to code that does.
+# These primitives depend on the exact type of an operand, or hand it to code that does.
 _TYPE_BOUND = frozenset(
     {"mixpert_late_call", "bitcast_convert_type", "pure_callback", "ffi_call", "linear_solve", "new_ref"}
 )

@@ -16,7 +16,7 @@ from ..interpreter import Rule, Step
 from ..plain import fourier
 from ..values import Stored, type_of_words
 
-_FEW_TERMS = 1 << 16  # in all. Summing these takes less time than an exact product does to compile
+_FEW_TERMS = 1 << 16  # summing so many terms in all takes less time than an exact product does to compile
 
 
 def _dot(step: Step) -> Sequence[Any]:
@@ -30,14 +30,16 @@ def _dot(step: Step) -> Sequence[Any]:
     is_bare = step.interpreter.how.has_bare_products
     options = WordOptions(tol=0 if is_exact or is_bare else None, words=step.count, is_internal=is_bare)
     found = emulated_on_words(native, options, step.words(0), step.words(1))
-    return [Stored(tuple(_in_kind(word, dtype) for word in found))]
+    return [Stored(tuple(_as_type(word, dtype) for word in found))]
 
 
-def _in_kind(x: Array, dtype: Any) -> Array:
+def _as_type(x: Array, dtype: Any) -> Array:
     return (x if dtype.kind == "c" else x.real).astype(dtype)
 
 
 def _by_sums(numbers: Any, dtype: Any, shape: Sequence[int], *operands: Array) -> Array:
+    """Compute a `dot_general` as elementwise products and their sums."""
+
     def as_lines(x: Array, inner: Sequence[int], batch: Sequence[int]) -> Array:
         groups = batch, free_axes(x.ndim, inner, batch), inner
         moved = (x if jnp.iscomplexobj(x) else x.astype(jnp.finfo(dtype).dtype)).transpose(sum(map(tuple, groups), ()))
@@ -45,7 +47,7 @@ def _by_sums(numbers: Any, dtype: Any, shape: Sequence[int], *operands: Array) -
 
     rows, columns = map(as_lines, operands, *numbers)
     terms = rows[:, :, None] * columns[:, None]
-    return _in_kind(terms if terms.shape[3] == 1 else terms.sum(3), dtype).reshape(shape)
+    return _as_type(terms if terms.shape[3] == 1 else terms.sum(3), dtype).reshape(shape)
 
 
 def _convolution(step: Step) -> Sequence[Any]:

@@ -31,7 +31,7 @@ def _reduce(kind: str, step: Step) -> Sequence[Any]:
     return [Stored(_REDUCTIONS[kind](step.count, step.words(0), axes))] if axes else step.operands
 
 
-def _place(step: Step) -> Sequence[Any]:
+def _index_of_extreme(step: Step) -> Sequence[Any]:
     x = step.words(0) if step.name == "argmax" else _negated(step.words(0))
     return [reductions.place_of_largest(x, step.params["axes"]).astype(step.params["index_dtype"])]
 
@@ -59,7 +59,7 @@ def _sort(step: Step) -> Sequence[Any]:
 
 
 def _across_devices(kind: str, step: Step) -> Sequence[Any]:
-    """Each device gets the words of all, and combines them alike."""
+    """Reduce across devices. Each gathers the words of all, and combines them in the same way."""
     names = tuple(x for x in step.params["axes"] if not isinstance(x, int))
     axes = (0, *(x + 1 for x in step.params["axes"] if isinstance(x, int)))
     groups = step.params.get("axis_index_groups")
@@ -77,8 +77,8 @@ RULES: dict[str, Rule] = {
     **{f"p{kind}": functools.partial(_across_devices, kind) for kind in ("sum", "max", "min")},
     **{name: functools.partial(_fold, own) for name, own in folds.FUNCTIONS.items()},
     "psum_invariant": functools.partial(_across_devices, "sum"),
-    "argmax": _place,
-    "argmin": _place,
+    "argmax": _index_of_extreme,
+    "argmin": _index_of_extreme,
     "cumsum": _running_sums,
     "sort": _sort,
 }
