@@ -28,7 +28,7 @@ class Unpacked(NamedTuple):
     is_finite: Array
 
     def bits_from(self, first: Array, count: Array | int) -> Array:
-        """`count` bits of the magnitude, at most 31, from that of `2**first` up, as an INT32 with the value's sign."""
+        """Return `count` bits of the magnitude, at most 31, from `2**first` up, as an INT32 with the value's sign."""
         at = self.place - first
         moved = shift_right(shift_left(self.significand, at), -at).astype(jnp.int32) & ~(-1 << count)
         return jnp.where(self.negative, -moved, moved)
@@ -53,7 +53,7 @@ def balanced(total: Array, bits: int) -> Array:
 
 
 def carry(total: Array, bits: int) -> Array:
-    """What `balanced` leaves, over `2**bits`."""
+    """Return the carry that goes with the `balanced` digit: `(total - digit) / 2**bits`."""
     return (total + (1 << (bits - 1))) >> bits
 
 
@@ -73,13 +73,13 @@ class Leading(NamedTuple):
         return cls((jnp.zeros(shape, jnp.int32),) * count, (jnp.full(shape, _NOWHERE, jnp.int32),) * count)
 
     def followed_by(self, digits: Sequence[Array], first: Array) -> "Leading":
-        """`first` is the position of the lightest of these digits."""
+        """Take in more digits, heavier than those so far. `first` is the position of the lightest of them."""
         for index, digit in enumerate(digits):
             self = self._where(digit != 0, Leading((*self.digits[1:], digit), (*self.positions[1:], first + index)))
         return self
 
     def rounded(self, exponent: Array, dtype: DTypeLike, words: int, bits: int) -> list[Array]:
-        """The float nearest the integer times `2**exponent`, and then each the nearest to what those before it leave.
+        """Round the integer times `2**exponent` to words, each the nearest float to what those before it leave.
 
         After a word that is not a normal number, the others are +0.
         """
@@ -109,5 +109,5 @@ class Leading(NamedTuple):
 
 
 def _window(dtype: DTypeLike, bits: int) -> int:
-    """Enough places for 2 bits more than the type has, however small the heaviest digit is."""
+    """Return how many digits hold 2 bits more than the type has, however small the heaviest digit is."""
     return -(-(int(jnp.finfo(dtype).nmant) + 4) // bits) + 1

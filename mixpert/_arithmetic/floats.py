@@ -18,7 +18,7 @@ ABSENT = -(1 << 14)
 
 
 class Fields(NamedTuple):
-    """A float's bits as they stand, for the passes that count their instructions. A 16-bit float is first widened."""
+    """A float's raw bits, for the passes in which every instruction counts. A 16-bit float first becomes float32."""
 
     bits: Array
     fraction_bits: int
@@ -44,12 +44,15 @@ class Fields(NamedTuple):
 
     @property
     def significand(self) -> Array:
-        """A finite magnitude is this times `2**(field - bias - fraction_bits)`, so a subnormal one's is doubled."""
+        """The integer m for which a finite magnitude is `m * 2**(field - bias - fraction_bits)`.
+
+        A subnormal number has the field 0, so its m is twice its fraction.
+        """
         return self.fraction + jnp.minimum(self.magnitude, 1 << self.fraction_bits)
 
     @property
     def is_nonzero(self) -> Array:
-        """INT32: 0 or 1. A CPU's compiler would turn a plain test of the bits into a comparison of floats."""
+        """INT32: 0 for a zero, else 1. A CPU's compiler would turn a plain test of the bits into one of floats."""
         word = np.iinfo(self.bits.dtype)
         wrapped: Array = self.magnitude - (self.magnitude >> self.fraction_bits) + word.max
         return -(wrapped >> (word.bits - 1)).astype(jnp.int32)
@@ -97,7 +100,7 @@ def joined(parts: Sequence[Array]) -> Array:
 
 
 def holder(dtype: DTypeLike) -> np.dtype[Any]:
-    """A type of under 32 bits travels as float32, which every kernel can read and write."""
+    """Return the type in which `dtype` travels: itself, or under 32 bits float32, which every kernel can handle."""
     return np.dtype(dtype if np.dtype(dtype).itemsize >= 4 else np.float32)
 
 
@@ -126,7 +129,7 @@ def decompose(values: Array) -> Decomposed:
 
 
 def holds_tiny(arrays: Sequence[Array], exponent: int | None = None) -> Array:
-    """The places at which some array has a part that is not zero but under `2**exponent`: by default, subnormal."""
+    """Mark where some array has a part that is not zero but under `2**exponent`, or by default subnormal."""
     parts = [fields(part) for x in arrays for part in real_parts(x)]
     unsigned = np.dtype(f"u{parts[0].bits.dtype.itemsize}")
     limit = (1 if exponent is None else exponent + parts[0].bias) << parts[0].fraction_bits
@@ -136,7 +139,7 @@ def holds_tiny(arrays: Sequence[Array], exponent: int | None = None) -> Array:
 
 
 def raised(values: Array) -> tuple[Array, Array]:
-    """Real values with the subnormal ones divided by eps, which makes them normal, and the factors that undo that."""
+    """Return real values with the subnormal ones divided by eps, to make them normal, and the factors to undo that."""
     x, eps = fields(values), jnp.finfo(holder(values.dtype)).eps
     lead = jnp.where(x.field == 0, x.bits.dtype.type((x.fraction_bits + 1) << x.fraction_bits), 0)
     with_lead, alone = (lax.bitcast_convert_type(own | lead, eps.dtype) for own in (x.bits, x.sign))
@@ -153,7 +156,7 @@ def shift_left(x: Array, amount: Array) -> Array:
 
 
 def shift_far_right(x: Array, amount: Array) -> Array:
-    """One instruction shorter: a negative amount counts as the width."""
+    """Shift like `shift_right`, with one instruction fewer, but count a negative amount as the width."""
     return x >> jnp.minimum(amount.astype(jnp.uint32), 8 * x.dtype.itemsize - 1).astype(x.dtype)
 
 
@@ -173,7 +176,10 @@ def last_place(x: Decomposed) -> Array:
 
 
 def nearest_integer(x: Array) -> Array:
-    """Ties go to even. Adding 1.5 * 2**23 rounds a float32 within 2**22 into its low bits, and likewise a float64."""
+    """Round to an integer, ties to even, for a float32 within 2**22 or a float64 within 2**51.
+
+    Adding 1.5 * 2**23, or 1.5 * 2**52, leaves that integer in the low bits.
+    """
     shifter, word = 1.5 * 2 ** int(jnp.finfo(x.dtype).nmant), integer_type(x.dtype)
     return lax.bitcast_convert_type(x + shifter, word) - int(np.array(shifter, x.dtype).view(word))
 
@@ -189,7 +195,10 @@ def rounded_digits(values: Array, scale: Array, count: int, bits: int) -> list[A
 
 
 def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list[Array]:
-    """Such digits in half the instructions. Each step is exact, fused or not, and an underflow is far under 1/2."""
+    """Return `rounded_digits` by float arithmetic, in half the instructions of `_integer_digits`.
+
+    Each step is exact, fused or not, and an underflow is far under 1/2.
+    """
     x, dtype = fields(values), holder(values.dtype)
     places, last_field = x.fraction_bits, 2 * x.bias + 1
     field = x.bits & last_field << places
@@ -208,13 +217,16 @@ def digits_by_floats(values: Array, scale: Array, count: int, bits: int) -> list
 
 
 def rounded_word(values: Array, scale: Array) -> Array:
-    """The same integer as one INT64, for floats of up to 32 bits and a magnitude under 2**51. It uses float64."""
+    """Return the INT64 nearest `values * 2**scale`, which must be under 2**51 in magnitude.
+
+    The values have up to 32 bits, and the arithmetic is in float64.
+    """
     power = lax.bitcast_convert_type((scale.astype(jnp.int64) + 1023) << 52, jnp.float64)
     return nearest_integer(converted(values, jnp.float64) * power)
 
 
 def _integer_digits(x: Fields, scale: Array, count: int, bits: int) -> list[Array]:
-    """The rounded digits, found without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
+    """Return `rounded_digits` without float64, which most GPUs are slow at. The magnitude is `head << zeros`."""
     significand, place = x.significand, x.field + scale - (x.bias + x.fraction_bits)
     # Past this width the value is under a quarter, and rounds to zero whatever the width.
     width = jnp.minimum(jnp.maximum(-place, 0), x.fraction_bits + 3).astype(significand.dtype)
@@ -226,7 +238,7 @@ def _integer_digits(x: Fields, scale: Array, count: int, bits: int) -> list[Arra
 
 
 def narrow(values: Array, dtype: DTypeLike) -> Array:
-    """Round to a type with fewer bits, and saturate as `rounding.nearest` can."""
+    """Round to a type with fewer bits, and saturate as `rounding.nearest` can. Values under 2**-126 become zero."""
     if values.dtype == dtype:
         return values
     if jnp.iscomplexobj(values):
@@ -234,18 +246,18 @@ def narrow(values: Array, dtype: DTypeLike) -> Array:
     info = jnp.finfo(dtype)
     largest = float(info.max)
     next_power = min(largest / (1 - unit_roundoff(dtype)), float(jnp.finfo(values.dtype).max))
-    values = jnp.where(jnp.abs(values) < 2.0**-126, 0, values)  # which only some devices keep in a conversion
+    values = jnp.where(jnp.abs(values) < 2.0**-126, 0, values)  # only some devices keep these in a conversion
     return jnp.where(jnp.abs(values) <= next_power, jnp.clip(values, -largest, largest), values).astype(dtype)
 
 
 def promoted(values: Array, dtype: DTypeLike) -> Array:
-    """Convert an operand to a type that holds it."""
+    """Convert an operand to a type that holds it, keeping any rounding that the caller has done."""
     # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with a widening one that follows it.
     return converted(lax.optimization_barrier(values), dtype)
 
 
 def converted(values: Array, dtype: DTypeLike) -> Array:
-    """The same values in a type that holds them, but for the sign of a zero."""
+    """Convert to a type that holds the values, subnormal ones included. A zero may lose its sign."""
     if values.dtype == dtype or not jnp.issubdtype(values.dtype, jnp.inexact):
         return values.astype(dtype)
     parts = [to_holder(x) for x in real_parts(values)]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 FRACTION_BITS = 12
 BINADE = 1 << FRACTION_BITS
 ZERO = -(1 << 27)
-"""The level of zero: far below the product of any few real quantities, yet a few of it still add without overflow."""
+"""The level of zero: far below the product of any few real quantities, yet a few such still add without overflow."""
 
 LOG_OVERSHOOT = 3
 """`log2_above` is too high by less than this many levels."""
@@ -24,7 +24,10 @@ Constant: TypeAlias = float | NDArray[np.float64]
 
 
 def level_above(x: Constant) -> NDArray[np.int32]:
-    """A constant's level, rounded up. The nudge keeps a power of two off the step, where logarithms could differ."""
+    """Return a constant's level, rounded up.
+
+    The 1e-3 moves a power of two off the boundary between two levels, where logarithms could differ.
+    """
     with np.errstate(divide="ignore"):
         return np.asarray(np.maximum(np.ceil(np.log2(x) * BINADE + 1e-3), ZERO), np.int32)
 
@@ -51,7 +54,10 @@ def _look_up(table: NDArray[np.int32], index: Array) -> Array:
 
 
 def _linear(x: Array) -> Array:
-    """The leading bits of a float: `2**e * (1 + f)` gives the level `e + f`, rounded down. Zero gives 2**-bias."""
+    """Interpolate the level from a float's bits: `2**e * (1 + f)` gives `e + f` binades, rounded down.
+
+    Zero counts as 2**-bias.
+    """
     x = x if x.dtype == jnp.float64 else x.astype(jnp.float32)
     info = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(x, f"int{info.bits}")
@@ -70,7 +76,7 @@ def log2_below(x: Array) -> Array:
 
 
 def rough_log2_below(x: Array) -> Array:
-    """Up to 6% low, but with no table, so that a kernel can run it. Zero and subnormals give ZERO."""
+    """Return a level up to 6% below `x`, with no table, so that a kernel can run it. Zero and subnormals give ZERO."""
     linear = _linear(x)
     smallest = -1022 if x.dtype == jnp.float64 else -126
     return jnp.where(linear >= smallest * BINADE, linear - 1, ZERO)  # converting an integer may have rounded it up

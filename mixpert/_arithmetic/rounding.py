@@ -30,7 +30,7 @@ def nearest(head: Array, exponent: Array, dtype: DTypeLike, *, saturates: bool =
         left_out = _unsigned_minimum(left_out | raised.astype(word), 1)
     raised = (raised >> (head_bits - held.bits + 1)).astype(word) | left_out
 
-    # This is one under the exponent's field, since the significand's leading bit adds the 1 back.
+    # `lower_field` is one under the exponent's field, since the significand's leading bit adds the 1 back.
     lower_field, last_field = exponent + length - (info.minexp + 1), info.maxexp - info.minexp
     field = jnp.maximum(lower_field, 0)
     dropped = jnp.minimum(field - lower_field + (held.bits - 3 - info.nmant), held.bits - 1).astype(word)

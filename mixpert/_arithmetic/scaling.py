@@ -37,12 +37,12 @@ def exponents(x: Array) -> Array:
     x = lax.stop_gradient(x)
     if jnp.iscomplexobj(x):
         return jnp.maximum(exponents(x.real), exponents(x.imag))
-    found: Array = _parted(x)[2]
+    found: Array = _split_bits(x)[2]
     return found
 
 
 def top_exponents(exponents: Array, axis: int | None) -> Array:
-    """The largest along `axis`, which is kept. A line of zeros gets 0."""
+    """Return the largest exponent along `axis`, which is kept with length 1. A line of zeros gets 0."""
     top = exponents.max(axis, keepdims=True, initial=ZERO)
     return jnp.where(top < ZERO // 2, 0, top)
 
@@ -60,7 +60,7 @@ def _shifted_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def times_power(x: Array, shift: Array) -> Array:
-    """`shifted` by multiplication, which JAX can transpose and `widen` can follow. Three factors span the range."""
+    """Return `x * 2**shift` by products, which JAX can transpose and `widen` can follow. Three span the range."""
     info = jnp.finfo(x.dtype)
     for _ in range(3):
         step = jnp.clip(shift, info.minexp, -info.minexp)
@@ -74,7 +74,7 @@ def _by_parts(function: Callable[[Array, Array], Array], x: Array, shift: Array)
 
 
 @functools.partial(jax.jit, inline=True)  # which traces it once
-def _parted(x: Array) -> tuple[Array, Array, Array]:
+def _split_bits(x: Array) -> tuple[Array, Array, Array]:
     """The sign bit and the fraction, each in its place, and the exponent."""
     info = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(x, f"int{info.bits}")
@@ -87,7 +87,7 @@ def _parted(x: Array) -> tuple[Array, Array, Array]:
 
 @functools.partial(jax.jit, inline=True)
 def _shifted_real(x: Array, shift: Array) -> Array:
-    info, (sign, fraction, exponent) = jnp.finfo(x.dtype), _parted(x)
+    info, (sign, fraction, exponent) = jnp.finfo(x.dtype), _split_bits(x)
     field = jnp.clip(exponent + shift - (info.minexp - 1), 0, 2 * info.maxexp - 1).astype(sign.dtype)
     is_normal = (field > 0) & (field < 2 * info.maxexp - 1)
     moved = lax.bitcast_convert_type(sign | field << info.nmant | jnp.where(is_normal, fraction, 0), x.dtype)

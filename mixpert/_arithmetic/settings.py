@@ -10,7 +10,10 @@ from jax.typing import DTypeLike
 
 @contextlib.contextmanager
 def standard_rules() -> Iterator[None]:
-    """A compiled function is also checked for NaN only in its results, and not in the steps that it discards."""
+    """Set JAX's standard promotion rules, allow transfers, and keep `jit` on.
+
+    A compiled function is then checked for NaN only in its results, and not in the steps that it discards.
+    """
     with (
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
@@ -22,7 +25,10 @@ def standard_rules() -> Iterator[None]:
 
 @contextlib.contextmanager
 def unchecked(dtype: DTypeLike = jnp.float32) -> Iterator[None]:
-    """For code that works in `dtype`, lets a failed attempt end in NaN, and reports that itself."""
+    """Set `standard_rules`, turn off JAX's checks for NaN and Inf, and turn on x64 if `dtype` needs it.
+
+    It is for code that lets a failed attempt end in NaN, and reports that itself.
+    """
     needs_x64 = jax.enable_x64.value or jnp.finfo(dtype).bits == 64
     with standard_rules(), jax.debug_nans(False), jax.debug_infs(False), jax.enable_x64(needs_x64):
         yield

@@ -29,7 +29,7 @@ _Planes: TypeAlias = Callable[["Summed"], list[Array]]  # (batch, lines, k), by 
 
 
 def stored(values: Array) -> Array:
-    """Bfloat16 as its bits. XLA on a CPU would convert a whole array to float32 to take a slice of it."""
+    """View bfloat16 as its bits, or XLA on a CPU would convert a whole array to float32 to take a slice of it."""
     return lax.bitcast_convert_type(values, jnp.int16) if values.dtype == jnp.bfloat16 else values
 
 
@@ -48,14 +48,14 @@ class Summed(NamedTuple):
         return self.stored.shape[3]
 
     def stretch(self, index: Array, size: int, axis: int) -> "Summed":
-        """The last overlaps its neighbour, and has zeros there."""
+        """Return stretch number `index` along `axis`. The last overlaps its neighbour, and is zero in the overlap."""
         start = jnp.minimum(index * size, self.stored.shape[axis] - size)
         values = lax.dynamic_slice_in_dim(self.stored, start, size, axis, allow_negative_indices=False)
         is_new = start + lax.broadcasted_iota(start.dtype, values.shape, axis) >= index * size
         return self._replace(stored=jnp.where(is_new, values, jnp.zeros_like(values)))
 
     def parts(self, count: int) -> _Parts:
-        """An integer has a word for each 32 bits."""
+        """Unpack `count` parts, real and then imaginary, each as a list of words. An integer has one per 32 bits."""
         values = restored(self.stored, self.dtype)
         if jnp.issubdtype(self.dtype, jnp.inexact):
             found = [[unpacked(part)] for part in real_parts(values)]
@@ -67,22 +67,23 @@ class Summed(NamedTuple):
         return [*found, [unpacked(jnp.zeros(values.shape, jnp.float32))]][:count]
 
     def folded(self, step: Callable[[Array, "Summed"], Array], start: Array) -> Array:
-        """Go along p, in stretches."""
+        """Fold `step` over the stretches along p, beginning with `start`."""
         size = min(max(STRETCH // self.stored.shape[2], 1), self.terms)
         count = -(-self.terms // size)
         return jnp.asarray(lax.fori_loop(0, count, lambda i, x: step(x, self.stretch(i, size, 3)), start))
 
     def sums(self, terms: Callable[["Summed"], list[Array]], count: int) -> Array:
-        """Over p, of each of `count` arrays of integers."""
+        """Sum over p each of the `count` arrays of integers that `terms` gives."""
         zeros = jnp.zeros((count, *self.stored.shape[:3]), jnp.int64)
         return self.folded(lambda total, own: total + jnp.stack([x.sum(3, jnp.int64) for x in terms(own)]), zeros)
 
     def as_one_sum(self) -> "Summed":
+        """Merge the axis k into p, so that each line is one sum."""
         return self._replace(stored=self.stored.reshape(*self.stored.shape[:2], 1, -1))
 
 
 def nearest_sum(x: Summed, y: Summed, dtype: DTypeLike, *, has_float64: bool) -> Array:
-    """As (batch, rows, columns). It needs x64."""
+    """Return the nearest floats to the sums, as (batch, rows, columns). It needs x64."""
     parts = 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
     bits = _digit_bits(x.stored.shape[2], x.terms, y.terms)
     left, right = _Digits.of(x, parts, bits), _Digits.of(y, parts, bits)
@@ -118,11 +119,13 @@ def _digit_bits(inner: int, *terms: int) -> int:
 
 
 def _pieces(terms: int, bits: int) -> int:
-    """The digits in a sum of that many digits."""
+    """Return how many digits a sum of `terms` digits takes."""
     return 1 + -(-(terms - 1).bit_length() // bits)
 
 
 class _Digits(NamedTuple):
+    """How an operand's lines are cut into digits of `bits` bits."""
+
     lowest: Array  # (batch, lines): each value is a multiple of 2**lowest
     places: Array  # how many the longest line's sums take
     is_finite: Array
@@ -131,7 +134,7 @@ class _Digits(NamedTuple):
 
     @classmethod
     def of(cls, values: Summed, parts: int, bits: int) -> "_Digits":
-        def widened(largest: Array, own: Summed) -> Array:
+        def take_maxima(largest: Array, own: Summed) -> Array:
             for x in (word for part in own.parts(parts) for word in part):
                 counts = x.is_finite & (x.significand != 0)
                 last = x.place + bit_length(x.significand & -x.significand) - 1
@@ -140,12 +143,15 @@ class _Digits(NamedTuple):
             return largest
 
         start = jnp.full((3, *values.stored.shape[:2]), ABSENT, jnp.int32)
-        top, scale, has_non_finite = values.as_one_sum().folded(widened, start)
+        top, scale, has_non_finite = values.as_one_sum().folded(take_maxima, start)
         places = -(-jnp.maximum((top + scale).max(), 0) // bits) + _pieces(values.terms, bits) - 1
         return cls(-scale, places, has_non_finite.max() == 0, parts, bits)
 
     def planes(self, index: Array, values: Summed) -> list[Array]:
-        """The sums' digit at a place, uncarried: a sum of digits is cut into pieces, which go to the places above."""
+        """Return the uncarried digit at place `index` of the sums over p, for each part.
+
+        A sum of digits is cut into pieces, which go to the places above.
+        """
         bits, pieces = self.bits, _pieces(values.terms, self.bits)
         firsts = [self.lowest[:, :, None, None] + (index - piece) * bits for piece in range(pieces)]
 
@@ -177,7 +183,7 @@ def _add_products(totals: list[Array], x: Summed, y: Summed, left: _Planes, righ
 
 
 def _with_non_finite(x: Summed, y: Summed, results: list[Array]) -> list[Array]:
-    """An entry with non-finite factors is Inf if each of them makes a term of Inf with one sign, and else NaN."""
+    """Replace each entry that has non-finite factors: by Inf if each makes an Inf of one sign, and else by NaN."""
     parts = len(results)
 
     def signs(only_infinite: bool, values: Summed) -> list[Array]:

@@ -27,14 +27,14 @@ def digits_of_sum(terms: Sequence[tuple[Array, int]]) -> list[Array]:
 def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: int = DIGIT_BITS) -> Array:
     """Round `sum(digits[d] * 2**(bits * d)) * 2**exponent` once, as `nearest` does when it saturates.
 
-    If there are several, each digit leaves the top two bits of its word free.
+    If there are several digits, each must leave the top two bits of its integer type free.
     """
     head, exponent = leading_word(digits, exponent, bits, is_long=np.dtype(dtype).itemsize == 8)
     return nearest(head, exponent, dtype, saturates=True)
 
 
 def leading_word(digits: Sequence[Array], exponent: Array, bits: int, *, is_long: bool = True) -> tuple[Array, Array]:
-    """One word and an exponent that round to the same float as the digits. The word is an INT64 if `is_long`."""
+    """Return one word and an exponent that round to the same float as the digits. The word is INT64 if `is_long`."""
     carried = []
     head = digits[0]
     for digit in digits[1:]:

@@ -14,19 +14,19 @@ from jax import Array, lax
 from .floats import fields, integer_type, real_parts
 
 Words: TypeAlias = tuple[Array, ...]
-"""The heaviest first."""
+"""The words of an array of values, the largest first."""
 
 _MOST_PASSES = 16  # a guard: the loop ends as soon as a pass changes nothing
 
 
 def as_rounded(values: Array) -> Array:
-    """The same values, fit to be widened. XLA on a GPU drops a narrowing cast together with a widening one after it."""
+    """Return the values behind a barrier, or XLA on a GPU would cancel a narrowing cast with a later widening one."""
     kept: Array = lax.optimization_barrier(values)
     return kept
 
 
 def two_sum(x: Array, y: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what that lost."""
+    """Return the rounded sum and its rounding error."""
     total = x + y
     from_y = total - x
     return total, (x - (total - from_y)) + (y - from_y)
@@ -56,9 +56,9 @@ def bits_of(x: Array) -> Array:
 
 
 def normalized(words: Words, *, is_unique: bool = False) -> Words:
-    """The same real value. Beside Inf or NaN the other words are zero.
+    """Return normalized words with the same real value. Beside Inf or NaN the other words are zero.
 
-    If it `is_unique`, each word is the nearest to itself plus all that follow, which only one choice of words is.
+    With `is_unique`, each word is the nearest to itself plus all that follow. Only one choice of words is like that.
     """
 
     def one_pass(given: Words) -> Words:
@@ -102,7 +102,7 @@ def _ordered_sum(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 def _with_tie_broken(high: Array, low: Array, rest: Array) -> tuple[Array, Array]:
-    """Where `low` reaches half way to the next float, and `rest` takes it further, that float is the nearer."""
+    """Move `high` to the next float where `low` reaches exactly half way to it, and `rest` takes it further."""
     other = high + 2 * low
     is_nearer = (low != 0) & (other - high == 2 * low) & (_raised(rest) * jnp.sign(low) > 0)
     return jnp.where(is_nearer, other, high), jnp.where(is_nearer, -low, low)
@@ -124,7 +124,7 @@ def _lowered(x: Array) -> Array:
 
 
 def order_keys(words: Words) -> list[Array]:
-    """Integers whose order, first by first, is that of the real values. NaN comes last, and both zeros are equal."""
+    """Return integers whose lexicographic order is that of the real values. NaN is last, and both zeros are equal."""
     unique, largest = normalized(words, is_unique=True), int(np.iinfo(integer_type(words[0].dtype)).max)
     keys = (jnp.where(bits < 0, -(bits & largest), bits) for bits in map(bits_of, unique))
     return [jnp.where(unique[0] != unique[0], largest, key) for key in keys]

@@ -19,11 +19,11 @@ from .lanes import Formula, Lane, Lanes, nearest_whole, where_each
 from .playing import RowPairs, combine_rows, play
 from .scaled import Scaled
 
-_UNIT = 2.0**12  # of an exponent's upper part. With that apart, float32 holds the exponent of any product exactly
+_UNIT = 2.0**12  # of an exponent's upper part. Split in two, any product's exponent is exact in float32
 
 
 def sums_in_engine(words: Sequence[Array], count: int, kernel: str) -> list[Array]:
-    """The nearest words."""
+    """Return the nearest words to each column's exact sum."""
     result = jax.ShapeDtypeStruct((len(words[0]), 1, words[0].shape[2]), words[0].dtype)
     return CpuBackend(kernel=kernel).call("sum", words, [result] * count, terms=len(words), words=count)
 
@@ -33,7 +33,7 @@ def _distances(rows: int) -> list[int]:
 
 
 def products(words: Sequence[Array], count: int, kernel: str | None) -> list[Array]:
-    """With a word more, and with the exponents apart, so that only the result can leave the range."""
+    """Multiply down each column, with an extra word and separate exponents, so only the result can leave the range."""
     rows, parts = words[0].shape[1], 1 + jnp.iscomplexobj(words[0])
     enter, multiply, leave = _product_formulas(count, parts)
     sweeps = [RowPairs(distance + (rows - 1 - distance) % (2 * distance), distance) for distance in _distances(rows)]
@@ -43,7 +43,10 @@ def products(words: Sequence[Array], count: int, kernel: str | None) -> list[Arr
 
 @functools.cache
 def _product_formulas(count: int, parts: int) -> tuple[Formula, Formula, Formula]:
-    """The state is the upper part of the exponent, and then the lanes of each part."""
+    """Return the formulas that convert words to a state, multiply two states, and convert a state back.
+
+    A state is the upper part of the exponent, and then the lanes of each part.
+    """
 
     def unpacked(lanes: Sequence[Lane]) -> list[Scaled]:
         return list(of_complex.of_lanes(list(lanes))) if parts == 2 else [Scaled.of_lanes(list(lanes))]
@@ -57,18 +60,21 @@ def _product_formulas(count: int, parts: int) -> tuple[Formula, Formula, Formula
         x, y = unpacked(lanes[1:half]), unpacked(lanes[half + 1 :])
         found = of_complex.product((x[0], x[1]), (y[0], y[1])) if parts == 2 else [x[0] * y[0]]
         upper = nearest_whole((found[0].exponent + found[-1].exponent) * (0.5 / _UNIT))
-        moved = (z.doubled(upper * -_UNIT).lanes() for z in found)
+        moved = (z.ldexp(upper * -_UNIT).lanes() for z in found)
         return [lanes[0] + lanes[half] + upper, *itertools.chain(*moved)]
 
     def leave(upper: Lane, *lanes: Lane) -> Lanes:
-        found = (x.doubled(upper * _UNIT).with_count(count).result() for x in unpacked(lanes))
+        found = (x.ldexp(upper * _UNIT).with_count(count).result() for x in unpacked(lanes))
         return [*itertools.chain(*zip(*found, strict=True))]
 
     return enter, multiply, leave
 
 
 def running_sums(words: Sequence[Array], count: int, kernel: str | None) -> list[Array]:
-    """With a word more. A run of terms can overflow where no sum from the start does, and is then added again."""
+    """Return the running sums down each column, found with an extra word.
+
+    A sum inside the tree can overflow where no running sum does. The terms are then added again, scaled by 1/4.
+    """
     rows = words[0].shape[1]
     rising = [RowPairs(2 * distance - 1, distance) for distance in _distances(rows)]
     falling = [RowPairs(3 * distance - 1, distance) for distance in reversed(_distances(rows))]

@@ -27,26 +27,26 @@ def _coefficient(power: int) -> Fraction:
 
 @functools.cache
 def _angles(count: int, format: Format) -> NDArray[Any]:
-    """For each of the four octants over the x axis, in the order: flat, steep, flat behind, steep behind."""
+    """Tabulate `a = atan(c)` for the four octants over the x axis, in the order a, pi/2 - a, pi - a, pi/2 + a."""
     with constants.decimal_digits(16 * count + 10):
         flat = [constants.atan(Decimal(step) / _STEPS) for step in range(_STEPS + 1)]
-        ahead = [*flat, *(constants.pi() / 2 - angle for angle in flat)]
-        return constants.table_of([*ahead, *(constants.pi() - angle for angle in ahead)], count, format)
+        right = [*flat, *(constants.pi() / 2 - angle for angle in flat)]
+        return constants.table_of([*right, *(constants.pi() - angle for angle in right)], count, format)
 
 
 def atan2(y: Scaled, x: Scaled) -> Scaled:
     count, one, has_inf = x.count, x.constant(1), x.lead.is_infinite | y.lead.is_infinite
     rise, run = (choose(has_inf, one.special(~z.lead.is_infinite, 0), abs(z)) for z in (y, x))
     run = choose((rise.lead == 0) & (run.lead == 0), one, run)
-    is_steep, is_behind = (_lead_of(rise) / _lead_of(run)).rough > 1, x.lead.is_signed
+    is_steep, is_left = (_lead_of(rise) / _lead_of(run)).rough > 1, x.lead.is_signed
     a, b = choose(is_steep, run, rise), choose(is_steep, rise, run)
     step = nearest_whole((_lead_of(a) / _lead_of(b)).rough * _STEPS)
     c = Scaled([step * (1 / _STEPS)], step.constant(0), count)
-    t = ((a - c * b) / (b + c * a)).negated(is_steep ^ is_behind)
+    t = ((a - c * b) / (b + c * a)).negated(is_steep ^ is_left)
 
     square = Tiers(count).add_product(t.plain(), t.plain()).sums()
     quotient = series.taylor(_coefficient, _LARGEST_SQUARE, count * x.format.precision, x.format)(square)
-    octant = where(is_steep, 1, 0) + where(is_behind, 2, 0)
+    octant = where(is_steep, 1, 0) + where(is_left, 2, 0)
     near = Scaled(look_up(_angles(count, x.format), octant * (_STEPS + 1) + step, step), step.constant(0), count)
     angle = near + t * x.like(carried(quotient, count))
     return angle.times_sign(y.lead).special(x.lead.is_nan | y.lead.is_nan, math.nan)

@@ -26,11 +26,14 @@ from .lanes import (
 )
 from .scaled import Scaled, padded
 
-_SHORT_POWER = 8  # up to which the roundings of an integer power need no further word
+_SHORT_POWER = 8  # up to this exponent, the roundings of an integer power need no extra word
 
 
 def _operator(routine: routines.Routine, general: Callable[..., Lanes]) -> Callable[..., Lanes]:
-    """The routine alone serves the usual values. With the same steps inside it, `general` gives them the same bits."""
+    """Build an operator from a routine for usual values and `general` for rare ones.
+
+    `general` has the routine's steps inside it, so it gives the usual values the same bits.
+    """
 
     @functools.cache
     def on_lanes(lengths: tuple[int, ...], count: int) -> Formula:
@@ -50,7 +53,7 @@ def _sum(x: Lanes, y: Lanes, count: int) -> Lanes:
     def of_terms(terms: Lanes) -> Lanes:
         return routines.add(sums.expansion(terms[: len(x)]), sums.expansion(terms[len(x) :]), count=count)[:-1]
 
-    return ranges.summed([*x, *y], of_terms, x[0] & y[0]).in_place()
+    return ranges.summed([*x, *y], of_terms, x[0] & y[0]).unshifted()
 
 
 def _on_scaled(operation: Callable[..., Scaled]) -> Callable[..., Lanes]:
@@ -69,7 +72,7 @@ def negative(x: Lanes) -> Lanes:
 
 
 def plus(x: Lanes, constant: float, count: int) -> Scaled:
-    """`x + constant`, for which even a subnormal word of `x` counts."""
+    """Return `x + constant`, in which even a subnormal word of `x` counts."""
     return Scaled.of(add(x, [x[0].constant(constant)], count + 1), count)
 
 
@@ -78,21 +81,21 @@ def _nearest(x: Lanes, count: int) -> ranges.Shifted:
 
 
 def rounded(x: Lanes, count: int) -> Lanes:
-    """Each word is the nearest to what those before it leave."""
-    return padded(_nearest(x, count).in_place(), count)
+    """Round to `count` words, each the nearest float to what those before it leave."""
+    return padded(_nearest(x, count).unshifted(), count)
 
 
 def rounded_to_odd(x: Lanes, count: int) -> Lanes:
-    """One word that any narrower type rounds as it would the whole value."""
+    """Round to one word, to odd, so that any narrower type rounds it as it would the whole value."""
     (high, *rest), are_raised = own = _nearest(x, 2)
     if not rest:
-        return own.in_place()
+        return own.unshifted()
     # This is the float next to `high` on the side of the rest, since it takes just over half of a last place.
     half = high * (2.0**-high.format.precision * (1 + 2.0**-20))
     other = high + (abs(half) ^ rest[0].sign_bit)
     last_bit = 2.0 ** (2 - high.format.bias - high.format.precision)
     is_even = ((high & last_bit) | 1.0) == 1
-    return ranges.Shifted([where(is_even & (rest[0] != 0) & high.is_finite, other, high)], are_raised[:1]).in_place()
+    return ranges.Shifted([where(is_even & (rest[0] != 0) & high.is_finite, other, high)], are_raised[:1]).unshifted()
 
 
 def ldexp(x: Lanes, exponent: Lanes, count: int) -> Lanes:
@@ -107,7 +110,7 @@ def absolute(x: Lanes, count: int) -> Lanes:
 
 
 def sign(x: Lanes, count: int) -> Lanes:
-    """Both zeros give +0, as in NumPy."""
+    """Return -1, 0, 1 or NaN. Both zeros give +0, as in NumPy."""
     return padded([_sign_of(Scaled.of(x, count).lead)], count)
 
 
@@ -130,12 +133,12 @@ def order(x: Lanes, y: Lanes, count: int) -> Lanes:
 
 
 def _inf_or_nan(words: Lanes) -> Lane:
-    """The value if it is one of those, and else zero."""
+    """Return the value if it is Inf or NaN, and else zero."""
     return functools.reduce(operator.add, (where(exponent_of(x) > x.format.bias, x, 0) for x in words))
 
 
 def maximum(x: Lanes, y: Lanes, count: int) -> Lanes:
-    """NaN if either is, and +0 over -0."""
+    """Return the larger value, or NaN if either is NaN. +0 counts as larger than -0."""
     [own] = order(x, y, 1)
     larger = where_each((own > 0) | ((own == 0) & y[0].is_signed), x, y)
     return padded(where_each(own.is_nan, [math.nan], larger), count)
@@ -156,19 +159,22 @@ def square_of_modulus(a: Scaled, b: Scaled) -> Scaled:
 
 
 def half_power(x: Lanes, count: int) -> Lanes:
-    """The root, but that of -0 is +0 and that of -Inf is Inf."""
+    """Return `x**0.5`, which is the square root except that -0 gives +0 and -Inf gives Inf."""
     own = Scaled.of(x, count)
     return scaled.square_root(own.special((own.lead == 0) | own.lead.is_infinite, abs(own.lead))).result()
 
 
 def words_for_power(exponent: int, count: int, like: Lane) -> int:
-    """Each rounding of a power is magnified up to `exponent` times."""
+    """Return how many words to compute a power in, since it magnifies each rounding up to `exponent` times."""
     spare = -(-(abs(exponent).bit_length() + 4) // like.format.precision)
     return count + spare * (abs(exponent) > _SHORT_POWER)
 
 
 def by_squaring(base: Lanes, exponent: int, product: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-    """For an exponent from 1 up. The loop has one product, which takes the base or the total again as a table says."""
+    """Return `base**exponent` by repeated squaring, for an exponent from 1 up.
+
+    The loop has one product, and a table says whether it squares the total or multiplies it by the base.
+    """
     is_square = [step == "s" for bit in f"{exponent:b}"[1:] for step in "sm"[: 1 + int(bit)]]
     table = np.array(is_square, base[0].format.dtype)[:, None]
 

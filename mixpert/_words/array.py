@@ -26,7 +26,10 @@ Tree = TypeVar("Tree")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class WordArray:
-    """A result has the words of the longer operand. Unlike a `MultiWord`, this checks and converts nothing."""
+    """An array of words with operators. A result has as many words as the longer operand.
+
+    Unlike a `MultiWord`, this checks and converts nothing.
+    """
 
     words: Words
 
@@ -45,6 +48,7 @@ class WordArray:
 
     @property
     def eps(self) -> float:
+        """The unit roundoff of this many words, `u**count`."""
         return unit_roundoff(self.dtype) ** self.count
 
     @property
@@ -61,6 +65,7 @@ class WordArray:
 
     @property
     def is_finite(self) -> Array:
+        """Whether all the values are finite."""
         return jnp.isfinite(self.first).all()
 
     @property
@@ -88,7 +93,7 @@ class WordArray:
         return each(lambda word: word.astype(dtype), self)
 
     def scaled(self, shift: Array) -> "WordArray":
-        """Times `2**shift`. A plain float that would be subnormal becomes zero."""
+        """Return the values times `2**shift`. A plain float that would be subnormal becomes zero."""
         if self.count == 1:
             return WordArray.of(shifted(self.first, shift))
         return WordArray(functions.times_power_of_two(self.count, self.words, shift))
@@ -105,6 +110,7 @@ class WordArray:
         return self.applied(functions.sqrt, jnp.sqrt)
 
     def applied(self, function: Elementwise, native: Callable[..., Array], *others: Operand) -> "WordArray":
+        """Apply `function` to this and the other operands, or `native` if each has only one word."""
         operands = [self.words, *(self._words_of(x) for x in others)]
         if (count := max(map(len, operands))) == 1:
             return WordArray.of(native(*(x[0] for x in operands)))
@@ -152,7 +158,7 @@ def each(move: Callable[..., Array], *arrays: Tree) -> Tree:
 
 
 def _alike(arrays: Sequence[Any]) -> Sequence[Any]:
-    """With as many words each, if any has words."""
+    """Pad the arrays to the same count of words, if any is a `WordArray`."""
     if not (count := max((x.count for x in arrays if isinstance(x, WordArray)), default=0)):
         return arrays
     return [WordArray(padded(x.words if isinstance(x, WordArray) else [x], count)) for x in arrays]
@@ -185,13 +191,13 @@ def native(a: Array, b: Array) -> Array:
 def product(
     a: WordArray, b: WordArray, count: int = 2, backend: BackendName | None = None, tol: float | None = 0
 ) -> WordArray:
-    """By default the nearest words to each entry: `count`, or as many as an operand has. Inf gives NaN."""
+    """Return `a @ b` in `count` words, or as many as an operand has. By default they are the nearest. Inf gives NaN."""
     options = WordOptions(tol=tol, backend=backend, words=max(count, a.count, b.count), is_internal=True)
     return WordArray(emulated_on_words(jnp.matmul, options, a.words, b.words))
 
 
 def less_products(x: WordArray, pairs: Sequence[tuple[WordArray, WordArray]], count: int = 0) -> WordArray:
-    """x less each pair's elementwise product, in one tape. Every step has `count` words, by default those of x."""
+    """Return x minus each pair's elementwise product, in one tape. Each step has `count` words, by default x's."""
     operands, calls = [x.words, *(y.words for pair in pairs for y in pair)], []
     is_complex, count, last = any(jnp.iscomplexobj(own[0]) for own in operands), count or x.count, ("input", 0)
     for index, pair in enumerate(pairs):
@@ -203,11 +209,14 @@ def less_products(x: WordArray, pairs: Sequence[tuple[WordArray, WordArray]], co
 
 
 def argsort(*keys: WordArray) -> Array:
-    """Of real vectors, by the first and then by the others. Only the nearest words to a value order it."""
+    """Return the order of real vectors by the first key, and then by the others.
+
+    Each key is first rounded to its nearest words, since only those sort as the values do.
+    """
     return jnp.lexsort([word for x in keys for word in functions.rounded(x.count, x.words)][::-1])
 
 
 def argmax(x: Array) -> Array:
-    """Of each column of floats. JAX's own cannot be compiled for float64 where the caller has x64 off."""
+    """Return the row of each column's largest float. JAX's own does not compile for float64 if x64 is off."""
     rows = lax.broadcasted_iota(np.int32, x.shape, 0)
     return jnp.where(x == x.max(0), rows, len(x) - 1).min(0)

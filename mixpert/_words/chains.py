@@ -13,7 +13,7 @@ from .scaled import padded
 
 _SUMS = {functions.add: routines.usual_sum, functions.subtract: routines.usual_difference}
 _PRODUCTS = functions.multiply, functions.integer_power(2)
-_MOST_DOUBLINGS = 32  # of a value's bound by sums, after which it is tested again
+_MOST_DOUBLINGS = 32  # how often sums may double a value's bound before it is tested again
 
 
 def is_link(function: Elementwise, count: int, is_complex: bool) -> bool:
@@ -27,7 +27,7 @@ class Chain:
         self._doublings: dict[tuple[int, ...], int] = {}  # for each value that a sum may take
 
     def link(self, function: Elementwise, operands: list[Lanes]) -> Lanes:
-        """The result, wherever `is_rare` ends up false."""
+        """Return the result of one more sum or product. It is right wherever `is_rare` ends up false."""
         x, y = (padded(own, 2) for own in (operands[0], operands[-1]))
         for own in (x, y):
             if function in _PRODUCTS or self._doublings.get(_key(own), math.inf) > _MOST_DOUBLINGS:

@@ -7,7 +7,7 @@ from . import arcs, circular, exponential, logarithmic
 from .arithmetic import by_squaring, plus, square_of_modulus, words_for_power
 from .circular import Angle
 from .lanes import Lane, Lanes, ieee_product, where
-from .scaled import Scaled, choose, like_inverse, padded
+from .scaled import Scaled, choose, padded, special_inverse
 
 
 class Parts(NamedTuple):
@@ -33,8 +33,8 @@ def multiply(x: Parts, y: Parts, count: int) -> Complex:
     return product(x.scaled(count), y.scaled(count))
 
 
-def _kind(x: Scaled) -> Lane:
-    """1 or -1 for an ordinary value."""
+def _sign_or_special(x: Scaled) -> Lane:
+    """Return the sign of a finite nonzero value as 1 or -1, and any other value as it is."""
     return where(x.lead.is_ordinary, x.lead.sign_bit | 1.0, x.lead)
 
 
@@ -43,14 +43,14 @@ def divide(x: Parts, y: Parts, count: int) -> Complex:
     square = c * c + d * d
     found = (a * c + b * d) / square, (b * c - a * d) / square
 
-    # Smith's formula on the kinds, in which the sizes only choose the branch.
-    p, q, r, s = map(_kind, (a, b, c, d))
-    is_level = ~((abs(c) - abs(d)).lead < 0) & ~r.is_nan & ~s.is_nan
-    larger, smaller = where(is_level, r, s), where(is_level, s, r)
-    slope = ieee_product(smaller, like_inverse(larger))
-    scale = like_inverse(larger + ieee_product(smaller, slope))
+    # The special cases come from Smith's formula on signs, zeros, Inf and NaN. The sizes only choose its branch.
+    p, q, r, s = map(_sign_or_special, (a, b, c, d))
+    is_real_larger = ~((abs(c) - abs(d)).lead < 0) & ~r.is_nan & ~s.is_nan
+    larger, smaller = where(is_real_larger, r, s), where(is_real_larger, s, r)
+    slope = ieee_product(smaller, special_inverse(larger))
+    scale = special_inverse(larger + ieee_product(smaller, slope))
     ps, qs = ieee_product(p, slope), ieee_product(q, slope)
-    totals = where(is_level, p + qs, ps + q), where(is_level, q - ps, qs - p)
+    totals = where(is_real_larger, p + qs, ps + q), where(is_real_larger, q - ps, qs - p)
     plain = (
         where((r == 0) & (s == 0), ieee_product(own, math.inf), ieee_product(total, scale))
         for own, total in zip((p, q), totals, strict=True)
@@ -72,7 +72,7 @@ def sqrt(z: Parts, count: int) -> Complex:
 
 
 def _polar(size: Scaled, is_infinite: Lane, angle: Angle) -> Complex:
-    """A size that `is_infinite` in its logarithm stays, whatever the angle."""
+    """Return `size * exp(i * angle)`. Where `log(size)` `is_infinite`, the size of 0 or Inf survives a NaN angle."""
     is_lost = angle.rest.lead.is_nan & is_infinite
     sine = circular.sin(angle)
     imaginary = (size * sine).special(is_lost & (size.lead == 0), 0).special(sine.lead == 0, sine.lead)
@@ -95,21 +95,21 @@ def log(z: Parts, count: int) -> Complex:
 
 
 def power(z: Parts, w: Parts, count: int) -> Complex:
-    """`exp(w log z)` with a word more, which holds the whole parts of that exponent up to `1 / u`.
+    """Return `exp(w log z)`. An extra word holds the whole parts of `w log z`, up to `1 / u`.
 
-    Past that it is NaN, unless the modulus is surely outside the range.
+    Past that the result is NaN, unless its modulus is surely outside the range.
     """
     (c, d), (radial, angular), (_, precision, bias) = w.scaled(count + 1), log(z, count + 1), z.real[0].format
     terms = _times(c, radial), _times(d, angular), _times(c, angular), _times(d, radial)
     real, imaginary = terms[0] - terms[1], terms[2] + terms[3]
-    size_doubt, angle_doubt = ((abs(x) + abs(y)) * 2.0**-precision for x, y in (terms[:2], terms[2:]))
-    is_outside = real.lead.is_infinite | ((abs(real) - size_doubt).rough > 2 * bias)
-    size = exponential.exp(real).special(~(size_doubt.rough < 1) & ~is_outside, math.nan)
+    size_error, angle_error = ((abs(x) + abs(y)) * 2.0**-precision for x, y in (terms[:2], terms[2:]))
+    is_outside = real.lead.is_infinite | ((abs(real) - size_error).rough > 2 * bias)
+    size = exponential.exp(real).special(~(size_error.rough < 1) & ~is_outside, math.nan)
 
-    # What only rounding leaves of a whole number of steps is dropped, so that the square of i is real.
+    # A reduced angle that is only rounding error is dropped, so that the square of i is real.
     steps, rest = Angle.of_words(imaginary.result(), count + 1)
     rest = rest.special((abs(imaginary.rough) > 0.5) & exponential.is_tiny(rest.with_count(count)), 0)
-    is_lost, angle = ~(angle_doubt.rough < 1), Angle(steps, rest)
+    is_lost, angle = ~(angle_error.rough < 1), Angle(steps, rest)
     first, second = (_times(size, own(angle).special(is_lost, math.nan)) for own in (circular.cos, circular.sin))
     return first.snapped(count), second.snapped(count)
 
@@ -121,12 +121,12 @@ def _hyperbolic(z: Parts, count: int) -> tuple[Scaled, Scaled, Scaled, Scaled]:
 
 
 def _times(x: Scaled, y: Scaled) -> Scaled:
-    """A zero factor gives zero, even beside Inf or NaN."""
+    """Return `x * y`, in which a zero factor gives zero even beside Inf or NaN."""
     return (x * y).special((x.lead == 0) | (y.lead == 0), _signed_zero(x, y))
 
 
 def _signed_zero(x: Scaled, y: Scaled) -> Lane:
-    """With the sign of their product. That of a NaN differs between devices, and does not count."""
+    """Return a zero with the sign of `x * y`. A NaN's sign differs between devices, so it counts as positive."""
     return (where(x.lead.is_nan, 0, x.lead) ^ where(y.lead.is_nan, 0, y.lead)).sign_bit
 
 

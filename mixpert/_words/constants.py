@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 
 from .lanes import Format, Lane, Lanes
 
-DIGITS = 110  # for six words of float64
+DIGITS = 110  # enough for six words of float64
 
 
 @contextlib.contextmanager
 def decimal_digits(count: int = DIGITS) -> Iterator[None]:
-    """Whatever the caller has set for `decimal`."""
+    """Compute with `count` decimal digits, whatever context the caller has set for `decimal`."""
     traps = [decimal.InvalidOperation, decimal.DivisionByZero]
     with decimal.localcontext(decimal.Context(count, decimal.ROUND_HALF_EVEN, -9999, 9999, 1, 0, [], traps)):
         yield
 
 
 def nearest_words(value: Decimal | Fraction | int, count: int, format: Format) -> list[float]:
-    """Each is the nearest to what the others leave, or zero if that is under the floor."""
+    """Return `count` words, each the nearest to what those before it leave, or zero if that is under the floor."""
     numerator, denominator = value.as_integer_ratio()
     shift = count * format.precision + 70 + denominator.bit_length() - numerator.bit_length()
     rest = (numerator << shift) // denominator if shift >= 0 else numerator // (denominator << -shift)
@@ -50,7 +50,7 @@ def table_of(values: Iterable[Decimal | Fraction | int], count: int, format: For
 
 
 def atan(x: Decimal) -> Decimal:
-    """For x from 0 to 1, in the current digits. Three halvings of the angle make the series short."""
+    """Return `atan(x)` for x from 0 to 1, in the current digits. Three halvings of the angle make the series short."""
     for _ in range(3):
         x /= 1 + (1 + x * x).sqrt()
     total, power, index = Decimal(0), x, 1

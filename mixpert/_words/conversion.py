@@ -50,7 +50,10 @@ class Converted(NamedTuple):
 
 
 def converted(x: Array | NDArray[Any], real: np.dtype[Any], count: int, *, refuses: bool = True) -> Converted:
-    """Up to `count` words with parts of the type `real`. Unless it `refuses` them, values past the range become Inf."""
+    """Convert to at most `count` words with parts of the type `real`.
+
+    A host value past their range raises an error if `refuses`, and else becomes Inf.
+    """
     if x.dtype.kind not in "OU" and _bits_in(x.dtype) <= precision(real):
         dtype = np.result_type(real, np.complex64) if jnp.iscomplexobj(x) else real
         return Converted((in_type(x, dtype) if isinstance(x, Array) else jnp.asarray(x.astype(dtype, copy=False)),))
@@ -72,7 +75,7 @@ def _bits_in(dtype: np.dtype[Any]) -> int:
 
 
 def in_type(word: Array, dtype: np.dtype[Any]) -> Array:
-    """The nearest values of that type, subnormal ones included."""
+    """Convert to the nearest values of `dtype`, subnormal ones included."""
     if word.dtype == dtype:
         return jnp.asarray(word, dtype)
     exponent_bits = {jnp.finfo(x).nexp for x in (word.dtype, dtype) if jnp.issubdtype(x, jnp.inexact)}
@@ -86,7 +89,7 @@ def _across_ranges(x: Array, dtype: np.dtype[Any]) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _cast(x: Array, dtype: np.dtype[Any]) -> Array:
-    """Between float64 and float32 or bfloat16. A CPU would flush their subnormal numbers, so those go by their bits."""
+    """Convert between float64 and float32 or bfloat16. Subnormals go by their bits, or a CPU would flush them."""
     if dtype == np.float64:
         bits, info = bits_of(to_holder(x)), np.finfo(np.float32)
         units = bits & int(np.iinfo(np.int32).max)
@@ -106,7 +109,7 @@ def _(dtype: np.dtype[Any], primals: tuple[Array], tangents: tuple[Array]) -> tu
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _of_wider(x: Array, dtype: np.dtype[Any], count: int) -> Words:
-    """The words, and then the excess."""
+    """Split real values of a wider type into at most `count` words, followed by their `Converted.excess`."""
     pieces, length = [], precision(dtype)
     if jnp.issubdtype(x.dtype, jnp.integer):
         for shift in reversed(range(0, 8 * x.dtype.itemsize, length - 1)):
@@ -123,7 +126,7 @@ def _of_wider(x: Array, dtype: np.dtype[Any], count: int) -> Words:
 
 @np.errstate(over="ignore", invalid="ignore")
 def on_host(x: NDArray[Any], real: np.dtype[Any], count: int, *, refuses: bool = True) -> list[NDArray[Any]]:
-    """Exactly `count` words, and then the excess."""
+    """Convert a NumPy array to exactly `count` words, followed by their `Converted.excess`."""
     if x.dtype.kind in "OU" or _bits_in(x.dtype) > _bits_in(np.dtype(np.longdouble)):
         values = [exact_parts(value) for value in x.astype(object).flat]
         parts = [
@@ -155,7 +158,7 @@ def _of_floats(rest: NDArray[Any], dtype: np.dtype[Any], count: int) -> NDArray[
 
 
 def _is_small(x: Array | NDArray[Any], dtype: np.dtype[Any], binades: int) -> Any:
-    """Where host values need more than one normal word, but lie within so many binades of the subnormal numbers."""
+    """Mark the host values that need more than one normal word, but lie within `binades` of the subnormal numbers."""
     if isinstance(x, Array) or x.dtype.kind != "f" or x.dtype.itemsize <= dtype.itemsize:
         return np.False_
     tiny = np.finfo(dtype).smallest_normal
@@ -164,7 +167,10 @@ def _is_small(x: Array | NDArray[Any], dtype: np.dtype[Any], binades: int) -> An
 
 
 def factors_in_range(x: Any, dtype: np.dtype[Any]) -> list[Any]:
-    """Their product is `x`. Values so small that a word would be subnormal come raised, and then powers of two."""
+    """Return factors whose product is `x`.
+
+    Values so small that a word would be subnormal are scaled up, and followed by the powers of two that undo that.
+    """
     given, info = as_given(x), np.finfo(dtype)
     is_typed_wider = hasattr(x, "dtype") and jax.dtypes.canonicalize_dtype(given.dtype) == np.float64 != dtype
     if is_typed_wider or not (is_small := _is_small(given, dtype, 2 * info.nmant + 2)).any():
@@ -176,13 +182,13 @@ def factors_in_range(x: Any, dtype: np.dtype[Any]) -> list[Any]:
 
 
 def _size(value: Any) -> float:
-    """Of the larger part, kept within the range of float64."""
+    """Return the magnitude of the larger part, kept within the range of float64."""
     size: Any = max(max(part, -part) for part in exact_parts(value))
     return float(size and min(max(size, 1e-300), 1e300))
 
 
 def refuse_underflow(x: Array | NDArray[Any], dtype: np.dtype[Any]) -> None:
-    """For a function that may raise such values to any size."""
+    """Refuse host values too small for two words to hold their digits, for a function that may magnify them."""
     binades = np.finfo(dtype).nmant + 2
     if isinstance(x, np.ndarray) and x.dtype.kind in "cO" and dtype == np.float32:
         x = np.vectorize(_size, otypes=[float])(x) if x.dtype == object else np.maximum(abs(x.real), abs(x.imag))

@@ -12,7 +12,7 @@ from .scaled import Scaled
 
 _BINADES = 5  # of x + 1. Past them erfc is under the subnormal numbers
 _NEAR_ZERO = 0.5
-_MOST_DIGITS = 600  # which the last interval takes
+_MOST_DIGITS = 600  # of pi, as many as the last interval needs
 
 
 @constants.decimal_digits()
@@ -23,7 +23,7 @@ def _coefficient(power: int) -> Decimal:
 @functools.cache
 @constants.decimal_digits()
 def _smooth_part(count: int, format: Format) -> series.Polynomial:
-    """Its Taylor series follow from `y' = 2 x y - 2 / sqrt(pi)`."""
+    """Tabulate the Taylor series of y on each interval. They follow from `y' = 2 x y - 2 / sqrt(pi)`."""
     bits, sets = count * format.precision, []
     for centre, radius in series.centres(_BINADES):
         x = centre - 1
@@ -40,7 +40,7 @@ def _smooth_part(count: int, format: Format) -> series.Polynomial:
 
 
 def _tail(x: Scaled) -> Scaled:
-    """`erfc(|x|)`. The square has a word more, for its whole part."""
+    """Return `erfc(|x|)`. An extra word holds the whole part of `x**2`."""
     size, wider = abs(x), x.with_count(x.count + 1)
     smooth = series.piecewise(_smooth_part(x.count, x.format), size + 1)
     return (exp(-(wider * wider).with_count(x.count)) * smooth).special(abs(x.rough) > 30, 0)

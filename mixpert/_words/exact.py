@@ -13,7 +13,7 @@ import numpy as np
 from .._support import numerals
 
 Exact: TypeAlias = Fraction | float
-"""A float stands for Inf, NaN or a signed zero."""
+"""An exact real value. It is a float only for Inf, NaN or a signed zero."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _parsed(text: str) -> tuple[Exact, ...]:
 
 
 def _of_numeral(text: str) -> Exact:
-    """Decimal takes any number of digits, where `int` stops at 4,300."""
+    """Read a decimal or a fraction through Decimal, which takes any number of digits where `int` stops at 4,300."""
     top, *bottom = map(Decimal, text.split("/"))
     return Fraction(top) / Fraction(*bottom) if bottom else _of_decimal(top)
 
@@ -82,13 +82,14 @@ def _of_mpmath(value: Any) -> Exact:
 
 
 def _far_out(is_negative: bool, binades: int) -> Fraction:
+    """Return a stand-in for a value that is far over or under the range of any word."""
     return (-1 if is_negative else 1) * Fraction(2) ** (_FARTHEST if binades > 0 else -_FARTHEST)
 
 
 def nearest_words(value: Exact, count: int, dtype: np.dtype[Any]) -> list[float]:
-    """So many words, each the nearest to what those before it leave, and then the sign of what they all leave.
+    """Return `count` words, each the nearest to what those before it leave, and then the sign of what they leave.
 
-    Past the range, the first is Inf.
+    Past the range, the first word is Inf.
     """
     if isinstance(value, float):
         return [value, *[0.0] * count]
@@ -103,7 +104,7 @@ def nearest_words(value: Exact, count: int, dtype: np.dtype[Any]) -> list[float]
 
 
 def _nearest(top: int, bottom: int, dtype: np.dtype[Any]) -> float:
-    """Python rounds a quotient of integers correctly. A narrower type has its own rounding first."""
+    """Round `top / bottom` to `dtype`. Python rounds such a quotient correctly, but only to float64."""
     info, sign = np.finfo(dtype), -1.0 if top < 0 else 1.0
     if dtype != np.float64:
         size, exponent = Fraction(abs(top), bottom), abs(top).bit_length() - bottom.bit_length()

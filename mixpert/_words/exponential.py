@@ -42,17 +42,19 @@ def _coefficient(power: int) -> Fraction:
 @functools.cache
 @constants.decimal_digits()
 def _powers(count: int, format: Format) -> NDArray[Any]:
-    """For j from -128 to 128."""
+    """Tabulate `T = 2**(j / 256)` for j from -128 to 128."""
     ratio = (constants.log(2) / _STEPS).exp()
     above = list(itertools.accumulate([ratio] * (_STEPS // 2), operator.mul))
     return constants.table_of([*(1 / x for x in reversed(above)), 1, *above], count, format)
 
 
 class _Reduction(NamedTuple):
+    """The argument of `exp`, reduced as at the top of this module."""
+
     doublings: Lane  # m
-    row: Lane  # of T
+    row: Lane  # of T in its table
     rest: Lanes  # r
-    is_past: Lane  # the range, by so much that no factor brings it back
+    is_far_out: Lane  # where exp(x) is so far out of range that no factor brings it back
 
     @classmethod
     def of(cls, x: Scaled) -> "_Reduction":
@@ -61,11 +63,11 @@ class _Reduction(NamedTuple):
         doublings = nearest_whole(steps * (1 / _STEPS))
         with constants.decimal_digits():
             rest = reduced(words, steps, constants.log(2) / _STEPS, x.count)
-        is_past = ~(abs(words[0]) < 2 * (x.format.bias + 1))
-        return cls(doublings, (steps + _STEPS // 2) - doublings * _STEPS, rest, is_past)
+        is_far_out = ~(abs(words[0]) < 2 * (x.format.bias + 1))
+        return cls(doublings, (steps + _STEPS // 2) - doublings * _STEPS, rest, is_far_out)
 
     def growth(self, count: int, bits: float) -> Lanes:
-        """`r Q(r)`, to so many bits."""
+        """Return `r Q(r)`, which is `exp(r) - 1`, to `bits` bits."""
         quotient = series.taylor(_coefficient, _LARGEST_REST, bits, self.row.format)(self.rest)
         return Tiers(count).add_product(quotient, self.rest).sums()
 
@@ -75,18 +77,18 @@ def exp(x: Scaled) -> Scaled:
     growth = own.growth(count, count * x.format.precision + math.log2(_LARGEST_REST) + 3)
     power = look_up(_powers(count, x.format), own.row, x.lead)
     words = carried(Tiers(tiers_for(count), power).add_product(power, growth).sums(), count, cancels=False)
-    return x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
+    return x.like(words, own.doublings).special(own.is_far_out, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
 
 
 def expm1(x: Scaled) -> Scaled:
-    """Near zero it is `(T - 1) + T r Q(r)`, with a word more of T."""
+    """Return `exp(x) - 1`. Near zero it is `(T - 1) + T r Q(r)`, for which T has an extra word."""
     own, count = _Reduction.of(x), x.count
     growth = own.growth(count, count * x.format.precision)
     power = look_up(_powers(count + 1, x.format), own.row, x.lead)
     shifted = carried([power[0] - where(own.doublings == 0, 1, 0), *power[1:]], count + 1)
     words = carried(Tiers(count + 1, shifted).add_product(power, growth).sums(), count + 1)
-    found = x.like(words, own.doublings).special(own.is_past, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
-    one = Scaled([where((own.doublings == 0) & ~own.is_past, 0, 1)], x.lead.constant(0), count)
+    found = x.like(words, own.doublings).special(own.is_far_out, where(x.lead < 0, 0, ieee_product(x.lead, math.inf)))
+    one = Scaled([where((own.doublings == 0) & ~own.is_far_out, 0, 1)], x.lead.constant(0), count)
     return (found - one).replaced_where(is_tiny(x), lambda: x)
 
 

@@ -37,13 +37,13 @@ def _of_angle(formula: Callable[[circular.Angle], Scaled]) -> Callable[[Lanes, i
 
 
 def _order_of_complex(x: Parts, y: Parts, count: int) -> Lanes:
-    """That of the real parts, or else of the imaginary ones."""
+    """Order complex values by their real parts, and then by their imaginary parts."""
     real, imaginary = (arithmetic.order(*part, count)[0] for part in zip(x, y, strict=True))
     return [where((real == 0) | imaginary.is_nan, imaginary, real)]
 
 
 def _comparison(name: str, holds: Callable[[Lane, int], Lane]) -> Elementwise:
-    """One word, which is 1 where it holds and else 0."""
+    """Build a comparison whose result is one word: 1 where it holds, and else 0."""
 
     def from_order(formula: Callable[..., Lanes]) -> Callable[..., Lanes]:
         return lambda x, y, _: [where(holds(formula(x, y, 1)[0], 0), 1, 0)]
@@ -117,7 +117,7 @@ lgamma = Elementwise("lgamma", gamma.lgamma)
 
 @standard_rules()
 def times_power_of_two(count: int, x: Words, exponent: Any) -> Words:
-    """It is exact, unless the result leaves the range."""
+    """Return `x * 2**exponent`, which is exact unless it leaves the range."""
     return ldexp(count, x, (jnp.asarray(exponent, real_type(x[0].dtype)),))
 
 
@@ -130,11 +130,11 @@ def integer_power(exponent: int) -> Elementwise:
 @standard_rules()
 @jax.jit
 def compared(x: Words, y: Words, excess: Any) -> tuple[Array, Array, Array]:
-    """Where `x` is under, equal to and over `y`, plus a trace with the sign of `excess`."""
+    """Return where `x` is under, equal to and over `y + d`, for an infinitesimal d with the sign of `excess`."""
     [own] = order(1, *lax.stop_gradient((x, y)))
-    is_level = own == 0
+    is_tie = own == 0
     return (
-        (own < 0) | (is_level & (jnp.real(excess) > 0)),
-        is_level & (excess == 0),
-        (own > 0) | (is_level & (jnp.real(excess) < 0)),
+        (own < 0) | (is_tie & (jnp.real(excess) > 0)),
+        is_tie & (excess == 0),
+        (own > 0) | (is_tie & (jnp.real(excess) < 0)),
     )

@@ -19,7 +19,7 @@ Operand: TypeAlias = "Lane | float"
 Lanes: TypeAlias = list["Lane"]
 Formula: TypeAlias = Callable[..., Lanes]
 
-# Up to so many steps, XLA is better off without a loop or a branch around them.
+# Up to this many steps, XLA is better off without a loop or a branch around them.
 _SHORT_LOOP = 80
 _SHORT_BLOCK = 200
 
@@ -39,6 +39,7 @@ class Format(NamedTuple):
 
     @property
     def floor(self) -> float:
+        """The size under which a product gives zero: the least normal number over u."""
         return 2.0 ** (1 - self.bias + self.precision)
 
 
@@ -59,13 +60,13 @@ class Block(NamedTuple):
 
 
 class Recording:
-    """Lanes are numbered, the inputs first. A step that has been taken is not taken again."""
+    """The steps of one formula. Lanes are numbered, the inputs first, and a repeated step is recorded only once."""
 
     def __init__(self, format: Format, inputs: int, *, is_for_xla: bool, may_call: bool = False) -> None:
         self.format, self.is_for_xla, self.may_call = format, is_for_xla, may_call
         self.steps: list[LaneStep] = []
         self.constants: dict[int, float] = {}
-        self.tables: dict[int, NDArray[Any]] = {}  # which keeps their ids in use
+        self.tables: dict[int, NDArray[Any]] = {}  # kept alive, since their ids are keys of `_known`
         self._known: dict[Any, Lanes] = {}
         self._constants: dict[str, Lane] = {}
         self._count = 0
@@ -94,6 +95,7 @@ class Recording:
         return list(self._known[key])
 
     def block(self, function: Callable[[], Sequence[Operand]]) -> Block:
+        """Record the steps of `function` as a block, apart from the steps around it."""
         outer = self.steps, self._known
         self.steps, self._known = [], dict(self._known)
         results = tuple(self.lane(x).number for x in function())
@@ -101,6 +103,7 @@ class Recording:
         return Block(steps, results)
 
     def enclose(self, operation: str, operands: Sequence[Operand], block: Block) -> Lanes:
+        """Record a block as one step, and return the lanes of its results."""
         found, numbers = self.new_lanes(len(block.results)), tuple(self.lane(x).number for x in operands)
         self.steps.append(LaneStep(operation, tuple(x.number for x in found), numbers, block))
         return found
@@ -157,11 +160,12 @@ class Lane:
 
     @property
     def is_signed(self) -> "Lane":
+        """Whether the sign bit is set, as it is for -0."""
         return (self.sign_bit | 1.0) < 0
 
     @property
     def is_zero(self) -> "Lane":
-        """By its bits, since `== 0` holds for a subnormal number on some devices."""
+        """Whether it is zero, judged by its bits: on some devices `== 0` holds for a subnormal number too."""
         return (exponent_of(self) == -self.format.bias) & ((abs(self) | 1.0) == 1)
 
     @property
@@ -178,7 +182,7 @@ class Lane:
 
     @property
     def is_ordinary(self) -> "Lane":
-        """Not zero, Inf or NaN."""
+        """Whether it is finite and not zero."""
         return self.is_finite & (self != 0)
 
 
@@ -187,17 +191,17 @@ def split_by_lengths(flat: Sequence[Any], lengths: Sequence[int]) -> list[Any]:
 
 
 def two_sum(x: Lane, y: Operand) -> Lanes:
-    """The rounded sum, and what that lost."""
+    """Return the rounded sum and its rounding error."""
     return x.recording.step("two_sum", x, y, results=2)
 
 
 def fast_two_sum(x: Lane, y: Lane) -> Lanes:
-    """The same, if `x` is a multiple of the last place of `y`, as it is when it is the larger."""
+    """Return `two_sum(x, y)` in fewer steps. `x` must be a multiple of the last place of `y`, as a larger one is."""
     return x.recording.step("fast_two_sum", x, y, results=2)
 
 
 def two_product(x: Lane, y: Operand) -> Lanes:
-    """`x * y`, and what that lost. A loss that could be under the floor is given as zero."""
+    """Return the rounded product and its rounding error. An error that could be under the floor is given as zero."""
     return x.recording.step("two_product", x, y, results=2)
 
 
@@ -207,7 +211,7 @@ def ieee_product(x: Lane, y: Operand) -> Lane:
 
 
 def float64_inverse(x: Lane) -> Lane:
-    """For a value that is far from the ends of the range."""
+    """Return `1 / x`, for a value that is far from the ends of the range."""
     return x.recording.step("inverse", x)[0]
 
 
@@ -216,16 +220,17 @@ def float64_root(x: Lane) -> Lane:
 
 
 def nearest_whole(x: Lane) -> Lane:
-    """Ties go to even."""
+    """Round to the nearest whole number, with ties to even."""
     return x.recording.step("round", x)[0]
 
 
 def minimum(x: Lane, y: Operand) -> Lane:
-    """Neither may be NaN, here or in `maximum`."""
+    """Return the smaller operand. Neither may be NaN."""
     return x.recording.step("minimum", x, y)[0]
 
 
 def maximum(x: Lane, y: Operand) -> Lane:
+    """Return the larger operand. Neither may be NaN."""
     return x.recording.step("maximum", x, y)[0]
 
 
@@ -235,7 +240,7 @@ def exponent_of(x: Lane) -> Lane:
 
 
 def power_of_two(exponent: Lane) -> Lane:
-    """Zero under the normal numbers, and the largest power over them."""
+    """Return `2**exponent`, which is zero under the normal range and stops at the largest power of two."""
     return exponent.recording.step("power_of_two", exponent)[0]
 
 
@@ -244,22 +249,25 @@ def where(mask: Lane, x: Operand, y: Operand) -> Lane:
 
 
 def where_each(mask: Lane, xs: Sequence[Operand], ys: Sequence[Operand]) -> Lanes:
-    """The shorter is followed by zeros."""
+    """Apply `where` to each pair of lanes. The shorter list is padded with zeros."""
     length = max(len(xs), len(ys))
     padded = ([*own, *[0.0] * (length - len(own))] for own in (xs, ys))
     return [where(mask, x, y) for x, y in zip(*padded, strict=True)]
 
 
 def look_up(table: NDArray[Any], index: Operand, like: Lane) -> Lanes:
-    """A row of the table. An index that is not in it gives some row."""
+    """Return row `index` of the table. An index that is out of range gives an arbitrary row."""
     if not isinstance(index, Lane):
         return [like.constant(x) for x in table[int(index)].tolist()]
     return like.recording.step("look_up", index, results=table.shape[1], table=table)
 
 
 def is_irregular(words: Lanes, least: float, limit: float) -> Lane:
-    """False if the first word is zero or in `[least, limit)`, each is the nearest to itself plus the next, and none is
-    under the floor unless it is zero."""
+    """Return a mask that is false where the words are *regular*.
+
+    They are then normalized, the first is zero or has a size in `[least, limit)`, and none is under the floor unless it
+    is zero.
+    """
     step = words[0].recording.step
     [found] = step("outside", words[0], least, limit)
     for word, following in itertools.pairwise(words):
@@ -268,9 +276,9 @@ def is_irregular(words: Lanes, least: float, limit: float) -> Lane:
 
 
 def unless_rare(mask: Lane, usual: Sequence[Operand], general: Callable[[], Sequence[Operand]]) -> Lanes:
-    """The results of `general`, which must have the bits of `usual` wherever the mask is not set.
+    """Return the results of `general`, which must have the bits of `usual` wherever the mask is not set.
 
-    The engine skips it on a tile of such values. XLA always takes it, and so never needs the mask or `usual`.
+    The engine skips `general` on a tile where no mask is set. XLA always runs it, and needs neither mask nor `usual`.
     """
     recording = mask.recording
     if recording.is_for_xla:
@@ -279,7 +287,7 @@ def unless_rare(mask: Lane, usual: Sequence[Operand], general: Callable[[], Sequ
 
 
 def replaced_where(mask: Lane, usual: Sequence[Operand], other: Callable[[], Sequence[Operand]]) -> Lanes:
-    """`where_each(mask, other(), usual)`, skipped where it can be. `other` gives no more lanes than `usual`."""
+    """Return `where_each(mask, other(), usual)`, skipping `other` where it can. `usual` must not be the shorter."""
     recording = mask.recording
     block = recording.block(lambda: where_each(mask, other(), usual))
     if recording.is_for_xla and len(block.steps) < _SHORT_BLOCK and all(x.operation != "repeat" for x in block.steps):
@@ -312,7 +320,7 @@ def repeat(turns: int, step: Callable[[Operand, Lanes], Sequence[Operand]], stat
 
 
 def lanes_read(step: LaneStep) -> set[int]:
-    """With those that its block takes from outside."""
+    """Return the lanes that a step reads, including those that its block takes from outside."""
     if not isinstance(block := step.detail, Block):
         return set(step.operands)
     read, written = {*step.operands, *block.results}, set(block.state)
@@ -323,7 +331,7 @@ def lanes_read(step: LaneStep) -> set[int]:
 
 
 def needed_steps(steps: Sequence[LaneStep], needed: set[int]) -> list[LaneStep]:
-    """Those that lead to the `needed` lanes, to which their operands are added."""
+    """Return the steps that lead to the `needed` lanes, and add the lanes that they read to `needed`."""
     kept = []
     for step in reversed(steps):
         if needed.isdisjoint(step.results):

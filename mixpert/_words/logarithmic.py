@@ -42,7 +42,7 @@ def _table(count: int, format: Format) -> NDArray[Any]:
 
 
 def log(x: Scaled, excess: Callable[[], Scaled]) -> Scaled:
-    """Very near 1 it needs the `excess`, which is `x - 1` with words of its own."""
+    """Return `log(x)`. Very near 1 the result is `excess()`, which must give `x - 1` to full relative accuracy."""
     count, format = x.count, x.format
     doublings = exponent_of(x.lead * (4 / 3))
     m = [word * power_of_two(-doublings) for word in x.words]
@@ -65,30 +65,33 @@ def log1p_of_words(x: Lanes, count: int) -> Scaled:
 
 
 def _log1p(x: Scaled) -> Scaled:
-    """For x that is not negative."""
+    """Return `log(1 + x)`, for x that is not negative."""
     return log((x.with_count(x.count + 1) + 1).with_count(x.count), lambda: x)
 
 
 def log_to_base(x: Lanes, count: int, base: int) -> Scaled:
-    """With a word more, so that a power of the base gives a whole number."""
+    """Return the logarithm to `base`, found with an extra word so that a power of the base gives a whole number."""
     natural = log_of_words(x, count + 1)
     with constants.decimal_digits():
         return (natural * natural.constant(1 / constants.log(base))).snapped(count)
 
 
-def _log_of_size(x: Lanes, value: Scaled) -> Scaled:
+def _log_of_abs(x: Lanes, value: Scaled) -> Scaled:
     return log(abs(value), lambda: plus([word ^ value.lead.sign_bit for word in x], -1, value.count))
 
 
 def cbrt(x: Lanes, count: int) -> Scaled:
     value = Scaled.of(x, count + 1)
-    return exp(_log_of_size(x, value) * value.constant(Fraction(1, 3))).snapped(count).times_sign(value.lead)
+    return exp(_log_of_abs(x, value) * value.constant(Fraction(1, 3))).snapped(count).times_sign(value.lead)
 
 
 def power(x: Lanes, y: Lanes, count: int) -> Scaled:
-    """`exp(y log |x|)` with a word more, for the whole part of that exponent. The special cases are those of C."""
+    """Return `exp(y log |x|)`, with the sign and the special cases of C's `pow`.
+
+    An extra word holds the whole part of `y log |x|`.
+    """
     base, exponent = Scaled.of(x, count + 1), Scaled.of(y, count + 1)
-    logarithm = _log_of_size(x, base)
+    logarithm = _log_of_abs(x, base)
     is_whole, is_odd = parity(y)
     size = exp(exponent * logarithm).snapped(count)
     is_one = (exponent.lead == 0) | ((logarithm.lead == 0) & (exponent.lead.is_infinite | (base.lead > 0)))

@@ -45,7 +45,7 @@ def _maximum(x: Any, y: Any) -> Array:
 
 
 def _unless_under(limit: float, size: Array, x: Array) -> Array:
-    """The selection also keeps a compiler from fusing a product with the sum after it."""
+    """Return x, or zero where `|size| < limit`. The selection also keeps a product from fusing with the next sum."""
     return _select(lax.lt(lax.abs(size), size.dtype.type(limit)), np.zeros((), x.dtype), x)
 
 
@@ -61,7 +61,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _two_product(x: Array, y: Array) -> tuple[Array, Array]:
-    """Dekker's. Each product of halves is exact, fused or not."""
+    """Return the rounded product and its error, by Dekker's method. Each product of halves is exact, fused or not."""
     format, unflushed = Format.of(x.dtype), lax.mul(x, y)
     (a, b), (c, d), product = _halves(x), _halves(y), _flushed(unflushed)
     lost = functools.reduce(lax.add, map(lax.mul, (a, b, b), (d, c, d)), lax.sub(lax.mul(a, c), product))
@@ -78,7 +78,7 @@ def _on_bits(operation: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
 
 
 def _exponent(x: Array) -> Array:
-    """Added to a whole number, `2**(precision - 1)` leaves it in the low bits. That is quicker than a conversion."""
+    """Return the exponent as a float. Writing its field into `2**(precision - 1)` is quicker than a conversion."""
     dtype, precision, bias = Format.of(x.dtype)
     whole, bits = np.array(2.0 ** (precision - 1), dtype), bits_of(lax.abs(x))
     field = lax.shift_right_logical(bits, bits.dtype.type(precision - 1))
@@ -128,7 +128,7 @@ def _recorded(formula: Formula, format: Format, inputs: int) -> tuple[Block, dic
 
 
 def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
-    """The inputs are real, of one type, and broadcast to the outputs' shape."""
+    """Run a formula as XLA's operations. The inputs are real, of one type, and broadcast to the outputs' shape."""
     format, shape = Format.of(inputs[0].dtype), lax.broadcast_shapes(*(x.shape for x in inputs))
     block, constants = _recorded(formula, format, len(inputs))
     literals = np.array([*constants.values(), -0.0], format.dtype)
@@ -139,7 +139,10 @@ def play(formula: Formula, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _segments(block: Block) -> Iterator[tuple[list[LaneStep], list[int]]]:
-    """Each with the lanes that it leaves. A table or a block stands alone, and other cuts fall where those are few."""
+    """Yield each segment's steps, and the lanes that it leaves for later.
+
+    A table look-up or a block is a segment of its own. Other cuts fall where few lanes are left.
+    """
     last_use = {number: place for place, step in enumerate(block.steps) for number in lanes_read(step)}
     last_use |= dict.fromkeys(block.results, len(block.steps))
     first = 0
@@ -156,9 +159,10 @@ def _segments(block: Block) -> Iterator[tuple[list[LaneStep], list[int]]]:
 
 
 def _in_one_kernel(arrays: list[Array]) -> list[Array]:
-    """On a CPU, XLA compiles a kernel for each array, which repeats all the steps that lead to it.
+    """Return the arrays unchanged, but make XLA on a CPU compute them in one kernel.
 
-    But a reduction of several arrays is one kernel. So each is reduced with a copy of itself, by `or`.
+    It would compile a kernel for each, which repeats all the steps that lead to it. But a reduction of several arrays
+    is one kernel, so each is reduced with a copy of itself, by `or`.
     """
     copies, zeros = [lax.broadcast(x, (2,)) for x in arrays], [np.zeros((), x.dtype) for x in arrays]
     return list(lax.reduce(copies, zeros, lambda xs, ys: list(map(_OPERATIONS["or"], xs, ys)), (0,)))
@@ -168,12 +172,12 @@ def _in_one_kernel(arrays: list[Array]) -> list[Array]:
 class _Player:
     shape: tuple[int, ...]
     known: dict[int, Array]
-    places: dict[int, int]  # of the constants, in both of the next two
+    places: dict[int, int]  # each constant's index in `literals` and `hidden`
     literals: np.ndarray
-    hidden: Array
+    hidden: Array  # the same constants behind a barrier, so that XLA cannot fold them
 
     def run(self, block: Block) -> list[Array]:
-        with jax.disable_jit():  # which traces sooner
+        with jax.disable_jit():  # which makes tracing quicker
             for steps, left in _segments(block):
                 paths: dict[int, int] = {}
                 for step in steps:
@@ -181,12 +185,13 @@ class _Player:
                     self._end_paths(step, paths)
                 if steps[0].detail is None:
                     self.known.update(zip(left, self._stored([self.known[x] for x in left]), strict=True))
-            return self._whole(self._read(x) for x in block.results)
+            return self._broadcast(self._read(x) for x in block.results)
 
     def _end_paths(self, step: LaneStep, paths: dict[int, int]) -> None:
-        """LLVM's vectorizer follows every path through plain operations, of which a long run has billions.
+        """Count the paths that lead to each result, and cut them where they are too many.
 
-        A maximum ends them. That of a float's bits and the least integer, which has the bits of -0, changes nothing.
+        LLVM's vectorizer follows every path through plain operations, of which a long run has billions. A maximum ends
+        them, and that of a float's bits and the least integer, which has the bits of -0, changes nothing.
         """
         entering = sum(paths.get(x, 1) for x in step.operands)
         for number, through in zip(step.results, _PATHS_THROUGH.get(step.operation, itertools.repeat(1)), strict=False):
@@ -201,11 +206,11 @@ class _Player:
         place = self.places[number]
         return lax.index_in_dim(self.hidden, place, keepdims=False) if is_hidden else self.literals[place]
 
-    def _whole(self, arrays: Any) -> list[Array]:
+    def _broadcast(self, arrays: Any) -> list[Array]:
         return [jnp.broadcast_to(x, self.shape) for x in arrays]
 
     def _stored(self, arrays: list[Array]) -> list[Array]:
-        own = self._whole(arrays)
+        own = self._broadcast(arrays)
         if len(own) > 1:
             with jax.disable_jit(False):
                 own = lax.platform_dependent(own, cpu=_in_one_kernel, default=list)
@@ -233,6 +238,6 @@ class _Player:
 
         with jax.disable_jit(False):
             if step.operation == "repeat":
-                return lax.scan(turn, self._whole(operands), jnp.arange(block.turns, dtype=self.hidden.dtype))[0]
+                return lax.scan(turn, self._broadcast(operands), jnp.arange(block.turns, dtype=self.hidden.dtype))[0]
             mask, *usual = operands
-            return list(lax.cond(mask.any(), lambda: self._inside(block, {}), lambda: self._whole(usual)))
+            return list(lax.cond(mask.any(), lambda: self._inside(block, {}), lambda: self._broadcast(usual)))

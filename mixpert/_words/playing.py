@@ -28,7 +28,7 @@ def kernel_for(context: Any, platform: str | None) -> str | None:
 
 
 def play(formula: Formula, arrays: Sequence[Array], kernel: str | None, *, is_complex: bool = False) -> list[Array]:
-    """A complex array holds two of the formula's inputs, or of its outputs if the result `is_complex`."""
+    """Run a formula on arrays. A complex array holds two of its inputs, or two outputs if the result `is_complex`."""
     format, parts = Format.of(arrays[0].dtype), 1 + is_complex
     if kernel is None:
         found = on_xla.play(formula, [part for x in arrays for part in real_parts(x)])
@@ -44,7 +44,7 @@ def play_tape(
     are_complex: Sequence[bool],
     windows: Sequence[Window] = (),
 ) -> list[Array]:
-    """`are_complex` says that of each result. There is a window for each array, or none at all."""
+    """Run a tape in the CPU engine. `are_complex` describes each result, and `windows`, if given, each array."""
     pairs = list(zip(windows or [()] * len(arrays), arrays, strict=True))
     shape, real = lax.broadcast_shapes(*(shape_through(own, x.shape) for own, x in pairs)), real_type(arrays[0].dtype)
     given, handler, attributes = arrays, "play", {}
@@ -62,7 +62,7 @@ def play_tape(
 
 
 class RowPairs(NamedTuple):
-    """Each row `first + 2 * k * distance` is combined with the one that lies `distance` before it."""
+    """One sweep: each row `first + 2 * k * distance` is combined with the one that lies `distance` before it."""
 
     first: int
     distance: int
@@ -71,7 +71,10 @@ class RowPairs(NamedTuple):
 def combine_rows(
     formula: Formula, arrays: Sequence[Array], sweeps: Sequence[RowPairs], kernel: str | None
 ) -> list[Array]:
-    """On real batches of matrices. The formula takes the earlier row and then the later, and replaces the later."""
+    """Combine pairs of rows in real batches of matrices, sweep by sweep.
+
+    The formula takes the earlier row and then the later, and its result replaces the later.
+    """
     if not sweeps or not arrays[0].size:
         return list(arrays)
     if kernel is not None:
@@ -84,7 +87,7 @@ def combine_rows(
     rows = arrays[0].shape[1]
 
     def step(state: Array, sweep: Array) -> tuple[Array, None]:
-        """Each takes as many pairs as the first sweep has, so that one step is compiled."""
+        """Run one sweep. All are padded to the first one's count of pairs, so that only one step is compiled."""
         pairs = jnp.arange(rows // 2, dtype=np.int32)
         later = jnp.where(pairs <= (rows - 1 - sweep[0]) // sweep[1] // 2, sweep[0] + 2 * pairs * sweep[1], rows)
         given = (jnp.take(state, places, 2, mode="clip") for places in (later - sweep[1], later))

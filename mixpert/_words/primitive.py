@@ -38,7 +38,7 @@ def _own_settings(word: Any) -> Iterator[None]:
 
 
 def primitive_of(name: str, run: Callable[..., Sequence[Array]]) -> core.Primitive:
-    """One that `run(*arrays, kernel=..., **params)` lowers, with the CPU engine's kernel or None."""
+    """Make a primitive that lowers to `run(*arrays, kernel=..., **params)`, with the CPU engine's kernel or None."""
     primitive = core.Primitive(name)
     primitive.multiple_results = True
 
@@ -68,7 +68,7 @@ def primitive_of(name: str, run: Callable[..., Sequence[Array]]) -> core.Primiti
 
 @functools.lru_cache(maxsize=1024)
 def abstract_result(like: Callable[..., Array], avals: tuple[Any, ...], _mesh: Any, **params: Any) -> Any:
-    """That of a function of plain arrays, which has the shape, the type and the sharding."""
+    """Return the shape, type and sharding of the result of `like`, a function of plain arrays."""
     with _own_settings(avals[0]):
         [found] = jax.make_jaxpr(functools.partial(like, **params))(*avals).out_avals
     word: Any = found
@@ -76,7 +76,7 @@ def abstract_result(like: Callable[..., Array], avals: tuple[Any, ...], _mesh: A
 
 
 class OnWords(abc.ABC):
-    """It is called with the result's count of words, and then the words of each operand."""
+    """A function of words, which is called with the result's count of words and then the words of each operand."""
 
     def __call__(self, count: int, *operands: Words) -> Words:
         words = itertools.chain(*operands)
@@ -87,7 +87,7 @@ class OnWords(abc.ABC):
 
     @abc.abstractmethod
     def are_complex(self, count: int, has_complex: bool) -> Sequence[bool]:
-        """For each word of the result."""
+        """Return whether each word of the result is complex."""
 
     def window_of(self, operand: int) -> Window:
         return ()
@@ -95,13 +95,16 @@ class OnWords(abc.ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(OnWords):
-    """A formula takes each operand, as lanes or `Parts`, and the count. It gives lanes or a `Scaled` for each part."""
+    """An elementwise function, given by its formulas for real and for complex operands.
+
+    A formula takes each operand, as lanes or `Parts`, and the count. It gives lanes or a `Scaled` for each part.
+    """
 
     name: str
     of_real: Callable[..., Any]
     of_complex: Callable[..., Any] | None = None
-    is_real: bool = False  # also for complex operands
-    is_short: bool = False  # for real operands, so that a call of it would take as long as its steps
+    is_real: bool = False  # whether the result is real even for complex operands
+    is_short: bool = False  # whether calling the real formula would cost as much as its steps, so it is inlined
 
     def __repr__(self) -> str:
         return self.name
@@ -117,7 +120,7 @@ class Elementwise(OnWords):
 
 
 class InStages(Elementwise):
-    """Its `of_real` takes arrays and the kernel, and plays its own formulas."""
+    """An elementwise function whose `of_real` takes arrays and the kernel, and plays its own formulas."""
 
     def run(self, operands: Sequence[Words], count: int, kernel: str | None) -> list[Array]:
         return list(self.of_real(*operands, count, kernel))
@@ -129,7 +132,7 @@ def _lanes(found: Scaled | Lanes) -> Lanes:
 
 @functools.cache
 def formula_of(function: Elementwise, count: int, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Formula:
-    """Each word comes in one or two `parts`."""
+    """Return the function as a formula. `lengths` counts each operand's words, and `parts` each word's lanes."""
 
     def formula(*lanes: Lane) -> Lanes:
         operands = split_by_lengths(split_by_lengths(lanes, parts), lengths)
@@ -164,7 +167,7 @@ def _abstract_eval(*flat: Any, function: OnWords, count: int, lengths: tuple[int
 
 
 def _batch(_: Any, flat: Sequence[Array], axes: Sequence[int | None], **params: Any) -> tuple[Any, list[int | None]]:
-    """The mapped axis goes first, before all that broadcasting would add."""
+    """Batch the primitive. The mapped axis goes first, before any axes that broadcasting would add."""
     rank = max(x.ndim - (axis is not None) for x, axis in zip(flat, axes, strict=True))
     moved = [
         x if axis is None else lax.expand_dims(jnp.moveaxis(x, axis, 0), range(1, rank + 2 - x.ndim))

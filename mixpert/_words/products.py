@@ -23,11 +23,11 @@ from .lanes import (
     two_sum,
 )
 
-_SPARE_BITS = 6  # under the last word, to which `snapped` rounds
+_SPARE_BITS = 6  # how many bits `snapped` keeps under the last word
 
 
 class Tiers:
-    """A sum that is being collected. Swapping the factors of a product changes no bit of it."""
+    """A sum whose terms are collected by tier. Swapping the factors of a product changes no bit of it."""
 
     def __init__(self, count: int, words: Lanes | None = None) -> None:
         self.terms: list[collections.deque[Lane]] = [collections.deque() for _ in range(count)]
@@ -62,12 +62,15 @@ class Tiers:
         return terms.pop()
 
     def sums(self) -> Lanes:
-        """One for each tier. They may overlap by a few bits."""
+        """Return the sum of each tier that has terms. These sums may overlap by a few bits."""
         return [self.take(tier) for tier, terms in enumerate(self.terms) if terms]
 
 
 def carried(sums: Lanes, count: int, *, cancels: bool = True) -> Lanes:
-    """Up to `count` words for the sums of tiers. Only the last is rounded. Unless it `cancels`, the first leads."""
+    """Turn the sums of tiers into at most `count` words, of which only the last is rounded.
+
+    With `cancels=False`, the first sum must be the largest.
+    """
     total, *others = sums
     words: Lanes = []
     while others and len(words) < count - 1:
@@ -77,20 +80,26 @@ def carried(sums: Lanes, count: int, *, cancels: bool = True) -> Lanes:
 
 
 def tiers_for(count: int) -> int:
-    """With one tier to spare, a result errs by little more than its own rounding. Double words do well without."""
+    """Return how many tiers a result of `count` words is computed on.
+
+    With one tier to spare, a result errs by little more than its own rounding. Double words do well without it.
+    """
     return count + (count > 2)
 
 
 def multiply(x: Lanes, y: Lanes, count: int) -> Lanes:
-    """Within `u**count` and a trace. Double words are within `7 * u**2` (Joldes, Muller and Popescu, algorithm 10)."""
+    """Return `x * y` within `u**count`, to first order.
+
+    Double words are within `7 * u**2` (Joldes, Muller and Popescu, algorithm 10).
+    """
     return carried(Tiers(tiers_for(count)).add_product(x, y).sums(), count, cancels=False)
 
 
 def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
-    """By long division, with a digit to spare.
+    """Return `x / y` by long division, with a digit to spare.
 
     A digit is within a few u of the remainder over y, and its error stays in that remainder, which is exact but for its
-    last tier. So the quotient is within `u**count` and a trace.
+    last tier. So the quotient is within `u**count`, to first order.
     """
     remainder, inverse, digits = Tiers(count + 1, x), _inverse(y[0]), []
     for tier in range(count + 1):
@@ -102,7 +111,7 @@ def divide(x: Lanes, y: Lanes, count: int) -> Lanes:
 
 
 def square_root(x: Lanes, count: int) -> Lanes:
-    """Likewise: a new digit d takes `(2 * root + d) * d` from the remainder."""
+    """Return `sqrt(x)` digit by digit, like `divide`. A digit d takes `(2 * root + d) * d` from the remainder."""
     remainder, inverse = Tiers(count + 1, x), _inverse_root(x[0])
     twice: Lanes = []
     digits: Lanes = []
@@ -116,20 +125,20 @@ def square_root(x: Lanes, count: int) -> Lanes:
 
 
 def _subtract(remainder: Tiers, head: Lane, digit: Lane, y: Lanes, tier: int) -> None:
-    """Put back `head - digit * y`. The first product is near the head, so their difference is exact."""
+    """Add `head - digit * y` to the remainder. `digit * y[0]` is near the head, so their difference is exact."""
     taken, lost = two_product(-digit, y[0])
     remainder.add([head + taken], tier + 1).add([lost], tier + 1).add_product([-digit], y[1:], tier + 1)
 
 
 def snapped(words: Lanes, count: int) -> Lanes:
-    """Without the bits far under the last word. A short value whose error lies down there becomes exact."""
+    """Round away the bits far under the last word, so that a short value whose error lies there becomes exact."""
     places = (count * words[0].format.precision + _SPARE_BITS) - exponent_of(words[0])
     up, down = power_of_two(places), power_of_two(-places)
     return [words[0], *(nearest_whole(word * up) * down for word in words[1:])]
 
 
 def _inverse(y: Lane) -> Lane:
-    """Within 3u. A GPU does not round a quotient of float32 correctly, so that takes Newton's method."""
+    """Return `1 / y` within 3u. Float32 takes Newton's method, since a GPU does not round its quotients correctly."""
     if y.format.precision > 24:
         return float64_inverse(y)
     scale = power_of_two(-exponent_of(y)) ^ y.sign_bit
@@ -141,7 +150,7 @@ def _inverse(y: Lane) -> Lane:
 
 
 def _inverse_root(x: Lane) -> Lane:
-    """Likewise."""
+    """Return `1 / sqrt(x)` within 3u. Float32 takes Newton's method, as in `_inverse`."""
     if x.format.precision > 24:
         return float64_root(float64_inverse(x))
     half = nearest_whole(exponent_of(x) * 0.5 - 0.25)

@@ -1,4 +1,4 @@
-"""Any floats brought into the range where sums are exact on every device, and results brought back.
+"""Scaling that brings any floats into the range where sums are exact on every device, and brings results back.
 
 Terms are raised clear of the subnormal numbers, but for those near overflow, which are lowered. When one value has both
 kinds, a gap lies between them that no sum bridges. So the steps of a sum give the same bits as they would at one scale.
@@ -27,24 +27,24 @@ _HEADROOM = 4  # bits, for a sum of up to 16 terms
 
 
 class Shifted(NamedTuple):
-    """Words that are each raised or lowered. If the first is Inf or NaN, then that is the value."""
+    """Words that are each scaled up (*raised*) or down. If the first is Inf or NaN, then that is the value."""
 
     words: Lanes
     are_raised: Lanes
 
     @property
     def shifts(self) -> Lanes:
-        """The value is `sum(word * 2**shift)`."""
+        """The exponents that undo the scaling: the value is `sum(word * 2**shift)`."""
         return [where(x, -x.format.precision, _HEADROOM) for x in self.are_raised]
 
-    def as_the_first(self) -> Lanes:
-        """All with its shift. Words that then lie under the floor are dropped."""
+    def at_first_shift(self) -> Lanes:
+        """Return all the words at the first one's shift. Those that then lie under the floor become zero."""
         (first, *others), (is_raised, *are_raised) = self
         factor = 2.0 ** -(first.format.precision + _HEADROOM)
         return [first, *(where(own & ~is_raised, x * factor, x) for x, own in zip(others, are_raised, strict=True))]
 
-    def in_place(self) -> Lanes:
-        """`ldexp` by the shifts, in fewer steps."""
+    def unshifted(self) -> Lanes:
+        """Undo the scaling, as `ldexp(words, shifts)` would, but in fewer steps."""
         _, precision, bias = self.words[0].format
 
         def back(x: Lane, is_raised: Lane) -> Lane:
@@ -53,11 +53,14 @@ class Shifted(NamedTuple):
             )
             return where(is_raised, lowered, ieee_product(x, 2.0**_HEADROOM))
 
-        return _finished(map(back, self.words, self.are_raised))
+        return _zeros_after_non_finite(map(back, self.words, self.are_raised))
 
 
 def summed(terms: Lanes, add: Callable[[Lanes], Lanes], zero: Lane) -> Shifted:
-    """Call `add`, which makes words of its terms by sums alone. A sum of zero takes the sign of `zero`."""
+    """Scale the terms into range and call `add`, which must make words of them by sums alone.
+
+    A sum of zero takes the sign of `zero`.
+    """
     _, precision, bias = terms[0].format
     exponents = [exponent_of(x) for x in terms]
 
@@ -88,7 +91,7 @@ def _in_falling_order(values: Lanes) -> Lanes:
 
 
 def _raised(x: Lane, exponent: Lane) -> Lane:
-    """`x / u`. A subnormal number's bits, under the floor's exponent, are that plus the floor."""
+    """Return `x / u`. A subnormal x, with the floor's exponent written into its bits, is `x / u` plus the floor."""
     floor = x.format.floor
     return where(
         exponent == -x.format.bias, (x | floor) - (x.sign_bit | floor), ieee_product(x, 2.0**x.format.precision)
@@ -106,14 +109,18 @@ def ldexp(words: Lanes, exponents: Lanes) -> Lanes:
         size = ieee_product(ieee_product(abs(x), power_of_two(half + bias)), first)
         return _or_subnormal(ieee_product(ieee_product(x, first), second), size, x)
 
-    return _finished(map(scaled, words, exponents))
+    return _zeros_after_non_finite(map(scaled, words, exponents))
 
 
 def _or_subnormal(normal: Lane, size: Lane, signed: Lane) -> Lane:
-    """In `size` the least normal number is 2. Adding 2 then rounds as to a subnormal number, and leaves its bits."""
+    """Return `normal`, or where the result is subnormal, that number with the sign of `signed`.
+
+    `size` is the result's magnitude, in units that make the least normal number 2. Adding 2 then rounds it as a
+    subnormal number is rounded, and leaves that number's bits in the fraction.
+    """
     return where(size < 2, ((size + 2) ^ 2.0) | signed.sign_bit, normal)
 
 
-def _finished(words: Iterable[Lane]) -> Lanes:
+def _zeros_after_non_finite(words: Iterable[Lane]) -> Lanes:
     first, *others = words
     return [first, *where_each(first.is_finite, others, [])]

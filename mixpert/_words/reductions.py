@@ -31,7 +31,7 @@ def axes_of(axis: Axes, x: Words) -> tuple[int, ...]:
 
 @standard_rules()
 def sum_as_product(count: int, x: Words, axis: Axes, backend: BackendName | None = None) -> Words:
-    """The nearest words, as a product with ones."""
+    """Return the nearest words to the sum along the axes, found as a matrix product with ones."""
     axes = axes_of(axis, x)
     dot = functools.partial(lax.dot_general, dimension_numbers=((axes, tuple(range(len(axes)))), ((), ())))
     # Without the barrier, XLA would work out all that the product does to the ones while it compiles.
@@ -42,7 +42,7 @@ def sum_as_product(count: int, x: Words, axis: Axes, backend: BackendName | None
 
 
 def _as_columns(word: Array, axes: tuple[int, ...]) -> Array:
-    """A batch of matrices whose rows run along the axes. Nothing moves if those are neighbours."""
+    """Reshape to a batch of matrices whose columns run along the axes. Nothing moves if those are neighbours."""
     first = min(axes, default=0)
     others = [index for index in range(word.ndim) if index not in axes]
     groups = others[:first], axes, others[first:]
@@ -87,7 +87,7 @@ def _place_of_largest(*words: Array, kernel: str | None, count: int, axes: tuple
 
 
 def _along_axes(name: str, run: Callable[..., Sequence[Array]], plain: Callable[..., Array]) -> core.Primitive:
-    """The same function of `plain` floats gives its shape."""
+    """Make the primitive for a function along axes. `plain`, the same function of floats, gives its result's shape."""
     primitive = primitive_of(f"mixpert_wide_{name}", run)
 
     def abstract_eval(*words: Any, count: int, axes: tuple[int, ...]) -> list[Any]:
@@ -112,7 +112,7 @@ _place_p = _along_axes("argmax", _place_of_largest, lambda x, axes: x.sum(axes).
 
 
 def place_of_largest(x: Words, axes: Sequence[int]) -> Array:
-    """The first, or that of a NaN, counted along all the axes."""
+    """Return the index of the first largest value, or of a NaN, with the axes flattened into one."""
     if jnp.iscomplexobj(x[0]):
         raise TypeError("Complex values have no order. Compare abs(x), x.real or x.imag.")
     return jnp.asarray(_place_p.bind(*lax.stop_gradient(x), count=1, axes=tuple(sorted(axes)))[0])

@@ -51,7 +51,7 @@ def remainder(x: Sequence[Array], y: Sequence[Array], count: int, kernel: str | 
 
 @functools.cache
 def _short_division(length: int, count: int) -> Formula:
-    """It gives 1 where the division is long, the inverse of y's significand, r or else x, and y."""
+    """Return a formula that gives: 1 where the division is long, the inverse of y's significand, r or else x, and y."""
 
     def formula(*lanes: Lane) -> Lanes:
         x, y = (arithmetic.rounded(list(own), len(own)) for own in (lanes[:length], lanes[length:]))
@@ -92,7 +92,7 @@ def _long_division(given: Array, count: int) -> Array:
     divisor = digits(words[count:], top)
 
     def goes_on(rest: Array, steps: Array) -> Array:
-        """After the last digit of q, the rest moves up until its own digits lead."""
+        """Whether to take another step. After the last digit of q, the rest moves up until its own digits lead."""
         return (steps > 0) | ((jnp.abs(rest[:, 0] * base + rest[:, 1]) < base) & (rest != 0).any(1))
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -114,6 +114,8 @@ def _long_division(given: Array, count: int) -> Array:
 
 @functools.cache
 def _from_digits(count: int) -> Formula:
+    """Return a formula that puts the result of `_long_division` in the place of r, where the division was long."""
+
     def formula(is_long: Lane, *lanes: Lane) -> Lanes:
         exponent, *terms = lanes[count:]
         return where_each(is_long != 0, arithmetic.ldexp(terms, [exponent], count), lanes[:count])
@@ -123,6 +125,8 @@ def _from_digits(count: int) -> Formula:
 
 @functools.cache
 def _with_sign(count: int) -> Formula:
+    """Return a formula that adds y to r where their signs differ, and gives NaN where r is undefined."""
+
     def formula(*lanes: Lane) -> Lanes:
         rest, y = list(lanes[: count + 1]), list(lanes[count + 1 :])
         r, b = Scaled.of(rest[:1], 1).lead, Scaled.of(y[:1], 1).lead

@@ -24,7 +24,7 @@ class _Split(NamedTuple):
             words[index] = where(is_small, word.sign_bit | format.floor / 4 ** (index + 1), word)
         wholes = [nearest_whole(word) for word in words]
         rests = [word - whole for word, whole in zip(words, wholes, strict=True)]
-        # A word half way between two whole numbers has gone to the even one, though the next word may lean away.
+        # A word half way between two whole numbers went to the even one, though the next word may break the tie.
         fraction = sums.rounded(sums.expansion(rests), 2) + [x[0].constant(0)] * (len(x) == 1)
         is_past = (abs(fraction[0]) - 0.5) + (fraction[1] ^ fraction[0].sign_bit) > 0
         carry = where(is_past, fraction[0].sign_bit | 1.0, 0)
@@ -36,14 +36,14 @@ class _Split(NamedTuple):
 
 
 def parity(x: Lanes) -> tuple[Lane, Lane]:
-    """Whether it is whole, and whether it is odd. Inf counts as even."""
+    """Return whether x is whole, and whether it is odd. Inf counts as even."""
     own = _Split.of(x)
     is_whole = own.fraction[0] == 0
     return is_whole | own.wholes[0].is_infinite, is_whole & own.is_odd
 
 
 def _to_whole(adjustment: Callable[[_Split, Lane], Lane]) -> Callable[[Lanes, int], Lanes]:
-    """From what is to be added to the nearest whole number, which may depend on the value's lead."""
+    """Build a rounding function from `adjustment(split, first word)`, which is added to the nearest whole number."""
 
     def function(x: Lanes, count: int) -> Lanes:
         own, lead = _Split.of(x), rounded(x, len(x))[0]

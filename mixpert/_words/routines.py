@@ -1,7 +1,7 @@
 """The short runs of steps that most formulas consist of. The CPU engine is built with each as one instruction.
 
-A *routine* takes operands of as many words as its result. An operator's gives its words, and then a mask of the values
-that need the care of `arithmetic.py`. After a change to any, run `python scripts/write_routines.py`.
+A *routine* takes operands of as many words as its result. The routine of an operator returns its words, and then a mask
+of the values that need the general case in `arithmetic.py`. After changing one, run `python scripts/write_routines.py`.
 """
 
 import functools
@@ -14,19 +14,19 @@ from .lanes import Format, Lane, Lanes, is_irregular
 Routine = Callable[..., Lanes]
 
 ROUTINES: dict[str, tuple[Routine, int]] = {}
-"""By name: the formula, and its count of operands."""
+"""Each routine's formula and count of operands, by name."""
 
 UNCHECKED: dict[str, tuple[Routine, int]] = {}
-"""The same for those of `chains.py`, which take lanes and have only double words."""
+"""Each formula and count of operands for the routines of `chains.py`, which take double words as separate lanes."""
 
 
 def moderate(format: Format) -> int:
-    """Up to this exponent, up or down, a product of two values keeps all its tiers over the floor."""
+    """Return the largest |exponent| of a *moderate* value. A product of two keeps all its tiers over the floor."""
     return 256 if format.precision > 24 else 12
 
 
 def is_unusual(words: Lanes) -> Lane:
-    """False for normalized words of a moderate value or of zero, which need no care."""
+    """Return a mask that is false for the normalized words of a moderate value or of zero."""
     limit = moderate(words[0].format)
     return is_irregular(words, 2.0**-limit, 2.0 ** (limit + 1))
 
@@ -36,7 +36,7 @@ def counts_of_words(format: Format) -> range:
 
 
 def _routine(operands: int, masks: int = 1) -> Callable[[Routine], Routine]:
-    """The formula takes its operands, and then the result's count of words."""
+    """Register a formula as a routine. The formula takes its operands, and then the result's count of words."""
 
     def register(formula: Routine) -> Routine:
         ROUTINES[formula.__name__] = formula, operands
@@ -54,7 +54,7 @@ def _routine(operands: int, masks: int = 1) -> Callable[[Routine], Routine]:
 
 
 def _signed(words: Lanes, zero: Lane) -> Lanes:
-    """A zero takes the sign of `zero`, which any other result has already."""
+    """Give a zero result the sign of `zero`. Any other result already has its sign bit set where `zero` does."""
     return [words[0] | zero.sign_bit, *words[1:]]
 
 
@@ -89,11 +89,12 @@ def square_root(x: Lanes, count: int) -> Lanes:
 
 @_routine(3, masks=0)
 def multiply_and_add(x: Lanes, y: Lanes, addend: Lanes, count: int) -> Lanes:
-    """The sums of its tiers."""
+    """Return `x * y + addend` as the sums of its tiers."""
     return products.Tiers(count, addend).add_product(x, y).sums()
 
 
 def _unchecked(formula: Routine) -> Routine:
+    """Register a routine of `chains.py`. Its sums and products do not test their operands for rare values."""
     UNCHECKED[formula.__name__] = formula, formula.__code__.co_argcount
     return lambda *lanes: lanes[0].recording.step(formula.__name__, *lanes, results=len(lanes) // 2)
 

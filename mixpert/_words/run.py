@@ -25,7 +25,7 @@ Term: TypeAlias = tuple[str, int]
 
 
 class ConstantWords(NamedTuple):
-    """Its words as bytes, by which the two zeros differ and NaN equals itself."""
+    """A constant's words as bytes, so that the two zeros differ and NaN equals itself."""
 
     dtype: np.dtype[Any]
     data: bytes
@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Run(OnWords):
-    """Its result is the words of the calls in `outputs`, one after another. It takes no count of its own."""
+    """A run as one function. It returns the words of the calls in `outputs`, in order, and ignores its count."""
 
     constants: tuple[ConstantWords, ...]
     calls: tuple[Call, ...]
@@ -89,10 +89,11 @@ def _on_xla(function: Elementwise, operands: Sequence[Words], count: int) -> lis
 
 
 _Value: TypeAlias = list[Lanes]
-"""Each word has a lane for each part."""
+"""A value as its words, each with a lane for each part."""
 
 
 def _checked(call: Call, operands: Sequence[_Value]) -> Lanes:
+    """Record one call with its own tests for rare values: inline if it is short and real, and else as a subroutine."""
     words = list(itertools.chain(*operands))
     own = formula_of(call.function, call.count, tuple(map(len, operands)), tuple(map(len, words)))
     given = list(itertools.chain(*words))
@@ -102,6 +103,7 @@ def _checked(call: Call, operands: Sequence[_Value]) -> Lanes:
 
 
 def _linked(chain: Chain, call: Call, operands: Sequence[_Value]) -> Lanes:
+    """Record one call as a link of the chain, which tests for rare values on its behalf."""
     return chain.link(call.function, [[word[0] for word in value] for value in operands])
 
 
@@ -120,7 +122,7 @@ def _formula(run: Run, lengths: tuple[int, ...], parts: tuple[int, ...]) -> Form
         }
 
         def take(calls: Sequence[Call], one: Callable[[Call, list[_Value]], Lanes]) -> Lanes:
-            """Each result is noted for the calls after it."""
+            """Record the calls by `one`, and return all their results. Each may use the results before it."""
             first = len(found)
             for call in calls:
                 results = one(call, [terms[kind][index] for kind, index in call.operands])

@@ -44,11 +44,11 @@ class Scaled:
 
     @classmethod
     def of(cls, terms: Lanes, count: int) -> "Scaled":
-        """The sum of any floats. A word that is under the floor once the first is scaled counts as zero."""
+        """Return the sum of any floats. A word that is under the floor once the first is scaled counts as zero."""
 
         def general() -> Lanes:
             own = ranges.summed(terms, lambda own: sums.rounded(sums.expansion(own), len(own)), terms[0])
-            return _balanced(own.as_the_first(), own.shifts[0])
+            return _rescaled(own.at_first_shift(), own.shifts[0])
 
         *words, exponent = unless_rare(is_unusual(terms), [*terms, 0], general)
         return cls(words, exponent, count)
@@ -61,14 +61,14 @@ class Scaled:
         return [self.exponent, *padded(self.words[: self.count], self.count)]
 
     def like(self, words: Lanes, exponent: Operand = 0) -> "Scaled":
-        """From words of any normal size."""
+        """Return `sum(words) * 2**exponent` with this value's count. The words may have any normal size."""
         given, size, limit = words[0].constant(exponent), abs(words[0]), moderate(self.format)
         is_off = (size < 2.0**-limit) | ~(size < 2.0 ** (limit + 1)) | (given != 0)
-        *own, new = replaced_where(is_off, [*words, given], lambda: _balanced(words, given))
+        *own, new = replaced_where(is_off, [*words, given], lambda: _rescaled(words, given))
         return Scaled(own, new, self.count)
 
     def constant(self, value: float | Decimal | Fraction) -> "Scaled":
-        """Of a moderate value, Inf or NaN."""
+        """Return a constant with this value's count. It must be zero, moderate, Inf or NaN."""
         words = [value] if isinstance(value, int | float) else nearest_words(value, self.count, self.format)
         return Scaled([self.lead.constant(x) for x in words], self.lead.constant(0), self.count)
 
@@ -84,7 +84,7 @@ class Scaled:
         return self.lead.format
 
     def plain(self) -> Lanes:
-        """The words of a value that is not far from moderate. A larger one stays large, and a tiny one becomes zero."""
+        """Return the words times `2**exponent`. A huge value only stays large, and a tiny one becomes zero."""
 
         def unscaled() -> Lanes:
             scale = power_of_two(minimum(self.exponent, 2 * moderate(self.format)))
@@ -94,12 +94,13 @@ class Scaled:
 
     @property
     def rough(self) -> Lane:
+        """The value as one float, within the limits of `plain`."""
         return self.plain()[0]
 
     def result(self) -> Lanes:
-        """Exactly `count` words, which may overflow or be subnormal."""
+        """Return the value as exactly `count` words, which may overflow or be subnormal."""
         first, *others = products.carried(self.words, self.count) if len(self.words) > self.count else self.words
-        words = [first, *(x + 0 for x in others)]  # -0 becomes +0, as on the way for rare operands
+        words = [first, *(x + 0 for x in others)]  # -0 becomes +0, as it does for rare operands
 
         def general() -> Lanes:
             lead = where(self.lead.is_ordinary, first, where(self.lead.is_nan, math.nan, self.lead))
@@ -108,21 +109,21 @@ class Scaled:
         return padded(unless_rare((self.exponent != 0) | ~self.lead.is_ordinary, words, general), self.count)
 
     def snapped(self, count: int) -> "Scaled":
-        """Rounded to fewer words, in which a short value is then exact."""
+        """Round to `count` words as `products.snapped` does, so that a short value becomes exact."""
         words = products.snapped(products.carried(self.words, count), count)
         return Scaled(words, self.exponent, count).special(~self.lead.is_ordinary, self.lead)
 
     def special(self, mask: Lane, value: Operand) -> "Scaled":
-        """With a zero, Inf or NaN in some places."""
+        """Replace the value where the mask is set by `value`, which is zero, Inf or NaN."""
         *words, exponent = replaced_where(mask, [*self.words, self.exponent], lambda: [value])
         return Scaled(words, exponent, self.count)
 
     def replaced_where(self, mask: Lane, other: Callable[[], "Scaled"]) -> "Scaled":
-        """`other` is skipped where it can be."""
+        """Replace the value where the mask is set by `other()`, which is skipped where it can be."""
         return Scaled.of_lanes(replaced_where(mask, self.lanes(), lambda: other().with_count(self.count).lanes()))
 
-    def doubled(self, times: Operand) -> "Scaled":
-        return self.like(self.words, self.exponent + times)
+    def ldexp(self, shift: Operand) -> "Scaled":
+        return self.like(self.words, self.exponent + shift)
 
     def negated(self, mask: Lane) -> "Scaled":
         return self.times_sign(where(mask, -0.0, 0.0))
@@ -167,12 +168,12 @@ class Scaled:
     def sqrt(self) -> "Scaled":
         return self._from(square_root(self))
 
-    def _from(self, unbalanced: "Scaled") -> "Scaled":
-        return self.like(unbalanced.words, unbalanced.exponent)
+    def _from(self, raw: "Scaled") -> "Scaled":
+        return self.like(raw.words, raw.exponent)
 
 
-def _balanced(words: Lanes, exponent: Lane) -> Lanes:
-    """The words and then the exponent, as `Scaled` has them."""
+def _rescaled(words: Lanes, exponent: Lane) -> Lanes:
+    """Return the words and then the exponent, rescaled to the form that `Scaled` requires."""
     lead = words[0]
     size = exponent + exponent_of(lead)
     new = where(lead.is_ordinary & (abs(size) > moderate(lead.format)), size, 0)
@@ -184,7 +185,7 @@ def choose(mask: Lane, x: Scaled, y: Scaled) -> Scaled:
     return Scaled(where_each(mask, x.words, y.words), where(mask, x.exponent, y.exponent), x.count)
 
 
-# The leads of the next three may lie twice as far from 1 as a moderate value, which `Scaled.result` allows.
+# The next three do not rescale, so a lead may have twice the exponent of a moderate value. `Scaled.result` allows that.
 
 
 def product(x: Scaled, y: Scaled) -> Scaled:
@@ -195,7 +196,7 @@ def product(x: Scaled, y: Scaled) -> Scaled:
 
 def quotient(x: Scaled, y: Scaled) -> Scaled:
     found = Scaled(routines.divide(x.words, y.words, count=x.count)[:-1], x.exponent - y.exponent, x.count)
-    return found.special(~ieee_product(x.lead, y.lead).is_ordinary, ieee_product(x.lead, like_inverse(y.lead)))
+    return found.special(~ieee_product(x.lead, y.lead).is_ordinary, ieee_product(x.lead, special_inverse(y.lead)))
 
 
 def square_root(x: Scaled) -> Scaled:
@@ -208,6 +209,6 @@ def square_root(x: Scaled) -> Scaled:
     return found.special(~((x.lead > 0) & x.lead.is_finite), where(x.lead < 0, math.nan, x.lead))
 
 
-def like_inverse(x: Lane) -> Lane:
-    """`1 / x` for a zero, Inf or NaN, and else `x`."""
+def special_inverse(x: Lane) -> Lane:
+    """Return `1 / x` for a zero, Inf or NaN, and else `x`, which has the sign of its inverse."""
     return where((x == 0) | x.is_infinite, x ^ math.inf, x)

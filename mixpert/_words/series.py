@@ -23,14 +23,14 @@ _INTERVALS = 8  # in each binade, for `piecewise`
 
 
 class Polynomial(NamedTuple):
-    """One or several sets of coefficients. A table holds a run of powers in as many words, the highest first."""
+    """One or several sets of coefficients. Each table holds the powers of one count of words, the highest first."""
 
     tables: list[NDArray[Any]]
     sets: int
 
     @classmethod
     def of(cls, sets: Sequence[Sequence[Coefficient]], largest: float, bits: float, format: Format) -> "Polynomial":
-        """For arguments up to `largest`, and an error of `2**-bits` of the constant term."""
+        """Build the tables for arguments up to `largest`, and an error of `2**-bits` of the constant term."""
 
         def words_for(power: int) -> int:
             size = max(abs(float(own[power]) / float(own[0])) for own in sets) * largest**power
@@ -45,7 +45,7 @@ class Polynomial(NamedTuple):
         return cls([table_of((x[power] for _, power in run for x in sets), n, format) for n, run in runs], len(sets))
 
     def __call__(self, x: Lanes, which: Operand = 0) -> Lanes:
-        """The sums of the value's tiers. The terms must fall quickly, so that the constant one leads."""
+        """Evaluate set `which` at x, as the sums of tiers. The terms must fall quickly, so that the first leads."""
         total = look_up(self.tables[0], which, x[0])
         for index, table in enumerate(self.tables):
             first = int(index == 0)
@@ -63,7 +63,7 @@ class Polynomial(NamedTuple):
 
 @functools.cache
 def taylor(coefficient: Callable[[int], Coefficient], largest: float, bits: float, format: Format) -> Polynomial:
-    """As many terms as matter."""
+    """Return the power series with these coefficients, cut off where its terms no longer matter to `bits` bits."""
     own = [coefficient(0)]
     while abs(float(own[-1]) / float(own[0])) * largest ** (len(own) - 1) > 2.0 ** -(bits + _GUARD_BITS + 1):
         own.append(coefficient(len(own)))
@@ -71,13 +71,13 @@ def taylor(coefficient: Callable[[int], Coefficient], largest: float, bits: floa
 
 
 def centres(binades: int) -> list[tuple[Decimal, Decimal]]:
-    """The middle and the half width of each interval, from 1 up. That width is at most 1/17 of the middle."""
+    """Return the middle and the half width of each interval from 1 up. A half width is at most 1/17 of its middle."""
     radii = [Decimal(2**binade) / (2 * _INTERVALS) for binade in range(binades)]
     return [(radius * (2 * (_INTERVALS + index) + 1), radius) for radius in radii for index in range(_INTERVALS)]
 
 
 def piecewise(polynomial: Polynomial, x: Scaled) -> Scaled:
-    """For x from 1 up. Each of `centres` has a set of coefficients, for the distance from it over its half width."""
+    """Evaluate a piecewise polynomial at x >= 1. Each of `centres` has its coefficients, in `(x - centre) / radius`."""
     words = x.plain()
     binade = maximum(exponent_of(words[0]), 0)
     scale = power_of_two(math.log2(2 * _INTERVALS) - binade)

@@ -12,7 +12,10 @@ from .lanes import Lane, Lanes, fast_two_sum, two_sum, where
 
 
 def expansion(terms: Sequence[Lane], start: Sequence[Lane] = ()) -> Lanes:
-    """Of the exact sum of any terms and the expansion `start` (Shewchuk, 1997, theorem 10). Normalized words stay."""
+    """Return the exact sum of any terms and the expansion `start`, as an expansion (Shewchuk, 1997, theorem 10).
+
+    Normalized words come back unchanged.
+    """
     rising = list(reversed(start))
     for total in reversed(terms):
         for index, term in enumerate(rising):
@@ -22,7 +25,10 @@ def expansion(terms: Sequence[Lane], start: Sequence[Lane] = ()) -> Lanes:
 
 
 def sum_of_expansions(x: Lanes, y: Lanes) -> Lanes:
-    """An expansion too, in fewer steps: a term of `y` need not meet what the lighter ones have left (theorem 12)."""
+    """Return the exact sum of two expansions as an expansion (Shewchuk, 1997, theorem 12).
+
+    It takes fewer steps than `expansion`: a term of `y` skips the errors that the smaller ones have left.
+    """
     rising = x[::-1]
     for first, total in enumerate(reversed(y)):
         for index in range(first, len(rising)):
@@ -32,9 +38,10 @@ def sum_of_expansions(x: Lanes, y: Lanes) -> Lanes:
 
 
 def _head_and_rest(terms: Lanes) -> tuple[Lane, Lanes]:
-    """The head takes in an expansion's terms until one sum is inexact. The later ones are then too small to move it.
+    """Split an expansion into a leading float, the *head*, and the rest.
 
-    So the rest is an expansion again, and is under half of the head's last place, or under a whole one after a tie.
+    The head takes in terms until one sum is inexact. The later ones are then too small to move it. So the rest is an
+    expansion again, and is under half of the head's last place, or under a whole one after a tie.
     """
     head, *rest = terms
     for index, term in enumerate(rest):
@@ -43,10 +50,10 @@ def _head_and_rest(terms: Lanes) -> tuple[Lane, Lanes]:
 
 
 def rounded(terms: Lanes, count: int) -> Lanes:
-    """Up to `count` words for an expansion. Normalized words stay.
+    """Round an expansion to at most `count` words. Normalized words come back unchanged.
 
-    Each head leaves under 2u of itself, so `count + 1` of them miss by a trace. A sweep from the top then moves each
-    tie to its nearer side, and the one rounding of the last word errs by `u**count`, to first order.
+    Each head leaves under 2u of itself, so what `count + 1` of them leave is of higher order. A sweep from the top then
+    moves each tie to its nearer side, and the one rounding of the last word errs by `u**count`, to first order.
     """
     if len(terms) <= min(count, 2):
         return terms if len(terms) == 1 else fast_two_sum(*terms)
@@ -61,7 +68,7 @@ def rounded(terms: Lanes, count: int) -> Lanes:
 
 
 def nearest(terms: Lanes, count: int) -> Lanes:
-    """Up to `count` words for an expansion, each the very nearest to what those before it leave."""
+    """Round an expansion to at most `count` words, each the nearest float to what those before it leave."""
     words: Lanes = []
     while len(words) < count and len(terms) > 1:
         head, terms = _head_and_rest(terms)
@@ -69,7 +76,7 @@ def nearest(terms: Lanes, count: int) -> Lanes:
             lost, following = terms[-1], head.constant(0)
             for term in terms[-2::-1]:
                 lost, following = where(term == 0, lost, term), where(term == 0, following, lost)
-            # The first loss may reach half way to the next float, and the second take it further.
+            # The largest term left may be an exact tie with the next float, which the term after it breaks.
             other = head + (lost + lost)
             is_nearer = (other - head == lost + lost) & ((following ^ lost.sign_bit) > 0)
             head, terms = where(is_nearer, other, head), [where(is_nearer & (x == lost), -x, x) for x in terms]
@@ -78,7 +85,7 @@ def nearest(terms: Lanes, count: int) -> Lanes:
 
 
 def add(x: Lanes, y: Lanes, count: int) -> Lanes:
-    """Up to `count` words for the sum of two expansions, however much cancels. They are within `3 * u**count` of it.
+    """Return the sum of two expansions in at most `count` words, within `3 * u**count` however much cancels.
 
     Double words take the steps of Joldes, Muller and Popescu (2017, algorithm 6), which have that bound. One loss that
     those drop is kept here, so that a sum which fits two words is exact.

@@ -26,7 +26,7 @@ _OPERATIONS = {  # in the engine's order, with their counts of operands and resu
 
 @functools.cache
 def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
-    """Each with its count of operands. An operation is a routine of one step."""
+    """Return each routine's count of operands and formula, by name. An operation is a routine of one step."""
 
     def single(name: str, results: int) -> Formula:
         return lambda *lanes: lanes[0].recording.step(name, *lanes, results=results)
@@ -50,7 +50,7 @@ def _routines(format: Format) -> dict[str, tuple[int, Formula]]:
 
 
 def compiled_routines(format: Format, constants: list[int]) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:
-    """Each routine's counts of operands and results, and its steps as `tape.h` has them. It fills `constants`."""
+    """Yield each routine's counts of operands and results, and its steps as `tape.h` has them. Fill `constants`."""
     codes = {name: code for code, name in enumerate([*_OPERATIONS, "constant"])}
     for operands, formula in _routines(format).values():
         recording = Recording(format, operands, is_for_xla=False)
@@ -84,7 +84,7 @@ def outputs_of(tape: NDArray[np.int32]) -> int:
 
 
 def _flattened(steps: Iterable[LaneStep]) -> Iterator[LaneStep]:
-    """In the engine's operations, and with an "open" and a "close" around each block."""
+    """Yield the steps as the engine's operations, with an "open" and a "close" around each block."""
     for step in steps:
         operation, results, operands, detail = step
         if operation == "unless_rare":
@@ -99,7 +99,7 @@ def _flattened(steps: Iterable[LaneStep]) -> Iterator[LaneStep]:
 
 
 def _paired(steps: Sequence[LaneStep]) -> Iterator[LaneStep]:
-    """On one value an instruction waits for the one before. The processor overlaps two steps that share one."""
+    """Join independent steps in pairs, so that they overlap. On one value, an instruction waits for the one before."""
     waiting = list(steps)[::-1]
     while waiting:
         step = waiting.pop()
@@ -115,7 +115,7 @@ def _paired(steps: Sequence[LaneStep]) -> Iterator[LaneStep]:
 
 
 class _Assembly:
-    """Gives each lane a register, which is free again after the lane's last use."""
+    """A formula assembled into instructions. Each lane gets a register, which is free again after its last use."""
 
     def __init__(self, recording: Recording, formula: Formula) -> None:
         self.recording, self.outputs = recording, [x.number for x in formula(*recording.inputs)]
@@ -135,7 +135,7 @@ class _Assembly:
         self.free: list[int] = []
         self.codes = {name: code for code, name in enumerate([*_CONTROLS, *_routines(recording.format)])}
         self.code: list[int] = []
-        self.register_places: list[int] = []  # in `code`, as are those of the next three
+        self.register_places: list[int] = []  # positions in `code`, as in the next three lists
         self.table_places: list[int] = []
         self.skips: list[int] = []
         self.calls: list[tuple[int, Formula]] = []
@@ -152,7 +152,7 @@ class _Assembly:
         return [self.recording.lane(subroutine.recording.constants[x]).number for x in subroutine.constants]
 
     def _placed(self, subroutine: "_Assembly", first_free: int) -> list[int]:
-        """Where each of its registers lies in this tape. All subroutines share those from `first_free` on."""
+        """Map a subroutine's registers to this tape's. All subroutines share the registers from `first_free` on."""
         inputs, shared = len(subroutine.recording.inputs), range(first_free, first_free + subroutine.count)
         return [*shared[:inputs], *(self.registers[x] for x in self._constants_of(subroutine)), *shared[inputs:]]
 
@@ -186,7 +186,7 @@ class _Assembly:
         self.code += self.codes[operation], *registers, *others
 
     def _results(self, place: int, step: LaneStep) -> list[int]:
-        """They may take the registers of the operands."""
+        """Give registers to a step's results. They may reuse those of its operands."""
         self._release(place, step.operands)
         results = [self._new_register() for _ in step.results]
         self.registers.update(zip(step.results, results, strict=True))
@@ -209,7 +209,7 @@ class _Assembly:
             self._emit("move", register, placed[own.registers[output]])
 
     def _open(self, place: int, step: LaneStep) -> None:
-        """A result starts as the usual value. It shares that lane's register if the lane's last use is in the block."""
+        """Open a block. A result starts as its usual lane, and shares its register if no later step reads it."""
         for result, usual in zip(step.results, step.operands[1:], strict=True):
             if self.last_use[usual] < self.ends[step.results] and usual not in self.lent:
                 self.lent.add(usual)

@@ -7,7 +7,10 @@ from jax import Array, lax
 
 
 class Reach(NamedTuple):
-    """On an axis of length n, place i of the window is `(start + i * step) % n`. Only a step of 1 may wrap around."""
+    """One axis of a window. If the axis has length n, the window's place i is `(start + i * step) % n`.
+
+    Only a step of 1 may wrap around.
+    """
 
     start: int
     step: int
@@ -15,7 +18,7 @@ class Reach(NamedTuple):
 
 
 Window: TypeAlias = tuple[Reach, ...]
-"""Along the last axes. It takes any others whole."""
+"""A `Reach` for each of an array's last axes. Any other axes are taken whole."""
 
 
 def on_all_axes(window: Window, shape: tuple[int, ...]) -> Window:

@@ -1,6 +1,7 @@
 """Blocked factorisations of one matrix, whose updates are the `matmul` that they are given.
 
-Each compiles one product at any order. Panels of floats run on JAX's own routines. None has a derivative of its own.
+Each compiles one product, whatever the matrix's order, and has no derivative rule of its own. Panels of floats run on
+JAX's own routines.
 """
 
 from ._cholesky import cholesky

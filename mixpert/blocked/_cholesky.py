@@ -10,7 +10,7 @@ from .tiles import THIN, Matmul, Matrix, padded_with_identity, put, rows_from, t
 
 
 def cholesky(a: Matrix, matmul: Matmul[Matrix]) -> Matrix:
-    """L, from the lower triangle of `a`. It is NaN if `a` is not positive definite."""
+    """Return the factor L, reading only the lower triangle of `a`. It is NaN if `a` is not positive definite."""
     tiles = tiling(len(a))
     n, block, tile = tiles.padded, tiles.block, tiles.tile
     is_nested = isinstance(a, WordArray) and block > THIN  # products are quicker than a wide panel's columns

@@ -9,7 +9,7 @@ from .tiles import Matmul, Matrix, put, rolled, rows_from, take, tiling
 
 
 def lu(a: Matrix, matmul: Matmul[Matrix]) -> tuple[Matrix, Array, Array]:
-    """As `jax.lax.linalg.lu`: L and U in one matrix, the row that each step swapped in, and `order`."""
+    """Return what `jax.lax.linalg.lu` does: L and U in one matrix, the row that each step swapped in, and `order`."""
     steps = tiling(min(a.shape))
     rows, columns = (steps._replace(size=size) for size in a.shape)
     n, block, tile = rows.padded, steps.block, steps.tile
@@ -25,7 +25,7 @@ def lu(a: Matrix, matmul: Matmul[Matrix]) -> tuple[Matrix, Array, Array]:
         live = where(rows_from(start, n), take(a, 0, start, n, block), 0)
         panel, pivots, _ = panels.lu(rolled(live, -start))
         own = jnp.arange(block, dtype=pivots.dtype)
-        pivots = jnp.where(pivots + start < rows.size, pivots, own)  # NaN can spread to the zeros
+        pivots = jnp.where(pivots + start < rows.size, pivots, own)  # NaN can make a zero row the pivot
         moved, permutation = jnp.concatenate([own, pivots]), lax.linalg.lu_pivots_to_permutation(pivots, n)
         target, source = (moved + start) % n, (permutation[moved] + start) % n
         a, order = each(lambda x: x.at[target].set(x[source]), (a, order))
@@ -42,7 +42,7 @@ def lu(a: Matrix, matmul: Matmul[Matrix]) -> tuple[Matrix, Array, Array]:
 
             def update_tile(i: Array, a: Matrix) -> Matrix:
                 product = matmul(take(below, i * tile, 0, tile, block), right)
-                product = where(rows_from(end - i * tile, tile) & is_live, product, 0)  # against 0 * NaN
+                product = where(rows_from(end - i * tile, tile) & is_live, product, 0)  # 0 * NaN is not zero
                 return put(a, take(a, i * tile, j * tile, tile, tile) - product, i * tile, j * tile)
 
             a = put(a, where(is_live, solved, top), start, j * tile)
@@ -52,7 +52,7 @@ def lu(a: Matrix, matmul: Matmul[Matrix]) -> tuple[Matrix, Array, Array]:
         return lax.fori_loop(*columns.live_tiles(end), update_columns, a), swaps, order
 
     padded = each(lambda word: jnp.pad(word, [(0, x.padded - x.size) for x in (rows, columns)]), a)
-    # Made from `a`, the counts are mapped and sharded as it is.
-    counts = 0 * jnp.isnan(panels.leading(padded)[:, 0]).astype(jnp.int32) + jnp.arange(n, dtype=jnp.int32)
-    factors, swaps, order = lax.fori_loop(0, steps.panels, eliminate, (padded, counts, counts))
+    # Derive the indices from `a`, so that they are mapped and sharded as it is.
+    indices = 0 * jnp.isnan(panels.leading(padded)[:, 0]).astype(jnp.int32) + jnp.arange(n, dtype=jnp.int32)
+    factors, swaps, order = lax.fori_loop(0, steps.panels, eliminate, (padded, indices, indices))
     return factors[: rows.size, : columns.size], swaps[: steps.size], order[: rows.size]

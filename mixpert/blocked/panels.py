@@ -1,4 +1,4 @@
-"""The unblocked factorizations, with LAPACK's conventions. Floats go to JAX's own, and words a column at a time."""
+"""The unblocked factorizations, with LAPACK's conventions. Floats use JAX's own, and words go column by column."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from .tiles import Matrix, take
 
 
 def leading(a: Array | WordArray) -> Array:
+    """Return the first word of `a`, or `a` itself if it is plain."""
     return a.first if isinstance(a, WordArray) else a
 
 
@@ -27,7 +28,7 @@ def _places(a: WordArray) -> tuple[Array, Array]:
 
 
 def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
-    """As `lax.linalg.lu`."""
+    """Return the factors, the pivots and the permutation, as `lax.linalg.lu` does."""
     if not isinstance(a, WordArray):
         return lax.linalg.lu(a)
     rows, columns = _places(a)
@@ -49,7 +50,7 @@ def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
 
 
 def cholesky(a: Matrix) -> Matrix:
-    """From the lower triangle. The diagonal holds NaN unless the matrix is positive definite."""
+    """Return the factor L from the lower triangle of `a`. Its diagonal holds NaN unless `a` is positive definite."""
     if not isinstance(a, WordArray):
         return lax.linalg.cholesky(a, symmetrize_input=False)
     rows, columns = _places(a)
@@ -89,7 +90,7 @@ def _substituted(lower: WordArray, b: WordArray, *, has_unit_diagonal: bool) -> 
 
 
 def householder(a: Matrix) -> tuple[Matrix, Matrix]:
-    """As LAPACK's `geqrf`: R with the reflectors v under it, and the `tau` of each `I - tau v v^H`."""
+    """Return QR as LAPACK's `geqrf` does: R with the reflectors v under it, and the `tau` of each `I - tau v v^H`."""
     if not isinstance(a, WordArray):
         transposed, tau = jnp.linalg.qr(a, mode="raw")
         return transposed.T, tau

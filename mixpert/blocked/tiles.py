@@ -19,7 +19,10 @@ _PANELS = 16
 
 
 class Tiling(NamedTuple):
-    """Panels are `block` wide. Updates go by squares of side `tile`, with zeros for the lines that are finished."""
+    """The blocking of a matrix of order `size`.
+
+    Panels are `block` wide. Updates go by squares of side `tile`, with zeros for the lines that are finished.
+    """
 
     size: int
     block: int
@@ -39,7 +42,7 @@ class Tiling(NamedTuple):
 
     @property
     def remainders(self) -> list[int]:
-        """The order of what each panel but the last leaves to update."""
+        """The order of the trailing submatrix after each panel but the last."""
         return list(range(self.size - self.block, 0, -self.block))
 
     def live_tiles(self, end: Array) -> tuple[Array, Array]:
