@@ -24,6 +24,7 @@ def check_right_side(a: Any, b: Any) -> None:
 
 
 def _static(name: str, value: Any) -> float:
+    """`value` as a float. Anything but a Python number, such as a tracer, is refused."""
     if not isinstance(value, numbers.Real):
         raise TypeError(
             f"{name} decides what is compiled, so it must be a Python number, static under jit, not {value!r}."
@@ -32,6 +33,7 @@ def _static(name: str, value: Any) -> float:
 
 
 def tolerance(tol: float | None, method: Method) -> float | None:
+    """`tol` as a float, once it is checked to be within reach of the method's precision. None stays None."""
     if tol is None:
         return None
     if not (least := _LEAST_ROUNDOFFS * method.eps) <= _static("tol", tol) < 1:
@@ -42,7 +44,7 @@ def tolerance(tol: float | None, method: Method) -> float | None:
     return float(tol)
 
 
-def cut(rcond: float) -> float:
+def checked_rcond(rcond: float) -> float:
     if not 0 <= _static("rcond", rcond) < 1:
         raise ValueError(
             f"rcond is a share of the largest singular value, from 0 to under 1, such as 1e-12, not {rcond!r}."

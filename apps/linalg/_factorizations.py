@@ -23,7 +23,7 @@ def cholesky(
 
     `tol` defaults to `16 + sqrt(order)` roundoffs. No L can match an `a` that rounding has left asymmetric, so `tol`
     is for its symmetric part, and `error` also counts the rest. A matrix that is not finite, symmetric and positive
-    definite raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If it is a wide number, so is L.
+    definite raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false. If `a` is wide, so is L.
     """
     [matrix], method = with_method([a], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
@@ -33,10 +33,10 @@ def cholesky(
 
 @unchecked()
 def lu(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
-    """`value = (p, l, u)` with `a = p @ l @ u`, as from SciPy, for any shape and rank.
+    """The LU decomposition `value = (p, l, u)` with `a = p @ l @ u`, as from SciPy, for any shape and rank.
 
-    They have the precision of `a`, which is plain or wide. `error` is the largest entry of the residual, over that of
-    `a`. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    The factors have the precision of `a`, which is plain or wide. `error` is the largest entry of the residual, over
+    that of `a`. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)
@@ -48,8 +48,8 @@ def lu(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) 
 def qr(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The thin decomposition `a = q @ r`, as `value = (q, r)` with NumPy's signs, for any shape and rank.
 
-    They have the precision of `a`, which is plain or wide. `error` is the largest norm of a column of the residual,
-    over that column's own. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    The factors have the precision of `a`, which is plain or wide. `error` is the largest ratio of a column's norm in
+    the residual to its norm in `a`. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)

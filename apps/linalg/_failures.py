@@ -1,4 +1,4 @@
-"""What becomes of a failure outside `jit`."""
+"""Turns a solver's failure into an exception or a warning, outside `jit`."""
 
 import warnings
 
@@ -26,7 +26,7 @@ _MORE_DIGITS = " If its entries are exact or have more digits, pass wide.asarray
 
 
 def reported(result: Result, remedy: str = "Use a larger tol, a wider type or more words.") -> Result:
-    """Outside `jit`, a failure is an exception and a stall is a warning with the `remedy`."""
+    """Return `result`. Outside `jit`, a failure raises an exception, and a stall warns with the `remedy`."""
     if isinstance(result.status, jax.core.Tracer):
         return result
     status = Status(int(result.status))

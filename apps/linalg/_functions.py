@@ -17,7 +17,7 @@ from ._operands import with_method
 
 @unchecked()
 def slogdet(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
-    """`value = (sign, logabsdet)` as from NumPy, in the precision of `a`, which is plain or wide.
+    """The determinant as NumPy's `value = (sign, logabsdet)`, in the precision of `a`, which is plain or wide.
 
     `error` estimates the absolute error of each. A singular or non-finite matrix raises `numpy.linalg.LinAlgError`, or
     under `jit` has `converged` false.
@@ -31,8 +31,8 @@ def slogdet(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = N
 def expm(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The matrix exponential in the precision of `a`, which is plain or wide.
 
-    `error` estimates the relative error in the Frobenius norm, for any matrix. One that is far from normal is worked on
-    in more words. Inf, NaN or an answer that overflows raises `numpy.linalg.LinAlgError`, or under `jit` has
+    `error` estimates the relative error in the Frobenius norm, for any matrix. A matrix that is far from normal is
+    worked on in more words. Inf, NaN or an answer that overflows raises `numpy.linalg.LinAlgError`, or under `jit` has
     `converged` false.
     """
     [matrix], method = with_method([a], scheme, backend)

@@ -19,7 +19,7 @@ from .._input import dense, float_type, holds, in_words
 
 
 def leading(x: Any) -> Any:
-    """A plain array, or a wide one's first word."""
+    """The first word of a wide number, or a plain array itself."""
     return x.words[0] if isinstance(x, MultiWord) else x
 
 
@@ -28,7 +28,7 @@ def _wide_in(operands: Any) -> list[MultiWord]:
 
 
 def _has_more_digits(x: Any) -> bool:
-    """Such as a `Fraction` or a string, which only `wide.asarray` takes."""
+    """Whether `x` holds objects or text, such as a `Fraction` or a string, which only `wide.asarray` takes."""
     return not isinstance(x, Array) and not hasattr(x, "todense") and np.asarray(x).dtype.kind in "OU"
 
 
@@ -56,6 +56,7 @@ def with_method(
 
 
 def _as_arrays(operands: Sequence[Any]) -> tuple[list[Any], int]:
+    """The operands as plain or wide arrays, and the most words that any of them has."""
     wides = _wide_in(operands)
     for x in wides:
         checked_count(len(x.words), word_type(x.dtype))  # which refuses float64 words with x64 off
@@ -72,7 +73,7 @@ def _as_arrays(operands: Sequence[Any]) -> tuple[list[Any], int]:
 
 
 def working(x: Any, method: Method) -> WordArray:
-    """With no derivative."""
+    """An operand in the method's working precision, cut off from differentiation."""
     if isinstance(x, MultiWord):
         return method.working(lax.stop_gradient(x.words))
     fixed = lax.stop_gradient(x) if isinstance(x, Array) else x
@@ -80,7 +81,7 @@ def working(x: Any, method: Method) -> WordArray:
 
 
 def differentiable(x: Any, method: Method) -> Array:
-    """A plain operand as a derivative's rule takes it."""
+    """A plain operand as the JAX array that a derivative rule takes."""
     if words_in_widen():
         return jnp.asarray(x)
     with np.errstate(over="ignore"):

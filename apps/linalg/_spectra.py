@@ -20,10 +20,10 @@ from ._operands import with_method
 def eig(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The eigenvalues of any square matrix and its eigenvectors in columns, as `value = (w, v)`, both complex.
 
-    They have the precision of `a`, which is plain or wide. The values ascend by their real parts.
-    Each vector has length 1, and a real largest entry. `error` is a proven bound on each value's
-    distance from its own true one, over the largest magnitude, for `a` as given. A defective matrix is not converged.
-    Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    They have the precision of `a`, which is plain or wide. The values ascend by their real parts. Each vector has
+    length 1, and a real largest entry. `error` is a proven bound on each value's distance from its own exact
+    eigenvalue, over the largest magnitude, for `a` as given. For a defective matrix, `converged` is false. Inf or NaN
+    raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=True)
@@ -38,8 +38,8 @@ def eigh(a: Any, b: Any = None, *, scheme: Scheme | None = None, backend: Backen
     With a positive definite `b`, they solve `a @ v = b @ v * w`, and `v^H @ b @ v` is the identity.
 
     They have the precision of the operands, which are plain or wide. `error` is a proven bound on each eigenvalue's
-    error over the largest magnitude, for the operands as given. Asymmetry of more than a few roundoffs is not
-    converged. Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises
+    error over the largest magnitude, for the operands as given. Asymmetry of more than a few roundoffs leaves
+    `converged` false. Asymmetry in the first half of the digits, an indefinite `b`, Inf or NaN raises
     `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     matrices, method = with_method([a] if b is None else [a, b], scheme, backend)
@@ -55,8 +55,8 @@ def eigh(a: Any, b: Any = None, *, scheme: Scheme | None = None, backend: Backen
 def svd(a: Any, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
     """The thin decomposition `a = (u * s) @ vh` with s descending, as `value = (u, s, vh)`, for any shape and rank.
 
-    They have the precision of `a`, which is plain or wide. `error` is a proven bound on each singular value's error
-    over the largest. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
+    The factors have the precision of `a`, which is plain or wide. `error` is a proven bound on each singular value's
+    error over the largest. Inf or NaN raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
     """
     [matrix], method = with_method([a], scheme, backend)
     check_matrix(matrix, square=False)

@@ -16,7 +16,7 @@ from mixpert._linalg.spectra.truncated import truncated_solution
 from mixpert._linalg.systems.solution import answer_of, solution
 from mixpert._linalg.triangular import substitution
 
-from ._arguments import check_matrix, check_right_side, cut, tolerance
+from ._arguments import check_matrix, check_right_side, checked_rcond, tolerance
 from ._calling import computed
 from ._failures import reported
 from ._operands import with_method
@@ -40,7 +40,7 @@ def solve(
 
 @unchecked()
 def inv(a: Any, tol: float | None = None, *, scheme: Scheme | None = None, backend: Backend | None = None) -> Result:
-    """`solve` with the identity for `b`."""
+    """The inverse of `a`, from `solve` with the identity for `b`."""
     [matrix], _ = with_method([a], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
     return solve(matrix, np.eye(len(matrix), dtype=bool), tol, scheme=scheme, backend=backend)
@@ -64,15 +64,15 @@ def lstsq(
     operand is a wide number, so is x.
 
     With `rcond`, singular values up to that share of the largest count as zero, and x is the shortest solution at any
-    rank. It is not converged if a value is too near the cut to tell its side.
+    rank. It is not converged if a singular value is too near that threshold to tell on which side it lies.
     """
     [matrix, sides], method = with_method([a, b], scheme, backend, refines_floats=rcond is None)
     check_matrix(matrix, square=False)
     if rcond is None:
         return reported(_solution(matrix, sides, method, tol))
     check_right_side(matrix, sides)
-    solver = functools.partial(truncated_solution, rcond=cut(rcond), tol=tolerance(tol, method))
-    rule = functools.partial(derivatives.of_truncated_solution, rcond=cut(rcond))
+    solver = functools.partial(truncated_solution, rcond=checked_rcond(rcond), tol=tolerance(tol, method))
+    rule = functools.partial(derivatives.of_truncated_solution, rcond=checked_rcond(rcond))
     return reported(
         computed(solver, rule, method, [matrix, sides]), "Move rcond into a gap between the singular values."
     )
@@ -89,7 +89,7 @@ def _solution(a: Any, b: Any, method: Method, tol: float | None) -> Result:
 def solve_triangular(
     a: Any, b: Any, *, lower: bool = False, scheme: Scheme | None = None, backend: Backend | None = None
 ) -> Result:
-    """Solve `a @ x = b` by substitution. Only the upper triangle of `a` is read, or else the `lower` one.
+    """Solve `a @ x = b` by substitution. Only the upper triangle of `a` is read, or with `lower` the lower one.
 
     `error` is an estimate of the backward error, from one random combination of the columns. A zero on the diagonal
     raises `numpy.linalg.LinAlgError`, or under `jit` has `converged` false.
@@ -98,8 +98,8 @@ def solve_triangular(
     check_matrix(matrix, square=True)
     check_right_side(matrix, sides)
     if lower:
-        return reported(_substitution(matrix, sides, method, is_squared=False))
-    result = _substitution(matrix[::-1, ::-1], sides[::-1], method, is_squared=False)
+        return reported(_substitution(matrix, sides, method, is_cholesky=False))
+    result = _substitution(matrix[::-1, ::-1], sides[::-1], method, is_cholesky=False)
     return reported(dataclasses.replace(result, value=result.value[::-1]))
 
 
@@ -117,9 +117,9 @@ def cho_solve(factor: Any, b: Any, *, scheme: Scheme | None = None, backend: Bac
     [lower, sides], method = with_method([given, b], scheme, backend, refines_floats=True)
     check_matrix(lower, square=True)
     check_right_side(lower, sides)
-    return reported(_substitution(lower, sides, method, status, is_squared=True))
+    return reported(_substitution(lower, sides, method, status, is_cholesky=True))
 
 
-def _substitution(lower: Any, b: Any, method: Method, status: Any = Status.CONVERGED, *, is_squared: bool) -> Result:
-    solver, rule = (functools.partial(x, is_squared=is_squared) for x in (substitution, derivatives.of_substitution))
+def _substitution(lower: Any, b: Any, method: Method, status: Any = Status.CONVERGED, *, is_cholesky: bool) -> Result:
+    solver, rule = (functools.partial(x, is_cholesky=is_cholesky) for x in (substitution, derivatives.of_substitution))
     return computed(solver, rule, method, [lower, b], jnp.int32(status))

@@ -1,1 +1,1 @@
-"""Dense linear algebra in any precision, on arrays of words. `apps.linalg` and `widen` both stand on it."""
+"""Dense linear algebra in any precision, on arrays of words. `apps.linalg` and `widen` both use it."""

@@ -1,6 +1,6 @@
 """Cholesky, `a = L L^H`, with its error checked.
 
-Row i of L has the norm `sqrt(a[i, i])`, so the normwise bound of a product is in the very unit of the error.
+Row i of L has the norm `sqrt(a[i, i])`, so the normwise bound of a product has the same scale as the error.
 """
 
 import functools
@@ -16,7 +16,7 @@ from .. import blocked
 from .._arithmetic.floats import unit_roundoff
 from .._words.array import WordArray, adjoint, native
 from ..blocked.tiles import padded_with_identity, take, tiling
-from .ladder import Rung, climb, make_ladder, record_of
+from .ladder import Rung, climb, ladder_fields, make_ladder
 from .lu import factor_lu
 from .matrices import diagonal_shifts, hermitian_part, only_if, random_column
 from .method import Method
@@ -29,7 +29,7 @@ from .stages import stage
 _CHECK_SHARE = 1 / 4
 # However ill-conditioned the matrix, more asymmetry than this is taken for a mistake.
 _MOST_ASYMMETRY = 2.0**-6
-# Down to this eigenvalue, the first word of L has the smallest singular value of L.
+# Down to this least eigenvalue, the first word of L is enough to estimate the smallest singular value of L.
 _SEEN_BY_FLOATS = 2.0**-74
 
 
@@ -40,9 +40,9 @@ class _Checked(NamedTuple):
 
 
 def _error(a: WordArray, lower: WordArray, product: Callable[[WordArray, WordArray], WordArray], slack: float) -> Array:
-    """An upper bound on the error of `lower`, by the tiles of its triangle.
+    """An upper bound on `|a - L L^H|[i, j] / sqrt(a[i, i] a[j, j])`, found tile by tile in the lower triangle.
 
-    Each rounded product is off by `slack` times the norms of two rows of L.
+    Each rounded product is off by at most `slack` times the norms of two rows of L.
     """
     tiles, u = tiling(len(a)), unit_roundoff(a.dtype)
     a, lower = padded_with_identity(a, tiles.padded), padded_with_identity(lower, tiles.padded)
@@ -67,7 +67,7 @@ def _error(a: WordArray, lower: WordArray, product: Callable[[WordArray, WordArr
 
 
 def _definiteness(a: WordArray, lower: WordArray, method: Method) -> tuple[Array, Array]:
-    """The least eigenvalue of `L L^H`, and whether that stands for `a`."""
+    """An estimate of the least eigenvalue of `L L^H`, and whether L is near enough for that to hold for `a` too."""
     invert, start = functools.partial(cho_solve, (lower.first, True)), random_column(len(a), a.dtype)
     smallest = smallest_singular_value(invert, invert, a.first)
     if a.count > 1:
@@ -83,7 +83,7 @@ def _definiteness(a: WordArray, lower: WordArray, method: Method) -> tuple[Array
 
 @stage("method", "tol")
 def cholesky(a: WordArray, method: Method, tol: float | None = None) -> tuple[Result, Array]:
-    """And the shifts that equilibrate `a`."""
+    """The Cholesky factor of `a` as a checked `Result`, and the shifts that equilibrate `a`."""
     n, tiles, count, eps = len(a), tiling(len(a)), method.working_words, method.working_eps
     goal = method.before_narrowing(tol) if tol else (16 + math.sqrt(n)) * eps
     tol, shifts = tol or (16 + math.sqrt(n)) * method.eps, diagonal_shifts(a)
@@ -128,6 +128,6 @@ def cholesky(a: WordArray, method: Method, tol: float | None = None) -> tuple[Re
     )
     updates = sum(rest * rest * tiles.block / 2 for rest in tiles.remainders)
     panels = (tiles.panels * tiles.block / 3 + sum(tiles.remainders)) * tiles.block**2 / 2
-    record = record_of(method, ladder, updates + n**3 / 6, panels + 2.0 * n * n * MOST_PROBE_STEPS)
+    record = ladder_fields(method, ladder, updates + n**3 / 6, panels + 2.0 * n * n * MOST_PROBE_STEPS)
     error += asymmetry * (1 + 16 * unit_roundoff(a.dtype))
     return finished(method, value, status, error, 0, attempts, check=check and check.config, **record), shifts

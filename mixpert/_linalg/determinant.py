@@ -22,9 +22,9 @@ from .stages import stage
 
 class _Pass(NamedTuple):
     y: WordArray
-    diagonals: Array  # those of the right factors so far, in rows, and then ones
+    diagonals: Array  # a row for the diagonal of each right factor so far, and ones in the other rows
     swaps: Array
-    taken: Array
+    taken: Array  # how many passes have run
 
 
 @stage("method")
@@ -38,7 +38,7 @@ def log_determinant(a: WordArray, method: Method) -> Result:
     singular = ~is_clear_of_rounding(smallest, matrix.first, method.data_eps)
 
     def is_diagonal(last: _Pass) -> Array:
-        """The rest changes the logarithm by its square."""
+        """Whether y's off-diagonal part is negligible. It changes the logarithm only by about its square."""
         y = last.y.first
         return jnp.asarray(jnp.linalg.norm(jnp.where(identity == 1, 0, y) / y.diagonal()) ** 2 <= method.eps)
 
@@ -79,7 +79,10 @@ def log_determinant(a: WordArray, method: Method) -> Result:
 
 
 def _best_shifts(a: WordArray) -> tuple[Array, Array]:
-    """Rows first or columns first, whichever leaves the larger determinant. A zero in a huge column spoils rows."""
+    """The shifts that equilibrate `a` by rows first or by columns first, whichever leaves the larger determinant.
+
+    Rows first does badly where a huge column has a zero.
+    """
     rows, columns = equilibrating_shifts(a)
     other_columns, other_rows = (x.T for x in equilibrating_shifts(a.T))
     is_better = other_rows.sum() + other_columns.sum() > rows.sum() + columns.sum()
@@ -91,6 +94,7 @@ def _inversions(order: Any) -> int:
 
 
 def _phase(terms: WordArray, moduli: WordArray, powers: Array, parity: Array) -> WordArray:
+    """The determinant's sign, or complex phase: the product of those of the terms and of the permutation's `parity`."""
     if not np.issubdtype(terms.dtype, np.complexfloating):
         return WordArray.of(parity * jnp.sign(terms.first).prod(), terms.count)
     units = terms / moduli

@@ -20,7 +20,7 @@ def _reflectors(a: WordArray, products: Products) -> QR:
 
 
 def packed_reflectors(a: WordArray, products: Products) -> tuple[WordArray, WordArray]:
-    """As LAPACK's `geqrf`: R with the reflectors under it, and their `tau`."""
+    """QR in the form of LAPACK's `geqrf`: R with the reflectors under it, and their `tau`."""
     found, size = _reflectors(a, products), min(a.shape)
     vectors = each(lambda word: jnp.pad(jnp.hstack(word)[:, :size], ((0, 0), (0, a.shape[1] - size))), found.v)
     r = each(lambda word: jnp.pad(word, ((0, len(a) - size), (0, 0))), found.r)
@@ -30,7 +30,7 @@ def packed_reflectors(a: WordArray, products: Products) -> tuple[WordArray, Word
 
 
 def q_and_r(a: WordArray, products: Products, columns: int) -> tuple[WordArray, WordArray]:
-    """Q has so many columns, and R as many rows."""
+    """The QR factors of `a`, with `columns` columns in Q and as many rows in R."""
     found = _reflectors(a, products)
     r = each(lambda word: jnp.pad(word, ((0, columns - len(word)), (0, 0))), found.r)
     return found.times_q(identity_like(a, len(a), columns)), r
@@ -39,7 +39,7 @@ def q_and_r(a: WordArray, products: Products, columns: int) -> tuple[WordArray, 
 def _checked(
     a: WordArray, left: WordArray, right: WordArray, shift: Array, method: Method
 ) -> tuple[WordArray, WordArray, Array]:
-    """For `a = left @ right`, both factors in the answer's precision, the second times `2**shift`, and the residual."""
+    """`left` and `right * 2**shift` in the answer's precision, and a bound on `|a - left @ right|` once so rounded."""
     left, right = method.narrowed(left), method.narrowed(right.scaled(shift))
     product = method.products.exact(method.working(left.words), method.working(right.words).scaled(-shift))
     # The product is rounded too.

@@ -26,13 +26,17 @@ class Rung(NamedTuple):
         return self.products[0] if self.products else native
 
     def factored(self, factor: Callable[[Array, "Rung"], Factors], a: Array) -> Factors:
-        """In the type of `a`."""
+        """The factors of `a`, computed in this rung's type and converted back to that of `a`."""
         found = factor(a.astype(self.dtype), self)
         return each(lambda x: x.astype(a.dtype) if x.dtype == self.dtype else x, found)
 
 
 def make_ladder(method: Method, tiles: Tiling, inners: Sequence[int], cheap_bound: float) -> list[Rung]:
-    """A single panel has no updates. Beside the products that words need, cheaper factors would gain nothing."""
+    """The rungs to try, cheapest first. `inners` are the inner sizes of the updates' products.
+
+    There is only one for a single panel, which has no updates, and for words, beside whose products cheaper factors
+    would gain nothing.
+    """
     dtype = method.working_type
     if tiles.panels == 1 or method.working_words > 1:
         return [Rung(dtype)]
@@ -46,7 +50,10 @@ def make_ladder(method: Method, tiles: Tiling, inners: Sequence[int], cheap_boun
 
 
 def refinable_bound(order: int) -> float:
-    """Refinement gains a factor of about `bound * order**1.5 / 30` a step on a random matrix."""
+    """A normwise bound for the updates of cheap factors, which leaves them good enough for refinement.
+
+    On a random matrix, each step multiplies the error by about `bound * order**1.5 / 30`.
+    """
     return float(np.clip(order**-1.5, full_precision(np.float32), 2.0**-12))
 
 
@@ -54,9 +61,12 @@ def climb(
     ladder: Sequence[Rung],
     factor: Callable[[Rung], Factors],
     attempt: Callable[[Factors], tuple[Attempt, Array]],
-    is_worth_it: Array,
+    is_needed: Array,
 ) -> tuple[Factors, Attempt, Array]:
-    """The last factors and attempt, and how many were made. An attempt comes with whether it is good enough."""
+    """Try each rung until an attempt is good enough. Return the last factors and attempt, and how many were made.
+
+    `attempt` returns its outcome and whether that is good enough. If `is_needed` is false, the count is 0.
+    """
 
     def step(state: tuple[Any, Any, Any, Array]) -> tuple[Factors, Attempt, Array, Array]:
         branches = [lambda rung=rung: factor(rung) for rung in ladder]
@@ -64,7 +74,7 @@ def climb(
         return factors, *attempt(factors), state[3] + 1
 
     def goes_on(state: tuple[Any, Any, Array, Array]) -> Array:
-        return is_worth_it & ~state[2] & (state[3] < len(ladder))
+        return is_needed & ~state[2] & (state[3] < len(ladder))
 
     none = None, None, None, jnp.int32(0)
     if ladder[1:]:
@@ -72,11 +82,11 @@ def climb(
         factors, last, _, count = lax.while_loop(goes_on, step, blank)
     else:
         factors, last, _, count = step(none)
-    return factors, last, count * is_worth_it
+    return factors, last, count * is_needed
 
 
-def record_of(method: Method, ladder: Sequence[Rung], updates: float, others: Array | float) -> dict[str, Any]:
-    """Its fields of a `Result`, given the multiply-adds of the updates and those of everything else."""
+def ladder_fields(method: Method, ladder: Sequence[Rung], updates: float, others: Array | float) -> dict[str, Any]:
+    """A `Result`'s `ladder` and `int8_share`, from the multiply-adds of the updates and those of everything else."""
     if method.working_words > 1:
         return {}
     configs = tuple(tuple(own.config for own in rung.products if own.config) for rung in ladder)

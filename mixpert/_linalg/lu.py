@@ -16,7 +16,7 @@ from .ladder import Rung
 class LU(NamedTuple):
     lu: Array
     rows: Array
-    columns: Array | None  # or else they are in order
+    columns: Array | None  # None if the columns are not permuted
 
     def invert(self, b: Array) -> Array:
         x = solve_triangular(self.lu, solve_triangular(self.lu, b[self.rows], lower=True, unit_diagonal=True))
@@ -29,12 +29,12 @@ class LU(NamedTuple):
 
 
 def shuffled_columns(order: int) -> NDArray[Any]:
-    """Partial pivoting lets entries grow exponentially only for rare orders of the columns."""
+    """A fixed random order of the columns. Only for rare orders does partial pivoting give exponential growth."""
     return np.random.default_rng(0).permutation(order).astype(np.int32)
 
 
 def factor_lu(a: Array, rung: Rung) -> LU:
-    """`a` is equilibrated. If its entries grow, it is factored again with the columns shuffled."""
+    """The LU factors of an equilibrated `a`. If their entries grow, it is factored again with the columns shuffled."""
     index, most_growth = jnp.arange(len(a), dtype=np.int32), 4 * len(a)
 
     def factor(a: Array, columns: Array | None) -> LU:

@@ -20,7 +20,7 @@ U = 2.0**-WORD_BITS
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """With 0 / 0 as 0."""
+    """`numerator / denominator`, but 0 wherever the numerator is 0, so that 0 / 0 is 0."""
     return jnp.where(numerator == 0, 0, numerator / denominator)
 
 
@@ -30,18 +30,19 @@ def chosen(condition: Array, x: Tree, y: Tree) -> Tree:
 
 
 @jax.custom_batching.custom_vmap
-def _in_any_case(condition: Array) -> Array:
+def _any_in_batch(condition: Array) -> Array:
+    """`condition` itself, or under `vmap` whether it holds for any member of the batch."""
     return condition
 
 
-@_in_any_case.def_vmap
+@_any_in_batch.def_vmap
 def _(_size: int, _is_mapped: Any, conditions: Array) -> tuple[Array, bool]:
-    return _in_any_case(conditions.any()), False
+    return _any_in_batch(conditions.any()), False
 
 
 def only_if(condition: Array, change: Callable[[], Tree], otherwise: Tree) -> Tree:
-    """A branch that `vmap` also skips, unless some case needs it."""
-    found: Tree = lax.cond(_in_any_case(condition), lambda: chosen(condition, change(), otherwise), lambda: otherwise)
+    """`change()` if the condition holds, and else `otherwise`. Even `vmap` skips it, unless some member needs it."""
+    found: Tree = lax.cond(_any_in_batch(condition), lambda: chosen(condition, change(), otherwise), lambda: otherwise)
     return found
 
 
@@ -65,7 +66,7 @@ def diagonal_shifts(a: WordArray) -> Array:
 
 
 def in_range(a: WordArray) -> tuple[WordArray, Array]:
-    """Over the power of two that brings its largest entry into [1, 2), and that exponent. Inf and NaN give zeros."""
+    """`a / 2**shift` with its largest entry in [1, 2), and that `shift`. A matrix with Inf or NaN gives zeros."""
     shift = top_exponents(a.exponents, None)[0, 0]
     return each(lambda word: jnp.where(a.is_finite, word, 0), a.scaled(-shift)), shift
 
@@ -75,25 +76,26 @@ def rounded_to(step: Array | float, x: Array) -> Array:
 
 
 def on_grid(x: WordArray, axis: int | None = None) -> WordArray:
-    """Without digits far under the precision of a matrix of norm 1, or else of each line along `axis`.
+    """`x` rounded to a fixed-point grid well under its precision, for a norm of 1 or for each line along `axis`.
 
-    An exact product pays for a line's last digit.
+    This keeps exact products cheap, since their cost depends on the lowest digit in a line.
     """
     step = 2.0 ** -(WORD_BITS * x.count + max(x.shape).bit_length() + 3)
     return each(functools.partial(rounded_to, step if axis is None else step / line_scales(x.first, axis)), x)
 
 
-def short_of_identity(x: WordArray) -> Array:
+def identity_minus(x: WordArray) -> Array:
     """`I - x`, to one word. Near 1 the first subtraction is exact, and the sum that follows cancels nothing."""
     return functools.reduce(operator.sub, x.words, jnp.eye(len(x), dtype=x.dtype))
 
 
 def defect(products: Products, x: WordArray) -> Array:
-    """`I - x^H x`, to one word."""
-    return short_of_identity(products.exact(adjoint(x), x))
+    """The defect of orthogonality `I - x^H x`, to one word."""
+    return identity_minus(products.exact(adjoint(x), x))
 
 
 def largest_column(x: Array) -> Array:
+    """The largest 2-norm of a column."""
     norm: Array = jnp.linalg.norm(x, axis=0).max()
     return norm
 
@@ -107,8 +109,8 @@ def positions(*shape: int) -> Array:
     return jnp.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape)
 
 
-def scattered(bits: Array) -> Array:
-    """Values from -1 to 1, by a hash of each UINT32. `jax.random` takes longer to compile."""
+def pseudorandom(bits: Array) -> Array:
+    """Values from -1 to 1, by a hash of each UINT32. `jax.random` would take longer to compile."""
     for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
         bits *= np.uint32(factor)
         bits ^= bits >> 15

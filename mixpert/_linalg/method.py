@@ -17,12 +17,12 @@ from .products import Products
 
 
 class Method(NamedTuple):
-    dtype: np.dtype[Any]  # of a word of the answer
-    words: int  # of the answer. Plain floats are one word
+    dtype: np.dtype[Any]  # the type of each word of the answer
+    words: int  # how many the answer has. Plain floats are one word
     data_type: np.dtype[Any]  # finer than `dtype` where plain operands have more digits than their answer can hold
     products: Products = Products()
     refines_floats: bool = False  # a plain problem is worked on in its data's type, and not in two words of float64
-    allows_underflow: bool = False  # as any other step of `widen` does
+    allows_underflow: bool = False  # underflow is no failure, as in any other step of `widen`
 
     @property
     def eps(self) -> float:
@@ -45,18 +45,18 @@ class Method(NamedTuple):
         return unit_roundoff(self.working_type) ** self.working_words
 
     def before_narrowing(self, tol: float) -> float:
-        """Rounding the answer to a narrower precision takes up to three of its roundoffs from `tol`."""
+        """`tol`, less the three roundoffs that rounding the answer may take if it is narrower than the work."""
         return tol - 3 * self.eps * (self.eps > self.working_eps)
 
     def working(self, words: Words) -> WordArray:
-        """From words that may overlap. A plain operand keeps a second word that its one cannot hold."""
+        """`words`, which may overlap, in the working precision. An operand that one word cannot hold keeps two."""
         if len(words) == self.working_words == 1 and words[0].dtype == self.working_type:
             return WordArray(words)
         found: WordArray = _working(words, self.working_type, self.working_words)
         return found
 
     def narrowed(self, x: WordArray) -> WordArray:
-        """In the answer's precision."""
+        """`x` rounded to the answer's precision."""
         real = real_type(self.dtype)
         if real == real_type(x.dtype):
             return x.in_words(self.words)

@@ -26,9 +26,9 @@ Config: TypeAlias = Limbs | Residues
 
 # Rounding errors partly cancel, so with this worst case in roundoffs a product is typically as good as a native one.
 _AS_GOOD_AS_NATIVE = 8
-_MOST_WORDS = 4  # in a product
-_FEW_TERMS = 8  # in a sum, which a tape finds sooner than an exact product does
-_FEWEST_TOGETHER = 64  # right sides in one exact residual
+_MOST_WORDS = 4  # that one product can give
+_FEW_TERMS = 8  # up to this inner size, elementwise steps on a tape are faster than an exact product
+_FEWEST_TOGETHER = 64  # an exact residual splits its right sides into groups only past this many
 
 
 def full_precision(dtype: DTypeLike) -> float:
@@ -38,6 +38,8 @@ def full_precision(dtype: DTypeLike) -> float:
 
 @dataclass(frozen=True)
 class BoundedProduct:
+    """A matrix product in one configuration, with its normwise bound. With no `config`, it is the native product."""
+
     config: Config | None
     bound: float  # over norm2(row) * norm2(column), before the result's own rounding; 0 for native, which has no proof
     backend: Backend | None
@@ -51,7 +53,7 @@ class BoundedProduct:
 
 @dataclass(frozen=True)
 class Products:
-    """The caller's `scheme=` and `backend=`."""
+    """Makes a solver's matrix products, as the caller's `scheme=` and `backend=` ask."""
 
     scheme: Scheme | None = None
     backend: Backend | None = None
@@ -77,16 +79,16 @@ class Products:
         return self.within(full_precision(a.dtype), a.shape[1], a.dtype)(a, b)
 
     def exact(self, a: WordArray | Array, b: WordArray | Array, count: int = 2) -> WordArray:
-        """The nearest words to each entry: `count`, or as many as an operand has."""
+        """`a @ b`, correctly rounded to `count` words, or to as many as an operand has if that is more."""
         left, right = (x if isinstance(x, WordArray) else WordArray.of(x) for x in (a, b))
         return product(left, right, count, self._backend_for(left, right))
 
     def _backend_for(self, a: WordArray, b: WordArray) -> Backend | None:
-        """No GPU kernel suits a thin product."""
+        """The caller's back end, or None if that is a GPU kernel and the product is thin, which no kernel suits."""
         return self.backend if self.backend in ("xla", "cpu") or min(*a.shape, *b.shape) >= THIN else None
 
     def residual_roundoff(self, eps: float) -> float:
-        """Of `residual`, for an x with this roundoff."""
+        """The roundoff with which `residual` is worked out, for an x whose own is `eps`."""
         return eps if self.scheme == "native" else eps**2
 
     def residual(self, terms: Sequence[WordArray], a: WordArray, x: WordArray) -> WordArray:
@@ -98,13 +100,13 @@ class Products:
             pairs = [(a[:, index, None], x[index]) for index in range(len(x))]
             total = functools.reduce(operator.add, terms[1:], terms[0].in_words(count) if terms[1:] else terms[0])
             return less_products(total, pairs, count).in_words(x.count)
-        # Floats of any spread have a product of fixed cost that is as good.
+        # For plain floats the default `tol` is as good, and its cost does not grow with the spread of the values.
         tol = None if x.count == 1 and x.shape[1] >= THIN else 0
         image = product(a, x, count, self._backend_for(a, x), tol)
         return -functools.reduce(operator.sub, terms, image).in_words(x.count)
 
     def exact_residual(self, terms: Sequence[WordArray], a: WordArray, x: WordArray, count: int) -> WordArray:
-        """`sum(terms) - a @ x` to `count` words, however much cancels. The terms and x may have up to 8."""
+        """`sum(terms) - a @ x` to `count` words, however much cancels. The terms and x may have up to 8 words."""
         if self.scheme == "native":
             return WordArray.of(sum(term.first for term in terms) - native(a.first, x.first), count)
         if count > _MOST_WORDS:
@@ -138,6 +140,6 @@ class Products:
 
 
 def _pieces(x: WordArray, count: int) -> list[WordArray]:
-    """Of `count` words each, but at least two. Without the engine, a product of fewer words compiles far sooner."""
+    """`x` as terms of up to `max(count, 2)` words. Without the CPU engine, fewer words compile far sooner."""
     size = max(count, 2)
     return [WordArray(x.words[first : first + size]) for first in range(0, x.count, size)]

@@ -30,7 +30,7 @@ class QR(NamedTuple):
         return lax.scan(reflect, x, (self.v, self.t), reverse=not is_adjoint)[0]
 
     def invert(self, b: Array) -> Array:
-        """With R in floats."""
+        """Solve `R x = b`, for an R in plain floats."""
         return solve_triangular(self.r, b)
 
     def invert_adjoint(self, b: Array) -> Array:
@@ -38,13 +38,13 @@ class QR(NamedTuple):
 
 
 def factor_qr(a: Array, rung: Rung) -> QR:
-    """Of a tall matrix. The rung's products have the inner sizes `rows` and `block`."""
+    """The QR factors of a tall matrix. The rung's two products have the inner sizes `rows` and `block`."""
     size = a.shape[1]
     return householder(a, tiling(size) if rung.products else Tiling(size, size, size), rung.products)
 
 
 def householder(a: Matrix, tiles: Tiling, products: Sequence[Matmul[Matrix]]) -> QR:
-    """The panels take the first `tiles.size` columns, and R has that many rows."""
+    """The QR factors of `a`, in panels over its first `tiles.size` columns. R has that many rows."""
     (rows, columns), block, tile = a.shape, tiles.block, tiles.tile
     across = tiles._replace(size=columns)
     is_diagonal = jnp.eye(block, dtype=bool)

@@ -19,7 +19,10 @@ MOST_PROBE_STEPS = 1 + math.log2(_TRANSIENT / _VANISHED)
 def smallest_singular_value(
     invert: Callable[[Array], Array], invert_adjoint: Callable[[Array], Array], like: Array
 ) -> Array:
-    """Of the factored square matrix `like`, from above, by one step of inverse iteration."""
+    """Estimate a factored square matrix's smallest singular value from above, by one step of inverse iteration.
+
+    `like` gives only the order and the type.
+    """
     first = invert(random_column(len(like), like.dtype))
     first *= line_scales(first, 0)
     ratio: Array = jnp.linalg.norm(first) / jnp.linalg.norm(invert_adjoint(first))
@@ -27,7 +30,7 @@ def smallest_singular_value(
 
 
 def is_clear_of_rounding(smallest: Array, a: Array, eps: float) -> Array:
-    """Otherwise rounding `a` could take its `smallest` singular value to zero, and decides any answer."""
+    """Whether the `smallest` singular value of `a` is too large for the rounding of `a` to take it to zero."""
     return smallest > 2 * eps * largest_column(a)
 
 
@@ -35,6 +38,8 @@ def has_no_null_vector(
     apply: Callable[[Array], Array], invert: Callable[[Array], Array], start: Array, weights: Array | float = 1.0
 ) -> Array:
     """Whether refinement takes a random `start` to the solution of `K z = 0`.
+
+    `apply` multiplies by K, and `invert` by its approximate inverse M.
 
     A small backward error does not show this, since a singular system has huge solutions with tiny backward errors. But
     `z - M K z` leaves a null vector as it is, however inexact M is.

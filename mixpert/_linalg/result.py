@@ -31,18 +31,20 @@ class Status(enum.IntEnum):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
-    """Attributes:
-    value: The answer: an array, or a tuple of them. It is NaN unless `status` is CONVERGED or STALLED.
-    status: A `Status`, as an integer array.
-    error: The error reached, as each function defines it.
-    forward_error: From `solve` and `lstsq`, an estimate of `max|value - exact| / max|exact|` in the worst column.
-    iterations: The corrections made with the last factorisation, the first solve included.
-    attempts: How many times a matrix was factored in floats, or its exponential worked out.
-    int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once. It is None, and the
-        ladder is empty, where the products are exact ones, whose cost depends on the data.
-    ladder: For each rung, cheapest first, the configurations of its updates. Native products have none.
-    check: The configuration of the products that measured `error`, or None if they were native or double words.
-    words: The count of words in each array of `value`, which is 1 for plain floats.
+    """A solver's answer, with its status, its error and the work that it took.
+
+    Attributes:
+        value: The answer: an array, or a tuple of them. It is NaN unless `status` is CONVERGED or STALLED.
+        status: A `Status`, as an integer array.
+        error: The error reached, as each function defines it.
+        forward_error: From `solve` and `lstsq`, an estimate of `max|value - exact| / max|exact|` in the worst column.
+        iterations: The corrections made with the last factorisation, the first solve included.
+        attempts: How many times a matrix was factored in floats, or its exponential worked out.
+        int8_share: The share of the multiply-adds that ran on INT8, counting an emulated one once. It is None, and the
+            ladder is empty, where the products are exact ones, whose cost depends on the data.
+        ladder: For each way to factor, cheapest first, the configurations of its updates. Native products have none.
+        check: The configuration of the products that measured `error`, or None if they were native or double words.
+        words: The count of words in each array of `value`, which is 1 for plain floats.
     """
 
     value: Any
@@ -64,7 +66,7 @@ class Result:
     @property
     @unchecked()
     def configs(self) -> tuple[Config, ...]:
-        """Those that ran: each factorisation's in turn, then the check's. Read it outside `jit`."""
+        """The configurations that ran: each factorisation's in turn, then the check's. Read it outside `jit`."""
         factored = (config for rung in self.ladder[: int(self.attempts.max())] for config in rung)
         return (*factored, *([self.check] if self.check else []))
 
@@ -83,7 +85,7 @@ class Result:
 
 
 def status_of(*cases: tuple[Array | bool, Status]) -> Array:
-    """That of the first case that holds, or else STALLED."""
+    """The status of the first case whose condition holds, or else STALLED."""
     status: Array = jnp.int32(int(Status.STALLED))
     for holds, case in reversed(cases):
         status = jnp.where(holds, jnp.int32(int(case)), status)
@@ -106,12 +108,15 @@ def finished(
     answer: WordArray | None = None,
     **others: Any,
 ) -> Result:
-    """With an overflow noticed in the `answer`, which is by default all of `value`. A failure's value is NaN."""
+    """Build a solver's `Result`, whose value is NaN for a failure.
+
+    Inf or NaN in `answer`, which is by default all of `value`, turns CONVERGED or STALLED into OVERFLOW.
+    """
     are_finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(value if answer is None else answer)]).all()
     status = jnp.where(has_value(status) & ~are_finite, jnp.int32(int(Status.OVERFLOW)), status)
 
     def final(error: Array) -> Array:
-        """The worst column's, rounded up, since it may be a bound."""
+        """The largest error of any column, rounded up since it may be a bound. A failure or NaN gives Inf."""
         worst = error.max(initial=0) * (1 + 2.0**-20)
         return jnp.where(has_value(status) & (worst == worst), worst, jnp.inf).astype(real_type(method.dtype))
 

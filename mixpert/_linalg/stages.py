@@ -11,12 +11,12 @@ from jax import Array
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
-_SMALL = 48 * 48  # values. Optimizing would save a millisecond of each call, and add a second to the first
+_SMALL = 48 * 48  # entries. Up to here, optimizing saves a millisecond a call and adds a second to the first
 _constant = jax.jit(lambda: jnp.zeros((), bool))
 
 
 def stage(*static: str) -> Callable[[_Stage], _Stage]:
-    """`jax.jit` with these static arguments. For small arrays on a CPU, LLVM does not optimize."""
+    """A decorator like `jax.jit`, with these static arguments. For small arrays on a CPU, LLVM does not optimize."""
 
     def decorated(function: _Stage) -> _Stage:
         usual = jax.jit(function, static_argnames=static)
@@ -25,7 +25,7 @@ def stage(*static: str) -> Callable[[_Stage], _Stage]:
         @functools.wraps(function)
         def run(*args: Any, **options: Any) -> Any:
             arrays = (x for x in jax.tree.leaves(args) if isinstance(x, Array))
-            # Inside `jit`, which refuses such an option, even a constant is traced.
+            # A nested `jit` refuses compiler options. Inside `jit` even a constant is traced, which tells the case.
             is_quick = all(map(_is_small_on_a_cpu, arrays)) and not isinstance(_constant(), jax.core.Tracer)
             return (quick if is_quick else usual)(*args, **options)
 
@@ -39,5 +39,5 @@ def _is_small_on_a_cpu(x: Array) -> bool:
 
 
 def may_hold(condition: Array) -> bool:
-    """Outside `jit`, a stage that is not needed does not have to be compiled."""
+    """Whether `condition` is traced, or true anywhere. Outside `jit`, this spares compiling a stage of no use."""
     return isinstance(condition, jax.core.Tracer) or bool(np.any(jax.device_get(condition)))

@@ -52,7 +52,7 @@ def right_side(b: WordArray, row_shifts: Array) -> tuple[Unbounded, Array]:
 
 
 class Rows(NamedTuple):
-    """For each equation."""
+    """The residual of each equation, with what is needed to judge it."""
 
     residual: Unbounded
     size: Unbounded  # the sum of its terms' magnitudes

@@ -21,14 +21,14 @@ _ANSWER_ROUNDOFFS = 128  # times `1 + norm(a)`, which is about the condition num
 
 class _Attempt(NamedTuple):
     found: Approximation
-    goal: Array  # for its error
-    is_finite: Array  # the matrix
+    goal: Array  # the largest error that counts as converged
+    is_finite: Array  # whether the matrix is
     is_too_large: Array
     needs_more: Array
 
 
 def exponential(a: WordArray, method: Method) -> Result:
-    """Outside `jit`, a matrix that needs no more words does not wait for that stage to compile."""
+    """The exponential of `a` as a `Result`. Outside `jit`, the stage in more words is compiled only if it is needed."""
     attempt = _first_attempt(a, method)
     if may_hold(attempt.needs_more):
         attempt = attempt._replace(found=in_more_words(a, attempt.found, attempt.needs_more, method))
@@ -60,7 +60,7 @@ def _judged(attempt: _Attempt, method: Method) -> Result:
 
 
 def _lost_to_underflow(found: Approximation, method: Method) -> Array:
-    """Relative to the answer. What was lost on the way may have grown as much as the powers did."""
+    """An estimate of the relative error from underflow. What was lost on the way may have grown as the powers did."""
     n, sizes, tiny = len(found.value), jnp.abs(found.value.first), float(np.finfo(np.float64).tiny)
     of_answer = n * (float(np.finfo(method.dtype).tiny) + tiny * found.hump) / sizes.max()
     of_answer = jnp.where(method.allows_underflow & (found.hump <= n), 0, of_answer)

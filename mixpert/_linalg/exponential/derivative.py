@@ -11,13 +11,16 @@ from ..._words.array import native
 from ..method import Method
 from .series import cheapest_series, is_far_from_identity
 
-_MOST_SQUARINGS = 96  # which a reverse derivative stores
+_MOST_SQUARINGS = 96  # a reverse derivative stores this many matrices
 
 
-def exponential_tangent(method: Method, a: Array, change: Array, value: Array) -> Array:
-    """It is NaN where floats get the exponential itself wrong, since they then get this as wrong."""
+def exponential_tangent(method: Method, a: Array, direction: Array, value: Array) -> Array:
+    """The derivative of `expm` at `a` along `direction`, where `value` is the exponential.
+
+    It is NaN where floats get the exponential itself wrong, since they then get the derivative as wrong.
+    """
     u = method.eps
-    rough, tangent = jax.jvp(functools.partial(_in_floats, u), (a,), (change,))
+    rough, tangent = jax.jvp(functools.partial(_in_floats, u), (a,), (direction,))
     a, rough, right = lax.stop_gradient((a, rough, value))
     allowed = jnp.clip(16 * u * jnp.linalg.norm(a), 2.0 ** (math.frexp(u)[1] // 2), 2.0**-6) * jnp.abs(right).max()
     is_near = jnp.abs(rough - right).max() <= allowed + len(a) * jnp.finfo(a.dtype).tiny

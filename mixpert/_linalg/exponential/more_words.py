@@ -22,21 +22,21 @@ from ..stages import stage
 from .series import Approximation, degree_for, relative_norm, scaled_down, squarings_for
 
 _HALF = 4  # the most words in a wide number. A matrix here is a stack of twice as many
-_HALVINGS = 12  # near the fewest products for any count of words
+_HALVINGS = 12  # which takes nearly the fewest products, for any count of words
 _DEGREES = [degree_for(U**words, _HALVINGS) for words in range(2 * _HALF + 1)]
 _LINEAR = 2.0**-6  # up to this, an error is in proportion to the roundoff
-_GAIN = 2.0**-27  # half of a word, since the earlier error may have been small by chance
+_GAIN = 2.0**-27  # a word more is credited with half its bits, as the earlier error may be small by chance
 
 
 class _Run(NamedTuple):
     power: Array
-    steps_left: Array  # to the end, which only an overflow leaves
+    steps_left: Array  # nonzero at the end only after an overflow
     hump: Array
 
 
 @stage("method")
 def in_more_words(a: WordArray, earlier: Approximation, is_needed: Array, method: Method) -> Approximation:
-    """The better of this and the `earlier` one. Nothing runs unless it `is_needed`."""
+    """The exponential in more words, or the `earlier` one if that is no worse. Nothing runs unless `is_needed`."""
     count, squarings = a.count, squarings_for(a.first, _HALVINGS)
     small, flushed = scaled_down(a, squarings)
     matrix = jnp.pad(jnp.stack(small.words), ((0, 2 * _HALF - count), (0, 0), (0, 0)))
@@ -61,7 +61,7 @@ def in_more_words(a: WordArray, earlier: Approximation, is_needed: Array, method
 
 
 def _in_words(products: Products, small: Array, squarings: Array, words: Array, is_needed: Array) -> _Run:
-    """Horner's rule and then the squarings, with each step's result rounded to so many `words`."""
+    """Run Horner's rule and then the squarings, with each step's result rounded to `words` words."""
     identity, coefficients = jnp.eye(small.shape[1], dtype=small.dtype), jnp.asarray(_coefficients())
 
     def step(state: tuple[_Run, Array]) -> tuple[_Run, Array]:
@@ -81,7 +81,7 @@ def _in_words(products: Products, small: Array, squarings: Array, words: Array, 
 
 
 def _multiply_add(products: Products, x: Array, y: Array, z: Array, words: Array) -> Array:
-    """The nearest `words` to `x @ y + z`. Their second half is the nearest to what the first leaves."""
+    """`x @ y + z` rounded to `words` words. The last four are the nearest to what the first four leave."""
     (x_high, x_low), (y_high, y_low), (z_high, z_low) = (jnp.split(own, 2) for own in (x, y, z))
     identity = jnp.stack(WordArray.of(jnp.eye(x.shape[1], dtype=x.dtype), _HALF).words)
     left = WordArray(tuple(jnp.concatenate([x_high, x_high, x_low, x_low, identity, identity, -identity], axis=2)))

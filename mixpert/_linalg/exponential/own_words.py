@@ -1,6 +1,6 @@
 """The exponential in the matrix's own words, with an estimate of its error.
 
-A squaring turns an error E into `X E + E X`. Far from normal, that is far larger beside `X X` than E was beside X. So
+A squaring turns an error E into `X E + E X`. If X is far from normal, the relative error can then grow greatly. So
 *probes*, random errors of the rounding's size, go through the same squarings in floats. Their own rounding adds to
 their growth, so that the estimate errs on the large side.
 """
@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array, lax
 
 from ..._words.array import WordArray, each, native, where
-from ..matrices import U, chosen, positions, scattered
+from ..matrices import U, chosen, positions, pseudorandom
 from ..method import Method
 from .series import Approximation, cheapest_series, is_far_from_identity, relative_norm, scaled_down, squarings_for
 
-# That this many probes all fall short of a typical one by a factor f has a chance of about `f**-4`.
+# The chance that this many probes all fall short of a typical one by a factor f is about `f**-4`.
 _PROBES = 4
 _SAFETY = 16
 
@@ -25,7 +25,7 @@ _SAFETY = 16
 class _Power(NamedTuple):
     rest: WordArray
     lacks_identity: Array  # whether the power is `I + rest`
-    doublings: Array  # the squarings of the whole power
+    doublings: Array  # the squarings since the identity was added, each of which doubles the error
     probes: Array  # in units of the words' roundoff
     hump: Array
     steps: Array
@@ -48,7 +48,7 @@ def in_own_words(a: WordArray, method: Method) -> tuple[Approximation, Array]:
         return native(power, probes) + native(probes, power)
 
     def step(state: tuple[_Power, Array]) -> tuple[_Power, Array]:
-        """A term of Horner's rule, or a squaring. Both are one product, which is compiled once."""
+        """Take a term of Horner's rule, or a squaring. Either is one product, which is thus compiled only once."""
         last = state[0]
         rest, is_term = last.rest, last.steps < degree
         adds = last.lacks_identity & ~is_term & is_far_from_identity(rest.first)
@@ -61,7 +61,7 @@ def in_own_words(a: WordArray, method: Method) -> tuple[Approximation, Array]:
         return chosen(overflows, last, power), overflows
 
     def is_too_large(last: _Power) -> Array:
-        """Whether the doublings leave nothing of a matrix that was rounded to the answer's precision."""
+        """Whether the doublings have magnified a rounding to the answer's precision until no digit is left."""
         return last.doublings >= 2 - math.log2(method.eps)
 
     def goes_on(state: tuple[_Power, Array]) -> Array:
@@ -72,17 +72,22 @@ def in_own_words(a: WordArray, method: Method) -> tuple[Approximation, Array]:
     zero, probes = jnp.int32(0), jnp.zeros((_PROBES, n, n), a.dtype)
     start = _Power(each(jnp.zeros_like, a), jnp.bool(True), zero, probes, jnp.float64(1), zero)
     last, overflows = lax.while_loop(goes_on, step, (start, jnp.bool(False)))
-    value, left = last.rest + identity * last.lacks_identity, (degree + squarings - last.steps) * overflows
+    value, squarings_left = last.rest + identity * last.lacks_identity, (degree + squarings - last.steps) * overflows
     growth = relative_norm(last.probes, value.first) / _PROBES**0.5
     # Whatever the probes say, a normal matrix's errors double.
     rounding = _SAFETY * roundoff * (growth + 1) + 4 * roundoff * 2.0**last.doublings
     error = rounding + method.eps / 4 * 2.0 ** (last.doublings - halvings * more_terms)
-    return Approximation(value, left, error, flushed, last.hump, last.steps, jnp.int32(1)), is_too_large(last)
+    return Approximation(value, squarings_left, error, flushed, last.hump, last.steps, jnp.int32(1)), is_too_large(last)
 
 
 def _rounding_errors(x: WordArray, step: Array) -> Array:
-    """For each probe, random errors of the size of each entry. Equal entries round alike, so they share a half."""
+    """For each probe, random errors of the size of each entry.
+
+    Equal entries round alike, so one half of each error depends on the entry's value, and the other on its place.
+    """
     sizes, seeds = jnp.abs(x.first), positions(_PROBES, 1, 1) + np.uint32(_PROBES) * step.astype(np.uint32)
     fractions = (lax.bitcast_convert_type(sizes, np.uint64) >> 20).astype(np.uint32)
-    by_value, by_place = (scattered(keys + seeds * np.uint32(0x27D4EB2F)) for keys in (fractions, positions(*x.shape)))
+    by_value, by_place = (
+        pseudorandom(keys + seeds * np.uint32(0x27D4EB2F)) for keys in (fractions, positions(*x.shape))
+    )
     return x.first * by_value + sizes * by_place

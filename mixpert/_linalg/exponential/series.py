@@ -1,4 +1,4 @@
-"""What the ways to `expm` share: how far the matrix is scaled down, the degree of the series, and what they find."""
+"""What both methods for `expm` share: how far the matrix is scaled down, the series' degree, and the result's type."""
 
 import itertools
 import math
@@ -14,8 +14,8 @@ from ..matrices import ratio
 
 class Approximation(NamedTuple):
     value: WordArray  # the exponential, or the last power before an overflow
-    squarings_left: Array  # after that power
-    error: Array  # relative, in the Frobenius norm, but for underflow
+    squarings_left: Array  # that an overflow left undone
+    error: Array  # relative, in the Frobenius norm, not counting underflow
     flushed: Array  # a bound on the words of the matrix that its scaling lost
     hump: Array  # the largest entry of any power, and at least 1
     steps: Array
@@ -54,5 +54,5 @@ def relative_norm(x: Array, whole: Array) -> Array:
 
 
 def is_far_from_identity(rest: Array) -> Array:
-    """Whether `I + rest` is better held whole. Until then, squaring `rest` alone loses no digits."""
+    """Whether `I + rest` is better stored as one matrix. Until then, working on `rest` alone loses no digits."""
     return jnp.abs(rest.diagonal()).max() > 0.5

@@ -27,7 +27,10 @@ class _Attempt(NamedTuple):
 
 @stage("method")
 def general_eigenpairs(a: WordArray, method: Method) -> Result:
-    """Balancing often gains many digits. Where it spoils the vectors instead, the matrix is taken again as it is."""
+    """The eigenpairs of any square matrix, as a `Result`.
+
+    Balancing often gains many digits. Where it spoils the vectors instead, the matrix is taken again unbalanced.
+    """
     given = where(a.is_finite, a, 0)
     balancing = _balancing(given.exponents)
 
@@ -51,12 +54,13 @@ def general_eigenpairs(a: WordArray, method: Method) -> Result:
 
 
 def _attempt(a: WordArray, offsets: Array, method: Method) -> _Attempt:
+    """Enclose the eigenvalues of `a` balanced by the exponents `offsets`, and undo the balancing in the vectors."""
     top = top_exponents(a.exponents + offsets - offsets[:, None], None)[0, 0]
     last, steps = enclosed(a.scaled(offsets - offsets[:, None] - top), method.products)
     vectors = last.vectors.scaled(offsets[:, None] - top_exponents(last.vectors.exponents + offsets[:, None], 0))
 
     def has_small_residuals() -> Array:
-        """In the caller's basis."""
+        """Whether the residuals are small for `a` itself, and not only for the balanced matrix."""
         matrix, shift = in_range(a)
         residual = less_products(method.products.exact(matrix, vectors), [(vectors, last.values.scaled(top - shift))])
         rounding = 4 * len(a) ** 0.5 * method.eps * jnp.linalg.norm(matrix.first)
@@ -68,9 +72,9 @@ def _attempt(a: WordArray, offsets: Array, method: Method) -> _Attempt:
 
 
 def without_isolated_zeros(a: WordArray) -> tuple[WordArray, Array]:
-    """A matrix of the same values, and the count of its zero columns, whose rows are zero too.
+    """A matrix with the same eigenvalues, and the count of its zero columns, whose rows are zero too.
 
-    A zero column has the value 0, and its row has no effect on the others. Without that row, more columns may be zero.
+    A zero column gives the eigenvalue 0, and its row affects no other. Without that row, more columns may be zero.
     """
     is_present = a.exponents != ZERO
 
@@ -83,7 +87,7 @@ def without_isolated_zeros(a: WordArray) -> tuple[WordArray, Array]:
 
 
 def left_vectors(right: WordArray) -> WordArray:
-    """Those of `a^H`, in the form of the right ones."""
+    """The left eigenvectors, from the inverse of the right ones. Each has length 1 and a real largest entry."""
     packed, _, order = blocked.lu(right, product)
     unit = where(jnp.eye(len(right), dtype=bool), 1, packed)
     half = blocked.solve_lower(unit, identity_like(right, len(right))[order], product)
@@ -111,7 +115,7 @@ def _balancing(exponents: Array) -> Array:
 
 
 def _with_real_pivots(vectors: WordArray) -> WordArray:
-    """Each vector's largest entry is real and positive."""
+    """`vectors`, each scaled so that its largest entry is real and positive."""
     places, index = argmax(jnp.abs(vectors.first)), jnp.arange(len(vectors))
     turned = vectors * vectors[places, index].conj()
     found: WordArray = where(index[:, None] == places, turned.real, turned)
@@ -119,7 +123,7 @@ def _with_real_pivots(vectors: WordArray) -> WordArray:
 
 
 def _in_conjugate_pairs(last: Enclosure) -> Enclosure:
-    """For a real matrix, values are made real, or exact conjugates, where their bounds allow that."""
+    """Make a real matrix's eigenvalues real, or exact conjugates, where their bounds allow, and widen the bounds."""
     distances, index = jnp.abs((last.values - last.values[:, None].conj()).first), jnp.arange(len(last.values))
     partners, imaginary = argmax(-distances), last.values.first.imag
     is_real = last.is_converged & (jnp.abs(imaginary) <= jnp.where(last.is_single, last.bounds, last.bounds / 8))

@@ -13,19 +13,19 @@ from ..stages import stage
 from .basis import reduced
 from .refinement import Spectrum, in_floats, refined, spectral_norm
 
-_MOST_LOSS = 8  # to underflow, in roundoffs of the largest value
-MOST_SKEW = 8  # in those roundoffs too. With the method's own error, a value is then within 16
+_MOST_LOSS = 8  # what underflow may take, in roundoffs of the largest value
+MOST_SKEW = 8  # the skew part's norm, in the same roundoffs. With the method's own error, a value is then within 16
 
 
 def is_hermitian(a: WordArray, skew: Array, method: Method) -> Array:
-    """But for the second half of its digits."""
+    """Whether `a`, whose skew part is `skew`, is Hermitian in the first half of its digits."""
     return jnp.abs(skew).max() <= math.sqrt(method.eps) * jnp.abs(a.first).max()
 
 
-def hermitian_spectrum(part: WordArray, skew: Array, method: Method, is_worth_it: Array) -> Spectrum:
-    """Of a matrix with these parts, in ascending order. Its entries are up to about 1."""
+def hermitian_spectrum(part: WordArray, skew: Array, method: Method, is_needed: Array) -> Spectrum:
+    """The ascending eigenpairs of a matrix with these Hermitian and skew parts, and entries up to about 1."""
     matrix = on_grid(part)
-    last = refined(matrix, *in_floats(matrix.first, 1), method, is_worth_it)
+    last = refined(matrix, *in_floats(matrix.first, 1), method, is_needed)
     # The skew part moves the values by at most its Frobenius norm, as docs/bounds.md proves.
     bound = last.bound + jnp.linalg.norm(skew) * (1 + 2.0**-20)
     is_done = last.is_done & (spectral_norm(skew) <= MOST_SKEW * method.eps * jnp.abs(last.values.first).max())
@@ -37,9 +37,9 @@ def hermitian_spectrum(part: WordArray, skew: Array, method: Method, is_worth_it
 def eigenpairs(a: WordArray, method: Method) -> Result:
     given, shift = in_range(a)
     part, skew = hermitian_part(given)
-    is_fit = is_hermitian(given, skew, method)
-    last = hermitian_spectrum(part, skew, method, a.is_finite & is_fit)
-    return spectral_result(last, shift, method, (~a.is_finite, Status.NON_FINITE), (~is_fit, Status.ASYMMETRIC))
+    is_symmetric = is_hermitian(given, skew, method)
+    last = hermitian_spectrum(part, skew, method, a.is_finite & is_symmetric)
+    return spectral_result(last, shift, method, (~a.is_finite, Status.NON_FINITE), (~is_symmetric, Status.ASYMMETRIC))
 
 
 @stage("method")
@@ -62,7 +62,10 @@ def singular_triplets(a: WordArray, method: Method) -> Result:
 
 
 def spectral_result(last: Spectrum, shift: Array, method: Method, *faults: tuple[Array, Status]) -> Result:
-    """In the caller's units, with the values before the last basis. `faults` are those of the input."""
+    """The `Result` of a spectrum, with the values times `2**shift` and placed before the last basis.
+
+    `faults` are the input's possible failures, each a condition and its status.
+    """
     values, lost = method.answer(last.values, shift)
     largest, loss = jnp.abs(last.values.first).max() * (1 - 4 * U), lost.max()
     # The values' last sum is rounded too.

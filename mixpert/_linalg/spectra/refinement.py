@@ -3,7 +3,7 @@
 With the bases U and V made orthonormal, `U^H a V = diag(values) + H`. The *coupling* H is small, so one word of it is
 enough, and only the residuals need wide products (Ogita and Aishima, 2018 and 2019). For eigenpairs U is V.
 
-Values that are far apart beside H are uncoupled to first order. Those that are not form *clusters*, whose blocks of H
+Values whose gaps are large beside H are uncoupled to first order. The others form *clusters*, whose blocks of H
 are diagonalised in floats, each about its own centre. docs/bounds.md proves the bound on the values.
 """
 
@@ -39,32 +39,35 @@ class Spectrum(NamedTuple):
 
 class _Measured(NamedTuple):
     coupling: Array
-    defects: list[Array]  # of each basis, `I - X^H X`
-    residual: Array  # the Frobenius norm of the larger one
+    defects: list[Array]  # `I - X^H X` for each basis X
+    residual: Array  # the Frobenius norm of the residual, or of the larger of two
 
 
 class _Parts(NamedTuple):
-    """The coupling, but for its diagonal's real part, and what first order divides it by."""
+    """The coupling without the real part of its diagonal, and the gaps by which a first-order step divides it."""
 
     parts: list[Array]  # Hermitian, and for singular values also skew
     gaps: list[Array]
 
-    def turns(self, are_taken: list[Array]) -> list[Array]:
-        """The skew matrices that remove those entries: V is multiplied by I plus the first, less any second, and U by
-        I plus both."""
+    def angles(self, are_taken: list[Array]) -> list[Array]:
+        """The skew matrices of small rotation angles that remove the entries which `are_taken` marks.
+
+        V is multiplied by I plus the first, less any second, and U by I plus both.
+        """
         return [
             jnp.where(taken, part / jnp.where(taken, gap, 1), 0)
             for part, gap, taken in zip(self.parts, self.gaps, are_taken, strict=True)
         ]
 
     def rest(self, are_taken: list[Array]) -> Array:
+        """The coupling that is left without the entries which `are_taken` marks."""
         return functools.reduce(
             jnp.add, (jnp.where(taken, 0, part) for part, taken in zip(self.parts, are_taken, strict=True))
         )
 
 
-def refined(a: WordArray, values: Array, bases: tuple[Array, ...], method: Method, is_worth_it: Array) -> Spectrum:
-    """From LAPACK's ascending values and their vectors. The entries of `a` are up to about 1, and on the grid."""
+def refined(a: WordArray, values: Array, bases: tuple[Array, ...], method: Method, is_needed: Array) -> Spectrum:
+    """Refine LAPACK's ascending values and their vectors. `a` has entries up to about 1, rounded by `on_grid`."""
     count = a.count
     start = Spectrum(
         WordArray.of(values, count),
@@ -74,7 +77,7 @@ def refined(a: WordArray, values: Array, bases: tuple[Array, ...], method: Metho
         jnp.int32(0),
     )
     return lax.while_loop(
-        lambda last: is_worth_it & ~last.is_done & (last.steps < _STEPS_PER_WORD * count),
+        lambda last: is_needed & ~last.is_done & (last.steps < _STEPS_PER_WORD * count),
         functools.partial(_step, a, method),
         start,
     )
@@ -102,22 +105,22 @@ def _step(a: WordArray, method: Method, last: Spectrum) -> Spectrum:
         parts = _Parts([*parts.parts, (coupling - coupling.conj().T) / 2], [*parts.gaps, values + values[:, None]])
 
     # A last step must be so small that its square, and its rounding in floats, are under the precision.
-    least_turn = min(eps / U, math.sqrt(eps / n)) / math.sqrt(n) / 4
-    are_slight = [jnp.abs(part) < least_turn * jnp.abs(gap) for part, gap in zip(*parts, strict=True)]
-    rest = parts.rest(are_slight)
+    largest_angle = min(eps / U, math.sqrt(eps / n)) / math.sqrt(n) / 4
+    are_tiny = [jnp.abs(part) < largest_angle * jnp.abs(gap) for part, gap in zip(*parts, strict=True)]
+    rest = parts.rest(are_tiny)
     size = largest_column(jnp.hstack([coupling, coupling.T][: len(bases)]))
     clusters = _clusters(values, parts.gaps[0], _APART * size, has_zero=len(bases) == 2)
     are_apart = [~clusters.are_together, ~(clusters.is_at_zero & clusters.is_at_zero[:, None])][: len(bases)]
     of_rest, of_clusters = spectral_norm(jnp.stack([rest, parts.rest(are_apart)]))
     is_diagonal = of_rest <= _NOISE * eps * scale
-    neglected = _neglected(measured, parts.turns(are_slight), scale)
+    neglected = _neglected(measured, parts.angles(are_tiny), scale)
     worst_defect = jnp.stack([largest_column(x) for x in measured.defects]).max()
     is_done = is_diagonal & (neglected <= eps * scale) & (worst_defect <= min(eps / U, math.sqrt(eps)) / 2)
     rounding = _RESIDUAL_ROUNDOFFS * U**a.count * jnp.linalg.norm(values)
     bound = jnp.where(is_done, (jnp.linalg.norm(rest) + neglected + rounding) * (1 + 2.0**-10), jnp.inf)
 
     is_coupled = of_clusters > jnp.maximum(size / _APART, _NOISE / 2 * eps * scale)
-    turn, *skew = parts.turns([jnp.where(is_diagonal, *masks) for masks in zip(are_slight, are_apart, strict=True)])
+    angle, *skew = parts.angles([jnp.where(is_diagonal, *masks) for masks in zip(are_tiny, are_apart, strict=True)])
     changes = [own / 2 + sign * sum(skew) for sign, own in zip((1, -1), measured.defects, strict=False)]
 
     rotates, identity = is_coupled & ~is_diagonal, jnp.eye(n, dtype=a.dtype)
@@ -127,31 +130,31 @@ def _step(a: WordArray, method: Method, last: Spectrum) -> Spectrum:
         (last.values, shifts, [identity] * len(bases)),
     )
     # The rounding of a change in floats would couple all values, however far apart.
-    largest_change = jnp.stack([largest_column(x) for x in (turn, *changes)]).max()
+    largest_change = jnp.stack([largest_column(x) for x in (angle, *changes)]).max()
     needs_words = rotates | (U * largest_change * scale > jnp.maximum(eps * scale, size / _APART))
 
-    def moved(basis: WordArray, change: Array, rotation: Array) -> WordArray:
+    def updated(basis: WordArray, change: Array, rotation: Array) -> WordArray:
         def in_words() -> WordArray:
-            # Rounded together with the turn that they share, the bases' own changes would set the two apart.
-            factor = WordArray.of(rotation, a.count) + native(turn if skew else turn + change, rotation)
+            # Rounded together with the `angle` that they share, the bases' own changes would set the two apart.
+            factor = WordArray.of(rotation, a.count) + native(angle if skew else angle + change, rotation)
             return method.products.exact(basis, on_grid(factor + native(change, rotation) if skew else factor))
 
-        found: WordArray = lax.cond(needs_words, in_words, lambda: basis + native(basis.first, turn + change))
+        found: WordArray = lax.cond(needs_words, in_words, lambda: basis + native(basis.first, angle + change))
         return found
 
-    return Spectrum(centres + shifts, tuple(map(moved, bases, changes, rotations)), bound, is_done, last.steps + 1)
+    return Spectrum(centres + shifts, tuple(map(updated, bases, changes, rotations)), bound, is_done, last.steps + 1)
 
 
-def _neglected(measured: _Measured, turns: list[Array], scale: Array) -> Array:
+def _neglected(measured: _Measured, angles: list[Array], scale: Array) -> Array:
     """A bound on the terms of second order, and on the rounding of the coupling."""
     n, coupling = len(measured.coupling), jnp.linalg.norm(measured.coupling)
-    turn, worst = sum(map(jnp.linalg.norm, turns)), jnp.stack(list(map(jnp.linalg.norm, measured.defects))).max()
+    angle, worst = sum(map(jnp.linalg.norm, angles)), jnp.stack(list(map(jnp.linalg.norm, measured.defects))).max()
     rounding = 4 * (n + 8) * U * math.sqrt(n) * measured.residual
-    return jnp.asarray((3 * turn + 2 * worst) * coupling + 3 * worst**2 * scale + rounding)
+    return jnp.asarray((3 * angle + 2 * worst) * coupling + 3 * worst**2 * scale + rounding)
 
 
 def spectral_norm(x: Array) -> Array:
-    """Of each matrix in a stack, an estimate from below by the power method. One under 1e-77 may count as zero."""
+    """A lower estimate of each stacked matrix's 2-norm, by the power method. A norm under 1e-77 may count as zero."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         image = native(native(x, state[0] / jnp.where(state[1] > 0, state[1], 1)).conj().mT, x).conj().mT
@@ -171,7 +174,7 @@ class _Clusters(NamedTuple):
 
 
 def _clusters(values: Array, gaps: Array, least_gap: Array, *, has_zero: bool) -> _Clusters:
-    """One ends where all values before it are apart from all that follow, even if they are out of order."""
+    """Group the values. A cluster ends where all so far are apart from all that follow, even if out of order."""
     index = jnp.arange(len(values))
     ends = lax.cummax(jnp.where(gaps <= least_gap, index, 0).max(1)) == index
     labels = jnp.cumsum(ends) - ends
@@ -193,14 +196,14 @@ def _rotations(
     offsets = jnp.where(is_at_zero, 0, 3.0 * (clusters.labels + 1))
     spread = blocks / jnp.where(norms > 0, norms, 1) + jnp.diag(offsets)
     found, vectors = in_floats(spread, bases)
-    # Away from zero the two bases must turn by exactly the same matrix.
+    # Away from zero the two bases must be rotated by exactly the same matrix.
     rotations = [jnp.where(together, jnp.where(is_at_zero, own, vectors[-1]), 0) for own in vectors]
     centres = each(lambda word: jnp.where(is_at_zero, 0, word[centre]), values)
     return centres, (found - offsets) * norms, rotations
 
 
 def in_floats(a: Array, bases: int) -> tuple[Array, tuple[Array, ...]]:
-    """The ascending eigenvalues with one basis, or the singular values with two."""
+    """LAPACK's ascending values and their vectors: eigenpairs if `bases` is 1, and singular triplets if it is 2."""
     if bases == 1:
         values, vectors = jnp.linalg.eigh(a, symmetrize_input=False)
         return values, (vectors,)

@@ -15,7 +15,7 @@ from .hermitian import singular_triplets
 
 @stage("method", "rcond", "tol")
 def truncated_solution(a: WordArray, b: WordArray, method: Method, rcond: float, tol: float | None) -> Result:
-    """It works in one word more, if there is one, which a condition number of up to `1 / u` takes."""
+    """Solve by the SVD. It takes one word more, up to four in all, to absorb a condition number of up to `1 / u`."""
     count = min(a.count + (method.eps <= a.eps), 4)
     finer, exact = Method(a.dtype, count, a.dtype, method.products), method.products.exact
     (matrix, shift), excess = in_range(a.in_words(count)), top_exponents(as_columns(b).exponents, 0)

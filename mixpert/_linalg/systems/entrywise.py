@@ -3,13 +3,13 @@
 `refine` measures every entry against the largest, so a block of the problem far under the rest can be all error. A
 column that has such an equation is refined again here, in twice the words and with an exponent for each entry, until
 
-    |f - K z| <= level * (|K| |z| + |f|)        in every row,
+    |f - K z| <= threshold * (|K| |z| + |f|)        in every row,
 
-with `level` a few times `eps**2`. Then z is exact for data that differ by that share in each entry, so whatever the
-data determine is right. Each correction is for the rows that still fail. It is then as small as their residuals, and so
-is its own error, which it spreads over all of z.
+with `threshold` a few times `eps**2`. That is a componentwise backward error: z is exact for data that differ by that
+share in each entry, so whatever the data determine is right. Each correction is for the rows that still fail. It is
+then as small as their residuals, and so is its own error, which it spreads over all of z.
 
-Even that difference can decide the answer, as where a tiny column magnifies its unknown. Then z is corrected by the
+Even that backward error can decide the answer, as where a tiny column magnifies its unknown. Then z is corrected by the
 solution for its exact residual, which is refined in the same way, for as long as that gains digits.
 """
 
@@ -27,16 +27,16 @@ from .refinement import Goal, Refined, Solution, correction
 from .system import System, magnitudes
 
 # In roundoffs of the doubled words, well over what their rounding leaves of a residual.
-_LEVEL = 32
-# A correction may outgrow the one before when a large row slips back over the level, which is rare.
+_THRESHOLD = 32
+# A correction may outgrow the one before when a large row slips back over the threshold, which is rare.
 _MOST_SETBACKS = 8
-# To find how far the level may move z, f is moved by this many times the level. That stands clear of the rounding, and
-# allows for a random direction that moves z less than most do.
+# To find how far a residual at the threshold may move z, f is perturbed by this many times as much. That stands clear
+# of the rounding, and allows for a random direction that moves z less than most do.
 _PROBE = 2.0**8
 
 
 def doubtful_columns(system: System, f: Unbounded, goal: Goal, last: Refined) -> Array:
-    """Those that `refine` may have left wrong."""
+    """For each column, whether `refine` may have left it wrong."""
     z, info = last.solution.z.first, jnp.finfo(system.a.dtype)
     sizes = system.sizes(magnitudes(f.over(0).first, f.mantissa.first), magnitudes(z, z))
     # In floats, an equation within `sqrt(u)` of the largest is off by about `u**1.5`. Words that hold each equation
@@ -55,12 +55,15 @@ class _Round(NamedTuple):
     iterations: Array
 
 
-def _settle(system: System, f: Unbounded, z: Unbounded, level: float, floor: Array) -> _Round:
-    """Refine one column. A residual under `2**floor` is settled too, or an exact zero would be chased for ever."""
+def _settle(system: System, f: Unbounded, z: Unbounded, threshold: float, floor: Array) -> _Round:
+    """Refine one column until each row's residual is within `threshold` of that equation's size, or it stops gaining.
+
+    A residual under `2**floor` counts as settled too, or an exact zero would be chased for ever.
+    """
 
     def step(last: _Round) -> _Round:
         residual, sizes, _ = system.residual_by_rows(f, last.z, system.count)
-        holds = jnp.abs(residual.over(sizes.exponent).first) <= level * sizes.mantissa.first
+        holds = jnp.abs(residual.over(sizes.exponent).first) <= threshold * sizes.mantissa.first
         fails = ~holds & (residual.exponent >= floor)
         top = top_exponents(jnp.where(fails, residual.exponent, ZERO), 0)
         rest = where(fails, residual.over(top), 0)
@@ -78,7 +81,7 @@ def _start(z: Unbounded) -> _Round:
 
 
 def share(part: Unbounded, whole: Unbounded, shifts: Array | int, is_answer: Array | bool) -> Array:
-    """For each column, the largest entry of one over that of the other, both times `2**shifts`."""
+    """For each column, `max|part| / max|whole|` over the rows of the answer, with both times `2**shifts`."""
     top = top_exponents(jnp.where(is_answer, whole.exponent + shifts, ZERO), 0)
     sizes = (jnp.abs(shifted(x.mantissa.first, x.exponent + shifts - top)) for x in (part, whole))
     return ratio(*(jnp.where(is_answer, x, 0).max(0) for x in sizes))
@@ -87,14 +90,14 @@ def share(part: Unbounded, whole: Unbounded, shifts: Array | int, is_answer: Arr
 class _Pass(NamedTuple):
     z: Unbounded
     noise: Unbounded  # an estimate of each entry's error
-    change: Unbounded  # the last that was made to z
+    change: Unbounded  # the last correction of z
     is_settled: Array
     is_gaining: Array
     passes: Array
     iterations: Array
 
 
-def _solved(system: System, f: Unbounded, start: WordArray, goal: Goal, level: float) -> _Pass:
+def _solved(system: System, f: Unbounded, start: WordArray, goal: Goal, threshold: float) -> _Pass:
     """Settle one column, and then settle corrections to it until its noise is under the answer's last digit."""
     shifts, doubled, dtype = jnp.broadcast_to(goal.shifts, start.shape), 2 * system.count, start.dtype
     # Under this a residual changes no entry of the answer, even by the square of the largest condition number.
@@ -103,10 +106,12 @@ def _solved(system: System, f: Unbounded, start: WordArray, goal: Goal, level: f
     zero, zeros = jnp.int32(0), Unbounded.of(WordArray.of(jnp.zeros_like(start.first), doubled))
 
     def with_noise(sides: Unbounded, lost: Unbounded, guess: Unbounded) -> tuple[_Round, Unbounded]:
+        """Settle from `guess`, and estimate each entry's error by settling again with the right side perturbed."""
+
         def settle(last: _Round, probe: Array) -> tuple[_Round, _Round]:
-            slack = last.sizes._replace(mantissa=last.sizes.mantissa * level).plus(lost)
-            moved = Unbounded.of(slack.mantissa.first * probe * random_column(len(start), dtype), slack.exponent)
-            found = _settle(system, sides.plus(moved), last.z, level, floor)
+            slack = last.sizes._replace(mantissa=last.sizes.mantissa * threshold).plus(lost)
+            perturbation = Unbounded.of(slack.mantissa.first * probe * random_column(len(start), dtype), slack.exponent)
+            found = _settle(system, sides.plus(perturbation), last.z, threshold, floor)
             return found, found
 
         both = lax.scan(settle, _start(guess), jnp.array([0, _PROBE], lost.mantissa.dtype))[1]
@@ -136,18 +141,18 @@ def _solved(system: System, f: Unbounded, start: WordArray, goal: Goal, level: f
 
 def _refine_column(system: System, f: Unbounded, z: WordArray, goal: Goal) -> Solution:
     eps = system.eps
-    level = min(_LEVEL * system.method.products.residual_roundoff(eps), goal.tol / 2)
-    found = _solved(system, f, z, goal, level)
+    threshold = min(_THRESHOLD * system.method.products.residual_roundoff(eps), goal.tol / 2)
+    found = _solved(system, f, z, goal, threshold)
     change = jnp.maximum(*(share(found.change, found.z, own, goal.is_answer) for own in (0, goal.shifts)))
-    # The level holds for the doubled words, and for the last change. Rounding those takes a roundoff or two.
-    error = jnp.where(found.is_settled, level * jnp.maximum(change, 1) + 2 * eps, 1)
+    # The threshold holds for the doubled words, and for the last change. Rounding those takes a roundoff or two.
+    error = jnp.where(found.is_settled, threshold * jnp.maximum(change, 1) + 2 * eps, 1)
     doubt = 2 * eps + share(found.noise, found.z, goal.shifts, goal.is_answer)
     forward_error = jnp.where(found.is_settled, doubt / jnp.maximum(1 - doubt, 0), jnp.inf)
     return Solution(*found.z.in_words(system.count), error, forward_error, found.iterations[None])
 
 
 def refine_entrywise(system: System, f: Unbounded, goal: Goal, last: Solution, is_doubtful: Array) -> Solution:
-    """Go on from what `refine` found."""
+    """`last`, the solution from `refine`, with each doubtful column refined again entry by entry."""
     shape = last.z.shape
     order, shifts = lax.top_k(is_doubtful.astype(jnp.int32), shape[1])[1], jnp.broadcast_to(goal.shifts, shape)
 

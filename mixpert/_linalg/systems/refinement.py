@@ -10,16 +10,16 @@ from ..._words.array import WordArray, each, where
 from ..matrices import only_if, ratio
 from .system import System
 
-# A step that is more than this share of both of the two before has stalled. With poor factors, one step may grow.
+# A step has stalled if it exceeds this share of the larger of the last two. With poor factors, one step may grow.
 _STALL = 0.75
 # A correction is worked out until its steps are this share of what would matter.
 _FINER = 1 / 8
 
 
 class Goal(NamedTuple):
-    """The caller's answer is `z * 2**shifts`, in the rows that `is_answer` marks."""
+    """When refinement may stop. The caller's answer is `z * 2**shifts`, in the rows that `is_answer` marks."""
 
-    tol: float  # of the backward error
+    tol: float  # for the backward error
     is_to_last_digit: bool = False  # in each entry of the answer. Otherwise z need only be right to `tol` of its size
     shifts: Array | int = 0
     is_answer: Array | bool = True
@@ -58,14 +58,14 @@ def _matters(system: System, goal: Goal, d: Array, z: Array) -> Array:
 
 class _Steps(NamedTuple):
     total: WordArray
-    rest: WordArray  # its residual
-    sizes: tuple[Array, Array]  # of the last two
+    rest: WordArray  # the residual of `total`
+    sizes: tuple[Array, Array]  # of the last two steps
     is_active: Array  # for each column
     taken: Array
 
 
 def correction(system: System, goal: Goal, residual: WordArray, z: Array) -> tuple[WordArray, Array]:
-    """Solve `K d = residual` in working precision, until the steps no longer matter to `z + d` or stall."""
+    """The d with `K d = residual`, and the count of *inner steps*, which end once they stall or `z + d` needs none."""
     if system.needs_inner_steps is False:
         return system.invert(residual), jnp.int32(1)
 
@@ -90,7 +90,7 @@ class _Iterate(NamedTuple):
     z: WordArray
     residual: WordArray
     error: Array
-    is_gaining: Array  # in `error`
+    is_gaining: Array  # whether the last correction halved the largest `error`
 
 
 class _Round(NamedTuple):
@@ -104,13 +104,14 @@ class _Round(NamedTuple):
 class Refined(NamedTuple):
     solution: Solution
     residual: Array
-    lacks_digits: Array  # that better factors might give, though the backward error is small
+    lacks_digits: Array  # whether better factors might give more digits, though the backward error is small
 
 
-def refine(system: System, f: WordArray, goal: Goal, is_worth_it: Array | bool = True) -> Refined:
-    """Each round works out a correction, applies it, and takes an accurate residual.
+def refine(system: System, f: WordArray, goal: Goal, is_needed: Array | bool = True) -> Refined:
+    """Solve `K z = f` by iterative refinement, for an `f` scaled to about 1.
 
-    The last correction is not applied, and estimates the forward error. `f` is near 1.
+    Each round works out a correction, applies it, and takes an accurate residual. The last correction is not applied,
+    and estimates the forward error.
     """
     eps, noise = system.eps, system.noise
 
@@ -136,7 +137,7 @@ def refine(system: System, f: WordArray, goal: Goal, is_worth_it: Array | bool =
     columns, own = f.shape[1], f.in_words(system.count)
     first = _Iterate(each(jnp.zeros_like, own), own, jnp.full(columns, jnp.inf, f.real.dtype), jnp.bool(True))
     start = _Round(
-        first, jnp.full_like(f.first, jnp.inf), jnp.ones(columns, bool), jnp.asarray(is_worth_it), jnp.int32(0)
+        first, jnp.full_like(f.first, jnp.inf), jnp.ones(columns, bool), jnp.asarray(is_needed), jnp.int32(0)
     )
     last, d, _, _, iterations = lax.while_loop(lambda state: state.goes_on, step, start)
     z = last.z.first
@@ -147,7 +148,7 @@ def refine(system: System, f: WordArray, goal: Goal, is_worth_it: Array | bool =
     lacks_digits = (seen > 2 * (2 * eps if goal.is_to_last_digit else goal.tol) + 4 * hidden).any()
     # The steps that the correction left out add up to this.
     unresolved = max(2 * eps, goal.tol / 2 * (not goal.is_to_last_digit)) * _FINER / (1 - _STALL)
-    # This is over the size of z, which may itself be mostly error.
+    # This error is relative to z, which may itself be mostly error.
     doubt = seen + 4 * hidden + unresolved
     forward_error, exponent = doubt / jnp.maximum(1 - doubt, 0), jnp.zeros(z.shape, jnp.int32)
     solution = Solution(last.z, exponent, last.error, forward_error, jnp.full(columns, iterations))

@@ -8,7 +8,7 @@ from jax import Array
 from ..._arithmetic.scaling import top_exponents
 from ..._words.array import Tree, WordArray, adjoint, each
 from ...blocked.tiles import tiling
-from ..ladder import Rung, climb, make_ladder, record_of, refinable_bound
+from ..ladder import Rung, climb, ladder_fields, make_ladder, refinable_bound
 from ..lu import lu_work
 from ..matrices import as_columns, equilibrating_shifts
 from ..method import Method
@@ -26,7 +26,7 @@ DEFAULT_ROUNDOFFS = 16
 
 
 class Units(NamedTuple):
-    """`f = b * 2**(rows - excess)` and `x = z * 2**(unknowns + excess)`, for the caller's b and x."""
+    """Exponents with `f = b * 2**(rows - excess)` and `x = z * 2**(unknowns + excess)`, for the caller's b and x."""
 
     rows: Array
     unknowns: Array
@@ -35,9 +35,9 @@ class Units(NamedTuple):
 
 class _Equilibrated(NamedTuple):
     matrix: WordArray  # square or tall
-    rows: Array  # the shifts that made it
+    rows: Array  # the shifts that equilibrated it
     columns: Array
-    factors: Preconditioned | None  # for words, whose ladder has one rung. Those of floats wait for each attempt
+    factors: Preconditioned | None  # for words, whose ladder has one rung. Floats are factored in each attempt
     needs_levels: Array
 
 
@@ -63,7 +63,7 @@ def as_tall(a: Tree, shape: tuple[int, ...]) -> Tree:
 
 
 def stacked(b: Tree, shape: tuple[int, ...]) -> Tree:
-    """The right sides of the system for a matrix of this shape."""
+    """The right sides f of the system for a matrix of this shape: `b` in columns, with a block of zeros for a fit."""
 
     def with_zeros(b: Array) -> Array:
         # JAX cannot transpose a float64 `pad` where the caller has x64 off.
@@ -74,6 +74,7 @@ def stacked(b: Tree, shape: tuple[int, ...]) -> Tree:
 
 
 def answer_of(z: Tree, shape: tuple[int, ...], of_b: tuple[int, ...]) -> Tree:
+    """The caller's x out of the system's unknowns z, given the shapes of the matrix and of b."""
     rows = slice(shape[0], None) if shape[0] > shape[1] else slice(shape[1])
     return each(lambda x: x[rows].reshape(shape[1], *of_b[1:]), z)
 
@@ -81,7 +82,10 @@ def answer_of(z: Tree, shape: tuple[int, ...], of_b: tuple[int, ...]) -> Tree:
 def solution(
     a: WordArray, b: WordArray, method: Method, tol: float | None = None
 ) -> tuple[Result, tuple[Factored, Units]]:
-    """Its value is the whole of z, in columns. With no `tol`, that is refined to its last digit."""
+    """Solve a square system or a fit, and return the `Result` and what `solved_again` needs.
+
+    The value is the whole of z, in columns. With no `tol`, it is refined to its last digit.
+    """
     scaled = _equilibrated(a, method)
     if scaled.factors is not None and may_hold(scaled.needs_levels):
         scaled = scaled._replace(factors=_with_levels(scaled, method))
@@ -180,7 +184,7 @@ def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: fl
     rows, n, iterations = max(shape), min(shape), last.iterations.max(initial=0)
     updates, panels = lu_work(tiling(n)) if rows == n else qr_work(rows, tiling(n))
     sweeps = (2.0 * n if rows == n else 6.0 * rows + n) * n * (MOST_PROBE_STEPS + iterations * float(last.z.shape[1]))
-    record = record_of(method, _ladder(shape, method), updates, panels + sweeps)
+    record = ladder_fields(method, _ladder(shape, method), updates, panels + sweeps)
     answer = answer_of(value, shape, value.shape)
     return finished(
         method,
@@ -199,7 +203,7 @@ def _result(progress: _Progress, shape: tuple[int, ...], method: Method, tol: fl
 def solved_again(
     b: WordArray, kept: tuple[Factored, Units], method: Method, tol: float | None, is_adjoint: bool
 ) -> WordArray:
-    """For other right sides of the whole system, or of its adjoint, with the same factors. A failure is NaN."""
+    """Solve the whole system, or its adjoint, for other right sides with the same factors. A failure gives NaN."""
     system, (before, after, _) = System.of(kept[0], method, is_adjoint=is_adjoint), kept[1]
     before, after = (after, before) if is_adjoint else (before, after)
     f, excess = right_side(b, before)

@@ -2,6 +2,7 @@
 
 For a square matrix, K is that matrix. For a tall one t, it is Björck's augmented system `r + t x = f`, `t^H r = g`.
 With g = 0, x is the least-squares solution of `t x = f`. With f = 0, r is the shortest solution of `t^H r = g`.
+Either is called a *fit*, and its z is r stacked on x.
 """
 
 import functools
@@ -34,7 +35,7 @@ class Factored(NamedTuple):
 
 
 class _OfAdjoint(NamedTuple):
-    """A square matrix is preconditioned from the left, so t is its adjoint."""
+    """The LU factors of a square matrix, as those of its adjoint: the t that preconditions it from the left."""
 
     lu: LU
 
@@ -50,17 +51,20 @@ def _factor(rung: Rung, y: Array) -> Any:
 
 
 def factors_of(a: Array, rung: Rung) -> Preconditioned:
-    """`a` is equilibrated."""
+    """The factors of an equilibrated `a`, with no levels: QR if it is tall, and LU if it is square."""
     return without_levels(a if len(a) > a.shape[1] else adjoint(a), functools.partial(_factor, rung))
 
 
-def factors_with_levels(a: WordArray, first: Preconditioned, method: Method, is_worth_it: Array) -> Preconditioned:
+def factors_with_levels(a: WordArray, first: Preconditioned, method: Method, is_needed: Array) -> Preconditioned:
     is_fit, factor = len(a) > a.shape[1], functools.partial(_factor, Rung(a.dtype))
-    return with_levels(method.products, a if is_fit else adjoint(a), factor, first, is_worth_it, is_fit=is_fit)[0]
+    return with_levels(method.products, a if is_fit else adjoint(a), factor, first, is_needed, is_fit=is_fit)[0]
 
 
 def by_blocks(shape: tuple[int, ...], block: Callable[[list[Tree], bool, Tree], Any], f: Tree, z: Tree) -> Any:
-    """For each row of blocks of K, `block` takes its part of f and any r, whether it has `a^H`, and its unknowns."""
+    """Apply `block` to each block row of `K z = f`, and stack the results.
+
+    It takes a list of the row's part of f and any r, whether the row has `a^H`, and the unknowns that this multiplies.
+    """
     if shape[0] == shape[1]:
         return block([f], False, z)
     (upper, r), (lower, x) = (
@@ -86,7 +90,7 @@ def magnitudes(scaled: Array, given: Array) -> Array:
 @dataclass(frozen=True)
 class System:
     method: Method
-    given: WordArray  # times `2**(rows + columns)`, it is `a`, but for what underflows there
+    given: WordArray  # `a` is `given * 2**(rows + columns)`, but for what underflows
     rows: Array
     columns: Array
     a: WordArray
@@ -95,7 +99,7 @@ class System:
 
     @classmethod
     def of(cls, factored: Factored, method: Method, *, is_adjoint: bool = False) -> "System":
-        """A fit's system is its own adjoint."""
+        """The system of a factored matrix, or of its adjoint. A fit's system is its own adjoint."""
         given, rows, columns, factors = factored
         if is_adjoint := is_adjoint and len(given) == given.shape[1]:
             given, rows, columns = adjoint(given), columns.T, rows.T
@@ -115,31 +119,32 @@ class System:
 
     @property
     def weights(self) -> Array | float:
-        """They make z's entries comparable: a change in r moves x by itself over the least singular value."""
+        """Weights that make z's entries comparable: a change in r moves x by as much over the least singular value."""
         is_r = jnp.arange(sum(self.a.shape))[:, None] < len(self.a)
         return jnp.where(is_r, unit_scale(self.factors.smallest), 1) if self.is_fit else 1.0
 
     def size(self, z: Array) -> Array:
+        """The weighted maximum norm of each column of `z`."""
         return jnp.abs(self.weights * z).max(0)
 
     @property
     def noise(self) -> Array:
-        """The share of itself by which a correction is off, from the floats of M and the words of its input."""
+        """The relative error of a correction, from the floats of M and the words of its input."""
         spread: Array = jnp.linalg.norm(self.a.first) / self.factors.smallest
         return jnp.maximum(self.eps * spread, self._rounding_of_factors)
 
     @property
     def _rounding_of_factors(self) -> Array:
-        """For plain floats, the inner steps of a correction take it out."""
+        """The relative error from factors in floats. It is 0 for plain floats, whose inner steps take it out."""
         return self.factors.condition * (unit_roundoff(self.a.dtype) * math.sqrt(self.a.shape[1]) * (self.count > 1))
 
     def error_of_inverse(self, f: Array) -> Array:
-        """For each column, about the size of that of `M f`, where levels on the right magnify it."""
+        """For each column, about the size of the error of `M f`, where levels on the right magnify it."""
         return self._rounding_of_factors * jnp.abs(f).max(0) / self.factors.smallest
 
     def is_regular(self) -> Array:
         is_clear = is_clear_of_rounding(self.factors.smallest, self.a.first, self.method.data_eps)
-        if self.count > 1:  # the factors are then those of a well-conditioned matrix, and so are faithful
+        if self.count > 1:  # the factors are then those of a well-conditioned matrix, and so can be trusted
             return is_clear
         start = random_column(sum(self.a.shape) if self.is_fit else len(self.a), self.a.dtype)
         return is_clear & has_no_null_vector(
@@ -147,7 +152,7 @@ class System:
         )
 
     def invert(self, f: WordArray) -> WordArray:
-        """`M f`."""
+        """`M f`, the approximate solution of `K z = f`."""
         factors, exact, split = self.factors, self.method.products.exact, len(self.a) * self.is_fit
 
         def before(g: WordArray) -> Array:
@@ -173,7 +178,7 @@ class System:
         return times_system(self.method.products.working, self.a.first, z)
 
     def cheap_residual(self, f: WordArray, z: WordArray) -> WordArray:
-        """Floats have a quicker one than `residual`, which is good to their own precision."""
+        """`f - K z`. For plain floats it is quicker than `residual`, and good only to their own precision."""
         return f - self._times(z.first) if self.count == 1 else self.residual(f, z)
 
     def residual(self, f: WordArray, z: WordArray) -> WordArray:
@@ -187,7 +192,7 @@ class System:
         return found
 
     def residual_by_rows(self, f: Unbounded, z: Unbounded, count: int) -> Rows:
-        """For one column, with nothing flushed."""
+        """`f - K z` for one column, with each row in a unit of its own, so that no small equation underflows."""
 
         def block(terms: list[Unbounded], is_adjoint: bool, x: Unbounded) -> Rows:
             own = self.given, self.rows + self.columns
@@ -206,25 +211,25 @@ class System:
         def block(terms: list[Array], is_adjoint: bool, x: Array) -> Array:
             found = sum(terms, native(entries.T if is_adjoint else entries, x))
             # With g = 0, a good fit makes the second equation small. Its errors are then small beside the first's too,
-            # unless a zero unknown hides them from that.
+            # unless a zero unknown hides them from the first.
             return jnp.where(terms[0].any(0) | (z[len(self.a) :] == 0), found, 0) if is_adjoint else found
 
         found: Array = by_blocks(self.a.shape, block, f, z)
         return found
 
     def backward_error(self, f: Array, z: Array, residual: Array) -> Array:
-        """Of each column, as docs/solvers.md defines it."""
-        return (self._of_fit if self.is_fit else self._by_rows)(f, z, residual)
+        """The backward error of each column, as docs/solvers.md defines it."""
+        return (self._error_of_fit if self.is_fit else self._error_by_rows)(f, z, residual)
 
-    def _by_rows(self, b: Array, x: Array, residual: Array) -> Array:
+    def _error_by_rows(self, b: Array, x: Array, residual: Array) -> Array:
         entries, sizes = jnp.abs(self.a.first), jnp.abs(x)
         as_given = shifted(entries, -self.columns).sum(1, keepdims=True) * shifted(sizes, self.columns.T).max(0)
         reach = jnp.fmin(entries.sum(1, keepdims=True) * sizes.max(0), as_given)
-        # The factor covers the rounding in these few lines, and the last term that in the residual's product.
+        # The factor covers the rounding in these few lines, and the last term covers that of the residual's product.
         rounding = 1 + 2 * (len(x) + 8) * unit_roundoff(x.dtype)
         return ratio(jnp.abs(residual), jnp.abs(b) + reach).max(0) * rounding + 64 * self.eps**2
 
-    def _of_fit(self, *columns: Array) -> Array:
+    def _error_of_fit(self, *columns: Array) -> Array:
         norm, size = functools.partial(jnp.linalg.norm, axis=0), jnp.linalg.norm(self.a.first)
         (f, g), (r, x), (upper, lower) = (map(norm, jnp.split(z, [len(self.a)])) for z in columns)
         unit = size * x + f

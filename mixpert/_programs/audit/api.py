@@ -22,8 +22,8 @@ from .reference import find_reference
 from .remedies import tried_remedies
 from .subject import Audited
 
-_AMPLIFIED = 8  # roundoffs of the output, from which on an error has been amplified
-_NOTABLE = 1 / 100  # of the native error, from which on a cancellation is listed
+_AMPLIFIED = 8  # an error of over this many of the output's roundoffs counts as amplified
+_NOTABLE = 1 / 100  # a cancellation is listed if it causes at least this share of the native error
 
 
 def audit(f: Callable[..., Any], /, *args: Any, progress: bool = True, **kwargs: Any) -> "Audit":
@@ -43,12 +43,14 @@ def audit(f: Callable[..., Any], /, *args: Any, progress: bool = True, **kwargs:
 
 
 class Audit:
-    """Print it for a report. `error`, `digits` and `outputs` are known at once, and the rest when first asked for.
+    """What `audit` found. Print it for a report.
+
+    `error`, `digits` and `outputs` are known at once, and the other fields are worked out when first read.
 
     Attributes:
         error: The worst output's largest error, over its largest right value. It is NaN if there is no reference.
-        digits: Minus its logarithm to the base 10.
-        outputs: Each floating output by its path, such as "['loss']". That of a lone array is "".
+        digits: The count of right digits, `-log10(error)`.
+        outputs: Each floating output by its path, such as "['loss']". The path of a lone array is "".
     """
 
     def __init__(self, make_subject: Callable[[], Audited], shows_progress: bool) -> None:
@@ -83,7 +85,7 @@ class Audit:
 
     @functools.cached_property
     def attainable(self) -> float:
-        """The digits that are left once each argument is moved by a rounding, though `f` itself is exact."""
+        """The digits that an exact `f` would have right, once each argument is perturbed by a rounding error."""
         if self._reference.doubt:
             return math.nan
         with self._working():
@@ -97,7 +99,7 @@ class Audit:
 
     @functools.cached_property
     def cancellations(self) -> list[Cancellation]:
-        """The lines whose sums amplify those errors, the worst first, with the bits that they lose."""
+        """The lines whose sums amplify rounding errors, the worst first, with the bits that they lose."""
         if self._reference.doubt:
             return []
         error, least = self._reference.weakest.error, _AMPLIFIED * unit_roundoff(self._reference.weakest.dtype)
@@ -127,7 +129,7 @@ class Audit:
         return self._remedies[-1] if self._remedies else None
 
     def _contents(self, *, is_whole: bool) -> report.Contents:
-        """A report blames no line for a result that is accurate, and need not wait for that."""
+        """All that a report shows. Unless `is_whole`, an accurate result skips the slow search for lines to blame."""
         blames = is_whole or not (self._reference.doubt or self._reference.weakest.is_accurate)
         with self._working():
             return report.Contents(
@@ -149,7 +151,7 @@ class Audit:
             )
 
     def to_json(self) -> str:
-        """All the fields. What is not known is null, and an infinite error or count of digits is the largest float."""
+        """All the fields as JSON. What is not known is null, and an infinite number is the largest float."""
         return report.as_json(self._contents(is_whole=True))
 
     def __str__(self) -> str:

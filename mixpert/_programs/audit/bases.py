@@ -17,6 +17,7 @@ _POLAR_STEPS = 4  # each doubles the digits, from a float32's
 
 
 def aligned(rule: Rule, step: Step) -> Sequence[Any]:
+    """Run `eigh`, `svd` or `eig` by `rule`, and give its results the native routine's signs, phases and order."""
     found = step.run(rule)
     if (len(found) == 1 and step.name != "eig") or not step.avals[0].size:
         return found
@@ -62,19 +63,19 @@ def _of_svd(values: Array, u: Array, vh: Array, _: Array, native_u: Array, nativ
     rank = values.shape[-1]
     phases = _phases(u[..., :rank], native_u[..., :rank])
 
-    def turned(basis: Array, native: Array) -> Array:
+    def rotated(basis: Array, native: Array) -> Array:
         rest = [_nearest_basis(basis[..., rank:], native[..., rank:])] if basis.shape[-1] > rank else []
         return jnp.concatenate([basis[..., :rank] * phases, *rest], -1)
 
-    return values, turned(u, native_u), turned(vh.mT.conj(), native_vh.mT.conj()).mT.conj()
+    return values, rotated(u, native_u), rotated(vh.mT.conj(), native_vh.mT.conj()).mT.conj()
 
 
 def _nearest_basis(basis: Array, native: Array) -> Array:
-    """Of the same space, by Newton and Schulz's iteration for a polar factor."""
+    """The orthonormal basis of the span of `basis` that is nearest to `native`, by the Newton-Schulz iteration."""
     multiply = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     start = multiply(basis.mT.conj(), native)
-    turn = lax.fori_loop(0, _POLAR_STEPS, lambda _, x: 1.5 * x - multiply(x, multiply(x.mT.conj(), x)) / 2, start)
-    return multiply(basis, turn)
+    polar = lax.fori_loop(0, _POLAR_STEPS, lambda _, x: 1.5 * x - multiply(x, multiply(x.mT.conj(), x)) / 2, start)
+    return multiply(basis, polar)
 
 
 ALIGNED: dict[str, Callable[..., Sequence[Array]]] = {"eigh": _of_eigh, "svd": _of_svd, "eig": _of_eig}

@@ -49,12 +49,13 @@ _PRODUCTS = frozenset({"dot_general", "conv_general_dilated", "mixpert_dot_gener
 _SUMS = _PRODUCTS | {"add", "add_any", "sub", "reduce_sum", "cumsum", "scatter-add", "reduce_window_sum", "psum"}
 _WIDE = f"{PACKAGE / 'wide'}{os.sep}"
 
-_FEWEST_BITS = 2  # that a sum must lose to count as a cancellation
+_FEWEST_BITS = 2  # a sum must lose this many to count as a cancellation
 _MOST_CANCELLATIONS = 5
-_SHARE = 1 / 4  # of a sum's effect on the output, for which the entries that lose its `bits` account
+_SHARE = 1 / 4  # the entries that lose a cancellation's `bits` cause at least this share of its error
 
 
 def _rounds(eqn: jaxprs.Equation) -> bool:
+    """Whether an equation can make a rounding error in the native run."""
     name = eqn.primitive.name
     avals: list[Any] = [x.aval for x in eqn.invars]
     results: list[Any] = [x.aval for x in eqn.outvars if is_floating(x.aval)]
@@ -68,6 +69,7 @@ def _rounds(eqn: jaxprs.Equation) -> bool:
 
 
 def _words(step: Step, rule: Rule) -> list[Any]:
+    """The step's results by `rule`, each floating one with all its words."""
     return [step.interpreter.packed(*pair, pads=True) for pair in zip(step.run(rule), step.results, strict=True)]
 
 
@@ -83,8 +85,8 @@ def _where(condition: Array, x: Words, y: Words) -> Words:
     return tuple(jnp.where(condition, a, b) for a, b in zip(padded(x, len(y)), y, strict=True))
 
 
-def _on(step: Step, change: Callable[[Array, Any], Array]) -> Step:
-    """With a function of each floating operand's first word, and of its declared type, in that operand's place."""
+def _on_changed(step: Step, change: Callable[[Array, Any], Array]) -> Step:
+    """The step with each floating operand replaced by `change` of its first word and its declared type."""
     interpreter = dataclasses.replace(step.interpreter, runs=Runs())
 
     def changed(x: Any, aval: Any) -> Any:
@@ -94,8 +96,11 @@ def _on(step: Step, change: Callable[[Array, Any], Array]) -> Step:
 
 
 def _on_rounded(step: Step) -> Step:
-    """Constants are floats already, and some rules go by their values."""
-    own = _on(step, lambda x, dtype: in_type(in_type(x, dtype), x.dtype))
+    """The step with its operands rounded to their native types.
+
+    Constants are left as they are: they are floats already, and some rules go by their values.
+    """
+    own = _on_changed(step, lambda x, dtype: in_type(in_type(x, dtype), x.dtype))
     are_constant = (isinstance(x, Constant) or (isinstance(x, Stored) and x.given is not None) for x in step.operands)
     own.operands[:] = [
         x if is_kept else y for x, y, is_kept in zip(step.operands, own.operands, are_constant, strict=True)
@@ -104,6 +109,7 @@ def _on_rounded(step: Step) -> Step:
 
 
 def _with_own_rounding(step: Step, rule: Rule, exact: list[Any]) -> list[Any]:
+    """The step's results with its switch at ROUNDS: the `exact` ones, plus the error that it makes natively."""
     rounded = _on_rounded(step)
     if step.name in _NOT_UNIQUE:
         return _words(rounded, Step.as_declared)
@@ -125,13 +131,14 @@ def _with_own_rounding(step: Step, rule: Rule, exact: list[Any]) -> list[Any]:
 
 
 def _with_rounded_terms(step: Step, rule: Rule, exact: list[Any], bits: Array) -> list[Any]:
-    """In the entries that lose so many bits. Where a sum cancels, its positive terms come to half of all the sizes."""
-    sizes = _on(step, lambda x, _: abs(x).astype(x.dtype))
+    """A sum with its switch at CANCELS: from rounded terms in the entries that lose at least `bits`, and else exact."""
+    sizes = _on_changed(step, lambda x, _: abs(x).astype(x.dtype))
     if step.name == "sub":
         total = sizes.words(0)[0] + sizes.words(1)[0]
     else:
         [total] = one_word.natively(sizes)
     [on_floats] = _words(_on_rounded(step), rule)
+    # Where a sum cancels, its positive terms come to half of the total of all the magnitudes.
     cancels = abs(exact[0][0]) * 2**bits <= abs(total) / 2
     return [_where(cancels & jnp.isfinite(on_floats[0]), on_floats, exact[0])]
 
@@ -184,13 +191,14 @@ class Blame:
         return sorted(found, key=lambda x: -x.error)
 
     def error_with_exact_products(self) -> float:
+        """The error when every step rounds but the matrix products, or Inf if there are no products."""
         others = {x for x in self._switches if not x[1]}
         if len(others) == len(self._switches):
             return math.inf
         return worst_error(self._results(others, _ROUNDS), self._exact, self._scales)
 
     def cancellations(self, least: float) -> list[Cancellation]:
-        """Those whose terms' rounding gives an error of at least so much."""
+        """The worst lines where rounding the terms of their cancelling sums gives an error of `least` or more."""
         errors = {}
         for index, line in enumerate(self._sum_bits):
             self._progress("Looking for cancellation", index / len(self._sum_bits))
@@ -199,7 +207,10 @@ class Blame:
         return [Cancellation(x.source, x.text, self._bits_lost(x, errors[x]), errors[x]) for x in worst]
 
     def _bits_lost(self, line: SourceLine, error: float) -> float:
-        """By bisection. Among many entries some cancel by chance, and those need not matter."""
+        """The bits that a line's sums lose in the entries that matter to its `error`, found by bisection.
+
+        Among many entries some cancel by chance, and those need not matter.
+        """
         low, high = float(_FEWEST_BITS), float(self._sum_bits[line])
 
         def matters(bits: float) -> bool:

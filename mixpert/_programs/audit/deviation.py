@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 HostWords: TypeAlias = Sequence[NDArray[Any]]
-"""Arrays whose sum is the result. A native result is one."""
+"""Arrays whose sum is a result. A native result has a single array."""
 
 PIECE = 1 << 16  # values at a time, so that comparing takes next to no memory
 
 
 class Deviation(NamedTuple):
-    """An Inf or NaN must be matched, or else it deviates by Inf."""
+    """The largest distance between a result and the right one. An Inf or NaN that is not matched deviates by Inf."""
 
     largest: float
     place: int  # in the flattened array
     size: float  # the largest finite right value, or NaN if none is finite
-    lacks_right_value: bool  # which is NaN, for an entry that is not
+    lacks_right_value: bool  # whether some right value is NaN where the result is not
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -44,10 +44,12 @@ def _in_float64(x: NDArray[Any]) -> NDArray[Any]:
 
 
 def size_of(x: HostWords) -> float:
+    """The largest finite magnitude in `x`, or NaN if no value is finite."""
     return deviation(x[:1], x[:1]).size
 
 
 def relative(distance: float, scale: float) -> float:
+    """`distance / scale`. Without a positive scale it is Inf, or 0 for no distance."""
     return distance / scale if scale > 0 else math.inf if distance else 0.0
 
 

@@ -1,6 +1,6 @@
 """Where the native run first overflows, underflows, makes a NaN or takes a branch that the reference does not.
 
-Each run tallies its steps on its own, so the two need not keep in step. A clock counts the blocks of steps.
+Each run tallies its steps on its own, so the two need not run in lockstep. A clock counts the blocks of steps.
 """
 
 import functools
@@ -23,20 +23,21 @@ from .subject import Audited
 _KINDS: tuple[EventKind, ...] = ("overflow", "underflow", "nan", "branch")
 _NEVER = np.iinfo(np.int64).max
 _BRANCH = _KINDS.index("branch")
+# These only pass values on, so an Inf or NaN in their results is not their fault.
 _ONLY_PASS_ON = frozenset(
     {*moves.MOVES, *moves.MARKS, "neg", "max", "min", "reduce_max", "reduce_min", "pure_callback"}
 )
 # From finite operands that are not zero, only an underflow makes these zero.
 _NEVER_ZERO = ("mul", "div", "square", "integer_pow", "pow", "exp", "exp2", "logistic", "erfc", "convert_element_type")
-_STAIRS = ("floor", "ceil", "round", "sign")
+_PIECEWISE_CONSTANT = ("floor", "ceil", "round", "sign")
 _CHOICES = ("lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to", "eq_to", "argmax", "argmin", "sort", "top_k")
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _decides(eqn: Equation) -> bool:
-    """Whether a result of it jumps as its floating operands change."""
+    """Whether an equation makes a *decision*: a result that jumps as its floating operands change."""
     name, gives_others = eqn.primitive.name, not all(is_floating(x.aval) for x in eqn.outvars)
-    is_choice = name in _STAIRS or (name in (*_CHOICES, "convert_element_type") and gives_others)
+    is_choice = name in _PIECEWISE_CONSTANT or (name in (*_CHOICES, "convert_element_type") and gives_others)
     return is_choice and any(is_floating(x.aval) for x in eqn.invars)
 
 
@@ -46,12 +47,13 @@ def _computes(eqn: Equation) -> bool:
 
 
 def _scrambled(x: Array) -> Array:
-    """Odd numbers that look random."""
+    """A hash of each integer to an odd UINT64."""
     x = (x.astype(np.uint64) + np.uint64(1)) * _GOLDEN
     return ((x ^ (x >> np.uint64(29))) * _GOLDEN) | np.uint64(1)
 
 
 def has_underflowed(name: str, operands: list[Array], result: Array) -> Array:
+    """For each entry of the result of the primitive `name`, whether it is zero by underflow."""
     if name in _NEVER_ZERO:
         return functools.reduce(jnp.logical_and, [jnp.isfinite(x) & (x != 0) for x in operands], result == 0)
     if name in ("reduce_prod", "cumprod"):
@@ -64,6 +66,7 @@ def has_underflowed(name: str, operands: list[Array], result: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _counts(name: str, operands: list[Array], x: Array) -> Array:
+    """The counts of a result's entries that are Inf, have underflowed and are NaN, and then 0 for the branches."""
     flags = [own.astype(np.uint64) for own in (jnp.isinf(x), has_underflowed(name, operands, x), jnp.isnan(x))]
     sums = (
         lax.reduce(flags, [np.uint64(0)] * 3, lambda a, b: list(map(lax.add, a, b)), range(x.ndim)) if x.ndim else flags
@@ -78,7 +81,7 @@ def _hash(x: Array) -> Array:
 
 
 def _tally(step: Step, found: Sequence[Any]) -> Array:
-    """A number for each kind: three counts of entries, or a hash of what the step has decided."""
+    """A number for each kind of event: three counts of entries, or a hash of what the step has decided."""
 
     def array(x: Any, aval: Any) -> Array:
         packed = step.interpreter.packed(x, aval)
@@ -86,7 +89,7 @@ def _tally(step: Step, found: Sequence[Any]) -> Array:
 
     results = list(zip(found, step.results, strict=True))
     if _decides(step.eqn):
-        tallies = [_hash(array(*x)) for x in results if step.name in _STAIRS or not is_floating(x[1])]
+        tallies = [_hash(array(*x)) for x in results if step.name in _PIECEWISE_CONSTANT or not is_floating(x[1])]
     else:
         operands = [array(*x) for x in zip(step.operands, step.avals, strict=True) if is_floating(x[1])]
         tallies = [_counts(step.name, operands, array(*x)) for x in results if is_floating(x[1])]
@@ -96,14 +99,14 @@ def _tally(step: Step, found: Sequence[Any]) -> Array:
 
 class _Tallies(NamedTuple):
     totals: NDArray[Any]  # for each step and kind
-    first: NDArray[Any]  # the time at which each of those began to count
+    first: NDArray[Any]  # the time at which each of those totals first became nonzero
     clock: int
 
 
 def _tallying(
     runner: Runner, operands: Sequence[Any], is_tallied: Callable[[Position], bool]
 ) -> Callable[[int], _Tallies]:
-    """The function that it returns tallies up to a time."""
+    """A cached function that runs the program, and returns the tallies of its steps up to a given time on the clock."""
 
     def run(operands: Sequence[Any], until: Array) -> Any:
         shape = len(runner.steps), len(_KINDS)
@@ -132,7 +135,7 @@ def _tallying(
 
 
 def with_decisions(runner: Runner, operands: Sequence[Any]) -> tuple[list[Any], Array]:
-    """To be traced: the outputs, and a hash of all that the run has decided."""
+    """Run the program, inside `Runner.compiled`, and return its outputs and a hash of all that it has decided."""
     total = jax.new_ref(jnp.zeros((), np.uint64))
 
     def record(_: list[Position], own: Array) -> None:
@@ -142,7 +145,10 @@ def with_decisions(runner: Runner, operands: Sequence[Any]) -> tuple[list[Any], 
 
 
 def first_events(subject: Audited, count: int, *, includes_shared: bool) -> list[Event]:
-    """One of each kind, in their order. With `includes_shared`, also of a kind that the reference shares."""
+    """The first event of each kind that the native run has and the reference has not, in the order of their times.
+
+    With `includes_shared`, a kind with no such event gives the first Inf, underflow or NaN that both runs have.
+    """
     positions = list(subject.steps(count))
     native = _tallying(
         subject.native_runner(count), subject.native_operands(count), lambda x: _computes(x.eqn) or _decides(x.eqn)
@@ -167,7 +173,10 @@ def first_events(subject: Audited, count: int, *, includes_shared: bool) -> list
 
 
 def _first_branch(native: Callable[[int], _Tallies], reference: Callable[[int], _Tallies]) -> tuple[int, int] | None:
-    """Its time and its step. After it the loops of the two runs may differ anywhere, so the time is bisected."""
+    """The time and the step at which the two runs first decide differently, or None.
+
+    After that their loops may differ anywhere, so the time is found by bisection.
+    """
 
     def differing(until: int) -> NDArray[Any]:
         return np.flatnonzero(native(until).totals[:, _BRANCH] != reference(until).totals[:, _BRANCH])

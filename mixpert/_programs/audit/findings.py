@@ -34,7 +34,7 @@ class Output:
     index: tuple[int, ...]  # of the worst entry
     value: float | complex  # of that entry, as the function gave it
     right_value: float | complex
-    is_zero: bool = False  # in the reference. Its error is then over the largest right value of all the outputs
+    is_zero: bool = False  # whether the reference is zero. `error` is then over the largest right value of any output
 
     @property
     def digits(self) -> float:
@@ -52,7 +52,7 @@ class Output:
 
 
 def weakest_of(outputs: Sequence[Output]) -> int:
-    """The index of the one that loses the most digits of its own type. In a single type, that is the worst."""
+    """The index of the *weakest* output, which loses the most digits of its own type. In one type, it is the worst."""
     return max(range(len(outputs)), key=lambda index: outputs[index].error / unit_roundoff(outputs[index].dtype))
 
 
@@ -67,7 +67,7 @@ class Line:
 class Cancellation:
     source: str
     text: str
-    bits: float  # that the sum loses, in the entries that matter to the output
+    bits: float  # how many the sum loses, in the entries that matter to the output
     error: float  # of the worst output, when only the terms of this sum are rounded
 
 
@@ -76,11 +76,11 @@ class Event:
     kind: EventKind
     source: str
     text: str
-    is_in_reference: bool = False  # too. Such events are listed only where they leave the audit with no digits
+    is_in_reference: bool = False  # whether the reference has it too. Listed only if no digits can be claimed
 
 
 @dataclass(frozen=True)
 class Remedy:
     call: str
     digits: float
-    shift: float = 0.0  # of the right result, once `widen` has read constants such as 0.1 as exact numbers
+    shift: float = 0.0  # the relative change of the right result when `widen` reads constants such as 0.1 as exact

@@ -29,7 +29,7 @@ class SourceLine(NamedTuple):
 
 
 def _package_of(f: Callable[..., Any]) -> tuple[str, ...]:
-    """The user's own code may be installed like a library."""
+    """The folders of the package that defines `f`. They hold the user's own code, even if installed like a library."""
     while isinstance(f, functools.partial):
         f = f.func
     package = sys.modules.get(str(getattr(f, "__module__", "")).partition(".")[0])
@@ -37,7 +37,7 @@ def _package_of(f: Callable[..., Any]) -> tuple[str, ...]:
 
 
 class LineFinder:
-    """It prefers the innermost line of the user's, then that of a library, and last the line that called `audit`."""
+    """Finds an equation's source line: the user's innermost, else a library's. `caller` is the last resort."""
 
     def __init__(self, f: Callable[..., Any], caller: SourceLine) -> None:
         self.caller, self._package = caller, _package_of(f)
@@ -51,7 +51,7 @@ class LineFinder:
         return _LIBRARY if file.startswith(LIBRARY_FOLDERS) and not file.startswith(self._package) else _USERS
 
     def line_of(self, eqn: jaxprs.Equation, outer: SourceLine | None) -> SourceLine | None:
-        """`outer` is that of the call or loop which holds it."""
+        """The line to show for `eqn`, or None if all are hidden. `outer` is that of the call or loop which holds it."""
         lines = [SourceLine(x.file_name, x.line_num) for x in jaxprs.frames_of(eqn)]
         ends = [index for index, line in enumerate(lines) if line.file == TRACER]
         lines = lines[: ends[0]] if ends else lines

@@ -40,6 +40,7 @@ _REDUCTIONS = ("reduce_sum", "reduce_prod", "cumsum", "cumprod", "dot_general")
 
 
 def _kept_in_range(is_on: Array, position: Position, step: Step, rule: Rule) -> Sequence[Any]:
+    """Run a step. If `is_on`, an overflow gives the largest float64, and an underflow the smallest normal one."""
     if position.is_sharded or step.name not in (*_ELEMENTWISE, *_REDUCTIONS) or not step.widens(step.results[0]):
         return rule(step)
     first, *others = step.interpreter.packed(step.run(rule)[0], step.results[0])
@@ -53,7 +54,7 @@ def _kept_in_range(is_on: Array, position: Position, step: Step, rule: Rule) -> 
 
 
 def are_out_of_range(subject: Audited) -> list[bool]:
-    """For each floating output."""
+    """For each floating output, whether it moves by over a roundoff once overflows and underflows are kept in range."""
     runner = subject.runner(subject.words_named)
     run = runner.compiled(lambda operands, is_on: runner(operands, functools.partial(_kept_in_range, is_on)).outputs)
     plain, kept = (run(subject.operands(subject.words_named), np.bool_(is_on)) for is_on in (False, True))

@@ -22,8 +22,8 @@ from .steps import Position, noting
 from .subject import Audited
 
 MOST_WORDS = 4
-_AGREEMENT = 1e-4  # of the native error: how near two references must lie
-_NOISE = 2.0**20  # roundoffs, up to which a result that shrinks with the roundoff counts as zero
+_AGREEMENT = 1e-4  # two references must agree to this share of the native error
+_NOISE = 2.0**20  # a result that shrinks with the roundoff counts as zero up to this many roundoffs
 # Two references can agree by losing the same digits. So a program up to this size always runs in the most words too.
 _SMALL_WORK, _SMALL_STEPS = 1 << 22, 2000
 
@@ -32,11 +32,11 @@ Doubt: TypeAlias = Literal["no floats", "unsettled", "unsettled on the way", "en
 
 @dataclass(frozen=True)
 class WideReference:
-    count: int  # the fewest words that agree with it
-    most: int  # the words in which it ran
-    results: list[HostWords]  # with `count` of their words
+    count: int  # the fewest words whose run agrees with the reference
+    most: int  # the words in which the reference ran
+    results: list[HostWords]  # the right results, cut to `count` words
     outputs: list[Output]
-    scales: list[float]  # that turn a deviation of each output into an error in the weakest one's type
+    scales: list[float]  # the divisors that turn each output's deviation into an error in the weakest one's type
     doubt: Doubt | None = None  # why no digits can be claimed
 
     @property
@@ -52,9 +52,10 @@ class _Run(NamedTuple):
 
 
 def _run(subject: Audited, count: int, is_small: bool) -> _Run:
-    """In a small program each line also totals the sizes of its sums, which show how the run went on the way.
+    """Run the function in `count` words. In a small program, each line also totals the magnitudes of its sums.
 
-    Muller's recurrence needs that: in any precision it ends at the same wrong limit, but it goes astray later in more.
+    The totals show how the run went on the way. Muller's recurrence needs that: it ends at the same wrong limit in any
+    precision, but goes astray later in more words.
     """
     runner = subject.runner(count)
     lines = {line: index for index, line in enumerate(sorted({x.line for x in subject.steps(MOST_WORDS)}))}
@@ -84,12 +85,16 @@ def _run(subject: Audited, count: int, is_small: bool) -> _Run:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def _agree_on_the_way(low: _Run, high: _Run) -> bool:
-    """A total of mere rounding errors, as in Kahan's sum, shrinks by a whole word."""
+    """Whether each line's total is alike in the two runs, or else differs by a factor of `_NOISE` or more.
+
+    The second case is a total of mere rounding errors, as in Kahan's sum, which shrinks by a whole word.
+    """
     ratios = abs(np.log(low.totals / high.totals))
     return not ((ratios > _AGREEMENT) & (ratios < math.log(_NOISE))).any()
 
 
 def _judged(native: NDArray[Any], low: _Run, high: _Run, index: int) -> Literal["settled", "zero", "unsettled"]:
+    """Whether two runs agree on an output, show that it is zero but for rounding, or leave it unsettled."""
     own, between = (deviation(x, high.results[index]) for x in ([native], low.results[index]))
     least = unit_roundoff(native.dtype) * own.size
     if not between.largest or between.largest <= _AGREEMENT * min(max(own.largest, least), own.size):
@@ -154,7 +159,7 @@ def _zeros_for(x: HostWords) -> HostWords:
 
 
 def _output(native: NDArray[Any], right: HostWords, verdict: str, largest: float) -> Output:
-    """`largest` is the largest right value of all the outputs."""
+    """Compare one native result with the right one. `largest` is the largest right value of all the outputs."""
     found = deviation([native], right)
     error = relative(found.largest, largest if verdict == "zero" else found.size)
     is_known = verdict != "unsettled" and not found.lacks_right_value

@@ -17,7 +17,7 @@ from .reference import MOST_WORDS, WideReference
 from .subject import Audited
 
 _LEAST_GAIN = 0.5  # digits
-_ALLOWED_LOSS = 1.0  # digits under those of the output's type, or of its arguments
+_ALLOWED_LOSS = 1.0  # digits by which a remedy may fall short of those of the output's type
 
 
 def tried_remedies(
@@ -27,7 +27,7 @@ def tried_remedies(
     blame: Callable[[], Blame],
     progress: Progress,
 ) -> Iterator[Remedy]:
-    """From the cheapest, up to the first that serves."""
+    """Run and yield the remedies, from the cheapest up to the first that restores enough digits."""
     weakest = reference.weakest
     enough = digits_in(weakest.dtype) - _ALLOWED_LOSS
     needed = max(weakest.digits + _LEAST_GAIN, min(enough, attainable), 1)

@@ -45,9 +45,9 @@ class Contents:
     words: int
     platform: str
     has_x64: bool
-    has_narrowed: bool  # float64 arguments, since x64 is off
-    holds_floats: bool  # in arrays that are not arguments
-    has_other_outputs: bool  # than floating ones
+    has_narrowed: bool  # whether JAX has rounded float64 arguments, since x64 is off
+    holds_floats: bool  # whether the function holds floating arrays that are not arguments
+    has_other_outputs: bool  # whether some outputs are not floating
     argument_types: list[str]
 
     @property
@@ -170,7 +170,7 @@ def _opening(contents: Contents) -> list[str]:
 
 
 def _clipped(text: str, width: int) -> str:
-    """Source text may hold control characters, which a terminal would obey."""
+    """`text` cut to `width`, with spaces for control characters, which source may hold and a terminal would obey."""
     text = "".join(x if x.isprintable() else " " for x in text)
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
@@ -207,17 +207,17 @@ def as_html(contents: Contents) -> str:
     return f"{opening}{''.join(tables)}<p>{ending}</p></div>"
 
 
-def _plain(x: Any) -> Any:
-    """JSON has no Inf and no NaN."""
+def _for_json(x: Any) -> Any:
+    """`x` in JSON's types. JSON has no NaN and no Inf, so those become None and the largest float of that sign."""
     if isinstance(x, Output):
         values = {"value": repr(x.value), "right_value": repr(x.right_value)}
-        return _plain(dataclasses.asdict(x) | {"digits": x.digits} | values)
+        return _for_json(dataclasses.asdict(x) | {"digits": x.digits} | values)
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
-        return _plain(dataclasses.asdict(x))
+        return _for_json(dataclasses.asdict(x))
     if isinstance(x, dict):
-        return {name: _plain(value) for name, value in x.items()}
+        return {name: _for_json(value) for name, value in x.items()}
     if isinstance(x, list | tuple):
-        return list(map(_plain, x))
+        return list(map(_for_json, x))
     if isinstance(x, float):
         return None if math.isnan(x) else max(-sys.float_info.max, min(x, sys.float_info.max))
     return x
@@ -227,4 +227,4 @@ def as_json(contents: Contents) -> str:
     fields = ("attainable", "outputs", "lines", "cancellations", "events", "words", "platform")
     found = {"verdict": verdict(contents), "error": contents.error, "digits": digits_of(contents.error)}
     found |= {name: getattr(contents, name) for name in fields}
-    return json.dumps(_plain(found | {"remedy": (None, *contents.remedies)[-1]}), indent=1, allow_nan=False)
+    return json.dumps(_for_json(found | {"remedy": (None, *contents.remedies)[-1]}), indent=1, allow_nan=False)

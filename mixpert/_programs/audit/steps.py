@@ -30,19 +30,19 @@ from .lines import LineFinder, SourceLine
 Path: TypeAlias = tuple[int, ...]
 """The ids of the equations around a step, and its own. One jaxpr may be called from several places."""
 
-_PRINTS = ("debug_print", "debug_callback")  # which the function's own run has done
-_ON_WORDS_ONLY = ("mixpert_join", "mixpert_call_on_words")  # as the solvers are traced for `widen`
-_OWN_TRACES = ("scan", "while", "cond", "shard_map")
-_LARGEST_KEPT = 256  # values of a result that may wait for the end of its block
-_PRODUCT_SPEEDUP = 16  # of a product's multiplications, over elementwise ones
-_LEAST_WORK = 16  # values, in whose time a step on scalars runs
+_PRINTS = ("debug_print", "debug_callback")  # skipped, since the function's own run has printed already
+_ON_WORDS_ONLY = ("mixpert_join", "mixpert_call_on_words")  # they come from solvers that are traced for `widen`
+_OWN_TRACES = ("scan", "while", "cond", "shard_map")  # their bodies are traced apart
+_LARGEST_KEPT = 256  # a step on arrays of up to this many values is noted only at the end of its block
+_PRODUCT_SPEEDUP = 16  # how much faster a matrix product's multiplications are than elementwise ones
+_LEAST_WORK = 16  # a step on scalars takes as long as one on this many values
 
 
 class Position(NamedTuple):
     number: int  # in the order of the program's text
     eqn: Equation
     line: SourceLine
-    turns: int  # of the scans around it
+    turns: int  # how often the scans around it repeat it
     is_in_while: bool
     is_sharded: bool  # inside a `shard_map`
     ends_block: bool = False  # a loop or a branch begins or ends after it
@@ -100,7 +100,7 @@ class Steps:
         return len(self.at)
 
     def work(self, while_turns: int) -> float:
-        """In values of an elementwise step."""
+        """An estimate of the cost of a run, counted in values of an elementwise step."""
 
         def of(eqn: Equation) -> float:
             if (product := product_in(eqn)) and product.is_visible and eqn.primitive is not words_p:
@@ -111,10 +111,10 @@ class Steps:
 
 
 StepFunction: TypeAlias = Callable[[Position, Step, Rule], Sequence[Any]]
-"""It is given the rule that would have run the step, and returns what a rule does."""
+"""A function that runs in a step's place. It is given the step's usual rule, and returns what a rule would."""
 
 
-def as_ruled(_: Position, step: Step, rule: Rule) -> Sequence[Any]:
+def run_by_rule(_: Position, step: Step, rule: Rule) -> Sequence[Any]:
     return rule(step)
 
 
@@ -123,9 +123,10 @@ def noting(
     note: Callable[[Step, Sequence[Any]], Array],
     record: Callable[[list[Position], Array], None],
 ) -> StepFunction:
-    """`note` takes a step and its results. `record` gets the notes of a block in one stack, which compiles sooner.
+    """A step function that runs each step as usual, and takes a `note` of those that `is_noted` picks.
 
-    A small step is noted only then, so that it need not end a tape.
+    `note` takes a step and its results. `record` gets the notes of a block in one stack, which compiles sooner. A small
+    step is noted only at the end of its block, so that it need not end a tape.
     """
     waiting: list[tuple[Position, Callable[[], Array]]] = []
 
@@ -145,6 +146,7 @@ def noting(
 
 
 def _in_words(step: Step) -> Rule:
+    """The rule that runs a step in the reference."""
     if step.name in _PRINTS:
         return lambda _: []
     is_rounded_constant = step.name == "convert_element_type" and isinstance(step.operands[0], Constant)
@@ -154,6 +156,7 @@ def _in_words(step: Step) -> Rule:
 
 
 def _natively(step: Step) -> Rule:
+    """The rule that runs a step in the native run."""
     if step.name in _PRINTS:
         return lambda _: []
     return _on_words_and_rounded if step.name in _ON_WORDS_ONLY else Step.as_declared
@@ -171,25 +174,25 @@ def reference_widening(count: int, *, reads_constants: bool = False) -> Widening
 
 
 def native_widening(count: int) -> Widening:
-    """For the jaxpr that was traced for so many words."""
+    """The settings that run a jaxpr in its own floats, if it was traced for `count` words."""
     return Widening(np.dtype(np.float64), count, _natively, reads_constants=False, widens=lambda _: False)
 
 
 class RunResult(NamedTuple):
     outputs: list[Any]  # the floating ones, each a tuple of words unless the run is native
-    while_turns: Array  # of all its `while` loops
+    while_turns: Array  # the iterations of all its `while` loops together
 
 
 @dataclass(frozen=True)
 class Runner:
-    """With more digits a `while` loop may never end, so all of them together get `most_turns`."""
+    """Runs a program's steps. With more digits a `while` loop may never end, so all together get `most_turns` turns."""
 
     steps: Steps
     how: Widening
     most_turns: float = math.inf
 
-    def __call__(self, operands: Sequence[Any], each_step: StepFunction = as_ruled) -> RunResult:
-        """To be traced. A floating operand is a tuple of words, unless the run is native."""
+    def __call__(self, operands: Sequence[Any], each_step: StepFunction = run_by_rule) -> RunResult:
+        """Run the steps, inside `compiled`. A floating operand is a tuple of words, unless the run is native."""
         turns = jax.new_ref(jnp.zeros((), float))
 
         def may_go_on() -> Array:
@@ -202,12 +205,12 @@ class Runner:
         def run(outer: Path, step: Step) -> Sequence[Any]:
             path = (*outer, id(step.eqn))
             if not _holds_steps(step.eqn):
-                own = _with(step, self.how)
+                own = _with_widening(step, self.how)
                 return each_step(self.steps.at[path], own, self.how.rule_for(own))
             if step.widens(jax.core.ShapedArray((), float)):
                 rule_for(step)  # which refuses a function that is right only to a float's digits
             guard = (self.how if step.name == "shard_map" else step.interpreter.how).may_go_on
-            return control.RULES[step.name](_with(step, within(path, guard)))
+            return control.RULES[step.name](_with_widening(step, within(path, guard)))
 
         interpreter, jaxpr = Interpreter(within((), may_go_on)), self.steps.jaxpr
         found = interpreter.evaluate(jaxpr, list(map(interpreter.of_words, operands)))
@@ -215,7 +218,7 @@ class Runner:
         return RunResult([outputs[index] for index in self.steps.floating], turns[...])
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function that calls this runner, with its results on the host."""
+        """Compile a `function` that calls this runner. The compiled one returns its results on the host."""
         own = jax.jit(function)
 
         def call(*args: Any) -> Any:
@@ -225,5 +228,5 @@ class Runner:
         return call
 
 
-def _with(step: Step, how: Widening) -> Step:
+def _with_widening(step: Step, how: Widening) -> Step:
     return Step(dataclasses.replace(step.interpreter, how=how), step.eqn, step.operands)

@@ -21,15 +21,15 @@ from ...wide._number import MultiWord
 from .lines import LineFinder, SourceLine
 from .steps import Runner, Steps, native_widening, reference_widening
 
-# Under `widen` these are traced another way.
+# Code in these folders is traced differently under `widen`, for each count of words.
 _KNOWS_WORDS = tuple(f"{folder}{os.sep}" for folder in (PACKAGE / "wide", FOLDERS["apps"] / "linalg"))
-_LARGEST_KEPT = 256  # values of a constant that stays in the jaxpr, where `widen` may know it by its values
-# A loop that converges linearly takes 27 times the turns for four words as for bfloat16.
+_LARGEST_KEPT = 256  # a constant of up to this many values stays in the jaxpr, where `widen` may recognize it
+# A loop that converges linearly takes 27 times as many iterations for four words as for bfloat16.
 _TURNS_FACTOR, _SPARE_TURNS = 32, 1 << 16
 
 
 def _stand_in(x: Any) -> Any:
-    """As under `jit`, but Python's integers reach the function as they are."""
+    """`x` if it is to be traced, and else None. That is as under `jit`, but Python's integers are not traced."""
     return x if is_array(x) or isinstance(x, float | complex | np.inexact) else None
 
 
@@ -41,18 +41,18 @@ def _refuse_wide(tree: Any, role: str) -> None:
         )
 
 
-def _stays(constant: Any) -> bool:
+def _stays_in_jaxpr(constant: Any) -> bool:
     return is_scalar_constant(constant) or (isinstance(constant, np.ndarray) and constant.size <= _LARGEST_KEPT)
 
 
 def _on_device(x: Any) -> Any:
-    """A copy, since its owner may change or donate it before the last field is worked out."""
+    """A copy of `x` on the device, since its owner may change or donate it before the last field is worked out."""
     return jnp.array(x)
 
 
 @np.errstate(over="ignore")
 def _is_narrowed(x: Any) -> bool:
-    """Whether `jit` changes its value."""
+    """Whether `jit` changes the value of `x`, by rounding it to 32 bits with x64 off."""
     if isinstance(x, jax.Array) or not jnp.issubdtype((given := np.asarray(x)).dtype, np.inexact):
         return False
     dtype = jax.dtypes.canonicalize_dtype(given.dtype)
@@ -97,10 +97,13 @@ class Audited:
             return list(jax.jit(transform(jaxprs.as_function(self._program.jaxpr)))(*self.arguments))
 
     def _traces_by_count(self) -> dict[int, tuple[Steps, list[Any]]]:
-        """Each with the constants that have become its first operands. One trace serves all, if it can."""
+        """For each count of words, the steps and the constants that have become their first operands.
+
+        One trace serves all counts, unless the function calls code that is traced differently for each.
+        """
 
         def prepared(program: Program) -> tuple[Steps, list[Any]]:
-            jaxpr, held = jaxprs.hoisted(program.jaxpr, _stays)
+            jaxpr, held = jaxprs.hoisted(program.jaxpr, _stays_in_jaxpr)
             jaxpr = jaxprs.without_dead_code(jaxpr, range(len(self.paths)))
             with standard_rules():
                 return Steps(jaxpr, self.floating, self._finder), list(map(_on_device, held))
@@ -117,7 +120,7 @@ class Audited:
         return [*self._by_count[count][1], *self.arguments]
 
     def operands(self, count: int) -> list[Any]:
-        """Each floating one as its only word."""
+        """The operands for a run in words, with each floating one as a tuple of one word."""
         return [(x,) if is_floating(jax.typeof(x)) else x for x in self.native_operands(count)]
 
     def native_runner(self, count: int) -> Runner:
@@ -129,7 +132,7 @@ class Audited:
 
     @functools.cached_property
     def while_turns(self) -> int:
-        """In the native run."""
+        """The iterations of all `while` loops in the native run."""
         runner = self.native_runner(self.fewest_words)
         if not any(x.is_in_while for x in runner.steps):
             return 0
