@@ -12,8 +12,8 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .floats import fields, shift_left, shift_right
+from .long_integers import leading_word
 from .rounding import nearest
-from .wide import leading_word
 
 _NOWHERE = -(1 << 20)  # the position of a digit that has not arrived
 

@@ -169,7 +169,7 @@ def bit_length(x: Array) -> Array:
     return 8 * x.dtype.itemsize - lax.clz(x).astype(jnp.int32)
 
 
-def last_place(x: Decomposed) -> Array:
+def lowest_set_bit(x: Decomposed) -> Array:
     """The exponent of a nonzero value's lowest set bit."""
     lowest_bit = lax.bitcast_convert_type((x.significand & -x.significand).astype(jnp.float32), jnp.int32)
     return x.exponent + (lowest_bit >> 23) - (127 + x.fraction_bits)

@@ -138,7 +138,7 @@ def shard_map_like(eqn: Equation, body: Function, args: Sequence[Any]) -> list[A
     )
 
 
-def has_rules(eqn: Equation) -> bool:
+def has_custom_derivative(eqn: Equation) -> bool:
     """Whether the equation carries a custom derivative rule."""
     return "jvp_jaxpr_fun" in eqn.params or "bwd" in eqn.params
 

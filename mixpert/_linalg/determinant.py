@@ -62,7 +62,7 @@ def log_determinant(a: WordArray, method: Method) -> Result:
     terms = concatenate([last.y.diagonal(), jnp.append(divisors, 2)])
     powers = jnp.concatenate([jnp.ones(n), -jnp.ones(len(divisors)), -(rows.sum() + columns.sum())[None].astype(float)])
     moduli = abs(terms)
-    logarithms = moduli.applied(functions.log, jnp.log)
+    logarithms = moduli.elementwise(functions.log, jnp.log)
     value = method.products.exact(logarithms[None], powers[:, None])[0, 0]
     sign = _phase(terms, moduli, powers, 1 - 2 * (last.swaps % 2))
 

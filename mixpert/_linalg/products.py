@@ -15,7 +15,7 @@ from .._engines.schemes import Limbs, Residues
 from .._jax.primitive import emulated_matmul
 from .._options import Options
 from .._proof.choose import normwise_bound, normwise_config
-from .._words.array import WordArray, concatenate, each, less_products, native, product
+from .._words.array import WordArray, concatenate, each, minus_products, native, product
 from ..blocked.tiles import THIN
 
 __all__ = ["Backend", "BoundedProduct", "Config", "Products", "Scheme", "full_precision", "native"]
@@ -99,7 +99,7 @@ class Products:
         if len(x) <= _FEW_TERMS:
             pairs = [(a[:, index, None], x[index]) for index in range(len(x))]
             total = functools.reduce(operator.add, terms[1:], terms[0].in_words(count) if terms[1:] else terms[0])
-            return less_products(total, pairs, count).in_words(x.count)
+            return minus_products(total, pairs, count).in_words(x.count)
         # For plain floats the default `tol` is as good, and its cost does not grow with the spread of the values.
         tol = None if x.count == 1 and x.shape[1] >= THIN else 0
         image = product(a, x, count, self._backend_for(a, x), tol)

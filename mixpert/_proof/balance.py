@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._arithmetic.floats import ABSENT, decompose, last_place, real_parts
+from .._arithmetic.floats import ABSENT, decompose, lowest_set_bit, real_parts
 from .._engines.backends.interface import Backend, Terms, fusion_barrier, maxima, without_inner_jit
 from .._engines.operand import Operand, Side, line_axis
 from .._engines.schemes.common import NON_FINITE
@@ -77,7 +77,7 @@ def _profile(backend: Backend, values: Array, side: Side, tops: Array | None = N
     def terms(values: Array, tops: Array) -> Terms:
         parts = list(map(decompose, real_parts(values)))
         exponent = functools.reduce(lax.max, (jnp.where(x.significand == 0, ABSENT, x.exponent) for x in parts))
-        lowest = functools.reduce(lax.min, (jnp.where(x.significand == 0, -ABSENT, last_place(x)) for x in parts))
+        lowest = functools.reduce(lax.min, (jnp.where(x.significand == 0, -ABSENT, lowest_set_bit(x)) for x in parts))
         counts = (exponent != ABSENT) & (tops != NON_FINITE)
         weight, depth = (jnp.where(counts, x, ABSENT) for x in (exponent - tops, tops - lowest))
         sums = {"total": jnp.where(counts, exponent - tops, 0), "count": counts}

@@ -49,8 +49,8 @@ class Widening:
     rule_for: Callable[["Step"], Rule]
     reads_constants: bool = True  # scalars are read as the simplest numbers that round to them
     widens: Callable[[Any], bool] = is_floating
-    has_bare_products: bool = False  # matrix products then compile far sooner, but give NaN where they meet Inf
-    may_go_on: Callable[[], Any] = lambda: True  # asked on each turn of a `while` loop
+    products_ignore_inf: bool = False  # matrix products then compile far sooner, but give NaN where they meet Inf
+    loop_guard: Callable[[], Any] = lambda: True  # asked on each turn of a `while` loop
     is_inside_expm: bool = False  # there JAX's approximant has been made right to all the words
 
 
@@ -77,9 +77,9 @@ class Interpreter:
         for _ in range(turns):
             values = inside.evaluate(jaxpr, [*fixed, *values])
         found = zip(values, jaxprs.opened(jaxpr).outvars, strict=True)
-        return [self.packed(x, atom.aval, pads=index < pads) for index, (x, atom) in enumerate(found)]
+        return [self.as_words(x, atom.aval, pads=index < pads) for index, (x, atom) in enumerate(found)]
 
-    def packed(self, value: Any, aval: Any, *, pads: bool = False) -> Any:
+    def as_words(self, value: Any, aval: Any, *, pads: bool = False) -> Any:
         """Return a value as a tuple of words in its variable's whole shape, or as an array if it is not widened."""
         if not self.how.widens(aval):
             return _in_whole_shape(settled(value), aval) if isinstance(value, Waiting) else value
@@ -195,8 +195,8 @@ class Step:
     def widens(self, aval: Any) -> bool:
         return self.interpreter.how.widens(aval)
 
-    def packed(self, *, pads: bool = False) -> list[Any]:
-        return [self.interpreter.packed(*pair, pads=pads) for pair in zip(self.operands, self.avals, strict=True)]
+    def as_words(self, *, pads: bool = False) -> list[Any]:
+        return [self.interpreter.as_words(*pair, pads=pads) for pair in zip(self.operands, self.avals, strict=True)]
 
     def value(self, index: int) -> Value:
         """Return an operand as a floating `Value`, whatever its type."""
@@ -246,10 +246,10 @@ class Step:
 
         def rounded(value: Any, aval: Any) -> Any:
             if not self.widens(aval):
-                return self.interpreter.packed(value, aval)
+                return self.interpreter.as_words(value, aval)
             if isinstance(value, Constant):
                 return _in_whole_shape(jnp.asarray(value.given.astype(aval.dtype)), aval)
-            return in_type(functools.reduce(lax.add, self.interpreter.packed(value, aval)[::-1]), aval.dtype)
+            return in_type(functools.reduce(lax.add, self.interpreter.as_words(value, aval)[::-1]), aval.dtype)
 
         donated = self.params.get("donated_invars")  # the caller's arrays must outlive the run
         params = self.params | {"donated_invars": (False,) * len(donated)} if donated else self.params

@@ -37,7 +37,7 @@ def evaluate(interpreter: Interpreter, jaxpr: Jaxpr, count: int, operands: Seque
     """Run a jaxpr. Each floating operand is a tuple of words of any type, and each floating result has `count`."""
 
     def result(value: Any, aval: Any) -> Any:
-        found = interpreter.packed(value, aval, pads=True)
+        found = interpreter.as_words(value, aval, pads=True)
         return functions.rounded(count, found) if type(found) is tuple and len(found) > count else found
 
     needed = jaxprs.without_dead_code(jaxpr)

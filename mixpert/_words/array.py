@@ -107,9 +107,9 @@ class WordArray:
         return WordArray(reductions.exact_sum(self.count, self.words, [axis]))
 
     def sqrt(self) -> "WordArray":
-        return self.applied(functions.sqrt, jnp.sqrt)
+        return self.elementwise(functions.sqrt, jnp.sqrt)
 
-    def applied(self, function: Elementwise, native: Callable[..., Array], *others: Operand) -> "WordArray":
+    def elementwise(self, function: Elementwise, native: Callable[..., Array], *others: Operand) -> "WordArray":
         """Apply `function` to this and the other operands, or `native` if each has only one word."""
         operands = [self.words, *(self._words_of(x) for x in others)]
         if (count := max(map(len, operands))) == 1:
@@ -131,19 +131,19 @@ class WordArray:
         return each(lax.neg, self)
 
     def __abs__(self) -> "WordArray":
-        return self.applied(functions.absolute, jnp.abs)
+        return self.elementwise(functions.absolute, jnp.abs)
 
     def __add__(self, other: Operand) -> "WordArray":
-        return self.applied(functions.add, operator.add, other)
+        return self.elementwise(functions.add, operator.add, other)
 
     def __sub__(self, other: Operand) -> "WordArray":
-        return self.applied(functions.subtract, operator.sub, other)
+        return self.elementwise(functions.subtract, operator.sub, other)
 
     def __mul__(self, other: Operand) -> "WordArray":
-        return self.applied(functions.multiply, operator.mul, other)
+        return self.elementwise(functions.multiply, operator.mul, other)
 
     def __truediv__(self, other: Operand) -> "WordArray":
-        return self.applied(functions.divide, operator.truediv, other)
+        return self.elementwise(functions.divide, operator.truediv, other)
 
     def __matmul__(self, other: "WordArray") -> "WordArray":
         if max(self.count, other.count) == 1:
@@ -196,13 +196,15 @@ def product(
     return WordArray(emulated_on_words(jnp.matmul, options, a.words, b.words))
 
 
-def less_products(x: WordArray, pairs: Sequence[tuple[WordArray, WordArray]], count: int = 0) -> WordArray:
+def minus_products(x: WordArray, pairs: Sequence[tuple[WordArray, WordArray]], count: int = 0) -> WordArray:
     """Return x minus each pair's elementwise product, in one tape. Each step has `count` words, by default x's."""
     operands, calls = [x.words, *(y.words for pair in pairs for y in pair)], []
-    is_complex, count, last = any(jnp.iscomplexobj(own[0]) for own in operands), count or x.count, ("input", 0)
+    is_complex, count, last = x.dtype.kind == "c", count or x.count, ("input", 0)
     for index, pair in enumerate(pairs):
         factors = ("input", 2 * index + 1), ("input", 2 * index + 2)
-        calls.append(Call(functions.multiply, count, factors, any(y.dtype.kind == "c" for y in pair)))
+        has_complex_factor = any(y.dtype.kind == "c" for y in pair)
+        is_complex |= has_complex_factor
+        calls.append(Call(functions.multiply, count, factors, has_complex_factor))
         calls.append(Call(functions.subtract, count, (last, ("call", 2 * index)), is_complex))
         last = "call", 2 * index + 1
     return WordArray(Run((), tuple(calls), (len(calls) - 1,), ((),) * len(operands))(0, *operands))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._arithmetic.scaling import top_exponents
-from .._words.array import WordArray, adjoint, argmax, each, less_products, where
+from .._words.array import WordArray, adjoint, argmax, each, minus_products, where
 from .tiles import Matrix, take
 
 
@@ -41,7 +41,7 @@ def lu(a: Matrix) -> tuple[Matrix, Array, Array]:
         a = a[swap]
         pivot = take(a, k, k, 1, 1)
         factors = _column(a, k) / where(candidates[best] == 0, 1, pivot)
-        updated = where(columns == k, factors, less_products(a, [(factors, _row(a, k))]))
+        updated = where(columns == k, factors, minus_products(a, [(factors, _row(a, k))]))
         return where((rows > k) & (columns >= k), updated, a), pivots.at[k].set(best), order[swap]
 
     start = a, rows[: min(a.shape), 0], rows[:, 0]
@@ -59,7 +59,7 @@ def cholesky(a: Matrix) -> Matrix:
         pivot = take(a, k, k, 1, 1).real
         root = where(pivot.first > 0, pivot, jnp.nan).sqrt()
         column = where(rows == k, root, _column(a, k) / root)
-        return where(columns == k, column, where(columns > k, less_products(a, [(column, adjoint(column))]), a))
+        return where(columns == k, column, where(columns > k, minus_products(a, [(column, adjoint(column))]), a))
 
     lower: WordArray = lax.fori_loop(0, len(a), eliminate, a)
     return each(jnp.tril, lower)
@@ -83,7 +83,7 @@ def _substituted(lower: WordArray, b: WordArray, *, has_unit_diagonal: bool) -> 
 
     def substitute(k: Array, x: WordArray) -> WordArray:
         row = _row(x, k) if has_unit_diagonal else _row(x, k) / take(lower, k, k, 1, 1)
-        return where(rows == k, row, where(rows > k, less_products(x, [(_column(lower, k), row)]), x))
+        return where(rows == k, row, where(rows > k, minus_products(x, [(_column(lower, k), row)]), x))
 
     found: WordArray = lax.fori_loop(0, len(lower), substitute, b)
     return found
@@ -106,7 +106,7 @@ def householder(a: Matrix) -> tuple[Matrix, Matrix]:
         beta = where(is_reduced, head.real, where(jnp.signbit(head.first.real), length, -length))
         v = where(rows == k, 1, where(is_reduced, 0, x / (head - beta)))
         tau = where(is_reduced, 0, (beta - head) / beta)
-        reflected = less_products(a, [(v, tau.conj() * (v.conj() * a).sum(0))])
+        reflected = minus_products(a, [(v, tau.conj() * (v.conj() * a).sum(0))])
         a = where(
             rows < k, a, where(columns == k, where(rows == k, beta.scaled(unit), v), where(columns > k, reflected, a))
         )

@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from ..._arithmetic import wide
+from ..._arithmetic import long_integers
 from ..._arithmetic.floats import ABSENT
 from ..._arithmetic.levels import Upper
 
@@ -74,4 +74,4 @@ def per_config(values: Sequence[float]) -> NDArray[np.float64]:
 
 def unscale(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: int) -> Array:
     """The one rounding of an integer product, where `exponent` undoes the two lines' scales."""
-    return jnp.where(exponent > -POISONED // 2, jnp.nan, wide.to_float(digits, exponent, dtype, bits))
+    return jnp.where(exponent > -POISONED // 2, jnp.nan, long_integers.to_float(digits, exponent, dtype, bits))

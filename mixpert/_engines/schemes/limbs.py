@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from ..._arithmetic import wide
+from ..._arithmetic import long_integers
 from ..._arithmetic.floats import rounded_digits
 from ..._errors import checked_integer
 from ..backends.interface import Recipe
@@ -75,8 +75,10 @@ def _rebuild(
     weights: Sequence[int], dtype: DTypeLike, sums: Sequence[Array], row_scale: Array, column_scale: Array
 ) -> Array:
     lightest = min(weights)
-    digits = wide.digits_of_sum([(total, 8 * (weight - lightest)) for total, weight in zip(sums, weights, strict=True)])
-    return unscale(digits, 8 * lightest - row_scale - column_scale, dtype, wide.DIGIT_BITS)
+    digits = long_integers.digits_of_sum(
+        [(total, 8 * (weight - lightest)) for total, weight in zip(sums, weights, strict=True)]
+    )
+    return unscale(digits, 8 * lightest - row_scale - column_scale, dtype, long_integers.DIGIT_BITS)
 
 
 class LimbScheme:

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from ... import blocked
 from ..._arithmetic.scaling import ZERO, shifted, top_exponents
-from ..._words.array import WordArray, adjoint, argmax, argsort, each, less_products, product, where
+from ..._words.array import WordArray, adjoint, argmax, argsort, each, minus_products, product, where
 from ..matrices import chosen, identity_like, in_range, only_if
 from ..method import Method
 from ..result import Result, Status
@@ -62,7 +62,7 @@ def _attempt(a: WordArray, offsets: Array, method: Method) -> _Attempt:
     def has_small_residuals() -> Array:
         """Whether the residuals are small for `a` itself, and not only for the balanced matrix."""
         matrix, shift = in_range(a)
-        residual = less_products(method.products.exact(matrix, vectors), [(vectors, last.values.scaled(top - shift))])
+        residual = minus_products(method.products.exact(matrix, vectors), [(vectors, last.values.scaled(top - shift))])
         rounding = 4 * len(a) ** 0.5 * method.eps * jnp.linalg.norm(matrix.first)
         allowed = jnp.maximum(rounding, shifted(last.bounds, top - shift) / len(a))
         return jnp.all(jnp.linalg.norm(residual.first, axis=0) <= allowed * jnp.linalg.norm(vectors.first, axis=0))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._words.array import WordArray, adjoint, each, less_products, native
+from ..._words.array import WordArray, adjoint, each, minus_products, native
 from ..matrices import U, defect, largest_column, on_grid, only_if, random_column, rounded_to
 from ..method import Method
 
@@ -86,7 +86,7 @@ def refined(a: WordArray, values: Array, bases: tuple[Array, ...], method: Metho
 def _measured(a: WordArray, method: Method, values: WordArray, bases: list[WordArray]) -> _Measured:
     couplings, norms = [], []
     for matrix, basis, other in zip((a, adjoint(a)), bases, reversed(bases), strict=False):
-        residual = less_products(method.products.exact(matrix, other), [(basis, values)]).first
+        residual = minus_products(method.products.exact(matrix, other), [(basis, values)]).first
         couplings.append(native(basis.first.conj().T, residual))
         norms.append(jnp.linalg.norm(residual))
     defects = [defect(method.products, x) for x in bases]

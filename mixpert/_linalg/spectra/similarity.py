@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ..._arithmetic.scaling import top_exponents
-from ..._words.array import WordArray, adjoint, less_products, native, where
+from ..._words.array import WordArray, adjoint, minus_products, native, where
 from ..matrices import U, chosen, identity_like, identity_minus, on_grid, only_if, positions, pseudorandom
 from ..products import Products
 
@@ -128,7 +128,7 @@ class _Measured(NamedTuple):
 
 def _measured(a: WordArray, products: Products, last: _Iterate) -> _Measured:
     left, defect = _inverse(products, last.right, last.left)
-    residual = less_products(products.exact(a, last.right), [(last.right, last.values)])
+    residual = minus_products(products.exact(a, last.right), [(last.right, last.values)])
     coupling = products.exact(left, residual).first
     radii = _radii(last._replace(left=left), residual.first, coupling, defect, ~a.first.any())
     coupling += native(defect, coupling)

@@ -23,7 +23,7 @@ def aligned(rule: Rule, step: Step) -> Sequence[Any]:
         return found
     native = step.as_declared()
     if step.name == "eig":
-        words = [step.interpreter.packed(*pair) for pair in zip(found, step.results, strict=True)]
+        words = [step.interpreter.as_words(*pair) for pair in zip(found, step.results, strict=True)]
         order = jnp.vectorize(_nearest_in_turn, signature="(n),(n)->(n)")(native[0], words[0][0])
         found = [Stored(tuple(_columns(word, order) for word in own)) for own in words]
     return step.apply(ALIGNED[step.name], [*found, *native], step.results * 2)

@@ -70,7 +70,7 @@ def _rounds(eqn: jaxprs.Equation) -> bool:
 
 def _words(step: Step, rule: Rule) -> list[Any]:
     """The step's results by `rule`, each floating one with all its words."""
-    return [step.interpreter.packed(*pair, pads=True) for pair in zip(step.run(rule), step.results, strict=True)]
+    return [step.interpreter.as_words(*pair, pads=True) for pair in zip(step.run(rule), step.results, strict=True)]
 
 
 def _plus(x: Words, y: Words) -> Words:
@@ -90,7 +90,7 @@ def _on_changed(step: Step, change: Callable[[Array, Any], Array]) -> Step:
     interpreter = dataclasses.replace(step.interpreter, runs=Runs())
 
     def changed(x: Any, aval: Any) -> Any:
-        return Stored((change(interpreter.packed(x, aval)[0], aval.dtype),)) if step.widens(aval) else x
+        return Stored((change(interpreter.as_words(x, aval)[0], aval.dtype),)) if step.widens(aval) else x
 
     return Step(interpreter, step.eqn, list(map(changed, step.operands, step.avals)))
 

@@ -84,7 +84,7 @@ def _tally(step: Step, found: Sequence[Any]) -> Array:
     """A number for each kind of event: three counts of entries, or a hash of what the step has decided."""
 
     def array(x: Any, aval: Any) -> Array:
-        packed = step.interpreter.packed(x, aval)
+        packed = step.interpreter.as_words(x, aval)
         return packed[0] if type(packed) is tuple else jnp.asarray(packed, aval.dtype)
 
     results = list(zip(found, step.results, strict=True))
@@ -138,8 +138,10 @@ def with_decisions(runner: Runner, operands: Sequence[Any]) -> tuple[list[Any], 
     """Run the program, inside `Runner.compiled`, and return its outputs and a hash of all that it has decided."""
     total = jax.new_ref(jnp.zeros((), np.uint64))
 
-    def record(_: list[Position], own: Array) -> None:
-        total[...] += own[:, _BRANCH].sum()
+    def record(positions: list[Position], own: Array) -> None:
+        # Weighted by step and by order, or two opposite changes would cancel.
+        weights = _scrambled(jnp.array([x.number for x in positions]))
+        total[...] = 3 * total[...] + (own[:, _BRANCH] * weights).sum()
 
     return runner(operands, noting(lambda x: _decides(x.eqn), _tally, record)).outputs, total[...]
 

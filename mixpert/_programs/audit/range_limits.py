@@ -43,14 +43,15 @@ def _kept_in_range(is_on: Array, position: Position, step: Step, rule: Rule) -> 
     """Run a step. If `is_on`, an overflow gives the largest float64, and an underflow the smallest normal one."""
     if position.is_sharded or step.name not in (*_ELEMENTWISE, *_REDUCTIONS) or not step.widens(step.results[0]):
         return rule(step)
-    first, *others = step.interpreter.packed(step.run(rule)[0], step.results[0])
+    first, *others = step.interpreter.as_words(step.run(rule)[0], step.results[0])
     operands = [
-        step.interpreter.packed(*x)[0] for x in zip(step.operands, step.avals, strict=True) if is_floating(x[1])
+        step.interpreter.as_words(*x)[0] for x in zip(step.operands, step.avals, strict=True) if is_floating(x[1])
     ]
     are_ordinary = (jnp.isfinite(x).all() if step.name in _REDUCTIONS else jnp.isfinite(x) & (x != 0) for x in operands)
     has_overflowed = functools.reduce(jnp.logical_and, are_ordinary, jnp.isinf(first))
-    first = jnp.where(is_on & has_underflowed(step.name, operands, first), _RANGE.tiny, first)
-    return [as_value((jnp.where(is_on & has_overflowed, jnp.copysign(_RANGE.max, first.real), first), *others))]
+    is_outside = has_overflowed | has_underflowed(step.name, operands, first)
+    end = jnp.copysign(jnp.where(has_overflowed, _RANGE.max, _RANGE.tiny), first.real)
+    return [as_value((jnp.where(is_on & is_outside, end, first), *others))]
 
 
 def are_out_of_range(subject: Audited) -> list[bool]:

@@ -69,7 +69,7 @@ def _run(subject: Audited, count: int, is_small: bool) -> _Run:
         )
 
     def size(step: Step, found: Sequence[Any]) -> Array:
-        return jnp.abs(step.interpreter.packed(found[0], step.results[0])[0]).sum()
+        return jnp.abs(step.interpreter.as_words(found[0], step.results[0])[0]).sum()
 
     def run(operands: Sequence[Any]) -> Any:
         totals = jax.new_ref(jnp.zeros(len(lines) + 1))

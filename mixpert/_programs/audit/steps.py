@@ -165,12 +165,12 @@ def _natively(step: Step) -> Rule:
 def _on_words_and_rounded(step: Step) -> Sequence[Any]:
     wide = Interpreter(reference_widening(step.count))
     own = Step(wide, step.eqn, [wide.taken(x, aval, None) for x, aval in zip(step.operands, step.avals, strict=True)])
-    found = (wide.packed(x, aval) for x, aval in zip(own.run(rule_for(own)), own.results, strict=True))
+    found = (wide.as_words(x, aval) for x, aval in zip(own.run(rule_for(own)), own.results, strict=True))
     return [x[0].astype(aval.dtype) if type(x) is tuple else x for x, aval in zip(found, own.results, strict=True)]
 
 
 def reference_widening(count: int, *, reads_constants: bool = False) -> Widening:
-    return Widening(np.dtype(np.float64), count, _in_words, reads_constants, has_bare_products=True)
+    return Widening(np.dtype(np.float64), count, _in_words, reads_constants, products_ignore_inf=True)
 
 
 def native_widening(count: int) -> Widening:
@@ -195,12 +195,12 @@ class Runner:
         """Run the steps, inside `compiled`. A floating operand is a tuple of words, unless the run is native."""
         turns = jax.new_ref(jnp.zeros((), float))
 
-        def may_go_on() -> Array:
+        def loop_guard() -> Array:
             turns[...] += 1
             return jnp.asarray(turns[...] <= self.most_turns)
 
         def within(path: Path, guard: Callable[[], Any]) -> Widening:
-            return dataclasses.replace(self.how, rule_for=lambda _: functools.partial(run, path), may_go_on=guard)
+            return dataclasses.replace(self.how, rule_for=lambda _: functools.partial(run, path), loop_guard=guard)
 
         def run(outer: Path, step: Step) -> Sequence[Any]:
             path = (*outer, id(step.eqn))
@@ -209,12 +209,12 @@ class Runner:
                 return each_step(self.steps.at[path], own, self.how.rule_for(own))
             if step.widens(jax.core.ShapedArray((), float)):
                 rule_for(step)  # which refuses a function that is right only to a float's digits
-            guard = (self.how if step.name == "shard_map" else step.interpreter.how).may_go_on
+            guard = (self.how if step.name == "shard_map" else step.interpreter.how).loop_guard
             return control.RULES[step.name](_with_widening(step, within(path, guard)))
 
-        interpreter, jaxpr = Interpreter(within((), may_go_on)), self.steps.jaxpr
+        interpreter, jaxpr = Interpreter(within((), loop_guard)), self.steps.jaxpr
         found = interpreter.evaluate(jaxpr, list(map(interpreter.of_words, operands)))
-        outputs = [interpreter.packed(x, aval) for x, aval in zip(found, jaxpr.out_avals, strict=True)]
+        outputs = [interpreter.as_words(x, aval) for x, aval in zip(found, jaxpr.out_avals, strict=True)]
         return RunResult([outputs[index] for index in self.steps.floating], turns[...])
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,16 @@ import weakref
 from dataclasses import dataclass, field, replace
 
 from ..._jax.einsum_terms import IndexSum, makers_of
-from ..._jaxpr.jaxprs import Equation, Jaxpr, has_rules, inner_jaxprs, is_transposed, opened, scopes, variables
+from ..._jaxpr.jaxprs import (
+    Equation,
+    Jaxpr,
+    has_custom_derivative,
+    inner_jaxprs,
+    is_transposed,
+    opened,
+    scopes,
+    variables,
+)
 from .einsums import summed_terms
 from .factorizations import FORMS
 from .products import ProductKind, is_mixperts, is_sealed, product_in
@@ -103,7 +112,7 @@ def _step(eqn: Equation, taken: collections.Counter[str], is_exact: bool) -> Out
 
 
 def _matters(step: OutlineEntry) -> bool:
-    return bool(step.product or step.prefixes or step.terms or has_rules(step.eqn))
+    return bool(step.product or step.prefixes or step.terms or has_custom_derivative(step.eqn))
 
 
 def _has_products(jaxpr: Jaxpr) -> bool:

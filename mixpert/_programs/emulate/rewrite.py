@@ -179,7 +179,7 @@ def _run_container(step: OutlineEntry, policy: Policy, args: list[Any]) -> list[
         params = jaxprs.with_inner_jaxprs(params, rewritten)
         if callable(params.get("policy")):
             params["policy"] = _SavesLikeDots(params["policy"])
-    if jaxprs.has_rules(eqn):
+    if jaxprs.has_custom_derivative(eqn):
         # A rule is linear in its tangents. Joined to a primal's product, theirs could no longer be transposed.
         in_rules = dataclasses.replace(policy, planned=(), share_operands=False)
         params = jaxprs.with_rules_wrapped(params, functools.partial(_emulated_rule, in_rules))

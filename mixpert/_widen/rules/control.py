@@ -28,7 +28,7 @@ def _call(step: Step) -> Sequence[Any]:
 def _remat(step: Step) -> Sequence[Any]:
     """Inline a checkpoint. A differentiated one needs its barrier, or XLA would keep the forward pass's values."""
     if step.params["differentiated"] and step.params["prevent_cse"]:
-        return step.inline(step.params["jaxpr"], list(map(as_value, lax.optimization_barrier(step.packed()))))
+        return step.inline(step.params["jaxpr"], list(map(as_value, lax.optimization_barrier(step.as_words()))))
     return _call(step)
 
 
@@ -46,12 +46,12 @@ def _high_level(step: Step) -> Sequence[Any]:
 def _closed_over(step: Step, places: slice) -> list[Any]:
     """Prepare operands to be read inside a loop or a branch. Constants stay constants there."""
     pairs = zip(step.operands[places], step.avals[places], strict=True)
-    return [step.interpreter.packed(x, y) if isinstance(x, Waiting) and x.is_mask else settled(x) for x, y in pairs]
+    return [step.interpreter.as_words(x, y) if isinstance(x, Waiting) and x.is_mask else settled(x) for x, y in pairs]
 
 
 def _packed(step: Step, places: slice, *, pads: bool) -> list[Any]:
     pairs = zip(step.operands[places], step.avals[places], strict=True)
-    return [step.interpreter.packed(*pair, pads=pads) for pair in pairs]
+    return [step.interpreter.as_words(*pair, pads=pads) for pair in pairs]
 
 
 def _scan(step: Step) -> Sequence[Any]:
@@ -107,7 +107,7 @@ def _while(step: Step) -> Sequence[Any]:
                 found,
                 carry,
             )
-        return goes_on(found), step.interpreter.how.may_go_on(), found
+        return goes_on(found), step.interpreter.how.loop_guard(), found
 
     # The condition is worked out in the body, where JAX lets its steps write to a reference.
     start = _packed(step, slice(end, None), pads=True)
@@ -125,7 +125,7 @@ def _shard_map(step: Step) -> Sequence[Any]:
     def body(*operands: Any) -> list[Any]:
         return step.interpreter.in_own_trace(step.params["jaxpr"], operands, pads=0)
 
-    return list(map(as_value, jaxprs.shard_map_like(step.eqn, body, step.packed())))
+    return list(map(as_value, jaxprs.shard_map_like(step.eqn, body, step.as_words())))
 
 
 RULES: dict[str, Rule] = {

@@ -32,7 +32,7 @@ _APPROXIMATIONS = re.compile(
 
 def _ldexp(step: Step) -> Sequence[Any]:
     if step.count == 1:
-        return [jnp.ldexp(step.words(0)[0], step.packed()[1])]
+        return [jnp.ldexp(step.words(0)[0], step.as_words()[1])]
     return [step.call(functions.ldexp, step.operands[0], Stored((jnp.asarray(step.operands[1], step.real),)))]
 
 

@@ -42,7 +42,7 @@ MARKS = (
 
 def word_by_word(step: Step, params: Sequence[dict[str, Any]] = ()) -> Sequence[Any]:
     """Bind the step's primitive once for each word. `params` may hold parameters that differ for each."""
-    given = step.packed()
+    given = step.as_words()
     count = max([len(params), 1, *(len(x) for x in given if isinstance(x, tuple))])
     operands = [padded(x, count) if isinstance(x, tuple) else (x,) * count for x in given]
     changes = params or [{}] * count
@@ -123,7 +123,7 @@ def _join(step: Step) -> Sequence[Any]:
 
 def _call_on_words(step: Step) -> Sequence[Any]:
     with traced_words(0):
-        return list(map(step.interpreter.of_words, step.params["function"](*step.packed(pads=True))))
+        return list(map(step.interpreter.of_words, step.params["function"](*step.as_words(pads=True))))
 
 
 def _iota(step: Step) -> Sequence[Any]:

@@ -35,7 +35,7 @@ def widened_params(step: Step) -> dict[str, Any]:
 
 
 def first_words(step: Step) -> list[Any]:
-    return [x[0] if isinstance(x, tuple) else x for x in step.packed()]
+    return [x[0] if isinstance(x, tuple) else x for x in step.as_words()]
 
 
 def natively(step: Step) -> Sequence[Any]:

@@ -27,7 +27,7 @@ def _dot(step: Step) -> Sequence[Any]:
     if not is_exact and (inner == 1 or inner * result.size <= _FEW_TERMS) and not result.sharding.mesh.explicit_axes:
         return step.expand(functools.partial(_by_sums, numbers, dtype, result.shape), 2)
     native = functools.partial(lax.dot_general, dimension_numbers=numbers, out_sharding=step.params.get("out_sharding"))
-    is_bare = step.interpreter.how.has_bare_products
+    is_bare = step.interpreter.how.products_ignore_inf
     options = WordOptions(tol=0 if is_exact or is_bare else None, words=step.count, is_internal=is_bare)
     found = emulated_on_words(native, options, step.words(0), step.words(1))
     return [Stored(tuple(_as_type(word, dtype) for word in found))]

@@ -46,7 +46,7 @@ def _running_sums(step: Step) -> Sequence[Any]:
 
 
 def _sort(step: Step) -> Sequence[Any]:
-    given, keys = step.packed(), []
+    given, keys = step.as_words(), []
     for x in given[: step.params["num_keys"]]:
         keys += (
             [key for part in parts_of(lax.stop_gradient(x)) for key in order_keys((needing_ieee(part[0]), *part[1:]))]

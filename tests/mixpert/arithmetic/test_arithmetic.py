@@ -10,7 +10,7 @@ from checks import check_promise, costly_case, run, slow
 from reference import assert_same_bits, entrywise_error, exact_product, nearest_words, random
 
 from mixpert import Limbs, Residues
-from mixpert._arithmetic import floats, levels, rounding, wide
+from mixpert._arithmetic import floats, levels, long_integers, rounding
 from mixpert._engines.schemes import residues
 from mixpert._ways.fallback.compensated import compensated_product
 
@@ -70,7 +70,7 @@ def test_wide_integers_round_once(dtype, bits, word, width, places):
     integers += [-x for x in integers]
     digits = [word([(x >> (width * i)) % 2**width for x in integers]) for i in range(places)]
     digits.append(word([x >> (width * places) for x in integers]))
-    actual = jax.jit(lambda d: wide.to_float(d, np.int32(0), dtype, width))(digits)
+    actual = jax.jit(lambda d: long_integers.to_float(d, np.int32(0), dtype, width))(digits)
 
     def nearest(x):
         unit = 2 ** max(abs(x).bit_length() - bits, 0)

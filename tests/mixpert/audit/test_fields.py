@@ -175,6 +175,7 @@ def test_an_overflow_of_float64_is_shown_though_the_reference_shares_it(x64):
         (lambda x: x / jnp.linalg.norm(x), [3e200, 4e200], "overflow"),
         pytest.param(lambda x: jnp.exp(x - 10) / (1 + jnp.exp(x)), [712.0], "overflow", marks=slow),
         pytest.param(lambda x: (jnp.sqrt(x @ x), x.max()), [3e-200, 4e-200], "underflow", marks=slow),
+        pytest.param(lambda x: 1 + jnp.minimum(x * -x, 0) * 1e200 * 1e200, [3e-200], "underflow", marks=slow),
     ],
 )
 def test_a_result_that_the_reference_loses_to_its_range_too_is_not_called_exact(f, x, kind, x64):
@@ -193,6 +194,12 @@ def cross_entropy(z, labels):
     return jnp.where(labels == 1, -jnp.log(p), -jnp.log(1 - p)).mean()
 
 
+def masked_cross_entropy(z, labels):
+    """Moving a label flips its two comparisons in opposite ways."""
+    p = 1 / (1 + jnp.exp(-z))
+    return -((labels == 1) * jnp.log(p) + (labels != 1) * jnp.log(1 - p)).mean()
+
+
 HILBERT = np.float32(1 / (np.arange(6)[:, None] + np.arange(6) + 1))
 
 
@@ -201,6 +208,7 @@ HILBERT = np.float32(1 / (np.arange(6)[:, None] + np.arange(6) + 1))
     ("f", "args", "sentence"),
     [
         (cross_entropy, ([2, 15, -1], [1, 0, 0]), "The formula is unstable, and"),
+        (masked_cross_entropy, ([2, 15, -1], [1, 0, 0]), "The formula is unstable, and"),
         (lambda x, n: x**n, ([-1.3, 2.1], 3), "about all that can be had"),
         (lambda x, y: (jnp.log(1 + x), y[0] - y[1]), (1e-6, [1.0000001, 1]), "The formula is unstable, and"),
         (
@@ -212,7 +220,7 @@ HILBERT = np.float32(1 / (np.arange(6)[:, None] + np.arange(6) + 1))
         (jnp.exp, ([100, 1],), "outside the normal range of float32"),
         (lambda x: (jnp.argmax(x + 1e8), 2 * x), ([1, 2, 3],), "the outputs that are not floats may be wrong"),
     ],
-    ids=["labels", "exponent", "two outputs", "two types", "closure", "range", "integers"],
+    ids=["labels", "masks", "exponent", "two outputs", "two types", "closure", "range", "integers"],
 )
 def test_the_diagnosis(f, args, sentence):
     assert sentence in " ".join(str(mixpert.audit(f, *map(np.float32, args))).split())

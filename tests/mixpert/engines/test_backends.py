@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from checks import costly_case
 
-from mixpert._arithmetic import floats, wide
+from mixpert._arithmetic import floats, long_integers
 from mixpert._engines.backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
 from mixpert._engines.backends.interface import ONE_PAIR, Moduli, Recipe, Terms
 from mixpert._engines.backends.xla import XlaBackend
@@ -192,7 +192,9 @@ def test_the_schemes_arithmetic_rounds_the_exact_product_once(backend, dtype, re
         ]
 
     def rebuild(sums, _row_factors, row, _column_factors, column):
-        return wide.to_float(wide.digits_of_sum(list(zip(sums, shifts, strict=True))), row + column, dtype)
+        return long_integers.to_float(
+            long_integers.digits_of_sum(list(zip(sums, shifts, strict=True))), row + column, dtype
+        )
 
     def product(a, b, rebuild=rebuild):
         recipe = Recipe(encode, encode, groups, rebuild)
