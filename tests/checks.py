@@ -11,7 +11,7 @@ import mixpert
 from mixpert._engines.cpu import library
 from mixpert._tools.cli.files import read_array
 
-slow = pytest.mark.slow
+slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's links, permissions or signals")
 
 HAS_ENGINE = not isinstance(library.load(), str)
@@ -20,17 +20,17 @@ KERNELS = library.loaded().kernels if HAS_ENGINE else ()
 needs_engine = pytest.mark.skipif(not HAS_ENGINE, reason=f"needs the CPU engine, and {library.load()}")
 
 
-def costly_case(*values, **options):
-    return pytest.param(*values, marks=[slow, pytest.mark.costly], **options)
+def exhaustive_case(*values, **options):
+    return pytest.param(*values, marks=exhaustive, **options)
 
 
-def is_lengthy(check):
-    """Whether the kernels of the check with this name take minutes on a CPU."""
-    return "words" in check or ("word" in check and "complex" in check)
-
-
-def costly_but(kept, cases):
-    return [case if case in kept else costly_case(case) for case in cases]
+def sweep(names, cases, always=None, **options):
+    """`parametrize` where CI runs the cases in `always`, by default the first. The others are exhaustive."""
+    cases = list(cases)
+    is_one = isinstance(names, str) and "," not in names
+    is_kept = [x in always if always else index == 0 for index, x in enumerate(cases)]
+    marked = [x if kept else exhaustive_case(*[x] if is_one else x) for x, kept in zip(cases, is_kept, strict=True)]
+    return pytest.mark.parametrize(names, marked, **options)
 
 
 def x64_for(dtype):

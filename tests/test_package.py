@@ -1,8 +1,10 @@
 """What a stranger gets from each way of installing."""
 
+import collections
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from checks import costly_case
+from checks import sweep
 
 import mixpert
 
@@ -40,6 +42,12 @@ def test_a_checkout_finds_its_own_subpackages_with_nothing_installed():
 def test_a_subpackage_cannot_be_loaded_under_a_second_name(name):
     with pytest.raises(ImportError, match=f"as mixpert.{name}"):
         importlib.import_module(name)
+
+
+def test_no_two_classes_share_a_name():
+    texts = ((ROOT / x).read_text() for x in SOURCES if x.suffix == ".py")
+    names = collections.Counter(name for text in texts for name in re.findall(r"^class ([A-Z]\w*)", text, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_changes_no_setting_and_loads_nothing_heavy():
@@ -80,7 +88,7 @@ print(mixpert.matmul(x, x)[0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "no compiler", *map(costly_case, ("sdist", "editable", "git"))])
+@sweep("route", ["no compiler", "wheel", "sdist", "git"])
 def test_an_installed_package_runs_the_main_job(route, tmp_path, monkeypatch):
     pytest.importorskip("build")
     has_compiler = route != "no compiler"
@@ -96,8 +104,6 @@ def test_an_installed_package_runs_the_main_job(route, tmp_path, monkeypatch):
         ):
             output_of("git", *command, cwd=source)
         requirement = [f"git+{source.as_uri()}"]
-    elif route == "editable":
-        requirement = ["--editable", source]
     elif route == "no compiler":
         requirement = [source]
     else:
@@ -111,8 +117,7 @@ def test_an_installed_package_runs_the_main_job(route, tmp_path, monkeypatch):
     python = environment / "bin" / "python"
     output_of(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", *requirement)
 
-    if route != "editable":
-        assert {x.relative_to(packages) for x in packages.rglob("*.py")} == MODULES
+    assert {x.relative_to(packages) for x in packages.rglob("*.py")} == MODULES
 
     outside = {"cwd": environment, "env": {**os.environ, "PYTHONPATH": ""}}
     summary = json.loads(

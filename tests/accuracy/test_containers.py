@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case
 
 from mixpert import accuracy
 from mixpert.accuracy import containers
@@ -31,7 +31,7 @@ def test_every_container_and_type_is_passed_with_the_values_as_drawn():
     assert len(kinds) == 6 + 4 + 2  # NumPy's types, JAX's, lists and tuples
 
 
-@pytest.mark.parametrize("options", [{}, costly_case({"tol": 0}), costly_case({"scheme": "residues"})], ids=str)
+@pytest.mark.parametrize("options", [{}, exhaustive_case({"tol": 0}), exhaustive_case({"scheme": "residues"})], ids=str)
 def test_no_container_or_type_breaks_the_promise(options):
     finding = search(200, **options)
     assert finding.violation is None
@@ -39,7 +39,6 @@ def test_no_container_or_type_breaks_the_promise(options):
 
 
 @pytest.mark.slow
-@pytest.mark.costly
 def test_the_search_finds_a_product_that_rounds_its_operands_first(monkeypatch):
     monkeypatch.setattr("mixpert._api.prepare.taken_in", lambda *x: [jnp.asarray(np.array(y, "f4")) for y in x])
     with np.errstate(all="ignore"):

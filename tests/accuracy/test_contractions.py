@@ -26,9 +26,7 @@ def test_sums_in_floats_are_found_out(tol, monkeypatch):
 @pytest.mark.parametrize(
     "call",
     [
-        x
-        if x == EinsumCall(FORMS[4], tol=0, is_emulated=True)
-        else pytest.param(x, marks=[pytest.mark.slow, pytest.mark.costly])
+        x if x == EinsumCall(FORMS[4], tol=0, is_emulated=True) else pytest.param(x, marks=[pytest.mark.exhaustive])
         for x in CALLS
     ],
     ids=lambda call: "-".join(map(str, (call.form.subscripts, *call[1:]))),

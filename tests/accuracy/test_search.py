@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case
 from hypothesis import find, settings
 
 import mixpert
@@ -164,7 +164,7 @@ def aimed_at_the_angle_bound(dtype="float32", scheme="residues", examples=400):
     [
         ("float32", "residues"),
         ("float32", "limbs"),
-        costly_case("complex64", "residues"),
+        exhaustive_case("complex64", "residues"),
     ],
 )
 @pytest.mark.slow
@@ -204,10 +204,10 @@ def test_the_documented_bounds_hold_and_are_not_slack(config):
 @pytest.mark.parametrize(
     ("scheme", "dtype"),
     [
-        costly_case("limbs", "float32"),
+        exhaustive_case("limbs", "float32"),
         ("residues", "float32"),
-        costly_case("residues", "float64"),
-        costly_case("limbs", "complex64"),
+        exhaustive_case("residues", "float64"),
+        exhaustive_case("limbs", "complex64"),
     ],
 )
 def test_the_proven_bounds_hold_and_are_not_slack(scheme, dtype):

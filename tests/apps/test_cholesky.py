@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from checks import x64_for
+from checks import sweep, x64_for
 from reference import SHARED_DATA, needs_data, random
 
 from mixpert.apps.linalg import Status, cho_solve, cholesky
@@ -68,8 +68,7 @@ def test_bad_matrices_are_named(a, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.costly
-@pytest.mark.parametrize(("dtype", "condition"), [(np.float32, 1e3), (np.float64, 1e12)])
+@sweep(("dtype", "condition"), [(np.float32, 1e3), (np.float64, 1e12)])
 def test_an_inverse_and_a_posterior_are_factored_and_plain_asymmetry_is_not(dtype, condition):
     vectors, points = np.linalg.eigh(A.astype(float))[1], np.linspace(0, 20, 2 * N, dtype=dtype)
     k = (vectors * np.geomspace(1, condition, N) @ vectors.T).astype(dtype)
@@ -145,8 +144,7 @@ def test_hermitian():
 @needs_data
 @pytest.mark.slow
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("name", ["bcsstk03", "nos3", "494_bus", "gr_30_30"])
-@pytest.mark.costly
+@sweep("name", ["bcsstk03", "nos3", "494_bus", "gr_30_30"])
 def test_real_matrices_meet_tol(name):
     own = scipy.io.mmread(SHARED_DATA / "mtx" / f"{name}.mtx", spmatrix=False).toarray()
     n = len(own)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
-from checks import costly_but, costly_case, slow
+from checks import exhaustive_case, slow, sweep
 from digits import assert_right, each, exact
 
 from mixpert import wide, widen
@@ -70,7 +70,7 @@ MATRICES = {
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        pytest.param(name, words, marks=[slow, *[pytest.mark.costly] * ((name, words) != ("bidiagonal", 2))])
+        pytest.param(name, words, marks=[slow, *[pytest.mark.exhaustive] * ((name, words) != ("bidiagonal", 2))])
         for name, words in itertools.product(MATRICES, (2, 4))
     ],
 )
@@ -114,7 +114,6 @@ def test_balancing_spoils_no_vector(corner):
 
 
 @slow
-@pytest.mark.costly
 def test_no_step_leaves_the_range_before_the_answer_does():
     np.testing.assert_array_equal(linalg.lu(np.diag([1e200, 1e-200])).value[2], np.diag([1e200, 1e-200]))
     slope = jax.jit(jax.grad(lambda a, b: linalg.lstsq(a, b, rcond=0.1).value.sum()))
@@ -124,8 +123,7 @@ def test_no_step_leaves_the_range_before_the_answer_does():
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("words", [2, 4])
+@sweep("words", [2, 4])
 def test_the_least_stable_mode_of_poiseuille_flow(words):
     """Orr and Sommerfeld's operator at a Reynolds number of 10,000, by collocation at Chebyshev points."""
     n, index = 64, np.arange(65)
@@ -178,7 +176,9 @@ def helium(order):
     return np.array([[entries(x, y) for y in basis] for x in basis], object).transpose(2, 0, 1)
 
 
-@pytest.mark.parametrize(("order", "words"), [pytest.param(4, 2, marks=slow), costly_case(9, 2), costly_case(9, 4)])
+@pytest.mark.parametrize(
+    ("order", "words"), [pytest.param(4, 2, marks=slow), exhaustive_case(9, 2), exhaustive_case(9, 4)]
+)
 def test_heliums_ground_state(order, words):
     a, b = (wide.asarray(x, words=words) for x in helium(order))
     result = linalg.eigh(a, b)
@@ -193,7 +193,6 @@ def test_heliums_ground_state(order, words):
 
 
 @slow
-@pytest.mark.costly
 def test_a_pair_whose_second_matrix_is_bad():
     a, hilbert = wide.eye(20), 1 / wide.asarray(np.arange(20)[:, None] + np.arange(20) + 1.0)
     true = sorted(1 / x for x in mpmath.eigsy(mpmath.matrix(exact(hilbert).tolist()), eigvals_only=True))
@@ -204,7 +203,7 @@ def test_a_pair_whose_second_matrix_is_bad():
 
 
 @slow
-@pytest.mark.parametrize("words", costly_but([2], [2, 4]))
+@sweep("words", [2, 4])
 def test_the_shortest_solution_at_any_rank(words):
     left, right = np.vander(np.arange(6.0), 2), np.array([[1.0, 2, 0, -1], [0, 1, 3, 1]])
     a, b = wide.asarray(left @ right, words=words), np.array([comb(5, k) for k in range(6)]) * 1.0
@@ -257,9 +256,8 @@ FUNCTIONS = {
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@sweep("kind", [float, complex])
+@sweep("name", FUNCTIONS)
 def test_gradients_are_the_limits_of_differences(name, kind):
     shape, function = FUNCTIONS[name]
     parts = np.random.default_rng(0).standard_normal((2, 2, *shape))
@@ -276,7 +274,6 @@ def test_gradients_are_the_limits_of_differences(name, kind):
 
 
 @slow
-@pytest.mark.costly
 def test_a_stack_of_plain_floats_with_x64_off():
     stack = np.float32([[[0, 1], [-1, 0]], [[1, 1], [0, 1]], [[1, np.nan], [0, 1]], [[2, 0], [0, -3]]])
     with jax.enable_x64(False):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import slow
+from checks import slow, sweep
 
 from mixpert.apps.linalg import cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn
@@ -41,8 +41,7 @@ def column(*values):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("solver", [solve, lstsq])
+@sweep("solver", [solve, lstsq])
 def test_a_system_that_float32_would_make_singular(solver, contained):
     result = solver(contained(CLOSE), contained(column(3, 3 + 2 * GAP)))
     assert_float32(result.value, [[1], [2]])
@@ -50,7 +49,6 @@ def test_a_system_that_float32_would_make_singular(solver, contained):
 
 
 @slow
-@pytest.mark.costly
 def test_such_a_cholesky_factor_and_its_use(contained):
     assert_float32(cholesky(contained(CLOSE)).value, [[1, 0], [1, GAP**0.5]])
     lower = np.array([[1, 0], [1 + GAP, 1]])
@@ -64,8 +62,7 @@ def test_neighbours_that_float32_would_merge(contained):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("origin", [1e12, np.int32(2**30), 2**40, 2**62])
+@sweep("origin", [1e12, np.int32(2**30), 2**40, 2**62])
 def test_clusters_that_float32_would_merge(origin):
     points = origin + column(0, 1, 10, 11).astype(type(origin))
     result = kmeans(points, 2, init=points[::2])
@@ -75,8 +72,7 @@ def test_clusters_that_float32_would_merge(origin):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("large", [2**24, 2**40, 2**62, 2**70])
+@sweep("large", [2**24, 2**40, 2**62, 2**70])
 def test_long_integers(large):
     assert_float32(solve([[1, 0], [1, 1]], [[large], [large + 1]]).value, [[float(large)], [1]])
     assert_float32(solve([[1, 0], [large + 1, 1]], [[1.0], [large]]).value, [[1], [-1]])
@@ -89,7 +85,6 @@ def test_points_that_float64_cannot_tell_apart_are_refused():
 
 
 @slow
-@pytest.mark.costly
 def test_under_jit_an_array_that_is_closed_over_and_traced_integers_keep_their_digits():
     assert_float32(jax.jit(lambda b: solve(CLOSE, b).value)(jnp.array([1.0, 2])), [1 - 1 / GAP, 1 / GAP])
     integers = jnp.array([2**30, 2**30 + 1])
@@ -97,8 +92,7 @@ def test_under_jit_an_array_that_is_closed_over_and_traced_integers_keep_their_d
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize(
+@sweep(
     ("function", "expected"),
     [
         (lambda b: solve(CLOSE, b, scheme="native").value[1], [-1 / GAP, 1 / GAP]),
@@ -118,8 +112,7 @@ def test_gradients_beside_float64_input(function, expected):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("solver", [cho_solve, solve, lstsq])
+@sweep("solver", [cho_solve, solve, lstsq])
 def test_only_the_answer_must_be_in_float32s_range(solver):
     a = np.eye(2) * (1e100 if solver is cho_solve else 1e200)
     assert_float32(solver(a, column(1e200, 3e200)).value, [[1], [3]])
@@ -129,15 +122,13 @@ def test_only_the_answer_must_be_in_float32s_range(solver):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize(("size", "cause"), [(1e100, "overflows float32"), (1e-100, "underflows float32")])
+@sweep(("size", "cause"), [(1e100, "overflows float32"), (1e-100, "underflows float32")])
 def test_a_factor_out_of_float32s_range_is_named(size, cause):
     with pytest.raises(np.linalg.LinAlgError, match=cause):
         cholesky(np.diag([1, size]))
 
 
 @slow
-@pytest.mark.costly
 def test_subnormal_points_are_told_apart():
     points = jnp.asarray(np.float32([[0], [1e-40], [3e-40]]))
     for search in (knn, jax.jit(knn, static_argnums=2)):

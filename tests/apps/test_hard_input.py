@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
-from checks import costly_case, slow
+from checks import exhaustive_case, slow
 
 from mixpert import wide
 from mixpert.apps import linalg
@@ -52,7 +52,7 @@ def relative_error(found, true):
 
 
 @slow
-@pytest.mark.parametrize("words", [1, 2, costly_case(3), 4])
+@pytest.mark.parametrize("words", [1, 2, exhaustive_case(3), 4])
 def test_an_exponential_far_from_normal_keeps_its_digits(words):
     cases = [(a, true_exponential(a)) for a in map(rotated_triangle, (1e2, 1e5, 1e7, 1e8))]
     for a in map(its_own_cube, (1e4, 1e8, 1e12)):
@@ -110,7 +110,7 @@ def test_an_exponentials_derivative_is_right_or_nan():
 @slow
 @pytest.mark.parametrize(
     ("solver", "dtype"),
-    [(linalg.solve, np.float64), (linalg.lstsq, np.float64), costly_case(linalg.solve, np.complex64)],
+    [(linalg.solve, np.float64), (linalg.lstsq, np.float64), exhaustive_case(linalg.solve, np.complex64)],
 )
 def test_the_unknown_of_a_tiny_column_is_right(solver, dtype):
     for function in eager_and_compiled(solver):
@@ -136,8 +136,9 @@ def test_scaled_columns_with_zeros_in_the_answer(solver, rows):
 @slow
 def test_an_unknown_too_small_to_resolve_is_not_converged():
     a, b = np.array([[3e-200, -3, -21], [-2e-200, -24, -6], [0, -18, 0]]), np.array([4.5, 9, 6])
-    with pytest.warns(RuntimeWarning, match="not reached.*forward_error"):
+    with pytest.warns(RuntimeWarning, match="not reached.*forward_error") as caught:
         result = linalg.solve(a, b)
+    assert caught[0].filename == __file__
     assert result.status == jax.jit(linalg.solve)(a, b).status == Status.STALLED
     assert result.forward_error > 16 * U
 
@@ -155,7 +156,7 @@ def as_fractions(x):
 
 
 @slow
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.complex64, costly_case(jnp.bfloat16)])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.complex64, exhaustive_case(jnp.bfloat16)])
 def test_subnormal_entries_count_in_eigenvalues(dtype):
     given = np.array([[2e-38, 1e-38], [1e-38, 2e-38]]).astype(dtype)
     diagonal, beside = as_fractions(given[0].real)
@@ -183,8 +184,8 @@ def test_subnormal_low_words_count():
     ("name", "read", "expected"),
     [
         ("slogdet", lambda value: value[1], lambda x: 2 * np.log(x)),
-        costly_case("svd", lambda value: value[1][0], lambda x: x),
-        costly_case("cholesky", lambda value: value[0, 0], np.sqrt),
+        exhaustive_case("svd", lambda value: value[1][0], lambda x: x),
+        exhaustive_case("cholesky", lambda value: value[0, 0], np.sqrt),
     ],
 )
 def test_a_matrix_of_subnormal_entries_is_not_zero(name, read, expected):
@@ -233,7 +234,6 @@ def test_a_determinant_with_a_zero_in_a_huge_column():
 
 
 @slow
-@pytest.mark.costly
 def test_a_fit_with_heavy_rows_and_a_tiny_column_is_not_refused():
     finding = search("lstsq", Precision(2, np.complex128), (9, 6), range(744, 745), Finding())
     assert (finding.faults, finding.statuses) == ([], {"CONVERGED": 1})

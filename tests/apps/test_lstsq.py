@@ -36,7 +36,6 @@ def test_columns_in_any_units_give_the_same_bits():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("x64")
-@pytest.mark.costly
 def test_the_precision_is_raised_when_refinement_stalls():
     left, _, right = np.linalg.svd(A.astype(float), full_matrices=False)
     a = left * np.geomspace(1, 1e-10, 70) @ right
@@ -59,7 +58,7 @@ def test_bad_matrices_are_named(a, cause):
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("shape", [(4, 7), pytest.param((7, 4), marks=pytest.mark.costly)])
+@pytest.mark.parametrize("shape", [(4, 7), pytest.param((7, 4), marks=pytest.mark.exhaustive)])
 @pytest.mark.slow
 def test_complex_values_and_gradients_agree_with_jax(shape):
     a, b = random(3, shape, np.complex128), random(4, (shape[0], 2), np.complex128)

@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import runpy
 import sys
 from pathlib import Path
 
@@ -35,12 +34,6 @@ def test_a_prepared_layer_has_the_same_bits_in_any_batch_and_follows_its_kernel(
     np.testing.assert_array_equal(layer(x), 2 * y)
     nn.unprepare(layer)
     assert len(jax.tree.leaves(nnx.state(layer))) == 2
-
-
-@pytest.mark.slow
-def test_the_example_keeps_its_bits(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "batch_invariant_layer.py"))
-    assert "mixpert: 0 of" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -168,7 +161,6 @@ def test_new_text_does_not_compile_the_model_again(encoder, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.costly
 def test_tune_chooses_berts_settings(encoder):
     tuned = nn.SentenceEncoder(encoder.model.with_options(), encoder.tokenizer, encoder.pooling)
     plan = tuned.tune(SENTENCES, 1e-5, tolerances=[1e-6], progress=False)

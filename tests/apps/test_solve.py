@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.linalg
-from checks import costly_case
+from checks import exhaustive_case, sweep
 from reference import SHARED_DATA, exact_product, forward_error, needs_data, random
 
 from mixpert import Limbs, Residues
@@ -80,7 +80,7 @@ def barely_refinable(seed, spread):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tol", [None, costly_case(1e-6)])
+@pytest.mark.parametrize("tol", [None, exhaustive_case(1e-6)])
 def test_factors_that_barely_serve_lose_no_digit_in_the_callers_units(tol):
     for seed in range(30):
         a, b = barely_refinable(seed, 10)
@@ -162,7 +162,7 @@ def test_bad_arguments(arguments, options, message):
         solve(*arguments, **options)
 
 
-@pytest.mark.parametrize(("scheme", "dtype"), [costly_case("native", np.complex128), (None, np.float32)])
+@pytest.mark.parametrize(("scheme", "dtype"), [exhaustive_case("native", np.complex128), (None, np.float32)])
 @pytest.mark.slow
 def test_gradients_agree_with_jax(scheme, dtype):
     a, b = random(4, (6, 6), dtype) * 2.0 ** np.arange(6, dtype=np.float32), random(5, (6, 2), dtype)
@@ -176,7 +176,6 @@ def test_gradients_agree_with_jax(scheme, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.costly
 def test_second_derivatives_agree_with_jax():
     def hessian(solver):
         return jax.jit(jax.hessian(lambda t: solver(A[:4, :4] + t * jnp.eye(4), B[:4] * t).sum()))(0.5)
@@ -202,8 +201,7 @@ def test_the_updates_are_int8_products():
 
 @needs_data
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(SHARED_DATA.glob("mtx/*.mtx")), ids=lambda path: path.stem)
-@pytest.mark.costly
+@sweep("path", sorted(SHARED_DATA.glob("mtx/*.mtx")), ids=lambda path: path.stem)
 def test_real_matrices_pass_hpl(path):
     own = scipy.io.mmread(path, spmatrix=False).toarray() * 1.0
     b = random(6, len(own), own.dtype)

@@ -6,12 +6,13 @@ import functools
 import jax
 import numpy as np
 import pytest
+from checks import sweep
 from reference import random
 
 from mixpert.apps.linalg import cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
-pytestmark = [pytest.mark.slow, pytest.mark.costly]
+pytestmark = pytest.mark.slow
 
 ROOT = random(0, (40, 60))
 MATRIX = ROOT @ ROOT.T
@@ -47,7 +48,7 @@ def operands(order):
     return jax.device_put((MATRIX[:order, :order], ROOT[:order, :order]))
 
 
-@pytest.mark.parametrize("name", APPS)
+@sweep("name", APPS)
 @pytest.mark.parametrize("order", [4, 40])
 def test_strict_promotion_and_no_implicit_transfer(name, order):
     arrays, app = operands(order), APPS[name]
@@ -63,7 +64,7 @@ def pulled_back(app, *arrays):
     return pull(value)
 
 
-@pytest.mark.parametrize("name", APPS)
+@sweep("name", APPS)
 def test_derivatives_under_those_settings(name):
     arrays, gradient = operands(4), functools.partial(pulled_back, APPS[name])
     with strictly():
@@ -71,7 +72,7 @@ def test_derivatives_under_those_settings(name):
     assert_same(found, (gradient(*arrays),) * 2, 1e-5)
 
 
-@pytest.mark.parametrize("name", APPS)
+@sweep("name", APPS)
 def test_no_nan_shows_without_jit(name):
     arrays, app = operands(4), APPS[name]
     with jax.debug_nans(True), jax.disable_jit():

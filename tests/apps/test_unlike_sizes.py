@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.linalg
-from checks import costly_case, slow, x64_for
+from checks import exhaustive_case, slow, sweep, x64_for
 from reference import random
 
 from mixpert.apps.linalg import Status, cho_solve, lstsq, solve
@@ -126,7 +126,8 @@ KINDS = [
 
 
 @pytest.mark.parametrize(
-    ("solver", "shape", "dtype", "tol"), [pytest.param(*KINDS[0], marks=slow), *(costly_case(*x) for x in KINDS[1:])]
+    ("solver", "shape", "dtype", "tol"),
+    [pytest.param(*KINDS[0], marks=slow), *(exhaustive_case(*x) for x in KINDS[1:])],
 )
 def test_a_converged_answer_is_right_in_every_entry_that_the_data_determine(solver, shape, dtype, tol):
     found = search(solver, shape, dtype, tol, range(150))
@@ -148,9 +149,9 @@ def two_blocks(seed, shapes, power):
     ("solver", "shapes"),
     [
         pytest.param(lstsq, [(4, 2), (4, 3)], marks=slow),
-        costly_case(lstsq, [(2, 4), (3, 4)]),
-        costly_case(lstsq, [(60, 30), (40, 20)]),
-        costly_case(solve, [(30, 30), (20, 20)]),
+        exhaustive_case(lstsq, [(2, 4), (3, 4)]),
+        exhaustive_case(lstsq, [(60, 30), (40, 20)]),
+        exhaustive_case(solve, [(30, 30), (20, 20)]),
     ],
 )
 def test_each_of_two_blocks_gets_its_own_answer(solver, shapes):
@@ -163,8 +164,7 @@ def test_each_of_two_blocks_gets_its_own_answer(solver, shapes):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize(
+@sweep(
     ("solver", "a", "b", "expected"),
     [
         (lstsq, [[1e-30, 0], [0, 1e30]], [1e-20, 1e30], [1e10, 1]),
@@ -179,8 +179,7 @@ def test_entries_further_apart_than_the_types_range(solver, a, b, expected):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("power", [-12, -40])
+@sweep("power", [-12, -40])
 def test_cho_solve_on_int8_keeps_a_small_block(power):
     lower = np.tril(random(0, (70, 70)) / 8, -1) + np.eye(70, dtype=F32)
     is_small = np.arange(70)[:, None] % 2
@@ -191,7 +190,6 @@ def test_cho_solve_on_int8_keeps_a_small_block(power):
 
 
 @slow
-@pytest.mark.costly
 def test_complex_blocks():
     a, b, expected = two_blocks(0, [(4, 2), (4, 3)], -100)
     phases = np.complex64([1, 1j, -1j, 1 + 1j, -1])
@@ -199,7 +197,6 @@ def test_complex_blocks():
 
 
 @slow
-@pytest.mark.costly
 def test_a_derivative_of_one_block_takes_nothing_from_the_other():
     a, b, expected = two_blocks(0, [(4, 2), (4, 3)], -100)
     _, change = jax.jvp(lambda b: lstsq(a, b).value, (b,), (b,))

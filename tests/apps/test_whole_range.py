@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from checks import costly_case, slow, x64_for
+from checks import exhaustive_case, slow, x64_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO
@@ -18,7 +18,7 @@ from mixpert._arithmetic import scaling
 from mixpert.apps.linalg import Status, cho_solve, cholesky, lstsq, solve
 from mixpert.apps.neighbors import kmeans, knn, similarity
 
-TYPES = [np.float32, costly_case(np.float64)]
+TYPES = [np.float32, exhaustive_case(np.float64)]
 F32 = np.float32
 
 
@@ -85,7 +85,7 @@ def test_solves_error_holds_for_the_given_system(dtype):
 
 @slow
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", [(3, 2), costly_case((2, 3))])
+@pytest.mark.parametrize("shape", [(3, 2), exhaustive_case((2, 3))])
 def test_lstsq_meets_the_normal_equations_of_the_given_problem(dtype, shape):
     def check(a, b):
         result = compiled(a, b)
@@ -139,7 +139,7 @@ def test_choleskys_error_holds_for_the_given_matrix(dtype):
     search(dtype, [(3, 1)], check)
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e20), costly_case(np.float64, 1e160)])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e20), exhaustive_case(np.float64, 1e160)])
 @slow
 def test_a_right_side_that_scaling_by_rows_would_flush(dtype, size):
     with x64_for(dtype):
@@ -159,7 +159,7 @@ def test_cho_solve_of_such_a_right_side_and_of_one_that_it_would_overflow(size):
     [
         pytest.param(lambda: solve(F32([[1e20, 0], [0, 1e20]]), F32([[1e-30], [1e-30]])), marks=slow),
         lambda: cho_solve(F32([[1e10, 0], [0, 1e10]]), F32([1e-30, 1e-30])),
-        costly_case(lambda: lstsq(F32([[1e20], [1e20]]), F32([1e-30, 1e-30]))),
+        exhaustive_case(lambda: lstsq(F32([[1e20], [1e20]]), F32([1e-30, 1e-30]))),
     ],
 )
 def test_an_answer_that_underflows_is_named(call):
@@ -172,8 +172,8 @@ def test_an_answer_that_underflows_is_named(call):
     ("solver", "a"),
     [
         (solve, [[2, 1], [1, 3]]),
-        costly_case(lstsq, [[2, 1], [1, 3], [1, -1]]),
-        costly_case(lstsq, [[2, 1, 1], [1, 3, -1]]),
+        exhaustive_case(lstsq, [[2, 1], [1, 3], [1, -1]]),
+        exhaustive_case(lstsq, [[2, 1, 1], [1, 3, -1]]),
         (cho_solve, [[2, 0], [1, 3]]),
     ],
 )
@@ -347,4 +347,4 @@ def test_what_jax_converts_is_taken_and_stays_on_its_device():
     device = jax.devices()[1]
     assert cho_solve(jax.device_put(np.eye(2, dtype=np.int32), device), [1, 2]).value.devices() == {device}
     with pytest.raises(TypeError, match="not a valid JAX array type"):
-        solve([["a"]], [1])
+        solve([["text"]], [1])

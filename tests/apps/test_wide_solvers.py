@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
-from checks import costly_but, costly_case, slow
+from checks import exhaustive_case, slow, sweep
 from reference import SHARED_DATA, needs_data
 
 from mixpert import wide, widen
@@ -19,7 +19,7 @@ from scripts.search_solvers import FUNCTIONS, PRECISIONS, Finding, Precision, ex
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-TWO_AND_FOUR = [costly_case(2), costly_case(4)]
+TWO_AND_FOUR = [pytest.param(2, marks=slow), exhaustive_case(4)]
 
 
 def search_cases():
@@ -30,7 +30,7 @@ def search_cases():
             if own == PRECISIONS[0]:
                 yield pytest.param(*case, id=label, marks=[slow] * (name != "eigh"))
             else:
-                yield costly_case(*case, id=label)
+                yield exhaustive_case(*case, id=label)
 
 
 @pytest.mark.parametrize(("name", "own", "shape"), list(search_cases()))
@@ -67,7 +67,7 @@ def hilbert(n, words):
 
 
 @slow
-@pytest.mark.parametrize("words", costly_but([2], [2, 4]))
+@sweep("words", [2, 4])
 def test_close_pairs_repeats_and_graded_spectra(words):
     near_identity = wide.eye(32, words=words) + 2.0 ** (2 - 53 * words)
     for a in (wilkinsons_tridiagonal(32), ising_chain(5), hilbert(32, words), near_identity):
@@ -142,7 +142,7 @@ def growing(kind, n):
     ("kind", "n", "words"),
     [
         pytest.param("Wilkinson", 100, 1, marks=slow),
-        *(costly_case(kind, 400, words) for kind in ("Wilkinson", "Wright") for words in (1, 2, 4)),
+        *(exhaustive_case(kind, 400, words) for kind in ("Wilkinson", "Wright") for words in (1, 2, 4)),
     ],
 )
 def test_pivot_growth(kind, n, words):
@@ -156,7 +156,6 @@ def test_pivot_growth(kind, n, words):
 
 
 @slow
-@pytest.mark.costly
 def test_an_inverse_and_many_right_sides():
     a, true = wide.asarray(np.round(420 * scipy.linalg.hilbert(4))), scipy.linalg.invhilbert(4, exact=True)
     assert abs(linalg.inv(a).value.to_fractions() * 420 - true).max() < 1e-26
@@ -165,7 +164,6 @@ def test_an_inverse_and_many_right_sides():
 
 
 @slow
-@pytest.mark.costly
 def test_cholesky_in_panels_and_its_solve():
     a, b = hilbert(70, 2) + 1e-20 * np.eye(70), np.ones(70)
     factor = assert_right("cholesky", a)
@@ -242,7 +240,7 @@ DERIVATIVES = {
     ("name", "kind"),
     [
         pytest.param(
-            name, kind, marks=[slow, *[pytest.mark.costly] * (name not in ("solve", "eigh") or kind != "real")]
+            name, kind, marks=[slow, *[pytest.mark.exhaustive] * (name not in ("solve", "eigh") or kind != "real")]
         )
         for name in DERIVATIVES
         for kind in ("real", "complex", "float32")
@@ -265,7 +263,6 @@ def test_derivatives_are_jaxs_own_where_those_are_accurate(name, kind):
 
 
 @slow
-@pytest.mark.costly
 def test_derivatives_past_one_over_u():
     a = hilbert(16, 2)
     with mpmath.workprec(400):
@@ -277,8 +274,7 @@ def test_derivatives_past_one_over_u():
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("name", ["eigh", "svd", "slogdet", "expm", "inv"])
+@sweep("name", ["eigh", "svd", "slogdet", "expm", "inv"])
 def test_with_x64_off_plain_floats_count_as_given(name):
     a = np.array([[1, 1], [1, 1 + 1e-10]])
     with mpmath.workprec(200):
@@ -309,7 +305,6 @@ def test_an_unknown_too_small_to_resolve_is_not_marked_converged(words):
 
 
 @slow
-@pytest.mark.costly
 def test_a_fit_is_zero_only_where_it_is():
     a = wide.asarray([[1.0], [0]])
     assert linalg.lstsq(a, [0, Fraction(1, 3)]).value == 0
@@ -335,7 +330,6 @@ def test_an_exponential_that_lost_its_digits_says_so():
 
 
 @slow
-@pytest.mark.costly
 def test_tangents_that_floats_would_lose():
     a, b = np.array([[1e9 + 1, 1e9], [1e9, 1e9 - 1]]), np.array([1 / 3, 0.7])
     x, tangent = widen(lambda t: jax.jvp(lambda t: linalg.solve(a * t, b).value, (t,), (t,)))(1.0)
@@ -346,7 +340,6 @@ def test_tangents_that_floats_would_lose():
 
 
 @slow
-@pytest.mark.costly
 def test_the_vectors_of_tiny_singular_values_stay_orthogonal():
     finding = search("svd", Precision(4, np.float64), (9, 9), range(477, 478), Finding())
     assert (finding.faults, finding.statuses) == ([], {"CONVERGED": 1})

@@ -10,7 +10,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import pytest
-from checks import is_lengthy
+from checks import sweep
 from jax import lax
 
 from mixpert._engines.backends.catalog import kernel_backend, obstacle
@@ -25,7 +25,7 @@ from mixpert.pallas_kernels.cards import H100
 from mixpert.pallas_kernels.jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob
 from mixpert.pallas_kernels.layout import Tiled
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.kernels]
 needs_mosaic = pytest.mark.skipif(obstacle("mosaic", H100) is not None, reason=str(obstacle("mosaic", H100)))
 
 TYPES = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")
@@ -109,6 +109,7 @@ def census():
         yield after
 
 
+@pytest.mark.exhaustive
 def test_the_checks_hold_every_kernel():
     """A prepared check also holds the kernels for a stale packing, but never runs them. So those must be met before."""
     with census() as after:
@@ -119,10 +120,7 @@ def test_the_checks_hold_every_kernel():
     assert {x.stage for x in checked} == set(STAGES.values())
 
 
-@pytest.mark.costly
-@pytest.mark.parametrize(
-    "check", [pytest.param(x, marks=[pytest.mark.lengthy] * is_lengthy(str(x))) for x in CHECKS], ids=str
-)
+@sweep("check", CHECKS, ids=str)
 def test_a_check_runs_the_kernels_that_it_holds_and_gets_the_bits_of_xla(check):
     with census() as after:
         for_a_stale_packing = set(after([Check(check.dtype, check.options)] * ("prepared" in check)))
@@ -176,7 +174,6 @@ def is_as_wide(integer, other):
 
 
 @needs_mosaic
-@pytest.mark.newest_kernels
 def test_no_mosaic_kernel_loses_the_sign_of_an_integer():
     with census() as after:
         jobs = after(CHECKS).values()
@@ -184,7 +181,6 @@ def test_no_mosaic_kernel_loses_the_sign_of_an_integer():
 
 
 @needs_mosaic
-@pytest.mark.newest_kernels
 @pytest.mark.parametrize(
     ("formula", "lost"),
     [

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case
 
 import mixpert
 from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
@@ -47,7 +47,7 @@ INTERPRETED = [
     ("triton", "bfloat16"),
     ("triton", "complex"),
 ]
-COSTLY = [
+EXHAUSTIVE = [
     ("pallas", "float64"),
     ("triton", "careful"),
     ("triton", "float64"),
@@ -60,7 +60,7 @@ COSTLY = [
     [
         ("interpreter", "pallas", "limbs"),
         *(pytest.param("interpreter", *pair, marks=pytest.mark.slow) for pair in INTERPRETED),
-        *(costly_case("interpreter", *pair) for pair in COSTLY),
+        *(exhaustive_case("interpreter", *pair) for pair in EXHAUSTIVE),
         *(pytest.param("gpu", name, case, marks=pytest.mark.gpu) for name in KERNEL_NAMES for case in CASES),
     ],
 )

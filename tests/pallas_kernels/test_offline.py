@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_but, costly_case
+from checks import exhaustive_case, sweep
 
 import mixpert
 from mixpert._engines.backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
@@ -24,7 +24,7 @@ from mixpert.pallas_kernels.tiles import PackTiles
 from scripts.count_passes import instructions_per_entry, usual_way
 
 pytestmark = [
-    pytest.mark.offline_gpu,
+    pytest.mark.kernels,
     pytest.mark.slow,
     pytest.mark.skipif(offline.missing_tool() is not None, reason=str(offline.missing_tool())),
     pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated"),
@@ -76,12 +76,12 @@ def compiled_matmul(card, name, a=SQUARE, b=SQUARE, **options):
     ("name", "card", "sums"),
     [
         ("pallas", H100, 1),
-        pytest.param("triton", H100, 1, marks=pytest.mark.newest_kernels),
+        ("triton", H100, 1),
         *((name, card, 4) for name in ("pallas", "triton") for card in (H100, A10, B200, RTX_PRO_6000)),
         ("triton", A100, 3),
-        costly_case("pallas", A100, 3),
+        exhaustive_case("pallas", A100, 3),
         *(
-            costly_case(name, card, sums)
+            exhaustive_case(name, card, sums)
             for name in ("pallas", "triton")
             for card, sums in ((H100, 3), (A100, 1), (L4, 1), (L4, 4))
         ),
@@ -95,7 +95,7 @@ def test_triton_compiles_to_int8_instructions_without_spills(name, card, sums):
     assert len(checked_products(program, card)) == 1
 
 
-@pytest.mark.parametrize("products", [6, costly_case(8)])
+@pytest.mark.parametrize("products", [6, exhaustive_case(8)])
 def test_mosaic_keeps_a_step_of_limb_products_in_flight(products):
     program = compiled_matmul(H100, "mosaic", config=mixpert.Limbs(3, products=products))
     [kernel] = checked_products(program, H100)
@@ -156,17 +156,14 @@ def test_float64_is_as_short_on_mosaic_and_needs_no_float64_arithmetic():
     assert float64_instructions(program) == set()
 
 
-@pytest.mark.newest_kernels
 def test_the_passes_are_short_in_instructions():
     stages = instructions_per_entry(usual_way(H100, SQUARE, backend="mosaic", tol=1e-6), SQUARE, 8)
     assert set(stages) == {"measure", "pack", "rebuild"}
     assert 100 < sum(stages.values()) < 245
 
 
-@pytest.mark.parametrize(
-    "card", costly_but([A10], [A10, B200, RTX_PRO_6000]), ids=lambda x: "sm_{}{}".format(*x.capability)
-)
-@pytest.mark.parametrize("name", costly_but(["triton"], ["xla", "pallas", "triton"]))
+@sweep("card", [A10, B200, RTX_PRO_6000], ids=lambda x: "sm_{}{}".format(*x.capability))
+@sweep("name", ["xla", "pallas", "triton"], always=["triton"])
 def test_other_cards_need_no_float64_arithmetic(name, card):
     program = usual_way(card, DOUBLES, backend=name if name == "xla" else available(name, card).name)
     assert all(".target sm_{}{}".format(*card.capability) in ptx for ptx in program.modules)
@@ -175,7 +172,6 @@ def test_other_cards_need_no_float64_arithmetic(name, card):
         checked_products(program, card)
 
 
-@pytest.mark.costly
 def test_double_words_on_xla_keep_the_memory_limit():
     def product(*words):
         return mixpert.matmul(mixpert.DoubleWord(*words[:2]), mixpert.DoubleWord(*words[2:]), backend="xla")
@@ -185,7 +181,7 @@ def test_double_words_on_xla_keep_the_memory_limit():
     assert compiled.memory_analysis().temp_size_in_bytes <= 3 * 3 * 16 * DOUBLES.size + 64e6
 
 
-@pytest.mark.parametrize("name", costly_but(["mosaic"], KERNEL_NAMES))
+@sweep("name", KERNEL_NAMES, always=["mosaic"])
 def test_double_words_compile_without_spills(name):
     def product(high, low):
         return mixpert.matmul(*[mixpert.DoubleWord(high, low)] * 2, backend=available(name, H100).name)
@@ -217,14 +213,14 @@ def test_the_usual_way_is_short_on_xla():
         assert re.findall(r"= s8(\S+) parameter", product) == ["[4096,4096]{1,0}"] * 2
 
 
-@pytest.mark.parametrize("name", costly_but(["mosaic"], KERNEL_NAMES))
+@sweep("name", KERNEL_NAMES, always=["mosaic"])
 def test_a_ragged_batch_in_float64_compiles(name):
     available(name, H100)
     a, b = (jax.ShapeDtypeStruct((3, *shape), jnp.float64) for shape in ((1001, 515), (515, 777)))
     checked_products(compiled_matmul(H100, name, a, b, config=mixpert.Limbs(7, products=28)), H100)
 
 
-@pytest.mark.parametrize("name", costly_but(["mosaic"], KERNEL_NAMES))
+@sweep("name", KERNEL_NAMES, always=["mosaic"])
 def test_a_batch_past_the_limit_of_a_grid_dimension_compiles(name):
     available(name, H100)
     operand = jax.ShapeDtypeStruct((70_000, 3, 3), jnp.float32)

@@ -1,6 +1,7 @@
 """Whole products give `xla`'s bits and proof, when the PTX that each route compiles runs in the simulator."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import is_lengthy, x64_for
+from checks import exhaustive_case, sweep, x64_for
 from ptx.device import MARKS, simulating, small_backend
 
 import mixpert
@@ -129,7 +130,9 @@ CASES = {
     "short batch": Case("float32", {"config": Residues(5)}, {normal: "usual"}, (2, 7, 61, 68)),
     "past INT32": Case("float32", {"config": Limbs(3, products=8)}, {largest_digits: "usual"}, (2, 45_000, 2)),
 }
-ALWAYS = [("mosaic", "usual"), ("triton", "two limbs"), ("pallas_a100", "tiny batch")]
+# Between them, these two launch a back end's kernel for each job: measuring, packing, three products and rebuilding.
+EVERY_JOB = str(CHECKS[0]), "two limbs"
+ALWAYS = [*itertools.product(("mosaic", "pallas", "triton"), EVERY_JOB), ("pallas_a100", "tiny batch")]
 
 
 def explained_product(case, make, backend):
@@ -161,20 +164,27 @@ def check_against_xla(backend, case):
     return device.launches
 
 
-def marked(target, case):
-    marks = [pytest.mark.slow, pytest.mark.costly, *[pytest.mark.lengthy] * is_lengthy(case)]
-    return pytest.param(target, case, marks=marks * ((target, case) not in ALWAYS))
+def is_swept(target, case):
+    """An A100 runs the passes of an H100, and has other products. Those are the same in every type."""
+    return target != "pallas_a100" or not case.startswith(("bfloat16", "float16", "float64", "float8", "complex"))
 
 
-@pytest.mark.parametrize(("target", "case"), [marked(target, case) for case in CASES for target in TARGETS])
+@pytest.mark.parametrize(
+    ("target", "case"),
+    [
+        x if x in ALWAYS else exhaustive_case(*x)
+        for case in CASES
+        for target in TARGETS
+        if is_swept(*(x := (target, case)))
+    ],
+)
 def test_same_bits_and_proof_as_xla(target, case):
     backend = small_backend(*TARGETS[target])
     launches = check_against_xla(backend, CASES[case])
     assert all(".target sm_{}{}".format(*backend.card.capability) in launch.ptx for launch in launches)
 
 
-@pytest.mark.costly
-@pytest.mark.parametrize(
+@sweep(
     ("target", "config", "changes"),
     [
         ("mosaic", Residues(3), {"rows": 128, "columns": 128, "warps": 4, "cluster": 2}),
@@ -197,7 +207,6 @@ def test_other_tiles(target, config, changes):
     assert ("multicast" in product.ptx) == (tiles.cluster > 1)
 
 
-@pytest.mark.costly
 def test_under_jit_the_device_takes_the_branch():
     backend, case = small_backend("mosaic", H100), CASES["careful"]
     product, products = jax.jit(mixpert.matmul, static_argnames=("backend", "tol", "scheme")), []

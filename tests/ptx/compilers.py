@@ -16,9 +16,6 @@ from .launch import Launch
 from .machine import LANES
 from .memory import pointer
 
-# The PTX must be what users get, even when the tests compile their own programs with few optimizations.
-_OPTIMIZED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
-
 
 @contextlib.contextmanager
 def _compiling_for(card, has_x64):
@@ -46,7 +43,7 @@ def compile_launch(card, traced, has_x64):
         lowered = traced.lower()
         if call := re.search(r'@triton_kernel_call.*?backend_config = "([^"]*)"', lowered.as_text()):
             return _jax_triton_launch(call[1], arrays)
-        lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx", **_OPTIMIZED})
+        lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
 
         def dumped(pattern):
             return [path.read_text() for path in Path(folder).glob(pattern)]

@@ -23,7 +23,7 @@ from . import compilers
 from .launch import Launch, run
 
 MARKS = [
-    pytest.mark.offline_gpu,
+    pytest.mark.kernels,
     pytest.mark.slow,
     pytest.mark.skipif(offline.missing_tool() is not None, reason=str(offline.missing_tool())),
     pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated"),

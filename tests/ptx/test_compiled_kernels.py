@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case, sweep
 
 import mixpert
 from mixpert._engines.backends.interface import ONE_PAIR, Recipe
@@ -24,7 +24,7 @@ WARPGROUP_BARRIER = "{ .reg .b32 %group; shr.u32 %group, %tid.x, 7; add.s32 %gro
 
 
 @pytest.mark.parametrize(
-    ("depth", "cluster"), [(64, "M"), costly_case(64, None), costly_case(32, "N"), costly_case(16, None)]
+    ("depth", "cluster"), [(64, "M"), exhaustive_case(64, None), exhaustive_case(32, "N"), exhaustive_case(16, None)]
 )
 def test_the_hopper_product_that_ships_with_jax(depth, cluster):
     """A depth of 64, 32 or 16 entries takes a swizzle of 128, 64 or 32 bytes. Its right operand is transposed.
@@ -126,8 +126,7 @@ def test_what_mosaic_must_not_drop(fault):
         is_right("mosaic", tamper=replacing(*change))
 
 
-@pytest.mark.costly
-@pytest.mark.parametrize(("name", "card"), [("pallas", A100), ("triton", H100)], ids=["pallas", "triton"])
+@sweep(("name", "card"), [("pallas", A100), ("triton", H100)], ids=["pallas", "triton"])
 def test_triton_must_not_drop_the_wait_for_its_copies(name, card):
     assert is_right(name, card)
     with pytest.raises(SimulationError, match="before the wait for the copy"):

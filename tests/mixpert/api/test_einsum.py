@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import exhaustive, sweep
 from jax import lax
 from jax.sharding import AxisType, PartitionSpec
 from reference import assert_same_bits, entrywise_error, random, rounded_product
@@ -15,12 +16,7 @@ import mixpert
 from mixpert._arithmetic import summed_terms
 from mixpert._jax import summed
 
-COSTLY = [pytest.mark.slow, pytest.mark.costly]
 CANCELLING, ONE = np.float32([[1e30, 1, -1e30]]), np.float32([1])
-
-
-def costly(test):
-    return pytest.mark.slow(pytest.mark.costly(test))
 
 
 def emulated(subscripts, *operands, **options):
@@ -33,7 +29,7 @@ def eager_and_compiled(fn, *args):
 
 both_ways = pytest.mark.parametrize("einsum", [mixpert.einsum, emulated])
 eagerly_and_under_jit = pytest.mark.parametrize(
-    "transform", [lambda fn: fn, pytest.param(jax.jit, marks=COSTLY)], ids=["eager", "jit"]
+    "transform", [lambda fn: fn, pytest.param(jax.jit, marks=exhaustive)], ids=["eager", "jit"]
 )
 
 
@@ -54,14 +50,14 @@ def test_sum_that_cancels_and_its_gradient(einsum, transform):
     assert (value, of_x.tolist(), of_w.tolist()) == (1, [[1, 1, 1]], [1])
 
 
-@costly
-@pytest.mark.parametrize("tol", [0, None])
-@pytest.mark.parametrize(
+@pytest.mark.slow
+@sweep("tol", [0, None])
+@sweep(
     "inside",
     [lambda fn: fn, jax.jit, jax.checkpoint, lambda fn: lambda *xs: lax.map(lambda _: fn(*xs), ONE)[0]],
     ids=["plain", "jit", "remat", "scan"],
 )
-@pytest.mark.parametrize(
+@sweep(
     "fn",
     [functools.partial(jnp.einsum, "ij,i->"), lambda x, w: jnp.einsum(x, [0, 1], w, [0], [])],
     ids=["text", "labels"],
@@ -114,7 +110,7 @@ def test_a_sum_that_is_saved_for_the_backward_product_is_not_rounded(name):
         assert_same_bits(gradient(a, b), rounded_product(jnp.sin(a[0])[:, None], weights[None]))
 
 
-@costly
+@pytest.mark.slow
 def test_gradients_over_broadcast_batch_axes():
     batch, weight = CANCELLING.reshape(3, 1, 1), np.ones((1, 1, 1), np.float32)
     for product in (
@@ -153,7 +149,7 @@ def test_checkpoint_policy_saves_the_product():
     [
         ("ij,jk->", (1000, 1000), (1000, 1000), np.float32, 0),
         *(
-            pytest.param(*case, marks=COSTLY)
+            pytest.param(*case, marks=exhaustive)
             for case in [
                 ("ij,jk->", (1000, 1000), (1000, 1000), np.float32, None),
                 ("ijp,jk->ik", (4096, 4096, 2), (4096, 4096), np.float32, 0),
@@ -174,15 +170,15 @@ def test_memory_limit(subscripts, left, right, dtype, tol):
     assert used.temp_size_in_bytes <= 3 * (used.argument_size_in_bytes + used.output_size_in_bytes) + 64e6
 
 
-@costly
+@pytest.mark.slow
 def test_a_billion_terms():
     a, b = (np.round(random(seed, (1000, 1000)) * 2.0**20) for seed in (0, 1))
     exact = rounded_product(a.sum(0, np.float64), b.sum(1, np.float64), np.float32)
     assert_same_bits(mixpert.einsum("ij,jk->", a, b, tol=0), exact)
 
 
-@costly
-@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+@pytest.mark.slow
+@sweep("platform", ["cpu", "tpu"])
 def test_stretches_tiles_and_platforms_change_no_bit(platform, monkeypatch):
     monkeypatch.setattr(summed_terms, "STRETCH", 3)
     monkeypatch.setattr(summed, "_FREE_BYTES", 10_000)
@@ -192,8 +188,8 @@ def test_stretches_tiles_and_platforms_change_no_bit(platform, monkeypatch):
     assert_same_bits(mixpert.einsum("bijp,bjk->bik", x, y, tol=0), expected)
 
 
-@costly
-@pytest.mark.parametrize("tol", [0, None])
+@pytest.mark.slow
+@sweep("tol", [0, None])
 def test_inf_and_nan_are_what_their_terms_sum_to(tol):
     x = np.float32([[1, 2], [1, 0], [1, -2], [np.inf, 1], [np.inf, -np.inf], [3e38, 3e38]])
     y = np.float32([2.0**-30, np.inf, -np.inf, 0, np.nan])
@@ -204,8 +200,8 @@ def test_inf_and_nan_are_what_their_terms_sum_to(tol):
     assert emulated("ii,j->", np.float32([[1, np.nan], [-5, 1]]), np.float32([np.inf]), tol=tol) == np.inf
 
 
-@costly
-@pytest.mark.parametrize("tol", [0, None])
+@pytest.mark.slow
+@sweep("tol", [0, None])
 def test_wide_and_integer_operands_keep_their_digits(tol):
     for x, expected in (
         ([[1 + 2.0**-40, -1]], 2.0**-40),
@@ -223,7 +219,7 @@ def test_wide_and_integer_operands_keep_their_digits(tol):
     assert_same_bits(mixpert.einsum("i,i", [1 + 2.0**-40, -1], [1.0, 1.0], tol=0), np.float32(2.0**-40))
 
 
-@costly
+@pytest.mark.slow
 def test_one_operand_and_integers():
     assert_same_bits(mixpert.einsum("ij->i", CANCELLING), ONE)
     assert_same_bits(mixpert.einsum("ij->ji", [[0.1, 0.2]]), np.float32([[0.1], [0.2]]))
@@ -232,7 +228,7 @@ def test_one_operand_and_integers():
         mixpert.einsum("ij,i->", jnp.int32([[2**30] * 4]), jnp.int32([1]), tol=0)
 
 
-@costly
+@pytest.mark.slow
 @both_ways
 def test_transformations(einsum):
     x, y = (np.round(8 * random(seed, shape)) for seed, shape in enumerate([(2, 3, 3, 4), (2, 3, 5)]))
@@ -248,9 +244,9 @@ def test_transformations(einsum):
             jax.tree.map(np.testing.assert_array_equal, own(x, y), native(x, y))
 
 
-@costly
-@pytest.mark.parametrize("tol", [0, None])
-@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
+@pytest.mark.slow
+@sweep("tol", [0, None])
+@sweep("kind", [AxisType.Explicit, AxisType.Auto])
 def test_sharded_operands(kind, tol):
     x, y = random(0, (4, 6, 2)), random(1, (6, 3))
     fn = functools.partial(mixpert.einsum, "ijp,jk->ik", tol=tol)
@@ -265,7 +261,7 @@ def test_sharded_operands(kind, tol):
         np.testing.assert_allclose(gradient, x.sum((0, 2))[:, None].repeat(3, 1), atol=1e-5)
 
 
-@costly
+@pytest.mark.slow
 def test_the_sums_are_multiplied_on_int8_at_a_site_of_the_same_name():
     x, y = random(0, (48, 64, 3)), random(1, (64, 48))
     fn = functools.partial(jnp.einsum, "ijp,jk->ik")
@@ -287,8 +283,8 @@ def test_the_sums_are_multiplied_on_int8_at_a_site_of_the_same_name():
     assert 0 < plan.error < 1e-3
 
 
-@costly
-@pytest.mark.parametrize("tol", [0, None])
+@pytest.mark.slow
+@sweep("tol", [0, None])
 def test_jaxs_strict_settings(tol):
     x, w = jnp.asarray(CANCELLING), jnp.asarray(ONE)
     with (

@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from checks import DEFAULT_ON_A_CPU, check_promise, costly_but, run, slow, x64_for
+from checks import DEFAULT_ON_A_CPU, check_promise, run, slow, sweep, x64_for
 from reference import entrywise_error, random
 
 import mixpert
@@ -130,6 +130,7 @@ def test_a_narrower_result_does_not_use_a_packing_that_has_no_room_for_its_round
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, pytest.param(np.float64, marks=slow)])
+@pytest.mark.filterwarnings("ignore:Input type is incompatible")  # newer JAX deprecates this result type
 def test_a_result_of_a_wider_type_uses_the_floats(dtype):
     options = {"config": Limbs(2), "preferred_element_type": dtype}
     with x64_for(dtype):
@@ -171,7 +172,7 @@ def test_other_misuse(weight):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", costly_but(["triton"], KERNEL_NAMES))
+@sweep("name", KERNEL_NAMES, always=["triton"])
 def test_a_kernel_prepares_under_jit_with_x64_off(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, costly_but, costly_case, slow
+from checks import check_promise, exhaustive_case, slow, sweep
 from reference import entrywise_error, random
 
 import mixpert
@@ -22,7 +22,7 @@ def test_empty_products():
 
 
 @slow
-@pytest.mark.parametrize("inner", costly_but([9], SIZES))
+@sweep("inner", SIZES, always=[9])
 def test_every_small_shape(inner):
     pairs = [(random(m, (m, inner)), random(n + 10, (inner, n))) for m, n in itertools.product(SIZES, SIZES)]
     results = jax.jit(lambda pairs: [mixpert.matmul(a, b, config=Residues(9)) for a, b in pairs])(pairs)
@@ -35,10 +35,10 @@ def test_every_small_shape(inner):
     [
         ((1, 1), (1, 1)),
         ((2, 1, 7, 68), (3, 68, 61)),
-        costly_case((7, 68), (68, 61)),
+        exhaustive_case((7, 68), (68, 61)),
         ((2, 9), (9, 51_865)),
         ((9, 1), (1, 5)),
-        costly_case((3, 2), (2, 1)),
+        exhaustive_case((3, 2), (2, 1)),
         ((1, 5), (5, 3)),
     ],
 )
@@ -113,6 +113,7 @@ def test_gradients_in_the_other_types(dtype):
 
 
 @pytest.mark.parametrize("options", [{"config": mixpert.Residues(8)}, pytest.param({"tol": 0}, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:Input type is incompatible")  # newer JAX deprecates this result type
 def test_a_real_result_of_complex_operands_is_the_real_part(options):
     a, b = random(0, (8, 30), np.complex64), random(1, (30, 8), np.complex64)
     found = mixpert.dot_general(a, b, (((1,), (0,)), ((), ())), preferred_element_type=np.float32, **options)

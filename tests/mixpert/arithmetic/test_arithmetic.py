@@ -6,15 +6,13 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, costly_case, run, slow
+from checks import check_promise, exhaustive_case, run, slow
 from reference import assert_same_bits, entrywise_error, exact_product, nearest_words, random
 
 from mixpert import Limbs, Residues
 from mixpert._arithmetic import floats, levels, long_integers, rounding
 from mixpert._engines.schemes import residues
 from mixpert._ways.fallback.compensated import compensated_product
-
-pytestmark = pytest.mark.rounding
 
 
 @pytest.fixture(autouse=True)
@@ -136,7 +134,7 @@ def test_the_moduli_are_coprime_and_reduce_any_int32():
         pytest.param(13, np.float64, marks=slow),
         pytest.param(14, np.float64, marks=slow),
         pytest.param(15, np.float64, marks=slow),
-        costly_case(24, np.float64),
+        exhaustive_case(24, np.float64),
     ],
 )
 def test_parallel_lines_at_the_largest_norm_do_not_wrap_around(count, dtype):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case
 
 from mixpert._arithmetic import floats, long_integers
 from mixpert._engines.backends.catalog import KERNEL_NAMES, kernel_backend, obstacle
@@ -31,7 +31,7 @@ RAGGED = (2, 130, 150, 37)
 SHAPES = [
     RAGGED,
     pytest.param((1, 1, 1, 1), marks=pytest.mark.slow),
-    costly_case((1, 384, 896, 128)),
+    exhaustive_case((1, 384, 896, 128)),
 ]
 MODULI = np.array([[256, 1], [255, -2], [253, 3]], np.int32)
 
@@ -116,7 +116,7 @@ def test_each_group_has_its_exact_sum(backend, shape):
     ("limbs", "groups"),
     [
         ((2, 3), diagonals((2, 3), 4)),
-        costly_case((9, 9), diagonals((9, 9), 9)),
+        exhaustive_case((9, 9), diagonals((9, 9), 9)),
         ((4, 3), (((3, 0), (1, 2)), ((1, 0),))),
     ],
     ids=["2x3", "9x9", "unused-limbs"],
@@ -138,10 +138,10 @@ def test_settings_change_no_result(backend):
 @pytest.mark.parametrize(
     ("inner", "changes"),
     [
-        costly_case(20, {}),
+        exhaustive_case(20, {}),
         (128, {"cluster": 2}),
         (300, {"stages": 2}),
-        costly_case(300, {"columns": 256, "warps": 8, "stages": 2, "cluster": 2}),
+        exhaustive_case(300, {"columns": 256, "warps": 8, "stages": 2, "cluster": 2}),
     ],
     ids=["one-short-step", "one-step-in-clusters", "ring-wraps-in-a-tile", "128x256-in-clusters"],
 )
@@ -219,7 +219,7 @@ def test_the_schemes_arithmetic_rounds_the_exact_product_once(backend, dtype, re
     np.testing.assert_array_equal(narrow, (sums[0] - rows[:, :, None]).astype(np.int16), strict=True)
 
 
-@pytest.mark.parametrize("shape", [RAGGED, costly_case((1, 3, 4200, 40))], ids=str)
+@pytest.mark.parametrize("shape", [RAGGED, exhaustive_case((1, 3, 4200, 40))], ids=str)
 def test_each_line_has_its_maxima_and_sums(backend, shape):
     """The second shape is large enough to be reduced in steps, and leaves a remainder."""
 
@@ -264,7 +264,7 @@ def test_lines_are_measured_as_defined(backend, dtype, has_offsets):
         np.testing.assert_array_equal([clipped_total, clipped_squares], np.sum([clipped, clipped**2], 2))
 
 
-@pytest.mark.parametrize(("counts", "dtype"), [([8], np.float32), costly_case([15, 17], np.float64)], ids=str)
+@pytest.mark.parametrize(("counts", "dtype"), [([8], np.float32), exhaustive_case([15, 17], np.float64)], ids=str)
 def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
     """With several counts, run time picks the first, and the other planes hold anything."""
     shape, rng = (2, 21, 140), np.random.default_rng(0)
@@ -294,7 +294,7 @@ def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
     [
         (RAGGED, np.int32(2)),
         pytest.param((3, 5, 33, 260), 3, marks=pytest.mark.slow),
-        costly_case((1, 256, 896, 128), 3),
+        exhaustive_case((1, 256, 896, 128), 3),
     ],
     ids=str,
 )

@@ -15,7 +15,7 @@ from mixpert._engines.schemes.common import NON_FINITE
 from mixpert._proof.balance import balance
 from mixpert._proof.measure import measure
 
-pytestmark = [pytest.mark.engine, needs_engine]
+pytestmark = needs_engine
 
 COMPILED = [CpuBackend(kernel=kernel, threads=3) for kernel in KERNELS]
 TYPES = [np.float32, np.complex128, *(pytest.param(x, marks=slow) for x in (np.float64, jnp.bfloat16, np.float16))]

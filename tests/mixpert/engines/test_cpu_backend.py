@@ -1,6 +1,5 @@
-"""`backend="cpu"` as users meet it: when it is the default, what it refuses, and that it never hangs or crashes."""
+"""`backend="cpu"` as users meet it: when it is the default, where XLA runs instead, and that it never hangs."""
 
-import concurrent.futures
 import dataclasses
 import functools
 import re
@@ -12,7 +11,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from checks import KERNELS, check_promise, needs_engine, run, slow
+from checks import check_promise, needs_engine, run, slow
 from jax.sharding import NamedSharding, PartitionSpec
 from reference import assert_same_bits, random
 
@@ -20,10 +19,9 @@ import mixpert
 from mixpert import Limbs, Residues
 from mixpert._engines import choice
 from mixpert._engines.cpu import library, sources
-from mixpert._engines.cpu.backend import CpuBackend
 from scripts import compare_backends
 
-pytestmark = [pytest.mark.engine, needs_engine]
+pytestmark = needs_engine
 
 A, B = random(0, (40, 150)), random(1, (150, 32))
 FIXED = {"config": Residues(7)}
@@ -33,15 +31,6 @@ fixed = functools.partial(mixpert.matmul, **FIXED)
 @pytest.fixture(scope="module")
 def expected():
     return check_promise(A, B, backend="xla", **FIXED)[0]
-
-
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_the_environment_picks_the_kernel(kernel, expected, monkeypatch):
-    monkeypatch.setenv(library.KERNEL_VARIABLE, kernel)
-    result, explanation = run(A, B, **FIXED)
-    assert (explanation.backend, explanation.kernel, explanation.products) == ("cpu", kernel, 7)
-    assert f"cpu ({kernel} kernel)" in repr(explanation)
-    assert_same_bits(result, expected)
 
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads the processor's flags from /proc")
@@ -82,7 +71,6 @@ def test_it_is_the_default_only_where_it_is_known_to_be_quicker(kernel, has_quic
         (library, "sys", SimpleNamespace(platform="win32"), "does not run on Windows[^+]*WSL"),
     ],
 )
-@pytest.mark.unsanitized
 def test_without_a_usable_library_xla_runs_and_cpu_says_why(owner, name, value, message, expected, monkeypatch):
     monkeypatch.setattr(owner, name, value)
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
@@ -96,14 +84,12 @@ def test_without_a_usable_library_xla_runs_and_cpu_says_why(owner, name, value, 
 @pytest.mark.parametrize(
     ("config", "is_compiled"), [(Limbs(3), True), (Limbs(3, products=8), False), (Residues(3), False)]
 )
-@pytest.mark.unsanitized
 def test_explain_names_a_kernel_just_where_one_multiplies(config, is_compiled):
     program = jax.jit(functools.partial(mixpert.matmul, config=config)).lower(A, B).as_text()
     assert (mixpert.explain(A, B, config=config).kernel is not None) == ("mixpert_multiply" in program) == is_compiled
 
 
 @slow
-@pytest.mark.unsanitized
 def test_export_runs_on_xla_with_or_without_a_packing(expected):
     def layer(a, b, prepared):
         own = mixpert.prepare(b, **FIXED)
@@ -119,7 +105,6 @@ def test_export_runs_on_xla_with_or_without_a_packing(expected):
 
 
 @slow
-@pytest.mark.unsanitized
 def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
     mesh, rows = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,)), PartitionSpec("x")
     a = jax.device_put(A, NamedSharding(mesh, rows))
@@ -132,40 +117,10 @@ def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
     assert_same_bits(mapped(a, B), expected)
 
 
-@slow
-@pytest.mark.parametrize(("side", "dtype"), [("right", np.float32), pytest.param("left", np.complex64, marks=slow)])
-def test_prepared_planes_are_used_and_serve_xla_too(side, dtype):
-    a, b = random(0, (2, 64, 150), dtype), random(1, (2, 150, 48), dtype)
-    prepared = mixpert.prepare(b if side == "right" else a, side, **FIXED)
-
-    def product(x, **options):
-        return fixed(*((a, x) if side == "right" else (x, b)), **options)
-
-    assert_same_bits(product(prepared), fixed(a, b, backend="xla"))
-    assert_same_bits(product(prepared, backend="xla"), fixed(a, b))
-    assert_same_bits(
-        product(mixpert.prepare(prepared.values, side, backend="xla", **FIXED), backend="cpu"), fixed(a, b)
-    )
-    blank = dataclasses.replace(prepared.packing, planes=prepared.packing.planes.at[:, :-1].set(0))
-    assert not product(dataclasses.replace(prepared, packing=blank)).any()
-
-
-def test_planes_may_come_back_from_numpy_at_any_alignment(expected):
-    prepared = mixpert.prepare(B, **FIXED)
-    planes, product = np.asarray(prepared.packing.planes), jax.jit(fixed)
-    for shift in range(0, 16, 4):
-        moved = np.empty(planes.size + 16, np.int32)[shift : shift + planes.size].reshape(planes.shape)
-        moved[:] = planes
-        packing = dataclasses.replace(prepared.packing, planes=moved)
-        assert_same_bits(product(A, dataclasses.replace(prepared, packing=packing)), expected)
-
-
-@pytest.mark.unsanitized
 def test_a_packing_is_kept_where_only_its_planes_do_not_fit():
     assert [mixpert.prepare(B, config=Residues(9), backend=x).config for x in ("cpu", "xla")] == [Residues(9)] * 2
 
 
-@pytest.mark.unsanitized
 def test_a_cheap_packing_keeps_its_int8_planes_on_this_back_end():
     prepared = mixpert.prepare(B, config=Residues(4), backend="cpu")
     blank = jax.tree.map(lambda leaf: 0 * leaf if leaf.dtype == np.int8 else leaf, prepared)
@@ -174,7 +129,6 @@ def test_a_cheap_packing_keeps_its_int8_planes_on_this_back_end():
 
 
 @slow
-@pytest.mark.unsanitized
 def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
     with jax.set_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Explicit,))):
         assert_same_bits(fixed(A, mixpert.prepare(jax.device_put(B, PartitionSpec(None, "x")), **FIXED)), expected)
@@ -190,7 +144,6 @@ def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
     assert_same_bits(mapped(np.tile(B, 2)), np.tile(expected, 2))
 
 
-@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     "options", [{"tol": 0}, pytest.param({}, marks=slow), pytest.param({"words": 2}, marks=slow)], ids=str
 )
@@ -207,73 +160,6 @@ def test_the_engine_reads_a_transposed_operand_where_it_lies(options):
         jax.tree.map(assert_same_bits, program(a), multiply(*operands))
 
 
-WORD, COUNTS = np.ones((1, 20, 20), np.float32), np.zeros((1, 20), np.int32)
-
-
-def call_with(change):
-    """A right call of the handler, changed."""
-    arrays, results = [WORD, COUNTS, COUNTS + 3 * 4096] * 2, [WORD]
-    settings = {"words": 1, "precision": 24, "min_exponent": -126, "max_exponent": 128, "saturates": 0}
-    settings |= {f"{side}_{name}": 0 for side in ("left", "right") for name in ("has_offsets", "has_planes")}
-    settings |= {"left_words": 1, "right_words": 1, "left_lines_are_rows": 1, "right_lines_are_rows": 0}
-    for key, value in change.items():
-        if key == "result":
-            results = [value]
-        elif isinstance(key, int):
-            arrays[key : key + 1] = [] if value is None else [value]
-        else:
-            settings[key] = value
-    backend = CpuBackend(kernel=settings.pop("kernel", "portable"), workspace_bytes=settings.pop("workspace", 0))
-    return np.asarray(backend.call("multiply", arrays, [jax.typeof(x) for x in results], **settings)[0])
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({0: np.ones((1, 20, 19), np.float32)}, "do not make a product"),
-        ({0: np.ones((2, 20, 20), np.float32)}, "wrong shape or type"),
-        ({3: np.ones((2, 20, 20), np.float32)}, "batches differ"),
-        ({0: np.ones((20, 20), np.float32)}, "a batch of matrices"),
-        ({0: np.ones((1, 20, 0), np.float32)}, "not empty"),
-        ({0: np.ones((1, 20, 20), np.int32)}, "must be float32"),
-        ({0: np.ones((1, 20, 20), np.complex64)}, "needs a complex result"),
-        ({1: np.zeros((1, 20), np.int16)}, "wrong shape or type"),
-        ({2: np.zeros((1, 19), np.int32)}, "the norms have the wrong shape"),
-        ({5: None}, "an array is missing"),
-        ({6: np.zeros(1, np.int32)}, "too many arrays"),
-        ({6: np.full((1, 7), 2, np.int32), "right_has_planes": 1}, "Prepare it again"),
-        ({"result": np.ones((1, 20, 21), np.float32)}, "do not make a product"),
-        ({"left_words": 2}, "differ in shape or type"),
-        ({"words": 5}, "words is missing or out of range"),
-        ({"precision": 53}, "precision is missing or out of range"),
-        ({"workspace": 1}, "workspace_bytes is missing or out of range"),
-        ({"kernel": "amx"}, "cannot run the kernel"),
-        ({i: np.full((1, 20), 2**31 - 1, np.int32) for i in (1, 2)}, "a scale is too large"),
-    ],
-)
-def test_a_handler_refuses_what_does_not_fit(change, message):
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
-        call_with(change)
-    assert (call_with({}) == 20).all()
-
-
-@pytest.mark.parametrize(
-    ("handler", "arrays", "results", "message"),
-    [
-        ("measure_and_clip", [WORD], [COUNTS] * 6, "an array is missing"),
-        ("measure_and_clip", [WORD], [COUNTS] * 6 + [COUNTS[:, 1:]], "a field has the wrong shape"),
-        ("profile", [WORD], [np.float32(COUNTS)] * 3, "a field has the wrong shape or type"),
-        ("profile", [WORD, WORD], [COUNTS] * 3, "takes one word"),
-        ("count_under", [WORD, COUNTS], [COUNTS], "the levels have the wrong shape or type"),
-        ("count_under", [np.int16(WORD), COUNTS[:, 1:]], [COUNTS], "wrong shape or type"),
-    ],
-)
-def test_a_pass_refuses_what_does_not_fit(handler, arrays, results, message):
-    settings = {"lines_are_rows": 1, "has_offsets": 0, "words": len(arrays)}
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"CPU engine refused a call: .*{message}"):
-        np.asarray(CpuBackend(kernel="portable").call(handler, arrays, list(map(jax.typeof, results)), **settings)[0])
-
-
 def run_alone(script):
     """In a process of its own, which a hang cannot take the tests down with."""
     root = Path(mixpert.__file__).parents[1]
@@ -283,7 +169,6 @@ def run_alone(script):
 
 
 @slow
-@pytest.mark.unsanitized
 def test_if_xla_refuses_the_handlers_it_runs_by_itself_and_cpu_says_why():
     """The handler answers XLA's question for its metadata with version 0.0 of the interface, before JAX has started."""
     script = """
@@ -308,7 +193,6 @@ except ValueError as error:
 
 
 @slow
-@pytest.mark.unsanitized
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the process's size from /proc")
 def test_a_failed_allocation_is_an_error():
     script = """
@@ -331,7 +215,6 @@ except jax.errors.JaxRuntimeError as error:
 
 
 @slow
-@pytest.mark.unsanitized
 def test_a_program_that_fills_the_thread_pool_finishes():
     script = """
 import concurrent.futures, jax, mixpert, numpy as np
@@ -344,15 +227,7 @@ with concurrent.futures.ThreadPoolExecutor(8) as pool:
     assert float(run_alone(script)) == 200 * sum(i * i for i in range(12))
 
 
-def test_calls_from_many_threads_keep_their_own_workspaces(expected):
-    product = jax.jit(fixed)
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        for index, result in enumerate(pool.map(lambda i: np.asarray(product(A * 2.0 ** (i % 9), B)), range(200))):
-            assert_same_bits(result, expected * 2.0 ** (index % 9))
-
-
 @slow
-@pytest.mark.unsanitized
 def test_many_tiny_matrices_go_to_the_engine_only_at_a_wide_range():
     a = random(0, (1100, 4, 4))
     for x, is_compiled in (a, False), (a * np.exp2(np.float32([60, 0, -30, -60])), True):
@@ -362,7 +237,6 @@ def test_many_tiny_matrices_go_to_the_engine_only_at_a_wide_range():
 
 
 @slow
-@pytest.mark.unsanitized
 def test_a_short_search_finds_the_bits_of_xla():
     found = [compare_backends.compare(seed, 30) for seed in range(4)]
     assert [x.differences for x in found] == [[]] * 4

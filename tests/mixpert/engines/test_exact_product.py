@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import exhaustive_case, slow
 from reference import assert_same_bits, nearest_words, random
 
 from mixpert._arithmetic.floats import ABSENT
@@ -25,8 +25,6 @@ from mixpert._engines.problem import Problem
 from mixpert._engines.schedule import in_bands, plan_bands
 from mixpert._engines.schemes.common import POISONED
 from mixpert._proof.span import span
-
-pytestmark = pytest.mark.engine
 
 LEAST_WORKSPACE = 128 << 10
 SHAPE = 21, 37, 18  # large enough for residues, and ragged
@@ -150,14 +148,13 @@ def test_the_compiled_engine_rounds_correctly_at_any_range(dtype, count):
 
 
 @slow
-@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("dtype", "count", "is_direct"),
     [
         (np.float64, 4, False),
         (np.complex64, 2, True),
-        costly_case(np.complex128, 3, False),
-        costly_case(np.float64, 3, True),
+        exhaustive_case(np.complex128, 3, False),
+        exhaustive_case(np.float64, 3, True),
     ],
 )
 def test_int8_units_take_many_words_too(dtype, count, is_direct):
@@ -166,7 +163,7 @@ def test_int8_units_take_many_words_too(dtype, count, is_direct):
 
 @pytest.mark.parametrize(
     "engines",
-    [compiled, pytest.param(lambda: [Int8Engine(XlaBackend())], marks=[slow, pytest.mark.unsanitized])],
+    [compiled, pytest.param(lambda: [Int8Engine(XlaBackend())], marks=slow)],
     ids=["cpu", "xla"],
 )
 @pytest.mark.parametrize("shape", [SHAPE, (2, 37, 1)], ids=["residues", "termwise"])

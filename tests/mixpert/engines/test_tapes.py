@@ -10,7 +10,7 @@ from mixpert._words import along_axis, arithmetic, lanes, playing, reductions
 from mixpert._words.tape import tape_of
 from scripts import write_routines
 
-pytestmark = [pytest.mark.engine, needs_engine]
+pytestmark = needs_engine
 
 F32 = lanes.Format.of(np.dtype(np.float32))
 REFUSED = ValueError, jax.errors.JaxRuntimeError
@@ -63,7 +63,6 @@ def every_routine(*words):
     return found
 
 
-@pytest.mark.rounding
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("dtype", "count"), [(np.float32, 2), (np.float64, 4)])
 def test_a_values_bits_depend_on_no_kernel_tile_or_neighbour(kernel, dtype, count):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case, needs_engine, slow
+from checks import exhaustive_case, needs_engine, slow, sweep
 from jax._src import dispatch, xla_bridge
 from jax.experimental import topologies
 from reference import assert_same_bits, random, rounded_product
@@ -61,7 +61,7 @@ def keeps_cast(function, narrow, wide, size=4):
 
 
 @slow
-@pytest.mark.offline_gpu
+@pytest.mark.kernels
 @needs_compiler
 @jax.enable_x64(True)
 def test_a_gpu_drops_a_cast_that_is_only_widened_again():
@@ -69,7 +69,7 @@ def test_a_gpu_drops_a_cast_that_is_only_widened_again():
 
 
 @slow
-@pytest.mark.offline_gpu
+@pytest.mark.kernels
 @needs_compiler
 @pytest.mark.parametrize("name", NARROWED)
 @jax.enable_x64(True)
@@ -78,7 +78,7 @@ def test_a_callers_rounding_survives_on_a_gpu(name):
 
 
 @slow
-@pytest.mark.offline_gpu
+@pytest.mark.kernels
 @needs_compiler
 def test_a_packings_checksum_is_of_the_rounded_values_on_a_gpu():
     def checksum(x):
@@ -116,12 +116,12 @@ THIN, SQUARE = ((2, 64), (64, 1)), ((64, 64), (64, 64))
     [
         (THIN, np.float32, {}),
         (THIN, np.float32, {"bound": "normwise"}),
-        costly_case(SQUARE, np.float32, {"scheme": "fastest", "tol": 1e-3}),
+        exhaustive_case(SQUARE, np.float32, {"scheme": "fastest", "tol": 1e-3}),
         (SQUARE, np.float32, {}),
-        costly_case(SQUARE, np.complex64, {}),
-        costly_case(SQUARE, jnp.bfloat16, {"scheme": "limbs"}),
-        costly_case(SQUARE, np.float32, {"tol": 0}),
-        costly_case(SQUARE, np.float32, {"tol": 1e-6, "config": mixpert.Limbs(1)}),
+        exhaustive_case(SQUARE, np.complex64, {}),
+        exhaustive_case(SQUARE, jnp.bfloat16, {"scheme": "limbs"}),
+        exhaustive_case(SQUARE, np.float32, {"tol": 0}),
+        exhaustive_case(SQUARE, np.float32, {"tol": 1e-6, "config": mixpert.Limbs(1)}),
     ],
 )
 def test_a_tpu_gets_no_float64_and_no_float_product(shapes, dtype, options):
@@ -167,7 +167,7 @@ def test_float32_words_are_refused_on_an_unknown_platform(name):
         lowered(WORD_OPERATIONS[name], (2, 2), (2, 2), platforms=("METAL",))
 
 
-@pytest.mark.parametrize("name", ["sum", "product", costly_case("matmul")])
+@pytest.mark.parametrize("name", ["sum", "product", exhaustive_case("matmul")])
 def test_float32_words_work_on_a_tpu(name):
     module = lowered(WORD_OPERATIONS[name], (2, 2), (2, 2))
     assert "f64" not in module
@@ -206,7 +206,8 @@ def test_the_direct_way_rounds_correctly_on_a_tpu(on_a_tpu):
     assert_same_bits(np.asarray(mixpert.matmul(a, b)), rounded_product(a, b))
 
 
-@pytest.mark.parametrize("dtype", [costly_case(np.float32), costly_case(np.complex64)])
+@slow
+@sweep("dtype", [np.float32, np.complex64])
 def test_the_fallback_rounds_correctly_on_a_tpu(dtype, on_a_tpu):
     a, b, options = random(0, (24, 40), dtype), random(1, (40, 24), dtype), {"tol": 1e-6, "config": mixpert.Limbs(1)}
     explanation = mixpert.explain(a, b, **options)
@@ -214,7 +215,8 @@ def test_the_fallback_rounds_correctly_on_a_tpu(dtype, on_a_tpu):
     assert_same_bits(np.asarray(mixpert.matmul(a, b, **options)), rounded_product(a, b))
 
 
-@pytest.mark.parametrize(("rows", "dtype"), [costly_case(200, np.float32), costly_case(24, jnp.bfloat16)])
+@slow
+@sweep(("rows", "dtype"), [(200, np.float32), (24, jnp.bfloat16)])
 def test_only_what_falls_back_has_other_bits_on_a_tpu(rows, dtype, request):
     a, b = random(0, (rows, 40), dtype), random(1, (40, 24), dtype)
     a[3, 5], b[7, 2], b[5, 4] = np.inf, np.nan, 0
@@ -361,7 +363,7 @@ def test_an_eager_call_asks_about_the_device_that_it_runs_on(call, asked_about, 
 
 
 @slow
-@pytest.mark.offline_gpu
+@pytest.mark.kernels
 @needs_compiler
 def test_a_program_asks_about_the_card_that_it_is_compiled_for(asked_about):
     [device] = topologies.get_topology_desc("a", "cuda", target_config=offline._target(A100), topology="1x1x1").devices

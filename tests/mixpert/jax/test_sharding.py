@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_but, costly_case, slow
+from checks import exhaustive_case, slow, sweep
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from reference import entrywise_error, random, rounded_product
@@ -72,8 +72,8 @@ def _case(devices, kind, placement, *marks):
     [
         _case(8, AUTO, "rows and inner"),
         _case(4, EXPLICIT, "rows and columns"),
-        *(_case(*case, pytest.mark.costly) for case in zip((2, 4, 8, 2), [AUTO] * 4, PLACEMENTS, strict=False)),
-        *(_case(*case, pytest.mark.costly) for case in zip((8, 2, 1, 8), [EXPLICIT] * 4, PLACEMENTS, strict=False)),
+        *(_case(*case, pytest.mark.exhaustive) for case in zip((2, 4, 8, 2), [AUTO] * 4, PLACEMENTS, strict=False)),
+        *(_case(*case, pytest.mark.exhaustive) for case in zip((8, 2, 1, 8), [EXPLICIT] * 4, PLACEMENTS, strict=False)),
     ],
 )
 def test_a_proven_product(devices, kind, placement):
@@ -94,7 +94,7 @@ def test_a_proven_product(devices, kind, placement):
 
 @slow
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
-@pytest.mark.parametrize("devices", costly_but([4], [1, 2, 4, 8]))
+@sweep("devices", [1, 2, 4, 8], always=[4])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_every_placement_gives_the_same_bits(placement, devices, kind):
     dot = functools.partial(mixpert.dot_general, config=Limbs(2))
@@ -107,8 +107,8 @@ def test_every_placement_gives_the_same_bits(placement, devices, kind):
     ("placement", "options"),
     [
         ("rows and inner", {"config": Limbs(2)}),
-        costly_case("rows and inner", {"tol": 1e-6}),
-        costly_case("rows and columns", {"tol": 1e-6}),
+        exhaustive_case("rows and inner", {"tol": 1e-6}),
+        exhaustive_case("rows and columns", {"tol": 1e-6}),
     ],
 )
 def test_each_device_runs_its_own_kernel_on_an_explicit_mesh(placement, options):
@@ -121,7 +121,7 @@ def test_each_device_runs_its_own_kernel_on_an_explicit_mesh(placement, options)
 @slow
 @pytest.mark.parametrize(
     ("kind", "placement"),
-    [(EXPLICIT, "rows and inner"), costly_case(AUTO, "rows and inner"), costly_case(EXPLICIT, "columns")],
+    [(EXPLICIT, "rows and inner"), exhaustive_case(AUTO, "rows and inner"), exhaustive_case(EXPLICIT, "columns")],
 )
 def test_correct_rounding_gathers_nothing(kind, placement):
     compiled, operands = compile_on(make_mesh(4, kind), placement, functools.partial(mixpert.dot_general, tol=0), A, B)
@@ -132,7 +132,7 @@ def test_correct_rounding_gathers_nothing(kind, placement):
 
 
 @slow
-@pytest.mark.parametrize("kind", [AUTO, costly_case(EXPLICIT)])
+@pytest.mark.parametrize("kind", [AUTO, exhaustive_case(EXPLICIT)])
 def test_double_words_have_the_same_bits_on_a_mesh(kind):
     a, mesh = mixpert.DoubleWord(A, A * 2.0**-26), make_mesh(4, kind)
     expected = mixpert.matmul(a, B)
@@ -215,7 +215,7 @@ def test_inside_shard_map_each_call_keeps_the_promise(backend):
 
 
 @slow
-@pytest.mark.parametrize(("backend", "check_vma"), [("xla", True), costly_case("pallas", False)])
+@pytest.mark.parametrize(("backend", "check_vma"), [("xla", True), exhaustive_case("pallas", False)])
 def test_prepare_and_a_warning_inside_shard_map(backend, check_vma):
     def product(x, w):
         prepared = mixpert.prepare(w, config=Limbs(4), backend=backend)

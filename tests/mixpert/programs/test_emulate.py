@@ -16,7 +16,6 @@ from reference import assert_same_bits, entrywise_error, random, rounded_product
 import mixpert
 
 X, W = random(0, (8, 8)), random(1, (8, 8)) / 3
-costly = [pytest.mark.slow, pytest.mark.costly]
 
 
 @jax.custom_jvp
@@ -33,6 +32,8 @@ def with_vjp_rule(x, w):
 
 
 with_vjp_rule.defvjp(lambda x, w: (x @ w, (x, w)), lambda saved, g: (g @ saved[1].T, saved[0].T @ g))
+
+leaves_work_native = pytest.mark.filterwarnings("ignore::mixpert.UnreachedWarning")  # test_emulate_reach.py tests that
 
 
 def sharded(x, w):
@@ -94,6 +95,7 @@ def test_gradients_are_right(name):
     assert_coarse(coarse(gradient(fn))(X, W), expected)
 
 
+@leaves_work_native
 def test_rule_with_a_product_that_its_function_lacks():
     @jax.custom_vjp
     def mixed(x, w):
@@ -169,6 +171,7 @@ def test_data_parallel_program():
         ]
 
 
+@leaves_work_native
 def test_narrow_floats_and_integers_stay():
     for dtype in (jnp.bfloat16, jnp.float16, jnp.int8):
         x = jnp.asarray(X, dtype)
@@ -185,11 +188,12 @@ def test_narrow_floats_and_integers_stay():
     ("dtype", "result"),
     [
         (jnp.bfloat16, jnp.bfloat16),
-        pytest.param(jnp.float16, jnp.float16, marks=costly),
-        pytest.param(jnp.bfloat16, jnp.float32, marks=costly),
-        pytest.param(jnp.int16, jnp.float32, marks=costly),
+        pytest.param(jnp.float16, jnp.float16, marks=pytest.mark.exhaustive),
+        pytest.param(jnp.bfloat16, jnp.float32, marks=pytest.mark.exhaustive),
+        pytest.param(jnp.int16, jnp.float32, marks=pytest.mark.exhaustive),
     ],
 )
+@leaves_work_native
 def test_narrow_products_are_rounded_correctly(dtype, result):
     a, b = (np.array(x).astype(dtype) for x in ([[2**14, 1, -(2**14)]], [[2**14], [3], [2**14]]))
     inner = jax.jit(functools.partial(jnp.dot, preferred_element_type=result))
@@ -273,7 +277,7 @@ AROUND = {
 
 
 @pytest.mark.parametrize(
-    "name", [x if x in ("nothing", "jit", "remat") else pytest.param(x, marks=costly) for x in AROUND]
+    "name", [x if x in ("nothing", "jit", "remat") else pytest.param(x, marks=pytest.mark.exhaustive) for x in AROUND]
 )
 def test_transpose_where_one_of_two_joined_products_is_linear(name):
     assert count_products(coarse(gated), W) == (0, 1)
@@ -295,6 +299,7 @@ def test_product_that_needs_the_other_is_not_joined():
     assert_coarse(coarse(chained)(X, W), chained(X, W))
 
 
+@leaves_work_native
 def test_strict_names_what_is_hidden():
     def fn(x):
         return jnp.linalg.qr(x @ x.T)
@@ -304,6 +309,7 @@ def test_strict_names_what_is_hidden():
         coarse(fn, strict=True)(X)
 
 
+@leaves_work_native
 def test_custom_root_is_reached_or_refused():
     def root(x):
         return lax.custom_root(lambda y: y - x, x, lambda _, y: y @ W, lambda _, y: y)

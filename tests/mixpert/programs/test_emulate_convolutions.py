@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import sweep
 from jax import lax
 from programs import assert_all_emulated, assert_coarse, coarse
 from reference import random
@@ -88,8 +89,7 @@ def test_gradients_are_right():
 
 
 @pytest.mark.slow
-@pytest.mark.costly
-@pytest.mark.parametrize("tol", [0, None])
+@sweep("tol", [0, None])
 def test_gradient_of_the_input_is_one_product(tol):
     kernel = np.float32([1e30, 1, -1e30] if tol == 0 else [*[2.0**-24] * 40, 1, *[2.0**-24] * 40])
     fn = jax.grad(lambda x: mixpert.emulate(jnp.convolve, tol=tol)(x, kernel).sum())

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.io
-from checks import costly_case, slow, x64_for
+from checks import exhaustive_case, slow, sweep, x64_for
 from jax import lax
 from jax.scipy.linalg import cho_solve
 from jax.sharding import AxisType, PartitionSpec
@@ -103,7 +103,6 @@ def test_lu_has_jaxs_pivots(shape, dtype):
 
 @slow
 @pytest.mark.usefixtures("small")
-@pytest.mark.costly
 def test_every_form_of_triangular_solve():
     a, b = random(0, (N, N), np.complex64) / 8 + 2 * np.eye(N, dtype=np.float32), random(1, (N, 33), np.complex64)
     names = "left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal"
@@ -134,7 +133,7 @@ def by_lu(a, b):
 
 @slow
 @pytest.mark.usefixtures("small")
-@pytest.mark.parametrize("fn", [likelihood, costly_case(by_lu)])
+@pytest.mark.parametrize("fn", [likelihood, exhaustive_case(by_lu)])
 def test_derivatives_run_on_int8_too(fn):
     a, b = definite(np.float32) / N + np.eye(N, dtype=np.float32), random(1, (N, N))
     gradient = jax.grad(emulate(fn), (0, 1))
@@ -241,8 +240,7 @@ def test_explain_counts_one_triangle_of_a_symmetric_update():
 
 @needs_data
 @slow
-@pytest.mark.parametrize("name", ["nos3", "gr_30_30", "orsirr_1", "young1c", "dwt_878"])
-@pytest.mark.costly
+@sweep("name", ["nos3", "gr_30_30", "orsirr_1", "young1c", "dwt_878"])
 def test_real_matrices_pass_lapacks_ratios(name):
     a = scipy.io.mmread(SHARED_DATA / "mtx" / f"{name}.mtx", spmatrix=False).toarray() * 1.0
     lu, pivots, order = on_int8(lax.linalg.lu, a, bound="entrywise")

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_but
+from checks import sweep
 from programs import assert_all_emulated, assert_coarse, coarse, in_float64, relative_error
 from reference import random
 
@@ -95,7 +95,7 @@ def test_query_key_and_value_run_as_one():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", costly_but(["mlp"], MODELS))
+@sweep("name", MODELS, always=["mlp"])
 def test_int8_serves_and_agrees_with_float64(name):
     fn, *args = MODELS[name]()
     emulated = with_gradient(mixpert.emulate(fn, scheme="residues"))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_case
+from checks import exhaustive_case
 from jax import lax
 from jax.sharding import AxisType, PartitionSpec
 from programs import count_products, in_float64, relative_error
@@ -118,7 +118,6 @@ def test_setting_that_keeps_a_loop_from_ending_is_given_up():
 
 
 @pytest.mark.slow
-@pytest.mark.costly
 def test_sites_in_scan_and_shard_map():
     mesh = jax.make_mesh((1,), ("rows",), (AxisType.Auto,))
     rows = PartitionSpec("rows")
@@ -168,7 +167,7 @@ def repeated(dot, x, u, v):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "count", "tol"),
-    [(chain, 3, 1e-2), costly_case(residual_blocks, 4, 1e-4), costly_case(repeated, 3, 1e-2)],
+    [(chain, 3, 1e-2), exhaustive_case(residual_blocks, 4, 1e-4), exhaustive_case(repeated, 3, 1e-2)],
 )
 def test_within_a_tenth_of_an_exhaustive_search(program, count, tol):
     tolerances = [LOOSE, 2.0**-8, TIGHT, 2.0**-16]

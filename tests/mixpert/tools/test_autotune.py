@@ -126,7 +126,6 @@ def test_the_worker_notices_other_bits(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.costly
 def test_a_rehearsal_checks_real_kernels_and_saves_nothing(capsys, tmp_path):
     arguments = ["--interpret", "--backend=pallas", "--size=16", "--repeats=2", "--seconds=0", "--json"]
     assert main(["autotune", *arguments]) == 0

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.io
-from checks import costly_but, run, slow, x64_for
+from checks import run, slow, sweep, x64_for
 from reference import SHARED_DATA, assert_same_bits, needs_data, random, rounded_product
 
 import mixpert
@@ -23,8 +23,8 @@ exact = functools.partial(mixpert.matmul, tol=0)
 def variants(*quick):
     types = np.float32, np.float64, np.complex64, np.complex128, jnp.bfloat16, np.float16
     names = {f"{np.dtype(x).name}-{scheme}": (x, scheme) for x in types for scheme in (None, "residues")}
-    costly = "complex128-None", "complex128-residues", "complex64-None", "bfloat16-None", "float16-residues"
-    marks = dict.fromkeys(quick, ()) | dict.fromkeys(costly, (slow, pytest.mark.costly))
+    swept = "complex128-None", "complex128-residues", "complex64-None", "bfloat16-None", "float16-residues"
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(swept, pytest.mark.exhaustive)
     cases = [pytest.param(*x, id=name, marks=marks.get(name, slow)) for name, x in names.items()]
     return pytest.mark.parametrize(("dtype", "scheme"), cases)
 
@@ -158,7 +158,7 @@ def test_transformations_vectors_and_emulate():
 
 
 @slow
-@pytest.mark.parametrize("scheme", costly_but(["residues"], [None, "residues"]))
+@sweep("scheme", [None, "residues"], always=["residues"])
 def test_long_sums_and_small_tiles(scheme, monkeypatch):
     a, b = (scattered(x, -40, 40, 0) for x in pair(np.float32, shape=(3, 140_001, 2)))
     a[0], b[:, 0] = 1 - 2.0**-24, 2.0**-24 - 1
@@ -168,7 +168,7 @@ def test_long_sums_and_small_tiles(scheme, monkeypatch):
 
 
 @slow
-@pytest.mark.parametrize("name", costly_but(["triton"], KERNEL_NAMES))
+@sweep("name", KERNEL_NAMES, always=["triton"])
 def test_kernels_give_the_same_answer(name):
     if reason := obstacle(name, None):
         pytest.skip(reason)
@@ -178,7 +178,6 @@ def test_kernels_give_the_same_answer(name):
 
 
 @slow
-@pytest.mark.costly
 def test_a_config_fixes_the_most_residues():
     a, b = (scattered(x, -60, 60, 0) for x in pair(np.float64))
     ran = {count: run(a, b, tol=0, config=Residues(count)) for count in (18, 49)}
@@ -206,7 +205,7 @@ def real_pairs():
 
 @needs_data
 @slow
-@pytest.mark.costly
+@pytest.mark.exhaustive
 def test_real_input():
     """Some lines of each product, brought to one shape for each type."""
     for a, b in real_pairs():

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, costly_case, run, slow, x64_for
+from checks import check_promise, exhaustive_case, run, slow, x64_for
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from reference import default_tol, entrywise_error, fixed_operand, random
@@ -20,8 +20,6 @@ from mixpert._engines.problem import Problem
 from mixpert._options import Options
 from mixpert._ways.choice import choose_way
 from mixpert._ways.direct import DirectWay
-
-pytestmark = pytest.mark.rounding
 
 WIDE = [np.float64, pytest.param(np.complex128, marks=slow)]
 TYPES = [np.float32, np.complex64, *WIDE]
@@ -254,8 +252,8 @@ def test_inner_axes_that_merge_keep_their_order_on_a_mesh():
                 (np.complex64, None, 300),
             ]
         ),
-        costly_case(np.float32, 1.2e-7, 140_000),
-        costly_case(np.complex128, 2.3e-16, 40),
+        exhaustive_case(np.float32, 1.2e-7, 140_000),
+        exhaustive_case(np.complex128, 2.3e-16, 40),
     ],
 )
 def test_a_normwise_row_alone_has_the_bits_that_int8_gives_it_among_others(dtype, tol, inner):

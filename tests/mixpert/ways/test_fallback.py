@@ -19,8 +19,6 @@ from mixpert._ways.usual import UsualWay
 
 U = 2.0**-53
 
-pytestmark = pytest.mark.rounding
-
 
 def problem(size, dtype):
     return Problem(1, size, size, size, np.dtype(dtype), np.dtype(dtype))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from checks import check_promise, costly_case, run, slow
+from checks import check_promise, exhaustive_case, run, slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_same_bits, default_tol, entrywise_error, random
@@ -51,7 +51,7 @@ class Variant(NamedTuple):
         return random(seed, (N, N), self.dtype), random(seed + 1, (N, N), self.dtype)
 
 
-COSTLY = slow, pytest.mark.costly
+EXHAUSTIVE = (pytest.mark.exhaustive,)
 
 
 def _param(*variant, marks=()):
@@ -64,19 +64,19 @@ def _param(*variant, marks=()):
         _param(np.float32, "residues"),
         _param(np.float32, "residues", "cpu"),
         _param(np.float64, "residues", "cpu", marks=slow),
-        _param(np.complex64, "residues", "cpu", marks=COSTLY),
-        _param(np.complex128, "residues", "cpu", marks=COSTLY),
-        _param(np.float32, "residues", "cpu", "large", marks=COSTLY),
-        _param(np.float32, "residues", "xla", "large", marks=COSTLY),
+        _param(np.complex64, "residues", "cpu", marks=EXHAUSTIVE),
+        _param(np.complex128, "residues", "cpu", marks=EXHAUSTIVE),
+        _param(np.float32, "residues", "cpu", "large", marks=EXHAUSTIVE),
+        _param(np.float32, "residues", "xla", "large", marks=EXHAUSTIVE),
         _param(np.float32, "limbs", marks=slow),
-        _param(np.float64, "residues", marks=COSTLY),
-        _param(np.complex64, "residues", marks=COSTLY),
-        _param(np.float64, "limbs", marks=COSTLY),
-        _param(np.complex64, "limbs", marks=COSTLY),
-        _param(np.complex128, "residues", marks=COSTLY),
-        _param(np.complex128, "limbs", marks=COSTLY),
-        _param(np.float32, "residues", "pallas", marks=COSTLY),
-        _param(np.float32, "limbs", "pallas", marks=COSTLY),
+        _param(np.float64, "residues", marks=EXHAUSTIVE),
+        _param(np.complex64, "residues", marks=EXHAUSTIVE),
+        _param(np.float64, "limbs", marks=EXHAUSTIVE),
+        _param(np.complex64, "limbs", marks=EXHAUSTIVE),
+        _param(np.complex128, "residues", marks=EXHAUSTIVE),
+        _param(np.complex128, "limbs", marks=EXHAUSTIVE),
+        _param(np.float32, "residues", "pallas", marks=EXHAUSTIVE),
+        _param(np.float32, "limbs", "pallas", marks=EXHAUSTIVE),
     ],
 )
 def variant(request):
@@ -282,11 +282,11 @@ def test_a_16_bit_result_is_rounded_once_and_a_subnormal_one_is_kept(backend):
     ("inner", "dtype", "scheme"),
     [
         (140_000, np.float32, "residues"),
-        *(costly_case(inner, np.float32, "limbs") for inner in (45_000, 67_000, 140_000, 1_000_000)),
-        costly_case(1_000_000, np.float32, "residues"),
-        costly_case(140_000, np.float64, "residues"),
-        costly_case(140_000, np.complex64, "residues"),
-        costly_case(67_000, np.complex64, "limbs"),
+        *(exhaustive_case(inner, np.float32, "limbs") for inner in (45_000, 67_000, 140_000, 1_000_000)),
+        exhaustive_case(1_000_000, np.float32, "residues"),
+        exhaustive_case(140_000, np.float64, "residues"),
+        exhaustive_case(140_000, np.complex64, "residues"),
+        exhaustive_case(67_000, np.complex64, "limbs"),
     ],
 )
 @pytest.mark.slow

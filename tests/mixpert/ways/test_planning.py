@@ -99,7 +99,6 @@ def test_attention():
 
 @slow
 @needs_data
-@pytest.mark.costly
 def test_sparse_matrices_from_applications():
     """Each is padded to one order, which changes no entry's promise."""
     paths = sorted((SHARED_DATA / "mtx").glob("*.mtx"))
@@ -139,7 +138,6 @@ def test_structured_input_stays_on_int8(a, b, share):
 
 
 @slow
-@pytest.mark.costly
 def test_the_backward_products_of_a_relu_classifier_with_padded_rows():
     x, w1, w2 = random(0, (N, 64)), random(1, (64, 128)) / 8, random(2, (128, 10))
     x[200:] = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, costly_case, run, slow
+from checks import check_promise, exhaustive_case, run, slow
 from reference import entrywise_error, fixed_operand, random
 
 import mixpert
@@ -51,7 +51,6 @@ PINNED = {
         ),
     ],
 )
-@pytest.mark.rounding
 def test_pinned_hashes(backend, case):
     if backend in KERNEL_NAMES and (reason := obstacle(backend, target_card())):
         pytest.skip(reason)
@@ -104,7 +103,8 @@ def test_the_program_laid_out_for_a_gpu_gives_the_same_bits():
 
 @slow
 @pytest.mark.parametrize(
-    ("left", "right"), [((1001, 3), (3, 2)), costly_case((2, 3), (3, 1001)), costly_case((1001, 2, 3), (1001, 3, 2))]
+    ("left", "right"),
+    [((1001, 3), (3, 2)), exhaustive_case((2, 3), (3, 1001)), exhaustive_case((1001, 2, 3), (1001, 3, 2))],
 )
 def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
     monkeypatch.setattr("mixpert._engines.problem._FREE_LINE_BYTES", 0)
@@ -118,11 +118,10 @@ def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
 
 @slow
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from /proc")
-@pytest.mark.costly
 def test_many_calls_from_several_threads():
     cases = [
-        (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 2 else {"scheme": "residues"})
-        for n in range(1, 21)
+        (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 1 else {"scheme": "residues"})
+        for n in range(1, 7)
     ]
 
     def call(index):

@@ -6,16 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, costly_case, run, slow, x64_for
+from checks import check_promise, exhaustive_case, run, slow, x64_for
 from reference import assert_same_bits, entrywise_error, random
 
 import mixpert
 from mixpert import Limbs, Residues
 
-pytestmark = pytest.mark.rounding
-
 BOTH = [np.float32, pytest.param(np.float64, marks=slow)]
-TYPES = [*BOTH, pytest.param(jnp.bfloat16, marks=slow), costly_case(np.complex64), costly_case(np.complex128)]
+TYPES = [*BOTH, pytest.param(jnp.bfloat16, marks=slow), exhaustive_case(np.complex64), exhaustive_case(np.complex128)]
 
 
 def sunk(shape, dtype, depth=5):
@@ -56,7 +54,7 @@ def test_one_value_among_many_on_the_direct_way(shape, dtype):
         pytest.param(np.float64, 1e-12, "native", marks=slow),
         pytest.param(np.float64, 2e-15, "trees", marks=slow),
         pytest.param(np.float64, 3e-16, "compensated", marks=slow),
-        costly_case(np.complex128, 2e-15, "trees"),
+        exhaustive_case(np.complex128, 2e-15, "trees"),
     ],
 )
 def test_every_fallback(dtype, tol, name):

@@ -10,13 +10,11 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_case, needs_engine, slow
+from checks import exhaustive_case, needs_engine, slow
 
 from mixpert import MultiWord, wide
 from scripts import search_word_arithmetic
 from scripts.search_wide import BOUND, FUNCTIONS, PRECISIONS, search
-
-pytestmark = pytest.mark.rounding
 
 QUICK_ON_XLA = {("+", "4"), ("*", "2 x float32"), ("/", "2"), ("exp", "2")}
 
@@ -41,7 +39,7 @@ def on_xla(case):
     """`digamma` adds constants that are made from others, which XLA would regroup if it saw them."""
     if case in QUICK_ON_XLA:
         return case
-    return pytest.param(*case, marks=slow) if case == ("digamma", "2") else costly_case(*case)
+    return pytest.param(*case, marks=slow) if case == ("digamma", "2") else exhaustive_case(*case)
 
 
 @needs_engine

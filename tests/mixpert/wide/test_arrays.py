@@ -11,7 +11,7 @@ from checks import slow
 
 from mixpert import DoubleWord, MultiWord, wide
 
-pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
+pytestmark = pytest.mark.usefixtures("x64")
 
 ORDERS = operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt
 TABLE = np.array([[Fraction(i * j - 5, 7 + i) for j in range(4)] for i in range(3)])

@@ -7,7 +7,7 @@ import jax
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import exhaustive_case, slow
 
 import mixpert
 from mixpert import wide
@@ -97,7 +97,7 @@ def test_a_half_power_is_no_root_at_its_ends(transform):
 
 
 @slow
-@pytest.mark.parametrize("transform", [lambda f: f, costly_case(jax.jit)])
+@pytest.mark.parametrize("transform", [lambda f: f, exhaustive_case(jax.jit)])
 @mpmath.workdps(100)
 def test_an_exponent_keeps_its_parity_and_its_digits(transform):
     def power(x, y):

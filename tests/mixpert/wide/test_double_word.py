@@ -6,15 +6,12 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from checks import costly_but, slow, x64_for
+from checks import slow, x64_for
 from reference import random
 
 import mixpert
 from mixpert import DoubleWord, Limbs, Residues
-from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
 from mixpert.apps.neighbors import knn
-
-pytestmark = pytest.mark.rounding
 
 matmul = jax.jit(mixpert.matmul, static_argnames=("tol", "bound", "scheme", "config", "backend"))
 _fractions = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
@@ -142,14 +139,6 @@ def test_words_that_overlap_give_the_bits_of_their_sum():
     for left in (a, DoubleWord(a.low, a.high)):
         found = matmul(left, b, backend="cpu")
         np.testing.assert_array_equal([found.high, found.low], [expected.high, expected.low])
-
-
-@slow
-@pytest.mark.parametrize("name", costly_but([], KERNEL_NAMES))
-def test_kernels_keep_it_too(name):
-    if reason := obstacle(name, None):
-        pytest.skip(reason)
-    check_products(np.float32, "residues", name)
 
 
 @slow

@@ -5,7 +5,7 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from checks import costly_case, needs_engine, slow, x64_for
+from checks import exhaustive_case, needs_engine, slow, x64_for
 from reference import random
 
 import mixpert
@@ -13,7 +13,7 @@ from mixpert import MultiWord, Residues, wide
 from mixpert._engines.backends.catalog import KERNEL_NAMES, obstacle
 from mixpert._words.array import WordArray, product
 
-pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def words(seed, shape, count, dtype=np.float64, spread=0):
@@ -50,7 +50,7 @@ KINDS = [
 
 def cases(backend, quick=0, always=0):
     for index, case in enumerate(KINDS):
-        marks = [] if index < quick else [slow] if index < always else [slow, pytest.mark.costly]
+        marks = [] if index < quick else [slow] if index < always else [pytest.mark.exhaustive]
         yield pytest.param(backend, *case.values, marks=marks, id=f"{backend}, {case.id}")
 
 
@@ -83,7 +83,7 @@ def test_a_tolerance_sets_the_cost():
 
 
 @slow
-@pytest.mark.parametrize("options", [{"bound": "normwise"}, costly_case({"config": Residues(30)})])
+@pytest.mark.parametrize("options", [{"bound": "normwise"}, exhaustive_case({"config": Residues(30)})])
 def test_a_normwise_bound_holds_at_any_range(options):
     a, b = words(0, (5, 40), 3, spread=100), words(1, (40, 3), 3, spread=100)
     norms = np.outer(np.linalg.norm(a.words[0], axis=1), np.linalg.norm(b.words[0], axis=0))
@@ -94,7 +94,7 @@ def test_a_normwise_bound_holds_at_any_range(options):
 
 
 @slow
-@pytest.mark.parametrize("backend", ["cpu", costly_case("xla")])
+@pytest.mark.parametrize("backend", ["cpu", exhaustive_case("xla")])
 def test_with_no_tolerance_each_word_is_the_nearest(backend):
     a, b = words(0, (3, 7), 3, spread=200), words(1, (7, 2), 3, spread=200)
     a = MultiWord(*a.words[::-1])
@@ -103,7 +103,7 @@ def test_with_no_tolerance_each_word_is_the_nearest(backend):
 
 
 @slow
-@pytest.mark.parametrize("form", ["ij,kj->ki", "ij,kl->k", costly_case("ii,ij->j"), costly_case("ij,ij->ij")])
+@pytest.mark.parametrize("form", ["ij,kj->ki", "ij,kl->k", exhaustive_case("ii,ij->j"), exhaustive_case("ij,ij->ij")])
 def test_einsum_keeps_the_tightest_promise_over_all_terms(form):
     a, b = words(0, (4, 4), 3), words(1, (4, 4), 3)
     found = jax.jit(lambda a, b: mixpert.einsum(form, a, b, tol=4 * 2.0**-159))(a, b)
@@ -155,7 +155,6 @@ def test_bad_input(call, kind, message):
 
 
 @needs_engine
-@pytest.mark.engine
 @pytest.mark.parametrize("shape", [(3, 2, 1), (40, 50, 33)])
 def test_the_solvers_product_is_the_nearest_even_where_words_overlap(shape):
     """Every first word is the largest under 2, so the second takes each sum past the power of two above its line."""

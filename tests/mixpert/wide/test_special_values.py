@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import costly_but, needs_engine
+from checks import needs_engine, slow, sweep
 
 from mixpert import wide
 from scripts.search_wide import other_bits
 
-pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
+pytestmark = pytest.mark.usefixtures("x64")
 
 SIZES = [0.0, 5e-324, 1e-200, 0.5, 1.0, 2.0, 3.0, 800.0, 1e300, np.inf]
 REAL = np.array([*SIZES, *(-x for x in SIZES), np.nan])
@@ -92,7 +92,8 @@ def test_a_complex_function(name):
 
 
 @needs_engine
-@pytest.mark.parametrize("name", costly_but([], ["tanh", "sinh", "log", "sqrt", "pow", "divide"]))
+@slow
+@sweep("name", ["tanh", "sinh", "log", "sqrt", "pow", "divide"])
 def test_xla_gives_the_engines_bits_on_them(name):
     function = OF_TWO.get(name) or getattr(wide, name)
     for values in (REAL, COMPLEX):

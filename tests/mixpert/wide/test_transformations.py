@@ -7,7 +7,7 @@ import jax
 import mpmath
 import numpy as np
 import pytest
-from checks import slow
+from checks import slow, sweep
 from digits import exact
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -102,14 +102,8 @@ def others(x):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("kind", "function"),
-    [
-        pytest.param(kind, function, marks=[pytest.mark.costly])
-        for kind in (AxisType.Auto, AxisType.Explicit, "manual")
-        for function in (everything, others)
-    ],
-)
+@sweep("function", [everything, others])
+@sweep("kind", [AxisType.Auto, AxisType.Explicit, "manual"])
 def test_sharding_changes_no_bit(kind, function):
     x = wide.asarray(np.random.default_rng(0).standard_normal((4, 3))) / 3
     mesh = jax.make_mesh((2,), ("x",), (AxisType.Explicit if kind == "manual" else kind,), devices=jax.devices()[:2])
@@ -136,7 +130,6 @@ def test_a_sharded_operand_stays_where_it_is():
 
 
 @slow
-@pytest.mark.costly
 def test_jaxs_checks_apply_only_to_the_callers_operations():
     x = wide.asarray([[1.0, 2], [3, 4]], words=3)
 

@@ -13,7 +13,7 @@ from mixpert import DoubleWord
 
 LARGEST = float(np.finfo(np.float64).max)
 
-pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("x64")]
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def drawn(rng, dtype, exponents):
@@ -55,7 +55,7 @@ def test_a_sum_beside_the_largest_float_is_exact(order):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "xla"])
-@pytest.mark.parametrize("size", [1, pytest.param(24, marks=[pytest.mark.slow, pytest.mark.costly])])
+@pytest.mark.parametrize("size", [1, pytest.param(24, marks=[pytest.mark.exhaustive])])
 def test_a_product_counts_words_that_normalize_to_a_subnormal_one(backend, size):
     words = float.fromhex("0x1.6617b57d9a8aep-969"), float.fromhex("-0x1.31a6bd15cea81p-1022")
     x = DoubleWord(*(np.full((size, size), word) for word in words))

@@ -120,7 +120,6 @@ def test_a_solver(batched):
     assert_right(found.reshape(4), list(3 * mpmath.lu_solve(X.tolist(), X[0].tolist())), 1000)
 
 
-@pytest.mark.rounding
 @pytest.mark.parametrize(
     "draw",
     [

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import exhaustive_case, slow, sweep
 from digits import assert_right, each, exact
 
 from mixpert import wide, widen
@@ -28,8 +28,8 @@ def matrix(n, frequencies=None):
     [
         (32, 2),
         pytest.param(7, 4, marks=slow),
-        *(costly_case(n, 2) for n in (1, 2, 3, 4, 6, 8, 16, 1000, 2048, 4096, 4099)),
-        *(costly_case(64, words) for words in (3, 4)),
+        *(exhaustive_case(n, 2) for n in (1, 2, 3, 4, 6, 8, 16, 1000, 2048, 4096, 4099)),
+        *(exhaustive_case(64, words) for words in (3, 4)),
     ],
 )
 def test_any_length(n, words):
@@ -38,7 +38,7 @@ def test_any_length(n, words):
 
 
 @slow
-@pytest.mark.parametrize("n", [4, costly_case(5)])
+@pytest.mark.parametrize("n", [4, exhaustive_case(5)])
 def test_real_and_inverse_transforms_along_two_axes(n):
     x = drawn(2, n).real
     spectrum = wide.fft.rfftn(x, norm="ortho")
@@ -47,8 +47,7 @@ def test_real_and_inverse_transforms_along_two_axes(n):
 
 
 @slow
-@pytest.mark.costly
-@pytest.mark.parametrize("name", ["fft", "ifft", "irfft", "hfft", "ihfft", "fft2", "ifftn", "irfft2", "fftshift"])
+@sweep("name", ["fft", "ifft", "irfft", "hfft", "ihfft", "fft2", "ifftn", "irfft2", "fftshift"])
 def test_each_has_jaxs_conventions(name):
     x, function = np.asarray(drawn(4, 3).high), getattr(jnp.fft, name)
     x = x.real if name == "ihfft" else x

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_case, slow
+from checks import exhaustive_case, slow
 from digits import assert_right, each, exact
 from jax.experimental.ode import odeint
 
@@ -55,7 +55,7 @@ def test_diffrax_takes_the_exact_steps_of_its_method(name, order):
 
 
 @slow
-@pytest.mark.parametrize("is_differentiated", [False, costly_case(True)])
+@pytest.mark.parametrize("is_differentiated", [False, exhaustive_case(True)])
 def test_an_implicit_method_of_diffrax(is_differentiated):
     """Each step solves `(I + h k A) y' = y`, which Newton's method does at once."""
     a, newton = np.array([[2.0, 1], [-3, 900]]), diffrax.VeryChord(rtol=1e-20, atol=1e-20)

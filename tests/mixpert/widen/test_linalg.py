@@ -9,7 +9,7 @@ import jax.scipy.linalg as jsl
 import mpmath
 import numpy as np
 import pytest
-from checks import costly_but, costly_case, slow
+from checks import exhaustive_case, slow, sweep
 from digits import assert_right, each, exact
 from jax import lax
 
@@ -104,7 +104,7 @@ def is_wide(x):
 def cases(names, kept):
     for name in names:
         for kind in (float, complex):
-            marks = [slow, *[pytest.mark.costly] * (name not in kept or kind is float)]
+            marks = [slow, *[pytest.mark.exhaustive] * (name not in kept or kind is float)]
             yield pytest.param(name, kind, marks=marks, id=f"{name}-{kind.__name__}")
 
 
@@ -114,7 +114,9 @@ def test_each_function_is_jaxs_own(name, kind):
     assert_as_jax_but_with_every_word(function, drawn(*shape, kind=kind))
 
 
-@pytest.mark.parametrize(("name", "kind"), list(cases([x for x in FUNCTIONS if x not in JAX_HAS_NO_DERIVATIVE], [])))
+@pytest.mark.parametrize(
+    ("name", "kind"), list(cases([x for x in FUNCTIONS if x not in JAX_HAS_NO_DERIVATIVE], ["qr", "eigh"]))
+)
 def test_each_gradient_is_jaxs_own(name, kind):
     shape, function = FUNCTIONS[name]
     function = (lambda a: la.qr(a)) if name == "qr" else function
@@ -132,7 +134,7 @@ def test_singular_and_indefinite_matrices_give_what_jax_gives():
 
 
 @slow
-@pytest.mark.parametrize("words", costly_but([2], [2, 4]))
+@sweep("words", [2, 4])
 def test_factorizations_of_several_panels(words):
     a = wide.asarray(drawn(70, 70), words=words) / 3
 
@@ -158,7 +160,7 @@ def test_factorizations_of_several_panels(words):
 
 
 @slow
-@pytest.mark.parametrize("words", costly_but([2], [2, 4]))
+@sweep("words", [2, 4])
 def test_the_roots_of_wilkinsons_polynomial(words):
     """Their condition number is up to 1e14."""
     coefficients = functools.reduce(np.convolve, (np.array([1, -k], object) for k in range(1, 21)))
@@ -167,7 +169,6 @@ def test_the_roots_of_wilkinsons_polynomial(words):
 
 
 @slow
-@pytest.mark.costly
 def test_zero_coefficients_at_either_end():
     roots = jax.jit(widen(functools.partial(jnp.roots, strip_zeros=False)))
     for coefficients, true in [([0, 1, -3, 2], [1, 2]), ([0, 0, 1, -2], [2]), ([1, -1, 0, 0], [0, 0, 1])]:
@@ -177,7 +178,6 @@ def test_zero_coefficients_at_either_end():
 
 
 @slow
-@pytest.mark.costly
 def test_an_answer_may_underflow():
     a = np.array([[0, 1.0], [1, 0]])
     for shift in (-690, -800):
@@ -200,7 +200,7 @@ def test_an_answer_that_did_not_converge_is_nan():
 
 
 @slow
-@pytest.mark.parametrize("words", [costly_case(2), 4])
+@pytest.mark.parametrize("words", [exhaustive_case(2), 4])
 def test_the_gradient_of_a_gaussian_process_at_a_condition_number_of_1e22(words):
     n = 40
 
@@ -222,7 +222,7 @@ def test_the_gradient_of_a_gaussian_process_at_a_condition_number_of_1e22(words)
 
 
 @slow
-@pytest.mark.parametrize(("words", "dtype"), [(2, float), costly_case(4, float), costly_case(3, np.float32)])
+@pytest.mark.parametrize(("words", "dtype"), [(2, float), exhaustive_case(4, float), exhaustive_case(3, np.float32)])
 def test_the_derivative_of_expm_has_every_word_at_any_norm(words, dtype):
     a = drawn(3, 3).astype(dtype)
     slope = jax.jit(widen(jax.grad(lambda t: jsl.expm(t * a)[0, 1]), words))
@@ -232,7 +232,6 @@ def test_the_derivative_of_expm_has_every_word_at_any_norm(words, dtype):
 
 
 @slow
-@pytest.mark.costly
 def test_expm_far_from_normal_and_along_any_axis():
     q = np.kron([[1, 1], [1, -1]], [[1, 1], [1, -1]]) / 2
     a = q @ (np.diag([1.0, 0, -1, 2]) + 1e7 * np.triu(np.ones((4, 4)), 1)) @ q
@@ -254,7 +253,6 @@ def test_the_array_apis_extension():
 
 
 @slow
-@pytest.mark.costly
 def test_float32_words_with_x64_off():
     with jax.enable_x64(False):
         a = wide.asarray([[2, "1/3"], ["1/3", 2]], dtype="float32")

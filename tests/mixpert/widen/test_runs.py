@@ -10,7 +10,7 @@ from jax import lax
 
 from mixpert import MultiWord, wide, widen
 
-pytestmark = [needs_engine, pytest.mark.rounding]
+pytestmark = needs_engine
 
 RARE = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 1e-305, -1e-160, 1e-77, 1e77, -1e154, 1.7e308]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from checks import costly_case, read_values, slow
+from checks import exhaustive_case, read_values, slow
 
 from mixpert import wide
 from mixpert._tools.cli import main
@@ -58,7 +58,7 @@ def sure_digits(text, true):
 
 
 @slow
-@pytest.mark.parametrize("command", ["eigh", costly_case("svd")])
+@pytest.mark.parametrize("command", ["eigh", exhaustive_case("svd")])
 @mpmath.workdps(120)
 def test_values_far_under_the_largest_get_more_words_and_then_fewer_digits(command, capsys):
     hilbert = mpmath.hilbert(30)
@@ -88,7 +88,6 @@ def test_a_slight_asymmetry_costs_digits(capsys):
 
 
 @slow
-@pytest.mark.costly
 def test_vectors_of_values_that_cannot_be_parted_get_a_warning(capsys):
     Path("s.csv").write_text("1,1e-70\n1e-70,1\n")
     assert main(["eigh", "s.csv", "--digits", "60", "--vectors", "v.txt"]) == 0
@@ -123,7 +122,6 @@ def test_solve_answers_for_the_decimal_digits(capsys):
 
 
 @slow
-@pytest.mark.costly
 @mpmath.workdps(60)
 def test_eigh_and_svd_print_and_save(capsys):
     true = [(2 + sign * mpmath.sqrt(5)) / 10 for sign in (-1, 1)]
@@ -149,7 +147,6 @@ def test_eig_answers_for_the_decimal_digits(capsys):
 
 
 @slow
-@pytest.mark.costly
 @mpmath.workdps(120)
 def test_a_vector_that_unlike_rows_magnify_gets_only_its_sure_digits():
     a = np.array([[2, 1, -1, 0], [1, 3, 1, 1], [2, 1, 3, 1], [1, 1, -1, 7]], object)
@@ -164,7 +161,6 @@ def test_a_vector_that_unlike_rows_magnify_gets_only_its_sure_digits():
 
 
 @slow
-@pytest.mark.costly
 @mpmath.workdps(120)
 def test_a_defective_matrix_gets_only_its_sure_digits(capsys):
     Path("j.csv").write_text("0.4,0.1\n-0.1,0.2\n")
@@ -175,7 +171,6 @@ def test_a_defective_matrix_gets_only_its_sure_digits(capsys):
 
 
 @slow
-@pytest.mark.costly
 @mpmath.workdps(120)
 def test_a_pair_answers_for_the_decimal_digits(capsys):
     Path("i.csv").write_text("1,0\n0,1\n")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from checks import costly_case, read_values, slow
+from checks import exhaustive_case, read_values, slow, sweep
 from reference import SHARED_DATA, needs_data
 
 from mixpert._tools.cli.files import read_array
@@ -34,14 +34,16 @@ def change(offset, byte):
         file.write(bytes([byte]))
 
 
-@pytest.mark.parametrize("name", [costly_case(x) for x in VARIABLES])
+@slow
+@sweep("name", VARIABLES)
 def test_each_class(name):
     scipy.io.savemat("x.mat", {"text": "skipped", **VARIABLES}, do_compression=len(name) % 2)
     expected = dense(VARIABLES[name]).astype(float if name == "counts" else VARIABLES[name].dtype)  # MATLAB's class
     np.testing.assert_array_equal(read_values(f"x.mat:{name}"), expected, strict=True)
 
 
-@pytest.mark.parametrize("matrix", [costly_case(x) for x in (X[:3], SPARSE[:3], 1j * X, 1j * SPARSE)])
+@slow
+@sweep("matrix", [X[:3], SPARSE[:3], 1j * X, 1j * SPARSE])
 def test_version_4(matrix):
     scipy.io.savemat("x.mat", {"x": matrix, "text": "skipped"}, format="4")
     np.testing.assert_array_equal(read_values("x.mat"), dense(matrix), strict=True)
@@ -99,9 +101,9 @@ def test_other_formats_with_that_ending(content, cause):
     [
         pytest.param(X, 176, 127, "damaged", marks=slow),  # on which SciPy crashes
         pytest.param(SPARSE, 187, 127, "sparse index 2,130,706,432", marks=slow),
-        costly_case(X, 176, 12, "class is float64, but its values are huge int64"),
-        costly_case(X, 160, 3, "damaged"),
-        costly_case(SPARSE, 248, 12, "huge int64"),
+        exhaustive_case(X, 176, 12, "class is float64, but its values are huge int64"),
+        exhaustive_case(X, 160, 3, "damaged"),
+        exhaustive_case(SPARSE, 248, 12, "huge int64"),
     ],
 )
 def test_a_damaged_file(matrix, offset, byte, cause):
@@ -111,7 +113,8 @@ def test_a_damaged_file(matrix, offset, byte, cause):
         read_values("x.mat")
 
 
-@pytest.mark.parametrize("from_end", [costly_case(x) for x in range(1, 13)])
+@slow
+@sweep("from_end", range(1, 13))
 def test_the_checksum_covers_the_last_bytes(from_end):
     scipy.io.savemat("x.mat", {"x": SPARSE}, do_compression=True)
     whole = Path("x.mat").read_bytes()
