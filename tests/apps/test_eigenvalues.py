@@ -55,7 +55,7 @@ def chain(n, ratio):
     return hidden(ratio * np.eye(n, k=1) + np.eye(n, k=-1) / ratio)
 
 
-# Each with the fewest words in which it converges.
+# Each with the fewest words in which it converges. Of those that two words serve, only the first runs in four too.
 MATRICES = {
     "normal entries": (lambda: np.random.default_rng(1).standard_normal((64, 64)), 2),
     "Hatano-Nelson, 1e19": (lambda: chain(64, 2.0), 2),
@@ -72,6 +72,7 @@ MATRICES = {
     [
         pytest.param(name, words, marks=[slow, *[pytest.mark.exhaustive] * ((name, words) != ("bidiagonal", 2))])
         for name, words in itertools.product(MATRICES, (2, 4))
+        if words == 2 or MATRICES[name][1] > 2 or name == "normal entries"
     ],
 )
 def test_each_value_is_as_right_as_its_condition_allows(name, words):

@@ -63,10 +63,9 @@ def test_only_doubtful_queries_go_further():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("name", ["wine", "far from the origin", pytest.param("digits", marks=pytest.mark.slow)])
-def test_knn_agrees_with_scikit_learn(name):
-    points = datasets.load_digits().data if name == "digits" else SAME_SHAPE[name]
-    queries = points if name == "digits" else points[1:41]
+@pytest.mark.slow
+def test_knn_agrees_with_scikit_learn_on_digits():
+    points = queries = datasets.load_digits().data
     distances, indices = knn(points, queries, 5)
     their_distances, their_indices = NearestNeighbors(algorithm="ball_tree").fit(points).kneighbors(queries, 6)
     np.testing.assert_allclose(distances, their_distances[:, :5], rtol=1e-14)

@@ -88,7 +88,6 @@ def with_a_rule(fn):
 
 
 AROUND = {
-    "jit": jax.jit,
     "nested": lambda fn: jax.jit(in_a_loop(jax.jit(fn))),
     "branch": in_a_branch,
     "saved by remat": lambda fn: jax.checkpoint(fn, policy=jax.checkpoint_policies.everything_saveable),

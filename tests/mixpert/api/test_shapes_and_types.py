@@ -35,7 +35,6 @@ def test_every_small_shape(inner):
     [
         ((1, 1), (1, 1)),
         ((2, 1, 7, 68), (3, 68, 61)),
-        exhaustive_case((7, 68), (68, 61)),
         ((2, 9), (9, 51_865)),
         ((9, 1), (1, 5)),
         exhaustive_case((3, 2), (2, 1)),

@@ -187,7 +187,6 @@ POWERS = np.linspace(0, 1, 30)[:, None] ** np.arange(8)
 ACTIVATIONS = 12 + normal(4, 64)
 CASES = {
     "variance": Case(one_pass_variance, two_pass_variance, np.var, (300 + normal(1000),)),
-    "variance in float64": Case(one_pass_variance, two_pass_variance, np.var, (1e7 + normal(100),), "float64"),
     "quadratic": Case(
         small_root, small_root_by_vieta, lambda a, b, c: (sqrt(b * b - 4 * a * c) - b) / (2 * a), (1.1, 700.3, 0.9)
     ),

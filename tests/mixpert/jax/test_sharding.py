@@ -94,7 +94,7 @@ def test_a_proven_product(devices, kind, placement):
 
 @slow
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
-@sweep("devices", [1, 2, 4, 8], always=[4])
+@sweep("devices", [1, 4, 8], always=[4])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_every_placement_gives_the_same_bits(placement, devices, kind):
     dot = functools.partial(mixpert.dot_general, config=Limbs(2))

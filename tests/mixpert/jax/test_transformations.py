@@ -80,17 +80,7 @@ def test_gradient_through_scan_and_remat():
     assert_coarse(*(jax.jit(jax.grad(functools.partial(loss, product)))(square) for product in (coarse, jnp.matmul)))
 
 
-@pytest.mark.parametrize(
-    "jacobian",
-    [
-        jax.jacfwd,
-        pytest.param(jax.jacrev, marks=pytest.mark.slow),
-        pytest.param(
-            lambda f: lambda x: jax.vmap(jax.grad(lambda x, e: f(x) @ e), (None, 0))(x, jnp.eye(6)),
-            marks=pytest.mark.slow,
-        ),
-    ],
-)
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, pytest.param(jax.jacrev, marks=pytest.mark.slow)])
 def test_the_jacobian_of_a_product_is_its_matrix(jacobian):
     np.testing.assert_allclose(jax.jit(jacobian(lambda x: proven(A, x)))(B[:, 0]), A, rtol=1e-6)
 

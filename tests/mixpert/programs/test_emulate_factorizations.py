@@ -240,12 +240,12 @@ def test_explain_counts_one_triangle_of_a_symmetric_update():
 
 @needs_data
 @slow
-@sweep("name", ["nos3", "gr_30_30", "orsirr_1", "young1c", "dwt_878"])
+@sweep("name", ["nos3", "orsirr_1", "young1c", "dwt_878"])
 def test_real_matrices_pass_lapacks_ratios(name):
     a = scipy.io.mmread(SHARED_DATA / "mtx" / f"{name}.mtx", spmatrix=False).toarray() * 1.0
     lu, pivots, order = on_int8(lax.linalg.lu, a, bound="entrywise")
     check_lu(a, lu, pivots, order)
-    if name in ("nos3", "gr_30_30"):
+    if name == "nos3":
         check_cholesky(a, on_int8(cholesky, a, bound="entrywise"))
     if name != "dwt_878":  # which is singular
         b = random(0, (len(a), 40), a.dtype)

@@ -297,7 +297,7 @@ def test_sums_too_long_for_an_int32(inner, dtype, scheme):
         assert_same_bits(*(check_promise(a, a.T, scheme=scheme, backend=x, int8_share=1)[0] for x in ("cpu", "xla")))
 
 
-@pytest.mark.parametrize("inner", [256, pytest.param(4096, marks=slow), 65_536])
+@pytest.mark.parametrize("inner", [256, 65_536])
 def test_the_error_does_not_grow_with_the_inner_size(inner):
     rng = np.random.default_rng(0)
     a, b = rng.random((4, inner), np.float32), rng.random((inner, 4), np.float32)

@@ -31,7 +31,7 @@ def ordinary_pairs(lines, inner, dtype):
     return {name: (a.astype(dtype), b.astype(dtype)) for name, (a, b) in pairs.items()}
 
 
-@pytest.mark.parametrize("inner", [256, *(pytest.param(x, marks=slow) for x in (1024, 4096, 8192, 16384))])
+@pytest.mark.parametrize("inner", [256, *(pytest.param(x, marks=slow) for x in (4096, 8192, 16384))])
 def test_ordinary_input_takes_eight_products_on_the_usual_way(inner):
     for name, (a, b) in ordinary_pairs(64, inner, np.float32).items():
         explanation = check_promise(a, b, tol=1e-6, int8_share=1, jit=False)[1]

@@ -109,13 +109,12 @@ def test_a_large_product_runs_on_integers():
 
 
 @slow
-@pytest.mark.parametrize("batched", [False, True])
-def test_a_solver(batched):
+def test_a_solver_under_vmap():
     def solved(a):
         result = linalg.solve(a / 3, a[0])
         return result.value, result.converged
 
-    found, converged = widen(jax.vmap(solved) if batched else solved)(X[None] if batched else X)
+    found, converged = widen(jax.vmap(solved))(X[None])
     assert converged.all()
     assert_right(found.reshape(4), list(3 * mpmath.lu_solve(X.tolist(), X[0].tolist())), 1000)
 

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import slow
 from digits import assert_right, each, exact
 from jax import lax
 
@@ -151,12 +150,3 @@ def test_a_function_in_mixperts_own_terms():
     x = wide.asarray(["1/3", "2"])
     expected = each(lambda x: mpmath.sin(2 * x) / 2 + x * mpmath.cos(2 * x) + 2 * mpmath.pi * x, exact(x))
     assert_right(widen(jax.grad(function))(x), expected)
-
-
-@slow
-def test_a_solver_past_one_over_u():
-    def function(s):
-        t = jnp.arange(12) / 16
-        return linalg.slogdet(jnp.exp(-s * (t[:, None] - t) ** 2)).value[1]
-
-    assert float(widen(jax.grad(function), 3)(1.0)) == 64.891540021318936

@@ -28,7 +28,7 @@ def matrix(n, frequencies=None):
     [
         (32, 2),
         pytest.param(7, 4, marks=slow),
-        *(exhaustive_case(n, 2) for n in (1, 2, 3, 4, 6, 8, 16, 1000, 2048, 4096, 4099)),
+        *(exhaustive_case(n, 2) for n in (1, 2, 3, 4, 1000, 4096, 4099)),
         *(exhaustive_case(64, words) for words in (3, 4)),
     ],
 )

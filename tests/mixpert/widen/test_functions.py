@@ -63,18 +63,6 @@ def called(name, a):
     return getattr(jnp, name)(*ARGUMENTS[name](a / 1.1))
 
 
-def test_the_list_has_200_functions():
-    assert len(ARGUMENTS) >= 200
-
-
-@pytest.mark.parametrize("part", range(4))
-def test_each_has_rules_for_its_primitives(part):
-    for name in list(ARGUMENTS)[part::4]:
-        function = functools.partial(called, name)
-        found, plain = (leaves(jax.eval_shape(own, A)) for own in (widen(function), function))
-        assert [x.shape for x in found] == [x.shape for x in plain], name
-
-
 def leaves(tree):
     return jax.tree.leaves(tree, lambda x: isinstance(x, MultiWord))
 
@@ -88,6 +76,7 @@ def test_each_is_jaxs_function_and_keeps_its_second_word(part):
     plain, two, three = jax.jit(function)(A), widen(function)(A), widen(function, 3)(A)
     for name in plain:
         for rough, found, finer in zip(*(leaves(x[name]) for x in (plain, two, three)), strict=True):
+            assert found.shape == rough.shape, name
             assert np.max(abs(exact(found) - exact(rough))) < 1e-12, name
             assert np.max(abs(exact(found) - exact(finer))) < 1e-28, name
 

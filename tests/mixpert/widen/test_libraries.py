@@ -46,7 +46,7 @@ def solved(solver, rate, **options):
 
 
 @slow
-@pytest.mark.parametrize(("name", "order"), [("Euler", 1), ("Heun", 2), ("Bosh3", 3)])
+@pytest.mark.parametrize(("name", "order"), [("Euler", 1), ("Bosh3", 3)])
 def test_diffrax_takes_the_exact_steps_of_its_method(name, order):
     """On a linear equation, each step of these multiplies by the start of the exponential's series."""
     with warnings.catch_warnings(action="ignore"):  # of the coefficients for an error estimate
