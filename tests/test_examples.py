@@ -67,5 +67,5 @@ def test_an_audit_of_a_network():
 
 
 def test_a_layer_that_does_not_depend_on_its_batch():
-    pytest.importorskip("flax", exc_type=ImportError)
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     assert printed_by("batch_invariant_layer")[0][1] == [0, 256]

@@ -17,6 +17,8 @@ def examples(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    if "nnx" in "".join(examples(page)):
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
     monkeypatch.chdir(tmp_path)
     try:
         exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "manual"})

@@ -15,11 +15,7 @@ X = np.random.default_rng(0).standard_normal((2, 4, 8)).astype(np.float32)
 
 @pytest.fixture
 def nnx():
-    try:
-        from flax import nnx
-    except (ImportError, AttributeError) as error:
-        pytest.skip(f"Flax does not import on this jax: {error}")
-    return nnx
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 def test_flaxs_fast_variance_is_found_in_its_own_file_and_the_model_is_left_unchanged(nnx):
