@@ -74,6 +74,8 @@ class XlaBackend:
     def pack(self, recipe: Recipe, operand: Inputs, *, keep: bool = False) -> Inputs:
         if operand.planes is not None or (self._loops(recipe) and not keep):
             return operand
+        if recipe.moduli is None and self.platform == "cpu":
+            operand = operand.with_arrays([self._row_major(x) for x in operand.arrays])
         encode = self._encoder(recipe, operand)
         planes: Sequence[Array] | Array
         if recipe.moduli is None:
@@ -119,9 +121,11 @@ class XlaBackend:
 
     def _stored(self, x: Array) -> Array:
         """`fusion_barrier(x)`. Where XLA would move transposes between the stages, flattening also fixes the layout."""
-        return fusion_barrier(
-            fusion_barrier(x.ravel()).reshape(x.shape) if self.habits.k_major and self.devices == 1 else x
-        )
+        return fusion_barrier(self._row_major(x) if self.habits.k_major else x)
+
+    def _row_major(self, x: Array) -> Array:
+        """`x` stored row by row. Else XLA on a CPU folds a caller's transposition into a product in INT32."""
+        return fusion_barrier(x.ravel()).reshape(x.shape) if self.devices == 1 else x
 
     def _as_read(self, operand: Inputs) -> Inputs:
         """The operand as one pass reads it. Transposed, a right operand reads like a left one."""

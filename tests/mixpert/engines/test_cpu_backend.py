@@ -160,6 +160,18 @@ def test_the_engine_reads_a_transposed_operand_where_it_lies(options):
         jax.tree.map(assert_same_bits, program(a), multiply(*operands))
 
 
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_transposed_operands_keep_xlas_int8_product(backend):
+    """Where XLA folds a transposition into that product, it multiplies in INT32, in three times the time."""
+
+    def stored_as_int32(move, *operands):
+        product = jax.jit(lambda a, b: mixpert.matmul(move(a), move(b), config=Limbs(1), backend=backend))
+        main = product.lower(*operands).compile().as_text().partition("\nENTRY")[2]
+        return re.findall(r"= s32\[(40,150|150,32)\]", main)
+
+    assert stored_as_int32(lambda x: x.T, A.T, B.T) == stored_as_int32(lambda x: x, A, B)
+
+
 def run_alone(script):
     """In a process of its own, which a hang cannot take the tests down with."""
     root = Path(mixpert.__file__).parents[1]
