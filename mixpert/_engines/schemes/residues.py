@@ -87,7 +87,13 @@ def table(count: int, digits: int) -> NDArray[np.int32]:
 
 
 def residue_of_digits(digits: Sequence[Array], modulus: Array | int, *fractions: Array | int) -> Array:
-    """The INT8 nearest zero. An INT32 sum drops the whole part of `x / modulus` as it wraps around."""
+    """The residue nearest zero, as INT8, of the integer x with these digits. It needs no division, since
+
+        frac(x / p)  =  frac(sum(d_i * frac(2**(21 i) / p))).
+
+    The `fractions` are held to 32 bits, so each of at most eight terms is off by at most 2**-12, and an INT32 sum drops
+    the whole part as it wraps around. The result is off by less than `1 / (2 p)`, so p times it rounds to the residue.
+    """
     fraction: Array = functools.reduce(operator.add, map(operator.mul, digits, fractions))
     # Compilers make one instruction of a 64-bit product only with a constant. 24 bits of the fraction are enough.
     bits, fraction = (32, fraction.astype(jnp.int64)) if isinstance(modulus, int) else (24, fraction >> 8)
