@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from .._arithmetic.settings import standard_rules
+from .._jaxpr.jaxprs import Jaxpr
 from .._options import Options
 from .contraction import free_axes
 from .integers import integer_product
@@ -120,7 +121,7 @@ def over_all_terms(
         return placed_by_xla(run, result, *sources)
 
 
-def evaluate_einsum(traced: core.ClosedJaxpr, options: Options, operands: Sequence[Array]) -> Array:
+def evaluate_einsum(traced: Jaxpr, options: Options, operands: Sequence[Array]) -> Array:
     """From the result backward, so that the sums in floats are never made."""
     jaxpr = traced.jaxpr
     makers, given = makers_of(jaxpr.eqns), [*traced.consts, *operands]

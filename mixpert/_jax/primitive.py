@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from .._jaxpr.jaxprs import Equation, rebind
+from .._jaxpr.jaxprs import Equation, Jaxpr, rebind
 from .._jaxpr.walk import walk
 from .._options import Options, WordOptions
 from .._ways.choice import check_options
@@ -63,7 +63,7 @@ def with_dots_replaced(
     return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(traced, replace, jax.tree.leaves(args)))
 
 
-def evaluate(traced: core.ClosedJaxpr, replace: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+def evaluate(traced: Jaxpr, replace: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     """An argument may be a tuple of words, which are all moved alike on their way to a product."""
 
     def run(eqn: Equation, inputs: list[Any]) -> list[Any]:

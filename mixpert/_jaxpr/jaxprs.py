@@ -14,12 +14,13 @@ from jax.interpreters import partial_eval
 Equation: TypeAlias = core.JaxprEqn
 Jaxpr: TypeAlias = Any
 """An open or a closed jaxpr. JAX 0.10 has a class for each."""
+_Closed: Any = core.ClosedJaxpr  # type: ignore[attr-defined, unused-ignore]
 Atom: TypeAlias = Any
 Function: TypeAlias = Callable[..., Sequence[Any]]
 
 
 def is_jaxpr(value: object) -> bool:
-    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+    return isinstance(value, core.Jaxpr | _Closed)
 
 
 def is_literal(atom: Atom) -> bool:
@@ -28,7 +29,7 @@ def is_literal(atom: Atom) -> bool:
 
 def opened(jaxpr: Jaxpr) -> core.Jaxpr:
     """Return the open jaxpr, which lacks the values of its constants."""
-    result: core.Jaxpr = jaxpr.jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else jaxpr
+    result: core.Jaxpr = jaxpr.jaxpr if isinstance(jaxpr, _Closed) else jaxpr
     return result
 
 
@@ -66,14 +67,14 @@ def _keys(value: tuple[Any, ...]) -> Sequence[str]:
 def retraced(jaxpr: Jaxpr, fn: Function, avals: Sequence[Any] | None = None) -> Jaxpr:
     """Trace `fn` to a jaxpr that can stand in for this one. By default it has the same inputs."""
     traced = jax.make_jaxpr(fn)(*avals or (x.aval for x in opened(jaxpr).invars))
-    return traced if isinstance(jaxpr, core.ClosedJaxpr) else traced.jaxpr
+    return traced if isinstance(jaxpr, _Closed) else traced.jaxpr
 
 
 def without_dead_code(jaxpr: Jaxpr, outputs: Collection[int] | None = None) -> Jaxpr:
     """Return the jaxpr with only the steps that these outputs need. By default all the outputs are kept."""
     own = opened(jaxpr)
     is_kept = [outputs is None or index in outputs for index in range(len(own.outvars))]
-    return core.ClosedJaxpr(partial_eval.dce_jaxpr(own, is_kept, True)[0], jaxpr.consts)
+    return _Closed(partial_eval.dce_jaxpr(own, is_kept, True)[0], jaxpr.consts)
 
 
 def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any]]:
@@ -82,11 +83,11 @@ def hoisted(jaxpr: Jaxpr, stays: Callable[[Any], bool]) -> tuple[Jaxpr, list[Any
     kept, moved = ([pair for pair in pairs if stays(pair[1]) == side] for side in (True, False))
     inputs, names = [*(var for var, _ in moved), *own.invars], own.debug_info.with_unknown_names()
     changed = core.Jaxpr([var for var, _ in kept], inputs, own.outvars, own.eqns, own.effects, names, own.is_high)
-    return core.ClosedJaxpr(changed, [x for _, x in kept]), [x for _, x in moved]
+    return _Closed(changed, [x for _, x in kept]), [x for _, x in moved]
 
 
 def as_function(jaxpr: Jaxpr) -> Function:
-    closed = jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ())
+    closed = jaxpr if isinstance(jaxpr, _Closed) else _Closed(jaxpr, ())
     return cast(Function, core.jaxpr_as_fun(closed))
 
 
@@ -151,7 +152,7 @@ def with_rules_wrapped(
     def wrap_thunk(thunk: Callable[..., Any], *zeros: bool) -> tuple[Any, ...]:
         jaxpr, consts, *rest = thunk(*zeros)
         inputs = [*jaxpr.constvars, *jaxpr.invars][len(consts) :]
-        rule = wrap(core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, consts)))
+        rule = wrap(core.jaxpr_as_fun(_Closed(jaxpr, consts)))
         traced = jax.make_jaxpr(rule)(*(x.aval for x in inputs))
         return traced.jaxpr, traced.consts, *rest
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from jax import lax
-from jax.extend import core
 
 from .._arithmetic.floats import unit_roundoff
 from .._arithmetic.settings import standard_rules
@@ -13,12 +12,13 @@ from .._arithmetic.words import Words, padded
 from .._jax.einsum_terms import IndexSum, grouped, makers_of, terms_of
 from .._jax.sharding import placed_by_xla
 from .._jax.word_primitive import bind_words
+from .._jaxpr.jaxprs import Jaxpr
 from .._options import WordOptions
 from .._words.reductions import sum_as_product
 
 
 @standard_rules()
-def einsum_on_words(traced: core.ClosedJaxpr, options: WordOptions, operands: Sequence[Words]) -> Words:
+def einsum_on_words(traced: Jaxpr, options: WordOptions, operands: Sequence[Words]) -> Words:
     jaxpr = traced.jaxpr
     makers, given = makers_of(jaxpr.eqns), dict(zip(jaxpr.invars, operands, strict=True))
 
