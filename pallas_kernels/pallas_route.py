@@ -20,7 +20,7 @@ HAS_LOWERING = importlib.util.find_spec("jax.experimental.pallas.triton") is not
 """jax 0.12.2 removed it. From there on these kernels run only in the interpreter."""
 
 if HAS_LOWERING:
-    from jax.experimental.pallas import triton as plt
+    import jax.experimental.pallas.triton as plt
 
 Ref = Any
 

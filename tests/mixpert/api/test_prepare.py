@@ -172,6 +172,7 @@ def test_other_misuse(weight):
 
 
 @pytest.mark.slow
+@pytest.mark.kernels
 @sweep("name", KERNEL_NAMES, always=["triton"])
 def test_a_kernel_prepares_under_jit_with_x64_off(name):
     if reason := obstacle(name, None):

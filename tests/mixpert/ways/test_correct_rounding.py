@@ -168,6 +168,7 @@ def test_long_sums_and_small_tiles(scheme, monkeypatch):
 
 
 @slow
+@pytest.mark.kernels
 @sweep("name", KERNEL_NAMES, always=["triton"])
 def test_kernels_give_the_same_answer(name):
     if reason := obstacle(name, None):

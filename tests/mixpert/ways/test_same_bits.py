@@ -42,7 +42,11 @@ PINNED = {
     [
         *(pytest.param("cpu", case, marks=slow if case == "limbs" else ()) for case in PINNED),
         *(pytest.param("xla", case, marks=slow if case in ("float64", "complex", "limbs") else ()) for case in PINNED),
-        *(pytest.param(name, case, marks=slow) for name in KERNEL_NAMES for case in ("fixed", "normwise")),
+        *(
+            pytest.param(name, case, marks=[slow, pytest.mark.kernels])
+            for name in KERNEL_NAMES
+            for case in ("fixed", "normwise")
+        ),
         *(
             pytest.param(name, case, marks=pytest.mark.gpu, id=f"{name}-{case}-gpu")
             for name in ("xla", *KERNEL_NAMES)

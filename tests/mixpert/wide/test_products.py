@@ -51,12 +51,17 @@ KINDS = [
 def cases(backend, quick=0, always=0):
     for index, case in enumerate(KINDS):
         marks = [] if index < quick else [slow] if index < always else [pytest.mark.exhaustive]
+        marks += [pytest.mark.kernels] * (backend in KERNEL_NAMES)
         yield pytest.param(backend, *case.values, marks=marks, id=f"{backend}, {case.id}")
 
 
 @pytest.mark.parametrize(
     ("backend", "left", "right", "left_type", "right_type"),
-    [*cases("cpu", 1, 4), *cases("xla"), *(case for name in KERNEL_NAMES for case in list(cases(name))[:3:2])],
+    [
+        *cases("cpu", 1, 4),
+        *cases("xla", always=1),
+        *(case for name in KERNEL_NAMES for case in list(cases(name))[:3:2]),
+    ],
 )
 def test_the_promise_on_every_back_end_with_the_same_bits(backend, left, right, left_type, right_type):
     if backend in KERNEL_NAMES and (reason := obstacle(backend, None)):
