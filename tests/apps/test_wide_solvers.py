@@ -113,7 +113,7 @@ def past_one_over_u():
 
 
 @pytest.mark.parametrize("words", TWO_AND_FOUR)
-@pytest.mark.parametrize("index", range(4))
+@sweep("index", range(4), always=[0, 3])
 def test_past_one_over_u_plain_floats_are_refused_and_wide_numbers_solved(index, words):
     name, a = list(past_one_over_u())[index]
     b = np.random.default_rng(1).standard_normal((len(a), 1))

@@ -97,7 +97,7 @@ AROUND = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", AROUND)
+@sweep("name", AROUND, always=["nested", "saved by remat", "custom rule"])
 def test_a_sum_that_is_saved_for_the_backward_product_is_not_rounded(name):
     a, b, weights = random(0, (16, 16)), random(1, (16, 16)), random(2, (16,))
     fn = AROUND[name](functools.partial(jnp.einsum, "ij,jk->k"))

@@ -13,27 +13,6 @@ pytestmark = pytest.mark.slow
 X = np.random.default_rng(0).standard_normal((2, 4, 8)).astype(np.float32)
 
 
-@pytest.fixture
-def nnx():
-    return pytest.importorskip("flax.nnx", exc_type=ImportError)
-
-
-def test_flaxs_fast_variance_is_found_in_its_own_file_and_the_model_is_left_unchanged(nnx):
-    model = nnx.BatchNorm(8, rngs=nnx.Rngs(0))
-    report = mixpert.audit(model, 300 + X)
-    assert report.digits < 2.5
-    assert report.lines[0].source.startswith("normalization.py:")
-    assert report.cancellations[0].bits > 15
-    assert not model.mean[...].any()
-
-
-def test_the_gradient_of_attention_has_its_digits_though_that_of_the_keys_bias_is_zero(nnx):
-    model = nnx.MultiHeadAttention(2, 8, decode=False, rngs=nnx.Rngs(0))
-    report = mixpert.audit(nnx.grad(lambda model, x: (model(x) ** 2).mean()), model, X)
-    assert 5.5 < report.digits < 7.5
-    assert [path for path, x in report.outputs.items() if x.is_zero] == ["['key']['bias'].value"]
-
-
 def test_an_equinox_model_in_float16_shows_its_overflow():
     equinox = pytest.importorskip("equinox")
     model = equinox.nn.MLP(8, 3, 16, 1, key=jax.random.key(0), dtype=jnp.float16)

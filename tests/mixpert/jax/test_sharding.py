@@ -204,7 +204,7 @@ def test_gradients_emulate_and_prepared_weights(kind):
 
 
 @slow
-@pytest.mark.parametrize("backend", ["xla", "pallas"])
+@sweep("backend", ["xla", "pallas"])
 def test_inside_shard_map_each_call_keeps_the_promise(backend):
     product = functools.partial(mixpert.matmul, tol=1e-6, backend=backend)
     mapped = jax.shard_map(product, mesh=make_mesh(4, AUTO), in_specs=(P("x"), P(None, "y")), out_specs=P("x", "y"))

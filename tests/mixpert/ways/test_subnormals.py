@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import check_promise, exhaustive_case, run, slow, x64_for
+from checks import check_promise, exhaustive_case, run, slow, sweep, x64_for
 from reference import assert_same_bits, entrywise_error, random
 
 import mixpert
@@ -31,7 +31,7 @@ def test_one_term(jit):
 
 @slow
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", [(700, 25, 1), *(pytest.param(x, marks=slow) for x in [(64, 5, 70), (2, 5000, 2)])])
+@sweep("shape", [(700, 25, 1), (64, 5, 70), (2, 5000, 2)], always=[(700, 25, 1), (64, 5, 70)])
 def test_one_value_among_many_on_the_direct_way(shape, dtype):
     """The other rows have the bits that the quick version gives them, which runs only if no value is tiny."""
     tiny, b = sunk(shape, dtype)

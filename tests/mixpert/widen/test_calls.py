@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from checks import slow
+from checks import slow, sweep
 from digits import assert_right, assert_same_words, each, exact
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -181,7 +181,7 @@ def test_sums_and_maxima_across_devices(checks):
 
 
 @slow
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@sweep("kind", [AxisType.Explicit, AxisType.Auto])
 def test_sharding_changes_no_bit(kind):
     function = widen(lambda x: (x * 0.1 + x.max(1, keepdims=True) - x.mean(0)) / 3)
     context, mesh = on_two_devices(kind)
