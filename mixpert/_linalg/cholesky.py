@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
@@ -60,7 +61,8 @@ def _error(a: WordArray, lower: WordArray, product: Callable[[WordArray, WordArr
         rest = lax.fori_loop(0, j + 1, subtract, tile_of(a, i, j).in_words(a.count + 1))
         return (jnp.abs(rest.first) / (roots[i][:, None] * roots[j])).max()
 
-    seen = lax.map(tile_error, jnp.tril_indices(tiles.tiles)).max()
+    # JAX 0.12 would expand jnp.tril_indices later, under the caller's x64 setting.
+    seen = lax.map(tile_error, np.tril_indices(tiles.tiles)).max()
     # The squares of those norms are at most `1 + error` times the diagonal. The last factor covers the rounding here.
     error: Array = (seen + slack) / (1 - slack) * (1 + 4 * tiles.tiles * u + 16 * u)
     return error

@@ -27,7 +27,7 @@ def search_cases():
         for own in PRECISIONS:
             shape = function.shapes[-2:][0]
             case, label = (name, own, shape), f"{name}-{own.words}-{own.dtype.__name__}"
-            if own == PRECISIONS[0]:
+            if own == PRECISIONS[0] or label == "cholesky-2-float32":  # which turns x64 on inside a caller's jit
                 yield pytest.param(*case, id=label, marks=[slow] * (name != "eigh"))
             else:
                 yield exhaustive_case(*case, id=label)
