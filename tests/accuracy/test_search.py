@@ -84,8 +84,8 @@ def test_a_violation_is_shrunk_and_replays(tmp_path):
     assert violation.replay() == violation.error_over_bound > 1
 
     violation.save(tmp_path / "case.npz")
-    saved = np.load(tmp_path / "case.npz")
-    assert Reference(**saved).compare(fixed_point(**saved)).violates(1e-3)
+    with np.load(tmp_path / "case.npz") as saved:
+        assert Reference(**saved).compare(fixed_point(**saved)).violates(1e-3)
     printed = {"np": np, "jnp": jnp, "fixed_point": fixed_point}
     exec(str(violation), printed)
     np.testing.assert_array_equal(printed["a"], violation.a, strict=True)
