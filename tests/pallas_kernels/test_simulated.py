@@ -10,8 +10,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
-from checks import exhaustive_case, sweep, x64_for
+from checks import sweep, x64_for
 from ptx.device import MARKS, simulating, small_backend
 
 import mixpert
@@ -169,15 +168,7 @@ def is_swept(target, case):
     return target != "pallas_a100" or not case.startswith(("bfloat16", "float16", "float64", "float8", "complex"))
 
 
-@pytest.mark.parametrize(
-    ("target", "case"),
-    [
-        x if x in ALWAYS else exhaustive_case(*x)
-        for case in CASES
-        for target in TARGETS
-        if is_swept(*(x := (target, case)))
-    ],
-)
+@sweep(("target", "case"), [(x, case) for case in CASES for x in TARGETS if is_swept(x, case)], always=ALWAYS)
 def test_same_bits_and_proof_as_xla(target, case):
     backend = small_backend(*TARGETS[target])
     launches = check_against_xla(backend, CASES[case])

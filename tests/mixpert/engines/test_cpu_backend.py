@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from checks import check_promise, needs_engine, run, slow
+from checks import needs_engine, run, slow
+from fixed_product import FIXED, A, B, fixed
 from jax.sharding import NamedSharding, PartitionSpec
 from reference import assert_same_bits, random
 
@@ -22,15 +23,6 @@ from mixpert._engines.cpu import library, sources
 from scripts import compare_backends
 
 pytestmark = needs_engine
-
-A, B = random(0, (40, 150)), random(1, (150, 32))
-FIXED = {"config": Residues(7)}
-fixed = functools.partial(mixpert.matmul, **FIXED)
-
-
-@pytest.fixture(scope="module")
-def expected():
-    return check_promise(A, B, backend="xla", **FIXED)[0]
 
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads the processor's flags from /proc")

@@ -2,29 +2,19 @@
 
 import concurrent.futures
 import dataclasses
-import functools
 
 import jax
 import numpy as np
 import pytest
-from checks import KERNELS, check_promise, needs_engine, run, slow
+from checks import KERNELS, needs_engine, run, slow
+from fixed_product import FIXED, A, B, fixed
 from reference import assert_same_bits, random
 
 import mixpert
-from mixpert import Residues
 from mixpert._engines.cpu import library
 from mixpert._engines.cpu.backend import CpuBackend
 
 pytestmark = needs_engine
-
-A, B = random(0, (40, 150)), random(1, (150, 32))
-FIXED = {"config": Residues(7)}
-fixed = functools.partial(mixpert.matmul, **FIXED)
-
-
-@pytest.fixture(scope="module")
-def expected():
-    return check_promise(A, B, backend="xla", **FIXED)[0]
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

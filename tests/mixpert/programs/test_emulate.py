@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checks import sweep
 from jax import lax
 from jax.sharding import AxisType, PartitionSpec
 from programs import assert_all_emulated, assert_coarse, coarse, count_products, relative_error
@@ -276,9 +277,7 @@ AROUND = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in ("nothing", "jit", "remat") else pytest.param(x, marks=pytest.mark.exhaustive) for x in AROUND]
-)
+@sweep("name", AROUND, always=["nothing", "jit", "remat"])
 def test_transpose_where_one_of_two_joined_products_is_linear(name):
     assert count_products(coarse(gated), W) == (0, 1)
     for fn in (AROUND[name](coarse(gated)), coarse(AROUND[name](gated))):
