@@ -1,7 +1,11 @@
 """What the library raises and warns, and the checks that more than one argument needs."""
 
 import numbers
+import sys
+import warnings
 from collections.abc import Sequence
+
+_BETWEEN_CALLER_AND_LIBRARY = "mixpert", "jax", "contextlib"
 
 
 class FallbackError(RuntimeError):
@@ -32,6 +36,14 @@ class ToleranceError(ValueError):
     """No setting that `tune` tried meets its `tol`. The least error that one reached is `best_error`."""
 
     best_error: float
+
+
+def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Warn at the caller's own line, however many transformations and functions of the library lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN_CALLER_AND_LIBRARY:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def checked_integer(name: str, value: object, lowest: int, highest: int) -> int:

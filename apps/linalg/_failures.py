@@ -1,11 +1,10 @@
 """Turns a solver's failure into an exception or a warning, outside `jit`."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mixpert._errors import warn_caller
 from mixpert._linalg.result import Result, Status
 
 _CAUSES = {
@@ -38,5 +37,5 @@ def reported(result: Result, remedy: str = "Use a larger tol, a wider type or mo
         raise np.linalg.LinAlgError(_CAUSES[status].format(dtype=dtype, precision=precision, more_digits=more_digits))
     if status == Status.STALLED:
         errors = ".error" + " and .forward_error" * (result.forward_error is not None)
-        warnings.warn(f"The accuracy was not reached; see {errors}. {remedy}", RuntimeWarning, stacklevel=4)
+        warn_caller(f"The accuracy was not reached; see {errors}. {remedy}")
     return result

@@ -43,10 +43,7 @@ def inv(a: Any, tol: float | None = None, *, scheme: Scheme | None = None, backe
     """The inverse of `a`, from `solve` with the identity for `b`."""
     [matrix], _ = with_method([a], scheme, backend, refines_floats=True)
     check_matrix(matrix, square=True)
-    [matrix, sides], method = with_method(
-        [matrix, np.eye(len(matrix), dtype=bool)], scheme, backend, refines_floats=True
-    )
-    return reported(_solution(matrix, sides, method, tol))
+    return solve(matrix, np.eye(len(matrix), dtype=bool), tol, scheme=scheme, backend=backend)
 
 
 @unchecked()

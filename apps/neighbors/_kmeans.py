@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from jax.typing import ArrayLike
 
 from mixpert._arithmetic.scaling import line_scales, shifted
 from mixpert._arithmetic.settings import unchecked
+from mixpert._errors import warn_caller
 from mixpert._linalg.products import Backend, Config, Products, Scheme, native
 
 from ._arguments import coordinates, count, vectors
@@ -70,8 +70,9 @@ def kmeans(
     with unchecked(jnp.float64):
         result: Clustering = _kmeans(arrays, origin, draws, count("max_iter", max_iter), tol, screens, dtype)
     if not isinstance(result.labels, jax.core.Tracer) and (distinct := len(set(result.labels.tolist()))) < k:
-        message = f"Only {distinct} distinct clusters were found of the {k} asked for. The points may hold duplicates."
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn_caller(
+            f"Only {distinct} distinct clusters were found of the {k} asked for. The points may hold duplicates."
+        )
     return result
 
 

@@ -1,12 +1,11 @@
 """What one product did and why, in words and figures."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .._engines.schemes import Config
-from .._errors import FallbackError, FallbackWarning
+from .._errors import FallbackError, FallbackWarning, warn_caller
 from .._options import BoundName, FallbackName
 
 Line: TypeAlias = tuple[int, int]
@@ -82,4 +81,4 @@ def complain(explanation: Explanation, fallback: FallbackName) -> None:
     message = f"mixpert fell back from INT8. {explanation.reason}"
     if fallback == "raise":
         raise FallbackError(message)
-    warnings.warn(message, FallbackWarning, stacklevel=2)
+    warn_caller(message, FallbackWarning)

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -12,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import ConstantWarning, checked_integer
+from .._errors import ConstantWarning, checked_integer, warn_caller
 from .._jaxpr import jaxprs
 from .._jaxpr.program import Program, check_callable, is_array, trace
 from .._widen.derivatives import with_derivatives
@@ -63,7 +62,7 @@ def widen(f: Callable[..., Any] | None = None, words: int = 2) -> Any:
             found = own(operands)
         if not has_warned and (constants := own.long_constants(operands)):
             has_warned = True
-            warnings.warn(_warning_about(constants), ConstantWarning, stacklevel=2)
+            warn_caller(_warning_about(constants), ConstantWarning)
         result = program.finish([(of_words(x) if words > 1 else x[0]) if type(x) is tuple else x for x in found])
         if (caller := reverse_mode_in(sys._getframe(1))) is None:
             return result

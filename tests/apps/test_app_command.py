@@ -110,8 +110,9 @@ def test_neighbours_and_clusters_are_saved(tmp_path, monkeypatch):
     np.save("points.npy", np.array([[0.0], [1], [10], [12]]))
     for name in ("knn", "kmeans"):
         assert main(["app", name, "points.npy", "-k", "2", "-o", f"{name}.npz"]) == 0
-    found, clusters = np.load("knn.npz"), np.load("kmeans.npz")
-    assert (found.files, clusters.files) == (["indices", "distances"], ["labels", "centers"])  # .npy gets the first
+    with np.load("knn.npz") as knn, np.load("kmeans.npz") as kmeans:
+        found, clusters = dict(knn), dict(kmeans)
+    assert (list(found), list(clusters)) == (["indices", "distances"], ["labels", "centers"])  # .npy gets the first
     assert found["indices"].tolist() == [[0, 1], [1, 0], [2, 3], [3, 2]]
     assert found["distances"].tolist() == [[0, 1], [0, 1], [0, 2], [0, 2]]
     assert clusters["centers"][clusters["labels"]].tolist() == [[0.5], [0.5], [11], [11]]

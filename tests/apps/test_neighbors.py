@@ -132,8 +132,9 @@ def test_kmeans_agrees_with_scikit_learn(name, options):
 @pytest.mark.usefixtures("x64")
 def test_empty_clusters_are_handled_as_in_scikit_learn():
     assert_same_clusters(WINE, np.vstack([WINE[:3], WINE[0] + 1e5]))
-    with pytest.warns(RuntimeWarning, match="Only 2 distinct clusters"):
+    with pytest.warns(RuntimeWarning, match="Only 2 distinct clusters") as caught:
         result = kmeans(SIDES * np.ones_like(WINE), 4, init=NORMAL[:4])
+    assert caught[0].filename == __file__
     assert result.inertia == 0
 
 

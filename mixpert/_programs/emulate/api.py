@@ -1,7 +1,6 @@
 """`emulate` and `sites`."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from ..._engines.schemes import Config
-from ..._errors import UnreachedWarning
+from ..._errors import UnreachedWarning, warn_caller
 from ..._jaxpr.program import check_callable
 from ..._options import BackendName, BoundName, FallbackName, Options, SchemeName
 from .plan import Plan
@@ -87,7 +86,7 @@ def emulate(
                 looked_at.add(types)
                 if message := shortfall(listing()):
                     has_warned = True
-                    warnings.warn(message, UnreachedWarning, stacklevel=2)
+                    warn_caller(message, UnreachedWarning)
             return program.finish(evaluate(program.jaxpr, policy.applied_to(program.jaxpr), *program.inputs))
 
         return emulated

@@ -207,8 +207,9 @@ def test_hopeless_input_runs_no_int8_product():
 
 def test_the_fallback_can_warn_or_raise():
     a, b = _with_one_unprovable_row()
-    with pytest.warns(mixpert.FallbackWarning, match="1 row"):
+    with pytest.warns(mixpert.FallbackWarning, match="1 row") as caught:
         mixpert.matmul(a, b, tol=1e-6, fallback="warn")
+    assert caught[0].filename == __file__
     with pytest.raises(mixpert.FallbackError, match="1 row"):
         mixpert.matmul(a, b, tol=1e-6, fallback="raise")
 
