@@ -16,7 +16,7 @@ from mixpert._errors import warn_caller
 from mixpert._linalg.products import Backend, Config, Products, Scheme, native
 
 from ._arguments import coordinates, count, vectors
-from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
+from ._search import Screen, configs_of, distances_between, nearest_points, scaled_points, screens_for
 
 
 @jax.tree_util.register_dataclass
@@ -150,7 +150,7 @@ def _kmeans(
     """`arrays` has the points, and the first centres if there are any. `draws` has a row for each cluster."""
     k, is_finite = len(draws), jnp.stack([jnp.isfinite(x).all() for x in arrays]).all()
     given = [jnp.where(is_finite, x, 0) for x in arrays]
-    scaled, shift = in_range(*given)
+    scaled, shift = scaled_points(*given)
     points, *initial = map(_with_tangent_of, given, scaled)
     small_move = jnp.sqrt(jnp.float64(tol) / points.size) * _frobenius_distance(points, points.mean(0))
 
@@ -159,7 +159,7 @@ def _kmeans(
         is_first = state.iterations < 0
         means = functools.partial(_means, points, state.labels, state.distances, k)
         centers = lax.cond(is_first, lambda: state.centers, means)
-        distances, labels, _ = nearest(centers, points, 1, screens)
+        distances, labels, _ = nearest_points(centers, points, 1, screens)
         converged = state.is_still | (~is_first & (_frobenius_distance(centers, state.centers) <= small_move))
         is_still = ~is_first & (labels[:, 0] == state.labels).all()
         return _State(centers, labels[:, 0], distances[:, 0], state.iterations + 1, converged, is_still)

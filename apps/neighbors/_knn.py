@@ -15,7 +15,7 @@ from mixpert._linalg.products import Backend, Config, Products, Scheme
 
 from .._input import in_holding_type
 from ._arguments import coordinates, count, vectors
-from ._search import Screen, configs_of, distances_between, in_range, nearest, screens_for
+from ._search import Screen, configs_of, distances_between, nearest_points, scaled_points, screens_for
 
 
 @jax.tree_util.register_pytree_node_class
@@ -76,8 +76,8 @@ def knn(
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _knn(points: Array, queries: Array, k: int, screens: tuple[Screen, ...], dtype: Any) -> tuple[Array, Array, Array]:
     is_sound = jnp.isfinite(queries).all(1, keepdims=True) & jnp.isfinite(points).all()
-    (points, queries), shift = in_range(points, queries)
-    distances, indices, doubtful = nearest(points, queries, k, screens)
+    (points, queries), shift = scaled_points(points, queries)
+    distances, indices, doubtful = nearest_points(points, queries, k, screens)
     distances = shifted(distances, -shift).astype(dtype)
     return jnp.where(is_sound, distances, jnp.nan), jnp.where(is_sound, indices, -1), doubtful
 

@@ -56,8 +56,8 @@ def configs_of(screens: tuple[Screen, ...]) -> tuple[Config, ...]:
     return tuple(screen.product.config for screen in screens if screen.product.config)
 
 
-def in_range(*arrays: Array) -> tuple[list[Array], Array]:
-    """The arrays as `nearest` takes them: finite, in float64 and times `2**shift`. Then that shift."""
+def scaled_points(*arrays: Array) -> tuple[list[Array], Array]:
+    """The arrays as `nearest_points` takes them: finite, in float64 and times `2**shift`. Then that shift."""
     if (platform := jax.default_backend()) not in ("cpu", "gpu"):
         raise ValueError(
             f"The search needs IEEE float64 arithmetic, which the platform {platform!r} is not known to have. "
@@ -155,8 +155,8 @@ def _settle(found: Found, queries: Array, search: Callable[[Array], Found], grou
     return settled
 
 
-def nearest(points: Array, queries: Array, k: int, screens: tuple[Screen, ...]) -> tuple[Array, Array, Array]:
-    """Distances, indices, and how many queries each screen left in doubt. The arrays come from `in_range`."""
+def nearest_points(points: Array, queries: Array, k: int, screens: tuple[Screen, ...]) -> tuple[Array, Array, Array]:
+    """Distances, indices, and how many queries each screen left in doubt. The arrays come from `scaled_points`."""
     entries, features = _tile_entries(), points.shape[1]
     width = min(len(points), 2 * int(entries**0.5))
     # A tile of queries holds its distances to a tile of points, and its candidates' coordinates.

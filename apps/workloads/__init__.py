@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mixpert._linalg.products import Backend, Scheme
 
 from . import _linalg, _neighbors, _networks
-from ._measure import Measurement, Request, Timed, Workload, measure
+from ._measure import Measurement, Request, Timed, Workload, side_by_side
 
 __all__ = ["WORKLOADS", "Measurement", "Timed", "Workload", "geometric_mean", "run", "run_with_answer"]
 
@@ -70,7 +70,7 @@ def run_with_answer(
         raise ValueError("The size is for made-up input. Leave it out, or leave out the files.")
     size = size or (workload.cpu_size if jax.default_backend() == "cpu" else workload.gpu_size)
     with jax.enable_x64(True):
-        return measure(name, workload.build(Request(inputs, size, seed), **settings), scheme, backend)
+        return side_by_side(name, workload.build(Request(inputs, size, seed), **settings), scheme, backend)
 
 
 def geometric_mean(measurements: Iterable[Measurement]) -> float:

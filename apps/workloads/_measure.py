@@ -88,7 +88,7 @@ def listed(configs: Sequence[object]) -> str:
     return ", ".join(dict.fromkeys(map(str, configs))) or "native"
 
 
-def measure(
+def side_by_side(
     name: str, case: Case, scheme: Scheme | None, backend: Backend | None
 ) -> tuple[Measurement, dict[str, NDArray[Any]]]:
     """With the answer of mixpert's version."""

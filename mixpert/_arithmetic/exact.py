@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from .floats import fields, shift_left, shift_right
 from .long_integers import leading_word
-from .rounding import nearest
+from .rounding import nearest_float
 
 _NOWHERE = -(1 << 20)  # the position of a digit that has not arrived
 
@@ -89,7 +89,7 @@ class Leading(NamedTuple):
         window = [sum(jnp.where(at == first + i, x, 0) for x, at in heaviest[i + 1 :]) for i in range(length)]
         rest = functools.reduce(lambda rest, x: jnp.where(x[1] < first, x[0], rest), heaviest, jnp.zeros_like(first))
         digits = [jnp.asarray(x, jnp.int64) for x in (rest, *window)]
-        word = nearest(*leading_word(digits, exponent + (first - 1) * bits, bits), dtype)
+        word = nearest_float(*leading_word(digits, exponent + (first - 1) * bits, bits), dtype)
         if words == 1:
             return [word]
 

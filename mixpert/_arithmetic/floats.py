@@ -222,7 +222,7 @@ def rounded_word(values: Array, scale: Array) -> Array:
     The values have up to 32 bits, and the arithmetic is in float64.
     """
     power = lax.bitcast_convert_type((scale.astype(jnp.int64) + 1023) << 52, jnp.float64)
-    return nearest_integer(converted(values, jnp.float64) * power)
+    return nearest_integer(cast_exactly(values, jnp.float64) * power)
 
 
 def _integer_digits(x: Fields, scale: Array, count: int, bits: int) -> list[Array]:
@@ -253,10 +253,10 @@ def narrow(values: Array, dtype: DTypeLike) -> Array:
 def promoted(values: Array, dtype: DTypeLike) -> Array:
     """Convert an operand to a type that holds it, keeping any rounding that the caller has done."""
     # Without the barrier, XLA on a GPU drops a caller's narrowing cast together with a widening one that follows it.
-    return converted(lax.optimization_barrier(values), dtype)
+    return cast_exactly(lax.optimization_barrier(values), dtype)
 
 
-def converted(values: Array, dtype: DTypeLike) -> Array:
+def cast_exactly(values: Array, dtype: DTypeLike) -> Array:
     """Convert to a type that holds the values, subnormal ones included. A zero may lose its sign."""
     if values.dtype == dtype or not jnp.issubdtype(values.dtype, jnp.inexact):
         return values.astype(dtype)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from .floats import bit_length
-from .rounding import nearest
+from .rounding import nearest_float
 
 DIGIT_BITS = 16
 DIGIT_MASK = (1 << DIGIT_BITS) - 1
@@ -25,12 +25,12 @@ def digits_of_sum(terms: Sequence[tuple[Array, int]]) -> list[Array]:
 
 
 def to_float(digits: Sequence[Array], exponent: Array, dtype: DTypeLike, bits: int = DIGIT_BITS) -> Array:
-    """Round `sum(digits[d] * 2**(bits * d)) * 2**exponent` once, as `nearest` does when it saturates.
+    """Round `sum(digits[d] * 2**(bits * d)) * 2**exponent` once, as `nearest_float` does when it saturates.
 
     If there are several digits, each must leave the top two bits of its integer type free.
     """
     head, exponent = leading_word(digits, exponent, bits, is_long=np.dtype(dtype).itemsize == 8)
-    return nearest(head, exponent, dtype, saturates=True)
+    return nearest_float(head, exponent, dtype, saturates=True)
 
 
 def leading_word(digits: Sequence[Array], exponent: Array, bits: int, *, is_long: bool = True) -> tuple[Array, Array]:

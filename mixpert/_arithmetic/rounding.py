@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from .floats import bit_length, holder, integer_type
 
 
-def nearest(head: Array, exponent: Array, dtype: DTypeLike, *, saturates: bool = False) -> Array:
+def nearest_float(head: Array, exponent: Array, dtype: DTypeLike, *, saturates: bool = False) -> Array:
     """The real `dtype` nearest `head * 2**exponent`, in its holder. An exact zero is +0.
 
     If it `saturates`, a magnitude past the largest float and up to the next power of two gives that float. That is

@@ -17,7 +17,7 @@ from .._arithmetic.settings import standard_rules
 from .._engines.choice import EXPORTED_CPU
 from .._options import Options
 from .._ways.choice import choose_way
-from .._ways.explanation import Explanation, complain
+from .._ways.explanation import Explanation, report_fallback
 from .._ways.packing import Packing
 from .._ways.platforms import is_wholly_ieee
 from .._ways.way import Outcome, Product, Values, Way
@@ -83,7 +83,7 @@ class PlannedCall:
             refusal = _CANNOT_RAISE if self.options.fallback == "raise" else None
 
             def tell() -> None:
-                call_host(self.complain, outcome, refusal)
+                call_host(self.report_fallback, outcome, refusal)
 
             lax.cond(outcome.lost_rows.any() | outcome.lost_columns.any(), tell, lambda: None)
             return result
@@ -114,8 +114,8 @@ class PlannedCall:
     def explain(self, outcome: Outcome) -> Explanation:
         return self.way.explain(jax.tree.map(np.asarray, outcome), self.options)
 
-    def complain(self, outcome: Outcome) -> None:
-        complain(self.explain(outcome), self.options.fallback)
+    def report_fallback(self, outcome: Outcome) -> None:
+        report_fallback(self.explain(outcome), self.options.fallback)
 
 
 def plan_call(

@@ -136,7 +136,7 @@ def _run_eagerly(lhs: Array, rhs: Array, *leaves: Array, options: Options, packi
     call = plan_eager_call(own, options, unflattened, lhs, rhs)
     result, outcome = call.run_now(lhs, rhs, unflattened)
     if options.fallback != "allow":
-        call.complain(outcome)
+        call.report_fallback(outcome)
     return result
 
 

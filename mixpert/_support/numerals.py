@@ -30,7 +30,7 @@ _NOT_PYTHONS = re.compile(rf"(?P<dropped>{_PRECISION}|_|/(?=/))|[dq]|\*\^|(?<=\d
 _LONGEST_EXCERPT = 60
 
 
-def parts_of(text: str) -> tuple[str, ...] | None:
+def parsed_parts(text: str) -> tuple[str, ...] | None:
     """A real number or the two parts of a complex one, each as a ratio or as `float` reads it; or else None."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     if _REAL.fullmatch(text):

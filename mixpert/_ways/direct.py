@@ -23,7 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arithmetic.floats import converted, holds_tiny, joined, narrow, raised, real_parts, terms_by_part, to_holder
+from .._arithmetic.floats import cast_exactly, holds_tiny, joined, narrow, raised, real_parts, terms_by_part, to_holder
 from .._engines.backends.interface import Backend, fusion_barrier, without_inner_jit
 from .._engines.problem import Problem
 from .._options import Options
@@ -117,7 +117,7 @@ def _in_floats(problem: Problem, a: Array, b: Array, *, is_quick: bool) -> Array
     def widened(values: Array) -> list[Any]:
         if is_quick:
             return [to_holder(x).astype(jnp.float64) for x in real_parts(values)]
-        return [raised(x) if is_64_bit else converted(x, jnp.float64) for x in real_parts(values)]
+        return [raised(x) if is_64_bit else cast_exactly(x, jnp.float64) for x in real_parts(values)]
 
     def leaves(values: Array, uses: int) -> Iterable[Sequence[Array]]:
         """Each as its parts. Only an operand that is small beside the terms is worth storing in float64."""

@@ -75,7 +75,7 @@ def percentage(share: float) -> str:
     return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
 
 
-def complain(explanation: Explanation, fallback: FallbackName) -> None:
+def report_fallback(explanation: Explanation, fallback: FallbackName) -> None:
     if explanation.fallback is None or fallback == "allow":
         return
     message = f"mixpert fell back from INT8. {explanation.reason}"

@@ -54,7 +54,7 @@ def exact_parts(value: Any) -> tuple[Exact, ...]:
 
 def _parsed(text: str) -> tuple[Exact, ...]:
     with contextlib.suppress(InvalidOperation, ZeroDivisionError):
-        if parts := numerals.parts_of(text):
+        if parts := numerals.parsed_parts(text):
             return tuple(map(_of_numeral, parts))
     raise ValueError(f'{numerals.excerpt(text)} is not a number. Write it like "0.1", "-2.5e-3", "1/3" or "1+2j".')
 

@@ -33,7 +33,7 @@ def recipe(counts: Sequence[int], rung: Array, digits: int) -> Recipe:
     def weighted(pairs: Sequence[Array], *weights: Array) -> Array:
         return residues.weighted(pairs, iter(weights), jnp.int64)
 
-    table = np.pad(residues.table(counts[-1], digits), ((0, counts[-1] % 2), (0, 0)), "edge")  # to whole pairs
+    table = np.pad(residues.modulus_table(counts[-1], digits), ((0, counts[-1] % 2), (0, 0)), "edge")  # to whole pairs
     moduli = Moduli(table, pick(np.array(counts, np.int32), rung), residues.residue)
     return Recipe(encode, encode, ONE_PAIR, weighted, moduli)
 

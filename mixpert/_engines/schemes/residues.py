@@ -80,7 +80,7 @@ def _centred(x: int, modulus: int) -> int:
     return (x + modulus // 2) % modulus - modulus // 2
 
 
-def table(count: int, digits: int) -> NDArray[np.int32]:
+def modulus_table(count: int, digits: int) -> NDArray[np.int32]:
     """For each modulus p: itself, and for each digit of a scaled value its weight over p, as a 32-bit fraction."""
     weights = [1 << (32 + DIGIT_BITS * index) for index in range(digits)]
     return np.array([[p, *(_centred((x + p // 2) // p, 2**32) for x in weights)] for p in MODULI[:count]], np.int32)
@@ -196,7 +196,7 @@ class ResidueScheme:
         counts = [config.count for config in configs]
         flat = [_flat_weights(count, max(counts)) for count in counts]
         digits = max(2, -(-int(capacity(max(counts), inner) + 1).bit_length() // DIGIT_BITS))
-        rebuild, rows = functools.partial(_rebuild, dtype), table(max(counts), digits)
+        rebuild, rows = functools.partial(_rebuild, dtype), modulus_table(max(counts), digits)
         if isinstance(index, int):
             moduli = Moduli(rows, counts[index], residue)
             return Recipe(_encode, _encode, ONE_PAIR, lambda *x: rebuild(*x, *flat[index]), moduli)

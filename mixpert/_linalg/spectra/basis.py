@@ -26,7 +26,7 @@ class Reduced(NamedTuple):
     is_done: Array
 
 
-def reduced(a: WordArray, method: Method, is_needed: Array) -> Reduced:
+def reduced_to_square(a: WordArray, method: Method, is_needed: Array) -> Reduced:
     """Reduce a tall `a`, with entries up to about 1, to a square matrix of nearly the same singular values.
 
     Noise of the size of its rounding is added to give it full rank.

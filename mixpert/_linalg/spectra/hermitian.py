@@ -10,7 +10,7 @@ from ..matrices import U, hermitian_part, in_range, on_grid, ratio
 from ..method import Method
 from ..result import Result, Status, finished, status_of
 from ..stages import stage
-from .basis import reduced
+from .basis import reduced_to_square
 from .refinement import Spectrum, in_floats, refined, spectral_norm
 
 _MOST_LOSS = 8  # what underflow may take, in roundoffs of the largest value
@@ -46,7 +46,7 @@ def eigenpairs(a: WordArray, method: Method) -> Result:
 def singular_triplets(a: WordArray, method: Method) -> Result:
     is_short = a.shape[0] < a.shape[1]
     given, shift = in_range(adjoint(a) if is_short else a)
-    tall = None if a.shape[0] == a.shape[1] else reduced(on_grid(given), method, a.is_finite)
+    tall = None if a.shape[0] == a.shape[1] else reduced_to_square(on_grid(given), method, a.is_finite)
     matrix = on_grid(given) if tall is None else tall.square
     last = refined(matrix, *in_floats(matrix.first, 2), method, a.is_finite)
     signs = jnp.where(last.values.first < 0, -1, 1)

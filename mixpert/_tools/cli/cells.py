@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-from ..._support.numerals import excerpt, parts_of
+from ..._support.numerals import excerpt, parsed_parts
 from ..._words.exact import Complex, Exact, exact_parts
 from .stored import Unreadable
 
@@ -20,7 +20,7 @@ _FAILED_NUMBER = re.compile(
 
 
 def _read(cell: str) -> tuple[str, ...] | None:
-    parts = parts_of(cell) or parts_of(cell.replace(",", "."))
+    parts = parsed_parts(cell) or parsed_parts(cell.replace(",", "."))
     return parts if parts and "_" not in cell and not any(map(_LEADING_ZERO.search, parts)) else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._arithmetic.floats import converted
+from ..._arithmetic.floats import cast_exactly
 from ..._engines.backends.interface import Backend, pick
 from ..._engines.operand import line_axis
 from ..._engines.problem import Problem
@@ -25,7 +25,7 @@ def repair(
     # Picking lines out would move them between devices, and gains nothing where one panel holds them all.
     if backend.devices > 1 or max(problem.rows, problem.columns) <= 3 * _PANEL:
         return jnp.where(rows[:, :, None] | columns[:, None, :], product(a, b), result)
-    wide_a, wide_b = converted(a, fallback.dtype), converted(b, fallback.dtype)
+    wide_a, wide_b = cast_exactly(a, fallback.dtype), cast_exactly(b, fallback.dtype)
     result = _by_lines(lambda x: product(x, wide_b), a, line_axis("left"), rows, result)
     return _by_lines(lambda x: product(wide_a, x), b, line_axis("right"), columns, result)
 

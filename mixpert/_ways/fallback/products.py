@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._arithmetic.floats import converted, narrow, real_parts, to_holder, unit_roundoff
+from ..._arithmetic.floats import cast_exactly, narrow, real_parts, to_holder, unit_roundoff
 from ..._arithmetic.levels import ZERO
 from ..._engines.backends.interface import Backend, Scratch
 from ..._engines.operand import Inputs
@@ -68,7 +68,7 @@ def _in_panels(
     """`multiply` holds so many `copies` of a, b and c."""
 
     def panel(left: Inputs, right: Inputs) -> Array:
-        product = multiply(converted(left.first, dtype), converted(right.first, dtype))
+        product = multiply(cast_exactly(left.first, dtype), cast_exactly(right.first, dtype))
         return to_holder(narrow(narrow(product, problem.working_type), problem.result_type))
 
     panels = plan_panels(backend, a, b, Scratch(*(dtype.itemsize * count for count in copies)))

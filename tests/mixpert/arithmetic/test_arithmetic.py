@@ -98,7 +98,7 @@ def test_the_one_rounding_at_both_ends_of_the_range(name, word):
     expected = np.array([nearest_words(x, dtype, 1)[0] for x in values])
     for saturates in (False, True):
         head, exponent = np.array(cases).T
-        found = jax.jit(rounding.nearest, static_argnames=("dtype", "saturates"))(
+        found = jax.jit(rounding.nearest_float, static_argnames=("dtype", "saturates"))(
             word(head), np.int32(exponent), dtype, saturates=saturates
         )
         is_kept = np.array([saturates and abs(x) <= 2**info.maxexp for x in values])
@@ -120,7 +120,7 @@ def test_the_quotients_fractions_are_fine_enough_at_every_count():
 def test_the_moduli_are_coprime_and_reduce_any_int32():
     assert math.lcm(*residues.MODULI) == math.prod(residues.MODULI)
     x = np.concatenate([np.random.default_rng(0).integers(-(2**31), 2**31, 50_000), [-(2**31), 2**31 - 1]])
-    table = residues.table(49, 2)
+    table = residues.modulus_table(49, 2)
     reduced = jax.jit(jax.vmap(lambda row: residues.residue(np.int32(x) + 0 * row[0], *row)))(table)
     moduli = np.array(residues.MODULI)[:, None]
     np.testing.assert_array_equal(reduced, (x + moduli // 2) % moduli - moduli // 2)
