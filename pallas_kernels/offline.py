@@ -44,7 +44,7 @@ def missing_tool() -> str | None:
 def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> GpuProgram:
     """Compile `function` for arguments with the shapes and types of `arguments`."""
     [device] = topologies.get_topology_desc("offline", "cuda", target_config=_target(card), topology="1x1x1").devices
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
     abstract = jax.sharding.AbstractDevice(device_kind=card.kind, num_cores=card.multiprocessors, platform="gpu")
     with (

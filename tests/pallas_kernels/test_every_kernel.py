@@ -174,9 +174,10 @@ def is_as_wide(integer, other):
 
 
 @needs_mosaic
-def test_no_mosaic_kernel_loses_the_sign_of_an_integer():
+@sweep("products", [[x for x in CHECKS if x.dtype == "float32"], CHECKS], ids=["float32", "every type"])
+def test_no_mosaic_kernel_loses_the_sign_of_an_integer(products):
     with census() as after:
-        jobs = after(CHECKS).values()
+        jobs = after(products).values()
     assert lost_signs(jobs) == set()
 
 

@@ -72,19 +72,17 @@ def compiled_matmul(card, name, a=SQUARE, b=SQUARE, **options):
         return offline.compile_for(card, functools.partial(mixpert.matmul, backend=name, **options), a, b)
 
 
-@pytest.mark.parametrize(
+@sweep(
     ("name", "card", "sums"),
     [
-        ("pallas", H100, 1),
-        ("triton", H100, 1),
-        *((name, card, 4) for name in ("pallas", "triton") for card in (H100, A10, B200, RTX_PRO_6000)),
-        ("triton", A100, 3),
-        exhaustive_case("pallas", A100, 3),
-        *(
-            exhaustive_case(name, card, sums)
-            for name in ("pallas", "triton")
-            for card, sums in ((H100, 3), (A100, 1), (L4, 1), (L4, 4))
-        ),
+        (name, card, sums)
+        for name in ("pallas", "triton")
+        for sums, cards in {1: (H100, A100, L4), 3: (H100, A100), 4: (H100, A10, L4, B200, RTX_PRO_6000)}.items()
+        for card in cards
+    ],
+    always=[
+        *(("pallas", card, sums) for card, sums in ((H100, 1), (B200, 4), (RTX_PRO_6000, 4))),
+        *(("triton", card, sums) for card, sums in ((H100, 1), (H100, 4), (A100, 3), (A10, 4))),
     ],
     ids=lambda x: getattr(x, "kind", x),
 )

@@ -27,7 +27,7 @@ def _compiling_for(card, has_x64):
 
 def trace(card, function, arguments):
     topology = topologies.get_topology_desc("offline", "cuda", target_config=offline._target(card), topology="1x1x1")
-    sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    sharding = jax.sharding.make_single_device_sharding(topology.devices[0])
     with _compiling_for(card, jax.config.jax_enable_x64):
         placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
         return jax.jit(function).trace(*placed)

@@ -26,6 +26,8 @@ MARKS = [
     pytest.mark.kernels,
     pytest.mark.slow,
     pytest.mark.skipif(offline.missing_tool() is not None, reason=str(offline.missing_tool())),
+    # With no card to load a cached kernel on, JAX compiles it again, which is what the simulator needs.
+    pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache entry.*with a Client"),
     pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated"),
 ]
 

@@ -367,7 +367,7 @@ def test_an_eager_call_asks_about_the_device_that_it_runs_on(call, asked_about, 
 @needs_compiler
 def test_a_program_asks_about_the_card_that_it_is_compiled_for(asked_about):
     [device] = topologies.get_topology_desc("a", "cuda", target_config=offline._target(A100), topology="1x1x1").devices
-    x = jax.ShapeDtypeStruct((2, 2), np.float32, sharding=jax.sharding.SingleDeviceSharding(device))
+    x = jax.ShapeDtypeStruct((2, 2), np.float32, sharding=jax.sharding.make_single_device_sharding(device))
     jax.jit(mixpert.matmul).lower(x, x)
     assert set(map(target_card, asked_about)) == {A100}
 
