@@ -39,7 +39,7 @@ class ToleranceError(ValueError):
 
 
 def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
-    """Warn at the caller's own line, however many transformations and functions of the library lie between."""
+    """Warn at the innermost line that is not in mixpert or JAX. A compiled program's callback may have none."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN_CALLER_AND_LIBRARY:
         frame, level = frame.f_back, level + 1

@@ -238,7 +238,7 @@ def _integer_digits(x: Fields, scale: Array, count: int, bits: int) -> list[Arra
 
 
 def narrow(values: Array, dtype: DTypeLike) -> Array:
-    """Round to a type with fewer bits, and saturate as `rounding.nearest` can. Values under 2**-126 become zero."""
+    """Round to a type with fewer bits, and saturate as `nearest_float` can. Values under 2**-126 become zero."""
     if values.dtype == dtype:
         return values
     if jnp.iscomplexobj(values):

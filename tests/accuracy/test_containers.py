@@ -31,6 +31,7 @@ def test_every_container_and_type_is_passed_with_the_values_as_drawn():
     assert len(kinds) == 6 + 4 + 2  # NumPy's types, JAX's, lists and tuples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, exhaustive_case({"tol": 0}), exhaustive_case({"scheme": "residues"})], ids=str)
 def test_no_container_or_type_breaks_the_promise(options):
     finding = search(200, **options)

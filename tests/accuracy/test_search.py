@@ -140,8 +140,8 @@ def plant_fault(monkeypatch, request, plant):
     ("plant", "options"),
     [
         (drop_a_product, {"config": mixpert.Limbs(2)}),
-        (truncate, {"config": mixpert.Residues(4)}),
-        (understate_the_bound, {"config": mixpert.Limbs(2)}),
+        pytest.param(truncate, {"config": mixpert.Residues(4)}, marks=slow),
+        pytest.param(understate_the_bound, {"config": mixpert.Limbs(2)}, marks=slow),
         pytest.param(skip_the_proof, {"config": mixpert.Limbs(2), "tol": 1e-3}, marks=slow),
         pytest.param(truncate, {"config": mixpert.Limbs(2), "tol": 1e-3}, marks=slow),
         pytest.param(understate_the_bound, {"config": mixpert.Residues(4), "tol": 1e-3}, marks=slow),

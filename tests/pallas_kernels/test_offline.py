@@ -81,8 +81,8 @@ def compiled_matmul(card, name, a=SQUARE, b=SQUARE, **options):
         for card in cards
     ],
     always=[
-        *(("pallas", card, sums) for card, sums in ((H100, 1), (B200, 4), (RTX_PRO_6000, 4))),
-        *(("triton", card, sums) for card, sums in ((H100, 1), (H100, 4), (A100, 3), (A10, 4))),
+        *(("pallas", card, sums) for card, sums in ((H100, 1), (H100, 4), (RTX_PRO_6000, 4))),
+        *(("triton", card, sums) for card, sums in ((H100, 1), (A100, 3), (A10, 4), (B200, 4))),
     ],
     ids=lambda x: getattr(x, "kind", x),
 )

@@ -103,18 +103,18 @@ def _round(step: Step) -> Sequence[Any]:
     return step.expand(real_functions.round_away_from_zero)
 
 
-def nearest_float(step: Step, value: Value) -> Array:
+def one_word_value(step: Step, value: Value) -> Array:
     return words_of(value)[0] if count_of(value) == 1 else step.call(functions.rounded, value, count=1).words[0]
 
 
-def of_nearest_float(function: Callable[[Array], Array], step: Step) -> Sequence[Any]:
-    return [jnp.broadcast_to(function(nearest_float(step, step.operands[0])), step.results[0].shape)]
+def of_one_word_value(function: Callable[[Array], Array], step: Step) -> Sequence[Any]:
+    return [jnp.broadcast_to(function(one_word_value(step, step.operands[0])), step.results[0].shape)]
 
 
 def _remainder(step: Step) -> Sequence[Any]:
     """Return the remainder with the sign of the dividend, as in C."""
     sizes = [step.call(functions.absolute, x) for x in step.operands]
-    is_negative = jnp.signbit(nearest_float(step, step.operands[0]))
+    is_negative = jnp.signbit(one_word_value(step, step.operands[0]))
     found = functions.remainder(step.count, *map(words_of, sizes))
     return [Stored(tuple(jnp.where(is_negative, -word, word) for word in found))]
 
@@ -169,5 +169,5 @@ RULES: dict[str, Rule] = {
     "complex": _complex,
     "round": _round,
     "rem": _remainder,
-    "is_finite": functools.partial(of_nearest_float, lax.is_finite),
+    "is_finite": functools.partial(of_one_word_value, lax.is_finite),
 }

@@ -19,7 +19,7 @@ from ..plain import special
 from ..values import Constant, Stored, count_of
 from . import expm
 from .elementwise import RULES as _ARITHMETIC
-from .elementwise import of_nearest_float
+from .elementwise import of_one_word_value
 
 _RANDOM = os.path.join(JAX_FOLDER, "_src", "random")
 _ZETA_SERIES = 12, -720, 30240  # the first of the 16 divisors in JAX's series for zeta
@@ -91,7 +91,7 @@ def _random(step: Step) -> Sequence[Any]:
 
 
 def _signbit(step: Step) -> Sequence[Any]:
-    return of_nearest_float(jnp.signbit, step) if step.widens(step.avals[0]) else step.inline(step.params["jaxpr"])
+    return of_one_word_value(jnp.signbit, step) if step.widens(step.avals[0]) else step.inline(step.params["jaxpr"])
 
 
 def _sinc(step: Step) -> Sequence[Any]:

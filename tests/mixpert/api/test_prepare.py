@@ -111,6 +111,7 @@ def test_a_left_operand_in_uneven_units(dtype, scheme):
     assert "floats were used" not in check_promise(prepared, b, scheme=scheme, int8_share=1)[1].reason
 
 
+@slow
 def test_without_a_proof_preparing_changes_no_bit_under_any_transformation():
     product = functools.partial(mixpert.matmul, config=Limbs(2))
     prepared, expected = mixpert.prepare(W, config=Limbs(2)), product(X, W)

@@ -106,6 +106,7 @@ def check_sums(backend, shape, limbs, groups):
         np.testing.assert_array_equal(found, expected.astype(np.int32), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_each_group_has_its_exact_sum(backend, shape):
     check_sums(backend, shape, (3, 3), diagonals((3, 3), 3))
@@ -172,7 +173,8 @@ def test_sums_are_exact_at_the_ends_of_int8(backend):
     assert jax.jit(product)(extremes)[0].tolist() == [[[x * y * inner + 1 for y in (-128, 127)] for x in (-128, 127)]]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_schemes_arithmetic_rounds_the_exact_product_once(backend, dtype, request):
     # Mosaic's interpreter finishes float64 inside the kernel only if x64 is on globally.
     jax.config.update("jax_enable_x64", dtype == np.float64)
@@ -219,6 +221,7 @@ def test_the_schemes_arithmetic_rounds_the_exact_product_once(backend, dtype, re
     np.testing.assert_array_equal(narrow, (sums[0] - rows[:, :, None]).astype(np.int16), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [RAGGED, exhaustive_case((1, 3, 4200, 40))], ids=str)
 def test_each_line_has_its_maxima_and_sums(backend, shape):
     """The second shape is large enough to be reduced in steps, and leaves a remainder."""
@@ -289,6 +292,7 @@ def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
     np.testing.assert_array_equal(jax.jit(rebuild)(planes, np.int32(0)), expected, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "count"),
     [

@@ -51,7 +51,7 @@ NARROWED = {
     "einsum": lambda x: mixpert.einsum("ij,ik->k", single(x), x, tol=1e-12),
     "matmul": lambda x: mixpert.matmul(single(x), x, tol=1e-12),
     "solver": solvers_input,
-    "search": lambda x: neighbors._search.in_range(single(x))[0],
+    "search": lambda x: neighbors._search.scaled_points(single(x))[0],
 }
 
 
@@ -198,6 +198,7 @@ def test_eager_calls_that_need_float64_are_refused_on_a_tpu(call, on_a_tpu):
         call(random(0, (3, 3), np.float64))
 
 
+@slow
 def test_the_direct_way_rounds_correctly_on_a_tpu(on_a_tpu):
     a, b = random(0, THIN[0]), random(1, THIN[1])
     explanation = mixpert.explain(a, b)
@@ -375,6 +376,7 @@ def test_a_program_asks_about_the_card_that_it_is_compiled_for(asked_about):
 # A CPU's INT8 units.
 
 
+@slow
 @pytest.mark.parametrize(
     ("kernels", "has_others", "has_units"),
     [(("portable", "avx2"), False, False), (("portable", "avx2", "vnni"), False, True), (("portable",), True, True)],

@@ -173,6 +173,7 @@ def test_complex_operands_and_a_long_inner_dimension_are_not_gathered(kind):
     assert {kind for kind, _, _ in collectives(compiled)} == {"all-reduce"}
 
 
+@slow
 def test_several_sharded_axes_merge_in_place_on_an_explicit_mesh():
     mesh = make_mesh(8, EXPLICIT)
     product = jax.jit(functools.partial(mixpert.matmul, config=Limbs(2)))

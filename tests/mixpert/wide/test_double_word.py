@@ -119,7 +119,7 @@ def check_products(dtype, scheme, backend=None):
     [(np.float32, None), *(pytest.param(x, "residues", marks=slow) for x in (np.float32, np.float64))],
     indirect=["dtype"],
 )
-@pytest.mark.parametrize("backend", ["cpu", "xla"])
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("xla", marks=slow)])
 def test_products_keep_the_promise(dtype, scheme, backend):
     check_products(dtype, scheme, backend)
 
