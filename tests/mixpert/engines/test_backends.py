@@ -292,11 +292,10 @@ def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
     np.testing.assert_array_equal(jax.jit(rebuild)(planes, np.int32(0)), expected, strict=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "count"),
     [
-        (RAGGED, np.int32(2)),
+        (RAGGED, np.int32(2)),  # a rehearsal of the GPU script takes this case, as one that is not slow
         pytest.param((3, 5, 33, 260), 3, marks=pytest.mark.slow),
         exhaustive_case((1, 256, 896, 128), 3),
     ],
