@@ -43,21 +43,32 @@ def missing_tool() -> str | None:
 
 def compile_for(card: Card, function: Callable[..., Any], *arguments: Any) -> GpuProgram:
     """Compile `function` for arguments with the shapes and types of `arguments`."""
-    [device] = topologies.get_topology_desc("offline", "cuda", target_config=_target(card), topology="1x1x1").devices
-    sharding = jax.sharding.make_single_device_sharding(device)
-    placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
-    abstract = jax.sharding.AbstractDevice(device_kind=card.kind, num_cores=card.multiprocessors, platform="gpu")
     with (
         tempfile.TemporaryDirectory() as folder,
         _environment(MOSAIC_GPU_DUMP_PTX="1", MOSAIC_GPU_DUMP_TO=folder),
-        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=abstract)),
+        compiling_for(card),
     ):
         options: dict[str, str | bool] = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"}
-        lowered = jax.jit(function).lower(*placed)
+        lowered = jax.jit(function).lower(*placed_on(card, arguments))
         compiled = lowered.compile(options)
         dumped = [path.read_text() for path in sorted(Path(folder).glob("*.ptx"))]
     modules = dict.fromkeys([*dumped, *_jax_triton_ptx(lowered.as_text())])
     return GpuProgram(compiled, [ptx for ptx in modules if ".entry" in ptx])
+
+
+def placed_on(card: Card, arrays: Any) -> Any:
+    """The shapes and types of a pytree of `arrays`, on a device that stands for `card`."""
+    [device] = topologies.get_topology_desc("offline", "cuda", target_config=_target(card), topology="1x1x1").devices
+    sharding = jax.sharding.make_single_device_sharding(device)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arrays)
+
+
+@contextmanager
+def compiling_for(card: Card) -> Iterator[None]:
+    """Names `card` to Pallas, which would otherwise ask this machine's device."""
+    device = jax.sharding.AbstractDevice(device_kind=card.kind, num_cores=card.multiprocessors, platform="gpu")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
+        yield
 
 
 def _jax_triton_ptx(module: str) -> Iterator[str]:

@@ -1,13 +1,11 @@
 """Compiles a function of one kernel for a card, and reads its launch from what each route's compiler leaves."""
 
-import contextlib
 import re
 import tempfile
 import zlib
 from pathlib import Path
 
 import jax
-from jax.experimental import topologies
 
 from mixpert.pallas_kernels import offline
 
@@ -17,20 +15,9 @@ from .machine import LANES
 from .memory import pointer
 
 
-@contextlib.contextmanager
-def _compiling_for(card, has_x64):
-    device = jax.sharding.AbstractDevice(device_kind=card.kind, num_cores=card.multiprocessors, platform="gpu")
-    mesh = jax.sharding.AbstractMesh((), (), abstract_device=device)
-    with jax.sharding.use_abstract_mesh(mesh), jax.enable_x64(has_x64):
-        yield
-
-
 def trace(card, function, arguments):
-    topology = topologies.get_topology_desc("offline", "cuda", target_config=offline._target(card), topology="1x1x1")
-    sharding = jax.sharding.make_single_device_sharding(topology.devices[0])
-    with _compiling_for(card, jax.config.jax_enable_x64):
-        placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
-        return jax.jit(function).trace(*placed)
+    with offline.compiling_for(card):
+        return jax.jit(function).trace(*offline.placed_on(card, arguments))
 
 
 def compile_launch(card, traced, has_x64):
@@ -38,7 +25,8 @@ def compile_launch(card, traced, has_x64):
     with (
         tempfile.TemporaryDirectory() as folder,
         offline._environment(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_HOST_LLVM="1"),
-        _compiling_for(card, has_x64),
+        offline.compiling_for(card),
+        jax.enable_x64(has_x64),
     ):
         lowered = traced.lower()
         if call := re.search(r'@triton_kernel_call.*?backend_config = "([^"]*)"', lowered.as_text()):

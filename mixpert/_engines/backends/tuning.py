@@ -6,10 +6,10 @@ import hashlib
 import importlib.metadata
 import json
 import math
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from ..._errors import warn_caller
 from ..._folders import FOLDERS, PACKAGE, cache_folder
 from ..._support.atomic import replacing
 from ...pallas_kernels.tiles import PackTiles, Tiles
@@ -89,7 +89,7 @@ def load(device_kind: str) -> Tuning | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        warnings.warn(f"Ignoring {path} ({error!r}). Run `mixpert autotune` to write it again.", stacklevel=1)
+        warn_caller(f"Ignoring {path} ({error!r}). Run `mixpert autotune` to write it again.", UserWarning)
         return None
 
 
@@ -102,7 +102,7 @@ def save(device_kind: str, tuning: Tuning) -> Path | None:
         with replacing(path) as file:
             file.write(text.encode())
     except OSError as error:
-        warnings.warn(f"Cannot write {path}: {error.strerror}. Set MIXPERT_CACHE_DIR to another folder.", stacklevel=1)
+        warn_caller(f"Cannot write {path}: {error.strerror}. Set MIXPERT_CACHE_DIR to another folder.", UserWarning)
         return None
     load.cache_clear()
     return path

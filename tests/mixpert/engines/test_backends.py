@@ -295,11 +295,10 @@ def test_residues_are_rebuilt_and_rounded_once(backend, counts, dtype):
 @pytest.mark.parametrize(
     ("shape", "count"),
     [
-        (RAGGED, np.int32(2)),  # a rehearsal of the GPU script takes this case, as one that is not slow
-        pytest.param((3, 5, 33, 260), 3, marks=pytest.mark.slow),
-        exhaustive_case((1, 256, 896, 128), 3),
+        pytest.param(RAGGED, np.int32(2), id="ragged"),
+        pytest.param((3, 5, 33, 260), 3, id="batched", marks=pytest.mark.slow),
+        exhaustive_case((1, 256, 896, 128), 3, id="deep"),
     ],
-    ids=str,
 )
 def test_each_plane_has_its_own_constants(backend, shape, count):
     def encode(values, offsets, factors, modulus, factor):

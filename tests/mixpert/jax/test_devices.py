@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from checks import exhaustive_case, needs_engine, slow, sweep
 from jax._src import dispatch, xla_bridge
-from jax.experimental import topologies
 from reference import assert_same_bits, random, rounded_product
 
 import mixpert
@@ -367,8 +366,7 @@ def test_an_eager_call_asks_about_the_device_that_it_runs_on(call, asked_about, 
 @pytest.mark.kernels
 @needs_compiler
 def test_a_program_asks_about_the_card_that_it_is_compiled_for(asked_about):
-    [device] = topologies.get_topology_desc("a", "cuda", target_config=offline._target(A100), topology="1x1x1").devices
-    x = jax.ShapeDtypeStruct((2, 2), np.float32, sharding=jax.sharding.make_single_device_sharding(device))
+    x = offline.placed_on(A100, jax.ShapeDtypeStruct((2, 2), np.float32))
     jax.jit(mixpert.matmul).lower(x, x)
     assert set(map(target_card, asked_about)) == {A100}
 
@@ -376,7 +374,6 @@ def test_a_program_asks_about_the_card_that_it_is_compiled_for(asked_about):
 # A CPU's INT8 units.
 
 
-@slow
 @pytest.mark.parametrize(
     ("kernels", "has_others", "has_units"),
     [(("portable", "avx2"), False, False), (("portable", "avx2", "vnni"), False, True), (("portable",), True, True)],

@@ -350,7 +350,6 @@ def test_import_is_light():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.slow  # CI runs the quick tests on the oldest jax, which skips it
 @pytest.mark.skipif(not hasattr(jax, "Inline"), reason="this JAX cannot ask XLA to inline late")
 def test_equal_sites_share_their_code():
     def lowered(depth):

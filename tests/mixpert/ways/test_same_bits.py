@@ -122,8 +122,8 @@ def test_very_many_short_lines_go_through_in_pieces(left, right, monkeypatch):
 
 @slow
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the resident size from /proc")
-@sweep(("shapes", "calls"), [(4, 200), (20, 1000)])
-def test_many_calls_from_several_threads(shapes, calls):
+@sweep("shapes", [4, 20])
+def test_many_calls_from_several_threads(shapes):
     cases = [
         (random(n, (n, 8 + n)), random(n, (8 + n, 5)), {"config": Limbs(3)} if n > 1 else {"scheme": "residues"})
         for n in range(1, shapes + 1)
@@ -142,7 +142,7 @@ def test_many_calls_from_several_threads(shapes, calls):
         assert all(entrywise_error(c, a, b) < 1e-6 for c, (a, b, _) in zip(expected, cases, strict=True))
         sizes = []
         for _ in range(10):
-            assert all(pool.map(lambda index: np.array_equal(call(index), expected[index % len(cases)]), range(calls)))
+            assert all(pool.map(lambda index: np.array_equal(call(index), expected[index % len(cases)]), range(1000)))
             sizes.append((resident_bytes(), len(jax.live_arrays())))
     assert sizes[-1][0] - sizes[0][0] < 2**21
     assert sizes[-1][1] <= sizes[0][1]

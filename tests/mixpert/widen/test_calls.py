@@ -203,11 +203,7 @@ def test_a_mapped_sum():
         (lambda x: x.view(jnp.int64), "bitcast_convert_type"),
         (lambda x: jax.scipy.special.i0e(x), "i0e"),
         (lambda x: jax.scipy.special.ndtri(x), "ndtri"),
-        pytest.param(
-            lambda x: jax.scipy.special.betaln(x, x),
-            "betaln" if jax.__version_info__ < (0, 12) else "bitcast",
-            marks=slow,
-        ),
+        (lambda x: jax.scipy.special.betaln(x, x), "betaln" if jax.__version_info__ < (0, 12) else "bitcast"),
     ],
 )
 def test_a_step_with_no_rule_is_named_with_its_line(step, name):

@@ -113,7 +113,7 @@ SPECIAL = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x != "gelu")) for x in SPECIAL])
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x not in ("gelu", "sinc"))) for x in SPECIAL])
 def test_functions_that_jax_builds_from_constants(name):
     """JAX takes the derivative of two of them from a series for floats."""
     ours, reference = SPECIAL[name]
