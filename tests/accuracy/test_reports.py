@@ -99,6 +99,7 @@ def test_the_calls_to_paste_do_what_they_say():
     assert explained == {"All on INT8, with the weaker normwise promise": 1, "All on INT8, with more products": 1}
 
 
+@pytest.mark.slow
 def test_the_table_and_the_advice_count_the_proofs_products():
     found = diagnose(*awkward(), 1e-3, configs=CONFIGS)
     _, table, call, *_ = tables.diagnosis_sections(found)

@@ -136,15 +136,16 @@ def plant_fault(monkeypatch, request, plant):
     monkeypatch.setattr("mixpert.accuracy.searching.shrink", lambda subject, a, b: (a, b))  # cropping compiles again
 
 
+@slow
 @pytest.mark.parametrize(
     ("plant", "options"),
     [
         (drop_a_product, {"config": mixpert.Limbs(2)}),
-        pytest.param(truncate, {"config": mixpert.Residues(4)}, marks=slow),
-        pytest.param(understate_the_bound, {"config": mixpert.Limbs(2)}, marks=slow),
-        pytest.param(skip_the_proof, {"config": mixpert.Limbs(2), "tol": 1e-3}, marks=slow),
-        pytest.param(truncate, {"config": mixpert.Limbs(2), "tol": 1e-3}, marks=slow),
-        pytest.param(understate_the_bound, {"config": mixpert.Residues(4), "tol": 1e-3}, marks=slow),
+        (truncate, {"config": mixpert.Residues(4)}),
+        (understate_the_bound, {"config": mixpert.Limbs(2)}),
+        (skip_the_proof, {"config": mixpert.Limbs(2), "tol": 1e-3}),
+        (truncate, {"config": mixpert.Limbs(2), "tol": 1e-3}),
+        (understate_the_bound, {"config": mixpert.Residues(4), "tol": 1e-3}),
     ],
 )
 def test_planted_faults_are_caught(monkeypatch, request, plant, options):

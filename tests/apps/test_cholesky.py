@@ -43,6 +43,7 @@ def test_a_loose_tol_is_met_cheaply_in_any_units(spread):
     assert not np.triu(result.value, 1).any()
 
 
+@pytest.mark.slow
 def test_the_precision_is_raised_for_a_nearly_singular_matrix():
     a = with_smallest_eigenvalue(5e-7)
     result = cholesky(a, TOL)
@@ -106,6 +107,7 @@ def test_cho_solve(shape, on_int8):
     np.testing.assert_allclose(result.value, expected, atol=2e-6 * np.abs(expected).max())
 
 
+@pytest.mark.slow
 def test_cho_solve_refuses_a_singular_factor_and_scipys_pair():
     with pytest.raises(np.linalg.LinAlgError, match="singular"):
         cho_solve(np.tril(A, -1), A[0])

@@ -84,6 +84,7 @@ def test_each_value_is_as_right_as_its_condition_allows(name, words):
     assert shares.max() <= 16 or not result.converged
 
 
+@slow
 def test_repeated_values_converge_and_a_defective_matrix_does_not():
     basis = np.array([[1.0, 0, 0, 0], [2, 1, 0, 0], [-1, 3, 1, 0], [1, -2, 1, 1]])
     similar = lambda x: wide.asarray(np.round(basis @ x @ np.linalg.inv(basis)))  # noqa: E731

@@ -105,6 +105,7 @@ def test_lstsq_meets_the_normal_equations_of_the_given_problem(dtype, shape):
     search(dtype, [shape, (shape[0], 1)], check)
 
 
+@slow
 @pytest.mark.parametrize("dtype", TYPES)
 def test_cho_solve_is_backward_stable_for_the_given_factor(dtype):
     def check(lower, b):
@@ -279,6 +280,7 @@ def test_kmeans_at_the_top_of_the_range():
     assert kmeans(points, 3, init=points[::2]).inertia == 0
 
 
+@slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("far", [1e20, 1e300])
 def test_far_points_do_not_merge_the_near_ones(far):
@@ -338,6 +340,7 @@ def test_a_mask_is_not_dropped(app):
             app(x)
 
 
+@slow
 def test_what_jax_converts_is_taken_and_stays_on_its_device():
     class Wrapped:
         def __jax_array__(self):

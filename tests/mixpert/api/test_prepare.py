@@ -45,6 +45,7 @@ def test_a_loose_tolerance_is_prepared_for_heavy_tails_too():
     assert isinstance(prepared.config, Residues)
 
 
+@slow
 def test_an_operand_that_the_packing_cannot_prove_packs_again(weight):
     x = np.zeros_like(X)
     x[np.arange(12), np.arange(12)] = 1
@@ -83,6 +84,7 @@ def test_two_far_places_of_a_large_weight_do_not_share_a_hash():
     assert distinct_checksums([w, swapped]) == 2
 
 
+@slow
 def test_a_16_bit_packing_serves_a_float32_result():
     x, w = (jax.numpy.asarray(values, jax.numpy.bfloat16) for values in (X, W))
     prepared = mixpert.prepare(w, config=Limbs(2))
@@ -130,7 +132,8 @@ def test_a_narrower_result_does_not_use_a_packing_that_has_no_room_for_its_round
     np.testing.assert_array_equal(*(narrow(X, w, (((1,), (0,)), ((), ()))) for w in (prepared, W)))
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, pytest.param(np.float64, marks=slow)])
+@slow
+@pytest.mark.parametrize("dtype", [np.complex64, np.float64])
 @pytest.mark.filterwarnings("ignore:Input type is incompatible")  # newer JAX deprecates this result type
 def test_a_result_of_a_wider_type_uses_the_floats(dtype):
     options = {"config": Limbs(2), "preferred_element_type": dtype}

@@ -143,15 +143,16 @@ def harmonic_until_it_stalls(x):
     return lax.while_loop(lambda s: s[0] + x / s[1] > s[0], lambda s: (s[0] + x / s[1], s[1] + 1), (x, 1))[0]
 
 
+@slow
 @pytest.mark.parametrize(
     ("f", "args", "reason"),
     [
         (logistic_map, (0.3, 1000), "does not settle in 4 words"),
-        pytest.param(muller, (2.0, -4.0, 45), "does not settle in 4 words", marks=slow),
-        pytest.param(muller, (2.0, -4.0, 300), "differ on the way", marks=slow),
-        pytest.param(harmonic_until_it_stalls, (jnp.bfloat16(1),), "a while loop runs on", marks=slow),
-        pytest.param(jnp.sqrt, (-1.0,), "has NaN", marks=slow),
-        pytest.param(jnp.prod, (np.full(20, 1e-20, np.float32),), "underflow in the reference too", marks=slow),
+        (muller, (2.0, -4.0, 45), "does not settle in 4 words"),
+        (muller, (2.0, -4.0, 300), "differ on the way"),
+        (harmonic_until_it_stalls, (jnp.bfloat16(1),), "a while loop runs on"),
+        (jnp.sqrt, (-1.0,), "has NaN"),
+        (jnp.prod, (np.full(20, 1e-20, np.float32),), "underflow in the reference too"),
     ],
 )
 def test_no_digits_are_claimed_without_a_reference(f, args, reason):

@@ -215,7 +215,6 @@ CASES = {
         "bfloat16",
     ),
 }
-QUICK = ("variance", "quadratic", "softmax")
 
 
 def digits_by_mpmath(case, function, args):
@@ -231,7 +230,7 @@ def arguments(case):
         yield [jnp.asarray(x, case.dtype) for x in case.args]
 
 
-@pytest.mark.parametrize("name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in CASES])
+@pytest.mark.parametrize("name", [x if x == "variance" else pytest.param(x, marks=pytest.mark.slow) for x in CASES])
 def test_it_counts_the_digits_blames_the_guilty_line_and_clears_the_twin(name):
     case = CASES[name]
     with arguments(case) as args:

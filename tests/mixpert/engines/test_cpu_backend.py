@@ -109,10 +109,12 @@ def test_a_mesh_runs_on_xla_and_shard_map_on_the_engine(expected):
     assert_same_bits(mapped(a, B), expected)
 
 
+@slow
 def test_a_packing_is_kept_where_only_its_planes_do_not_fit():
     assert [mixpert.prepare(B, config=Residues(9), backend=x).config for x in ("cpu", "xla")] == [Residues(9)] * 2
 
 
+@slow
 def test_a_cheap_packing_keeps_its_int8_planes_on_this_back_end():
     prepared = mixpert.prepare(B, config=Residues(4), backend="cpu")
     blank = jax.tree.map(lambda leaf: 0 * leaf if leaf.dtype == np.int8 else leaf, prepared)
@@ -136,9 +138,8 @@ def test_preparing_on_a_mesh_of_one_device_and_inside_shard_map(expected):
     assert_same_bits(mapped(np.tile(B, 2)), np.tile(expected, 2))
 
 
-@pytest.mark.parametrize(
-    "options", [{"tol": 0}, pytest.param({}, marks=slow), pytest.param({"words": 2}, marks=slow)], ids=str
-)
+@slow
+@pytest.mark.parametrize("options", [{"tol": 0}, {}, {"words": 2}], ids=str)
 def test_the_engine_reads_a_transposed_operand_where_it_lies(options):
     def multiply(a, b):
         return mixpert.matmul(a, b, backend="cpu", tol=options.get("tol"))
@@ -152,6 +153,7 @@ def test_the_engine_reads_a_transposed_operand_where_it_lies(options):
         jax.tree.map(assert_same_bits, program(a), multiply(*operands))
 
 
+@slow
 @pytest.mark.parametrize("backend", ["cpu", "xla"])
 def test_transposed_operands_keep_xlas_int8_product(backend):
     """Where XLA folds a transposition into that product, it multiplies in INT32, in three times the time."""

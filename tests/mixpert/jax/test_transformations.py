@@ -70,6 +70,7 @@ def test_vmap(axes):
     assert_coarse(jax.vmap(coarse, axes)(*operands), jax.vmap(jnp.matmul, axes)(*operands))
 
 
+@pytest.mark.slow
 def test_gradient_through_scan_and_remat():
     square = random(2, (5, 5)) / 2
 
@@ -80,7 +81,8 @@ def test_gradient_through_scan_and_remat():
     assert_coarse(*(jax.jit(jax.grad(functools.partial(loss, product)))(square) for product in (coarse, jnp.matmul)))
 
 
-@pytest.mark.parametrize("jacobian", [jax.jacfwd, pytest.param(jax.jacrev, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
 def test_the_jacobian_of_a_product_is_its_matrix(jacobian):
     np.testing.assert_allclose(jax.jit(jacobian(lambda x: proven(A, x)))(B[:, 0]), A, rtol=1e-6)
 
@@ -147,6 +149,7 @@ def test_dot_general_widens_to_the_preferred_type():
     assert entrywise_error(result, lhs, rhs) <= 2.0**-24
 
 
+@pytest.mark.slow
 def test_einsum_of_three_operands_and_its_gradient():
     c = random(2, (5, 7))
     chain = functools.partial(mixpert.einsum, "ij,jk,kl->li", config=Limbs(2))

@@ -79,6 +79,7 @@ def test_nnx_state_updates_are_kept(way):
     assert emulated.dropout.rngs.count[...] == native.dropout.rngs.count[...] > 0
 
 
+@pytest.mark.slow
 def test_threads_never_see_a_copy_in_their_variable():
     global global_model
     model = global_model = Normalized()

@@ -71,6 +71,7 @@ def test_a_factorization_has_its_usual_count(fn, work):
     assert site.work == site.work_per_call == round(2 * work * 60**3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::mixpert.UnreachedWarning")
 def test_the_total_counts_factorizations_and_says_what_it_cannot_count():
     report = mixpert.explain(coarse(lambda a: jnp.linalg.eigh(a)[1] @ a), X)

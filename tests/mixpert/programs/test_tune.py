@@ -59,6 +59,7 @@ def test_a_normwise_plan_is_saved_and_applied_as_one(tmp_path):
     assert "normwise" in str(plan)
 
 
+@pytest.mark.slow
 def test_plan_keeps_the_proof(plan):
     """The fixed configurations that served the sample would lose every digit here."""
     scales = np.logspace(-9, 9, N, dtype=np.float32)

@@ -178,6 +178,7 @@ def test_an_erratic_row_and_an_erratic_column_spoil_nothing_else():
     assert (0, 9) in explanation.unproven_columns
 
 
+@slow
 def test_more_rows_than_one_panel_are_repaired():
     a = A.copy()
     a[::3, 0] = np.inf

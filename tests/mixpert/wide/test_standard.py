@@ -76,6 +76,7 @@ def test_it_is_numpys_function_on_fractions(name, x):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_all_the_values_of_a_repeated_index_are_added(x):
     places, expected = np.array([2, 0, 2]), x.to_fractions()
     np.add.at(expected, (1, places), x[0].to_fractions())

@@ -54,6 +54,7 @@ def test_a_sum_beside_the_largest_float_is_exact(order):
     assert (DoubleWord(x) + y).to_fractions() == Fraction(x) + Fraction(y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "xla"])
 @pytest.mark.parametrize("size", [1, pytest.param(24, marks=[pytest.mark.exhaustive])])
 def test_a_product_counts_words_that_normalize_to_a_subnormal_one(backend, size):

@@ -85,6 +85,7 @@ def test_feigenbaums_constant_to_50_digits():
     assert abs(exact(widen(feigenbaum, 4)(44)) - mpmath.mpf(FEIGENBAUM)) < 1e-50
 
 
+@slow
 @pytest.mark.parametrize("words", [2, 4])
 def test_gauss_legendre_nodes_and_weights(words):
     def legendre(x):
@@ -112,6 +113,7 @@ def test_a_derivative_that_cancels():
     assert abs(exact(found) - 0.5 - mpmath.mpf(1e-20) / 3) < 1e-23
 
 
+@slow
 @pytest.mark.parametrize(("words", "error"), [(2, 1e-9), (4, 1e-40)])
 def test_the_derivative_of_an_ill_conditioned_determinant(words, error):
     def log_determinant(s):

@@ -105,6 +105,7 @@ def test_steps_of_optax():
     assert_right(x, expected, 2000)  # 1 - 0.999**2 cancels
 
 
+@slow
 def test_an_equinox_model_and_its_gradient():
     model = eqx.nn.MLP(4, "scalar", 5, 1, jnp.tanh, key=jax.random.key(0))
     (w, b), (v, c) = ((exact(x.weight), exact(x.bias)) for x in model.layers)

@@ -77,7 +77,8 @@ def stencils(u):
     )
 
 
-@pytest.mark.parametrize("is_complex", [False, pytest.param(True, marks=slow)])
+@slow
+@pytest.mark.parametrize("is_complex", [False, True])
 def test_slices_and_rotations_are_read_in_place(is_complex):
     u = drawn(0, (40, 50)) + 1j * drawn(1, (40, 50)) if is_complex else drawn(0, (40, 50))
     assert "play_windows" in jax.jit(widen(stencils)).lower(u).as_text()
