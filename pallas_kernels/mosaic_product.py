@@ -22,7 +22,7 @@ from .host import call_on_host
 from .jobs import ProductJob, Rounds, round_constants
 from .layout import Tiled
 from .mosaic_signs import keeping_signs
-from .tiles import ACCUMULATOR_REGISTERS, RESERVED_BYTES, Tiles, divide, tile_position
+from .tiles import ACCUMULATOR_REGISTERS, RESERVED_BYTES, Tiles, tile_position, unsigned_divmod
 
 Ref = Any
 
@@ -161,7 +161,7 @@ class _Block:
     def run(self) -> None:
         rounds = jnp.int32(1) if self.operands.rounds is None else self.operands.rounds.active[0]
         all_tiles = rounds * (self.job.left.batch * math.prod(self.grid))
-        turns, _ = divide(all_tiles - lax.axis_index("cluster") + (self.clusters - 1), self.clusters)
+        turns, _ = unsigned_divmod(all_tiles - lax.axis_index("cluster") + (self.clusters - 1), self.clusters)
         warpgroup = lax.axis_index("warpgroup")
         lax.cond(warpgroup == _CONSUMERS, lambda: self.produce(turns), lambda: self.consume(turns, warpgroup))
 
@@ -176,13 +176,13 @@ class _Block:
 
         def load_tile(turn: Array) -> None:
             matrix, row_tile, column_tile = self.position(turn)
-            _, team = divide(turn, _teams(tiles))
+            _, team = unsigned_divmod(turn, _teams(tiles))
 
             def load_step(step: Array) -> None:
                 tick = turn * self.steps + step
-                _, stage = divide(tick, tiles.stages)
+                _, stage = unsigned_divmod(tick, tiles.stages)
                 pl.when(tick >= tiles.stages)(lambda: plgpu.barrier_wait(ring.freed.at[stage]))
-                inner_tile, part = divide(step, job.left.width // tiles.depth)
+                inner_tile, part = unsigned_divmod(step, job.left.width // tiles.depth)
                 filled = ring.filled.at[team * tiles.stages + stage]
 
                 def load(operand: Tiled, source: Ref, limb: int, buffer: Ref, tile: Array, is_shared: bool) -> None:
@@ -206,7 +206,7 @@ class _Block:
     def consume(self, turns: Array, warpgroup: Array) -> None:
         plgpu.set_max_registers(self.consumer_registers, action="increase")
         teams, share = _teams(self.tiles), _share(self.tiles)
-        part, team = divide(warpgroup, teams)
+        part, team = unsigned_divmod(warpgroup, teams)
 
         def take_turn(own_turn: Array) -> None:
             turn = own_turn * teams + team
@@ -215,7 +215,7 @@ class _Block:
             matrix, row_tile, column_tile = self.position(turn)
             self.write(sums, warpgroup, matrix, row_tile * (_CONSUMERS // teams) + part, column_tile)
 
-        _repeat(divide(turns - team + (teams - 1), teams)[0], take_turn)
+        _repeat(unsigned_divmod(turns - team + (teams - 1), teams)[0], take_turn)
         plgpu.wait_smem_to_gmem(0)
 
     def accumulate(self, turn: Array, team: Array, part: Array, *accumulators: Ref) -> list[Array]:
@@ -225,10 +225,10 @@ class _Block:
         def release(step: Array | int) -> None:
             if self.tiles.cluster > 1:  # where one thread arrives for the warpgroup, but a wait covers only its warp
                 plgpu.commit_smem()  # a barrier
-            plgpu.barrier_arrive(ring.freed.at[divide(turn * self.steps + step, stages)[1]])
+            plgpu.barrier_arrive(ring.freed.at[unsigned_divmod(turn * self.steps + step, stages)[1]])
 
         def multiply_step(step: Array) -> None:
-            _, stage = divide(turn * self.steps + step, stages)
+            _, stage = unsigned_divmod(turn * self.steps + step, stages)
             plgpu.barrier_wait(ring.filled.at[team * stages + stage])
             for accumulator, group in zip(accumulators, job.groups, strict=True):
                 for i, j in group:
@@ -248,7 +248,7 @@ class _Block:
     ) -> None:
         """Finish a few columns at a time, which keeps the epilogue within the registers that the sums leave."""
         job, operands, share = self.job, self.operands, _share(self.tiles)
-        round_, entry = divide(matrix, job.left.batch)
+        round_, entry = unsigned_divmod(matrix, job.left.batch)
         rows, width = _span(row_tile, share.rows), _chunk_columns(job, share)
         shape, chunks = (share.rows, width), share.columns // width
 

@@ -13,7 +13,7 @@ from jax.experimental import pallas as pl
 
 from .jobs import Arguments, MeasureJob, PackJob, ProductJob, RebuildJob, Rounds, each_round, round_constants
 from .layout import Tiled
-from .tiles import PackTiles, Tiles, divide, tile_position
+from .tiles import PackTiles, Tiles, tile_position, unsigned_divmod
 from .windows import PASS_WARPS, Shape, Window, count_tiles, triton_measuring_tile, triton_rebuilding_tile, window_at
 
 HAS_LOWERING = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
@@ -93,12 +93,12 @@ def _product_kernel(
     *result_refs: Ref,
 ) -> None:
     matrix, row_tile, column_tile = tile_position(pl.program_id(0), *job.grid(tiles), tiles.band)
-    round_, entry = divide(matrix, job.left.batch)
+    round_, entry = unsigned_divmod(matrix, job.left.batch)
     rows, columns = pl.ds(row_tile * tiles.rows, tiles.rows), pl.ds(column_tile * tiles.columns, tiles.columns)
     shape = tiles.rows, tiles.columns
 
     def add_products(step: Array, sums: list[Array]) -> list[Array]:
-        inner_tile, part = divide(step, job.left.width // tiles.depth)
+        inner_tile, part = unsigned_divmod(step, job.left.width // tiles.depth)
         inner = pl.ds(part * tiles.depth, tiles.depth)
         left = {i: left_ref[round_ + i, entry, inner_tile, rows, inner] for i in job.left_limbs}
         right = {j: right_ref[round_ + j, entry, inner_tile, columns, inner] for j in job.right_limbs}

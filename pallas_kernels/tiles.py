@@ -84,14 +84,14 @@ def triton_tiles(card: Card, sums: int) -> Tiles:
 
 def tile_position(index: Array, row_tiles: int, column_tiles: int, band: int) -> tuple[Array, Array, Array]:
     """The matrix, row tile and column tile that come `index`-th: down each band of rows, then across it."""
-    matrix, index = divide(index, row_tiles * column_tiles)
-    band_index, index = divide(index, band * column_tiles)
+    matrix, index = unsigned_divmod(index, row_tiles * column_tiles)
+    band_index, index = unsigned_divmod(index, band * column_tiles)
     first_row = band_index * band
-    column, row = divide(index, jnp.minimum(row_tiles - first_row, band))
+    column, row = unsigned_divmod(index, jnp.minimum(row_tiles - first_row, band))
     return matrix, first_row + row, column
 
 
-def divide(index: Array, size: Array | int) -> tuple[Array, Array]:
+def unsigned_divmod(index: Array, size: Array | int) -> tuple[Array, Array]:
     """`divmod` for INT32 values that are not negative, without its corrections for the sign."""
     size = jnp.int32(size)
     return lax.div(index, size), lax.rem(index, size)

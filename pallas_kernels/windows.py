@@ -6,7 +6,7 @@ from jax import Array
 from jax.experimental import pallas as pl
 
 from .layout import next_power_of_two
-from .tiles import divide
+from .tiles import unsigned_divmod
 
 Shape: TypeAlias = tuple[int, int]
 
@@ -47,6 +47,6 @@ class Window(NamedTuple):
 
 def window_at(block: Array, grid: Shape, tile: Shape) -> Window:
     """Neighbouring blocks read neighbouring memory."""
-    rest, column = divide(block, grid[1])
-    entry, row = divide(rest, grid[0])
+    rest, column = unsigned_divmod(block, grid[1])
+    entry, row = unsigned_divmod(rest, grid[0])
     return Window(entry, (row, column), tile)

@@ -15,7 +15,7 @@ from mixpert._arithmetic.settings import unchecked
 from .. import linalg
 from .._input import in_words
 from ..linalg._operands import with_method
-from ._measure import Case, Compute, Reading, Request, described, in_64_bits, listed, sample_rows
+from ._measure import Case, Compute, Reading, Request, config_names, described, in_64_bits, sample_rows
 
 
 def _in_one_type(*arrays: Any) -> list[jax.Array]:
@@ -31,7 +31,7 @@ def _on_device(function: Callable[..., Any], *arrays: Any, **settings: Any) -> C
 def _read(name: str, result: linalg.Result) -> Reading:
     stalled = "" if result.converged else ", NOT CONVERGED"
     forward = "" if result.forward_error is None else f"; forward error about {float(result.forward_error):.1e}"
-    picked = f"{listed(result.configs)}; {float(result.int8_share or 0):.0%} on INT8{forward}{stalled}"
+    picked = f"{config_names(result.configs)}; {float(result.int8_share or 0):.0%} on INT8{forward}{stalled}"
     return Reading({name: result.value}, picked, bool(result.converged))
 
 

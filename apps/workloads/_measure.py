@@ -84,7 +84,7 @@ def described(x: Any) -> str:
     return f"{x.dtype} {' x '.join(map(str, x.shape))}"
 
 
-def listed(configs: Sequence[object]) -> str:
+def config_names(configs: Sequence[object]) -> str:
     return ", ".join(dict.fromkeys(map(str, configs))) or "native"
 
 

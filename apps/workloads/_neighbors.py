@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from .. import neighbors
 from ..neighbors._arguments import count, vectors
-from ._measure import Case, Compute, Reading, Request, described, in_64_bits, listed, sample_rows
+from ._measure import Case, Compute, Reading, Request, config_names, described, in_64_bits, sample_rows
 
 _FEATURES = 256
 _LLOYD_STEPS = 10
@@ -41,7 +41,7 @@ def knn(request: Request, k: int = 10) -> Case:
         lambda **options: functools.partial(neighbors.knn, jnp.asarray(points), jnp.asarray(queries), k, **options),
         lambda found: Reading(
             {"indices": found.indices, "distances": found.distances},
-            f"{listed(found.configs[:1])}; {found.doubtful[:1].sum()} doubtful queries",
+            f"{config_names(found.configs[:1])}; {found.doubtful[:1].sum()} doubtful queries",
         ),
         "sklearn NearestNeighbors",
         library,
@@ -72,7 +72,7 @@ def kmeans(request: Request, k: int | None = None) -> Case:
         lambda **options: functools.partial(neighbors.kmeans, on_device, k, init=init, max_iter=steps, **options),
         lambda result: Reading(
             {"labels": result.labels, "centers": result.centers},
-            f"{listed(result.configs[:1])}; {result.iterations} steps",
+            f"{config_names(result.configs[:1])}; {result.iterations} steps",
             bool(result.converged) if request.inputs else None,  # made-up input gets a fixed number of steps
         ),
         "sklearn KMeans",

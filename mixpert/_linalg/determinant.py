@@ -98,5 +98,5 @@ def _phase(terms: WordArray, moduli: WordArray, powers: Array, parity: Array) ->
     if not np.issubdtype(terms.dtype, np.complexfloating):
         return WordArray.of(parity * jnp.sign(terms.first).prod(), terms.count)
     units = terms / moduli
-    phase = WordArray(reductions.product(terms.count, where(powers < 0, units.conj(), units).words, [0]))
+    phase = WordArray(reductions.product_along(terms.count, where(powers < 0, units.conj(), units).words, [0]))
     return phase / (abs(phase) * parity.astype(float))

@@ -133,7 +133,7 @@ def exact_sum(count: int, x: Words, axes: Sequence[int]) -> Words:
     return tuple(_sum_p.bind(*x, count=count, axes=tuple(sorted(axes))))
 
 
-def product(count: int, x: Words, axes: Sequence[int]) -> Words:
+def product_along(count: int, x: Words, axes: Sequence[int]) -> Words:
     return tuple(_product_p.bind(*x, count=count, axes=tuple(sorted(axes))))
 
 

@@ -45,7 +45,7 @@ def formatter(words: Sequence[NDArray[Any]], spec: str) -> Callable[[Any], str]:
     return one
 
 
-def exact_value(words: Sequence[Any]) -> Decimal:
+def exact_decimal(words: Sequence[Any]) -> Decimal:
     """Return the exact sum of one real number's words."""
     with decimal.localcontext(_EXACT):
         first, *others = (Decimal(float(word)) for word in words)
@@ -58,7 +58,7 @@ def in_scientific(value: Decimal, digits: int) -> str:
 
 
 def _real(words: Sequence[Any], sign: str, spec: re.Match[str]) -> str:
-    value, kind = exact_value(words), spec["kind"].lower()
+    value, kind = exact_decimal(words), spec["kind"].lower()
     if not value.is_finite():
         return format(float(value), sign + spec["kind"])
     with decimal.localcontext(_EXACT):
@@ -86,7 +86,7 @@ def _shortest(size: Decimal, words: Sequence[Any]) -> str:
         return Decimal(_plain(size, digits - 1, "e"))
 
     def reads_back(digits: int) -> bool:
-        return exact_value(nearest_words(Fraction(rounded(digits)), count, dtype)[:count]) == size
+        return exact_decimal(nearest_words(Fraction(rounded(digits)), count, dtype)[:count]) == size
 
     digits = bisect.bisect_left(range(len(size.as_tuple().digits)), True, lo=1, key=reads_back)
     return _general(rounded(digits), max(digits, held), has_point=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...wide._number import MultiWord
-from ...wide._text import exact_value, in_scientific
+from ...wide._text import exact_decimal, in_scientific
 
 
 class Bounded(NamedTuple):
@@ -43,7 +43,7 @@ class Bounded(NamedTuple):
         words = np.stack([np.asarray(word) for word in self.values.words], -1)
         parts = np.stack([words.real, words.imag][: 1 + np.iscomplexobj(words)], -2)
         places = np.broadcast_to(self.places, self.values.shape)
-        found = [_text(exact_value(parts[at]), places[at[:-1]], digits) for at in np.ndindex(parts.shape[:-1])]
+        found = [_text(exact_decimal(parts[at]), places[at[:-1]], digits) for at in np.ndindex(parts.shape[:-1])]
         return np.array(found, object).reshape(parts.shape[:-1])
 
 

@@ -20,7 +20,7 @@ def _negated(x: Words) -> Words:
 
 _REDUCTIONS: dict[str, Callable[[int, Words, Sequence[int]], Words]] = {
     "sum": reductions.exact_sum,
-    "prod": reductions.product,
+    "prod": reductions.product_along,
     "max": lambda _, x, axes: reductions.largest(x, axes),
     "min": lambda _, x, axes: _negated(reductions.largest(_negated(x), axes)),
 }
