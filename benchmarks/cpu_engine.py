@@ -1,23 +1,28 @@
 """The compiled CPU engine under `jit`, on normal input.
 
-python benchmarks/cpu_engine.py [--only native xla] [--size 1024 ...] [--turns 15]
+python benchmarks/cpu_engine.py [--only native|xla|strassen] [--size 1024 ...] [--turns 15]
 
 `native` gives times in D, the time of a native float64 product in the same turns. `xla` gives the engine's speed over
-that of `backend="xla"` at many shapes. MIXPERT_CPU_KERNEL picks a lesser kernel.
+that of `backend="xla"` at many shapes. `strassen` gives a float64 product's time by the size from which it is halved,
+which is how a kernel's `least_halved` is chosen. MIXPERT_CPU_KERNEL picks a lesser kernel.
 """
 
 import argparse
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import mixpert
+from mixpert._engines import choice
+from mixpert._engines.cpu.backend import CpuBackend
 from mixpert._support.stopwatch import median_seconds
 from mixpert._tools.bench.hardware import hardware
 
 TURN_SECONDS = 0.02
+LEAST_HALVED = 800, 400, 200
 KINDS = {
     "float32, tol=1e-6": ("float32", 1, {"tol": 1e-6}),
     "float64": ("float64", 1, {}),
@@ -79,18 +84,36 @@ def beside_xla(turns):
         print(f"{shape}: {'; '.join(ratios)}", flush=True)
 
 
+def halved_from(least, a, b):
+    jax.clear_caches()
+    with mock.patch.object(choice, "CpuBackend", functools.partial(CpuBackend, least_halved=least)):
+        lowered = jax.jit(functools.partial(mixpert.matmul, backend="cpu")).lower(a, b)
+    assert f"least_halved = {least} " in lowered.as_text()
+    return functools.partial(lowered.compile(), a, b)
+
+
+def beside_no_halving(size, turns):
+    a, b = operands((1, size, size, size), "float64")
+    plain, *others = median_seconds([halved_from(x, a, b) for x in (size + 1, *LEAST_HALVED)], turns, TURN_SECONDS)
+    ratios = (f"{seconds / plain:.2f} from {least}" for least, seconds in zip(LEAST_HALVED, others, strict=True))
+    print(f"n={size}, over the time with no halving: {'; '.join(ratios)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=["native", "xla"])
+    parser.add_argument("--only", choices=["native", "xla", "strassen"])
     parser.add_argument("--size", type=int, nargs="+", default=[1024])
     parser.add_argument("--turns", type=int, default=15)
     settings = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     kernel = mixpert.explain(*operands((1, 64, 64, 64), "float64"), backend="cpu").kernel
     print(f"jax {jax.__version__} on {hardware()}, with the {kernel} kernel")
-    for size in settings.size if settings.only != "xla" else ():
-        beside_native(size, settings.turns)
-    if settings.only != "native":
+    for size in settings.size:
+        if settings.only in (None, "native"):
+            beside_native(size, settings.turns)
+        if settings.only in (None, "strassen"):
+            beside_no_halving(size, settings.turns)
+    if settings.only in (None, "xla"):
         beside_xla(settings.turns)
 
 
